@@ -1,0 +1,1 @@
+"""The edges: tables in; netCDF, ArviZ and the report out."""
