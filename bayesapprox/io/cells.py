@@ -1,0 +1,125 @@
+"""What the text in a table's cells means: a number, in either decimal convention, a missing value or a word."""
+
+import re
+import unicodedata
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+
+from bayesapprox.io.names import listing, quote
+
+MISSING = frozenset({"", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "\\N"})
+# Among labels these may be real values ("None", the element "Na"); among numbers they cannot be.
+_MISSING_NUMBER = {text.lower() for text in MISSING} | {"none", "missing", "n.a.", "-", "--", "–", "—", "?", "."}
+_CURRENCY = "$€£¥"
+
+
+def _grammar(decimal: str, thousands: str) -> re.Pattern[str]:
+    mark = re.escape(decimal)
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?P<gap>[{thousands} '’])\d{{3}}(?:(?P=gap)\d{{3}})*)"
+    return re.compile(rf"[+-]?(?:(?:{whole}(?:{mark}\d*)?|{mark}\d+)(?:e[+-]?\d+)?|inf|infinity)", re.I | re.A)
+
+
+_NUMBER = {".": _grammar(".", ","), ",": _grammar(",", ".")}
+
+
+def to_number(text: str, decimal: str = ".") -> float | None:
+    """The number that `text` spells with this decimal mark, or None. "12%" is 0.12, as in a spreadsheet."""
+    if not text.isascii():
+        # Only width is folded: full compatibility folding would turn 10² into 102.
+        text = "".join(unicodedata.normalize("NFKC", c) if "！" <= c <= "～" else c for c in text).replace("−", "-")
+    bare = text.removesuffix("%").strip(_CURRENCY + " ")
+    if len(bare) > 1 and bare[0] == "-" and bare[1] in _CURRENCY:
+        bare = "-" + bare[2:]
+    match = _NUMBER[decimal].fullmatch(bare)
+    if match is None:
+        return None
+    value = float((bare.replace(match["gap"], "") if match["gap"] else bare).replace(",", "."))
+    return value / 100 if text.endswith("%") else value
+
+
+def is_number(text: str) -> bool:
+    """Whether the text is a number under either decimal mark."""
+    return to_number(text, ".") is not None or to_number(text, ",") is not None
+
+
+def is_gap(text: str) -> bool:
+    """Whether the text, in a column of numbers, stands for a missing value."""
+    return text.lower() in _MISSING_NUMBER
+
+
+def is_word(text: str) -> bool:
+    """Whether the text is neither a number nor a missing one."""
+    return not is_gap(text) and not is_number(text)
+
+
+def parse_columns(
+    cells: pd.DataFrame, *, decimal: str | None, point_is_usual: bool, text_columns: Collection[str]
+) -> tuple[pd.DataFrame, list[str]]:
+    """Turn each column that holds only numbers into floats, and return the table with notices.
+
+    A column such as "1,234" reads two ways. `decimal` settles it, or else the table's other columns; failing both,
+    "1.234" has a decimal point if `point_is_usual`, and anything else is refused.
+    """
+    readings = {name: {} if name in text_columns else _readings(cells[name], decimal) for name in cells}
+    marks_seen = {mark for found in readings.values() if len(found) == 1 for mark in found}
+    columns, with_commas, with_percent = {}, [], []
+    for name, found in readings.items():
+        text = cells[name]
+        if not found:
+            columns[name] = text.mask(text.isin(MISSING))
+            continue
+        mark = next(iter(found)) if len(found) == 1 else _settle(text, found, marks_seen, point_is_usual)
+        columns[name] = text.map(found[mark]).astype(float)
+        if mark == "," and any("," in cell for cell in found[mark]):
+            with_commas.append(name)
+        if any(cell.endswith("%") for cell in found[mark]):
+            with_percent.append(name)
+    notices = [f"Read decimal commas in {listing(with_commas)}."] if with_commas and not decimal else []
+    if with_percent:
+        notices.append(f"Read the percentages in {listing(with_percent)} as fractions: 12% is 0.12.")
+    return pd.DataFrame(columns, index=cells.index), notices
+
+
+def _readings(text: pd.Series, decimal: str | None) -> dict[str, dict[str, float]]:
+    """For each decimal mark under which the whole column is numbers, each cell's value. Empty for text."""
+    distinct = [cell for cell in text.unique() if not is_gap(cell)]
+    if not distinct and not text.isin(MISSING).all():
+        return {}
+    found = {}
+    for mark in decimal or ".,":
+        values = {}
+        for cell in distinct:
+            if (value := to_number(cell, mark)) is None:
+                break
+            values[cell] = value
+        else:
+            found[mark] = values
+    if not found and all(map(is_number, distinct)):
+        mark = decimal or max(".,", key=lambda mark: sum(to_number(cell, mark) is not None for cell in distinct))
+        odd = next(cell for cell in distinct if to_number(cell, mark) is None)
+        raise ValueError(
+            f"{_place(text, odd)}: expected a number with the decimal mark {mark!r}, got {quote(odd)}. "
+            "Write the whole column one way, or change --decimal."
+        )
+    return found
+
+
+def _settle(text: pd.Series, found: dict[str, dict[str, float]], marks_seen: set[str], point_is_usual: bool) -> str:
+    unclear = next((cell for cell, value in found["."].items() if value != found[","][cell]), None)
+    if unclear is None:
+        return "."
+    if len(marks_seen) == 1:
+        return next(iter(marks_seen))
+    if point_is_usual and not any("," in cell for cell in found["."]):
+        return "."
+    point, comma = (np.format_float_positional(found[mark][unclear], trim="-") for mark in ".,")
+    raise ValueError(
+        f"{_place(text, unclear)}: {quote(unclear)} can be read in two ways, and nothing else in the file settles it. "
+        f"Pass --decimal . for {point}, or --decimal , for {comma}."
+    )
+
+
+def _place(text: pd.Series, cell: str) -> str:
+    return f"Row {text.index[text == cell][0]}, column {quote(text.name)}"
