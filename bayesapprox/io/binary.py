@@ -28,11 +28,11 @@ def read_workbook(data: bytes, sheet: str | int | None, decimal: str | None) -> 
     titles = [page.title for page in sheets]
     if sheet is not None:
         return _sheet_rows(sheets[_sheet_position(sheet, titles)], decimal), []
-    for page in sheets:
-        if page.sheet_state == "visible" and (rows := _sheet_rows(page, decimal)):
-            notice = f"Read the sheet {quote(page.title)}, of {listing(titles)}; --sheet chooses another."
-            return rows, [notice] if len(sheets) > 1 else []
-    return [], []
+    # A workbook's other sheets are mostly notes and summaries, so the fullest one is the table.
+    visible = ((page.title, _sheet_rows(page, decimal)) for page in sheets if page.sheet_state == "visible")
+    title, rows = max(visible, key=lambda page: sum(len(row.cells) for row in page[1]), default=("", []))
+    notice = f"Read the sheet {quote(title)}, the largest of {listing(titles)}; --sheet chooses another."
+    return rows, [notice] if len(sheets) > 1 else []
 
 
 def read_parquet(data: bytes) -> pd.DataFrame:

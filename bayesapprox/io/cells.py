@@ -12,7 +12,9 @@ from bayesapprox.io.names import listing, quote
 MISSING = frozenset({"", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "\\N"})
 # Among labels these may be real values ("None", the element "Na"); among numbers they cannot be.
 _MISSING_NUMBER = {text.lower() for text in MISSING} | {"none", "missing", "n.a.", "-", "--", "–", "—", "?", "."}
+_PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 _CURRENCY = "$€£¥"
+_QUANTITY = re.compile(r"([-+−]?\d[\d.,]*) ?((?:[^\W\d]|°)[^\d\s]{0,11})")
 
 
 def _grammar(decimal: str, thousands: str) -> re.Pattern[str]:
@@ -26,6 +28,8 @@ _NUMBER = {".": _grammar(".", ","), ",": _grammar(",", ".")}
 
 def to_number(text: str, decimal: str = ".") -> float | None:
     """The number that `text` spells with this decimal mark, or None. "12%" is 0.12, as in a spreadsheet."""
+    if decimal == "." and _PLAIN.fullmatch(text):
+        return float(text)
     if not text.isascii():
         # Only width is folded: full compatibility folding would turn 10² into 102.
         text = "".join(unicodedata.normalize("NFKC", c) if "！" <= c <= "～" else c for c in text).replace("−", "-")
@@ -54,6 +58,14 @@ def is_word(text: str) -> bool:
     return not is_gap(text) and not is_number(text)
 
 
+def split_unit(text: str) -> tuple[str, str] | None:
+    """The number and the unit in a cell such as "39.1 mm", or None."""
+    match = _QUANTITY.fullmatch(text)
+    if match is None or not is_number(match[1]) or (" " not in text and match[2][0].isupper()):
+        return None  # "4WD" is a name.
+    return match[1], match[2]
+
+
 def parse_columns(
     cells: pd.DataFrame, *, decimal: str | None, point_is_usual: bool, text_columns: Collection[str]
 ) -> tuple[pd.DataFrame, list[str]]:
@@ -62,6 +74,11 @@ def parse_columns(
     A column such as "1,234" reads two ways. `decimal` settles it, or else the table's other columns; failing both,
     "1.234" has a decimal point if `point_is_usual`, and anything else is refused.
     """
+    cells, notices = cells.copy(), []
+    for name in cells:
+        if name not in text_columns and (unit := _shared_unit(cells[name])):
+            cells[name] = [cell if is_gap(cell) else cell.removesuffix(unit).rstrip() for cell in cells[name]]
+            notices.append(f"Read {quote(name)} as numbers, without the unit {quote(unit)} that follows each.")
     readings = {name: {} if name in text_columns else _readings(cells[name], decimal) for name in cells}
     marks_seen = {mark for found in readings.values() if len(found) == 1 for mark in found}
     columns, with_commas, with_percent = {}, [], []
@@ -76,10 +93,21 @@ def parse_columns(
             with_commas.append(name)
         if any(cell.endswith("%") for cell in found[mark]):
             with_percent.append(name)
-    notices = [f"Read decimal commas in {listing(with_commas)}."] if with_commas and not decimal else []
+    if with_commas and not decimal:
+        notices.append(f"Read decimal commas in {listing(with_commas)}.")
     if with_percent:
         notices.append(f"Read the percentages in {listing(with_percent)} as fractions: 12% is 0.12.")
     return pd.DataFrame(columns, index=cells.index), notices
+
+
+def _shared_unit(text: pd.Series) -> str | None:
+    units = set()
+    for cell in text:
+        if not is_gap(cell):
+            if (quantity := split_unit(cell)) is None:
+                return None
+            units.add(quantity[1])
+    return units.pop() if len(units) == 1 else None
 
 
 def _readings(text: pd.Series, decimal: str | None) -> dict[str, dict[str, float]]:

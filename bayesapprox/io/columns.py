@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from bayesapprox.io import limits
-from bayesapprox.io.cells import MISSING, is_gap, is_number, to_number
+from bayesapprox.io.cells import MISSING, is_gap, is_number, split_unit, to_number
 from bayesapprox.io.names import key, listing, quote, tidy
 
 _IDENTIFIER = re.compile(
     r"(?i:(.*[ _.-])?id|id[ _.-].*|index|idx|row|rownames?|row[ _.]?(number|no)|no\.?|nr\.?|#)|.*[a-z]I[Dd]"
 )
-_DATE = re.compile(r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2})([ T].*)?")
+_DATE = re.compile(r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2})([ t].*)?")
 
 
 def with_text_names(frame: pd.DataFrame) -> pd.DataFrame:
@@ -69,7 +69,8 @@ def holds_numbers(column: pd.Series) -> bool:
     counts = Counter(name for name in labels(column) if not is_gap(name))
     numeric = [name for name in counts if is_number(name)]
     most_cells = 2 * sum(counts[name] for name in numeric) >= max(counts.total(), 1)
-    return most_cells or len(numeric) > max(5, len(counts) / 2)
+    quantities = sum(split_unit(name) is not None for name in counts)
+    return most_cells or len(numeric) + quantities > max(10, len(counts) / 2)
 
 
 def numbers(column: pd.Series) -> np.ndarray:
@@ -134,21 +135,21 @@ def codes(column: pd.Series, levels: tuple[str, ...]) -> np.ndarray:
 
 def why_useless(column: pd.Series) -> str | None:
     """Why the column makes no sense as an input that nobody asked for, or None if it does."""
-    present = [name for name in labels(column) if name]
-    distinct = {key(name) for name in set(present)}
-    if not present:
+    cells = column.dropna().tolist() if _has_number_type(column) else [key(name) for name in labels(column) if name]
+    distinct = set(cells)
+    if not cells:
         return "it is empty"
-    if 2 * len(present) < len(column):
+    if 2 * len(cells) < len(column):
         return "most of its values are missing"
     if len(distinct) == 1:
         return "it is constant"
     if holds_numbers(column):
-        whole = all(name.isdigit() for name in distinct)
-        is_identifier = whole and len(distinct) == len(present) and _IDENTIFIER.fullmatch(str(column.name))
-    elif all(_DATE.fullmatch(name) for name in set(present)):
+        is_named_so = _IDENTIFIER.fullmatch(str(column.name)) is not None
+        is_identifier = is_named_so and len(distinct) == len(cells) and all(label(cell).isdigit() for cell in cells)
+    elif all(_DATE.fullmatch(cell) for cell in distinct):
         return "it holds dates"
     else:
-        is_identifier = len(distinct) == len(present) or len(distinct) > max(20, len(present) / 2)
+        is_identifier = len(distinct) == len(cells) or len(distinct) > max(20, len(cells) / 2)
     return "it looks like an identifier" if is_identifier else None
 
 

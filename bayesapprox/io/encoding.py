@@ -79,7 +79,8 @@ class Encoding:
             raise ValueError("Expected --features or --formula, got both. Leave one out.")
         if task not in (None, *get_args(Task)):
             raise ValueError(f"Expected the task to be one of {listing(get_args(Task))}, got {quote(task)}.")
-        frame, notices = columns.with_text_names(frame), []
+        frame = columns.with_text_names(frame)
+        notices: list[str] = []
         target = find_column(target, frame)
         noise, exposure = (None if name is None else find_column(name, frame) for name in (noise, exposure))
         beside = [name for name in (noise, exposure) if name is not None]

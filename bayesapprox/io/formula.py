@@ -145,7 +145,8 @@ def _pieces(tokens: list[str]) -> Iterator[list[str]]:
 
 
 def _call(tokens: list[str], columns: Collection[str] | None) -> Call:
-    code, placeholders = [], {}
+    code: list[str] = []
+    placeholders = {}
     for token, following in zip(tokens, [*tokens[1:], ""], strict=True):
         if not _NAME.fullmatch(token):
             if token not in ("+", "-", "*", "/", "**", "(", ")", ",", "=") and not _NUMBER.fullmatch(token):

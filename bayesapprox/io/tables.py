@@ -49,7 +49,7 @@ def read_table(
         decimal: The decimal mark, "." or ",".
         encoding: The name of the text encoding, such as "cp1251".
         header_row: The row of column names, counted from 1 as an editor or a spreadsheet shows it.
-        sheet: A workbook's sheet, by name or by position from 1. By default the first that has cells.
+        sheet: A workbook's sheet, by name or by position from 1. By default the one with the most cells.
         text_columns: Columns to keep as text even if they hold only digits, such as `Encoding.text_columns`.
     """
     if decimal not in (None, ".", ","):

@@ -125,6 +125,7 @@ def test_error_bars_follow_the_scale_of_y_and_raw_columns_do_not_change():
         ({"y": "no"}, {}, "two different values in the target column 'y'"),
         ({"y": np.nan}, {}, "two different values in the target column 'y'"),
         ({"x": [np.inf, *range(29)]}, {}, "Row 0, column 'x': expected a finite number"),
+        ({"x": ["1 kg", *(f"{i % 12} g" for i in range(29))]}, {}, "expected a number, got '1 kg'"),
         ({"x": np.nan}, {"features": ["x"]}, "Every row has a missing value"),
         ({"y": list("abc") * 10}, {"task": "binary"}, "--positive"),
         ({"y": list("ab") * 15}, {"positive": "c"}, "--positive"),

@@ -9,7 +9,7 @@ from bayesapprox.io.encoding import Encoding
 from bayesapprox.io.tables import read_table
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
-WORDS = st.sampled_from(["red", "New York", "Zoë", "a,b", "a;b", 'say "hi"', "5 ft", "x|y"])
+WORDS = st.sampled_from(["red", "New York", "Zoë", "a,b", "a;b", 'say "hi"', "route 5", "x|y"])
 NUMBERS = st.integers(-(10**6), 10**6).map(lambda i: i / 100) | st.floats(1e-12, 0.9) | st.integers(0, 5000)
 
 

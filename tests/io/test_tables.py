@@ -41,6 +41,7 @@ ORDINARY = {
     "comments": "# one, two, three\n" + CLEAN.replace("\n2.25", "\n# checked\n2.25"),
     "header as a comment": "# " + CLEAN,
     "units": f"{HEADER}\n(mg),(years),\n{BODY}",
+    "units in the cells": TABLE.assign(dose=[f"{dose} mg" for dose in TABLE.dose]).to_csv(index=False),
     "footnote": CLEAN + "\nSource: the clinic\n",
     "total": CLEAN + "Total,163,\n",
     "header repeated": CLEAN.replace("\n1200", f"\n{HEADER}\n1200"),
@@ -78,6 +79,7 @@ def test_rows_keep_the_numbers_that_an_editor_shows(read):
         ("x,2020\n1,2\n3,4\n", {"x": [1, 3], "2020": [2, 4]}),
         ("x,colour\n1,None\n2,#fff\n", {"x": [1, 2], "colour": ["None", "#fff"]}),
         ("x;y\n1.234;0,5\n", {"x": [1234], "y": [0.5]}),
+        ("drive\n2WD\n4WD\n", {"drive": ["2WD", "4WD"]}),
         ("share\n12%\n50%\n", {"share": [0.12, 0.5]}),
     ],
 )
@@ -152,6 +154,7 @@ def test_limits(read, monkeypatch, limit):
 
 def test_excel(tmp_path):
     book = openpyxl.Workbook()
+    book.active.append(["Exported on Monday"])
     sheet = book.create_sheet("Trial")
     for row in (["Results"], [], ["x", "typed", "day"], [1.234, "2,5", datetime.datetime(2020, 1, 2)], [2, "3,5"]):
         sheet.append([None, *row])
