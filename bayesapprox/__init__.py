@@ -1,0 +1,103 @@
+"""Which shortcut to the Bayesian predictive can you trust, at which temperature, and at what cost?"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from bayesapprox.approximation import Approximation
+from bayesapprox.comparison.result import Comparison
+from bayesapprox.comparison.sweep import compare
+from bayesapprox.errors import DivergentIntegral, NotApplicable, NotConverged
+from bayesapprox.log_density import LogDensity
+from bayesapprox.methods import MAP, MLE, ClosedForm, Emcee, Importance, Laplace, LaplaceMixture, Taylor, Variational
+from bayesapprox.models import (
+    MLP,
+    Absolute,
+    Classes,
+    Column,
+    Counts,
+    Curve,
+    EnergyModel,
+    GammaPrecision,
+    Huber,
+    Lasso,
+    LeastSquares,
+    Logistic,
+    Poisson,
+    Polynomial,
+    Quantile,
+    Radial,
+    Real,
+    Residual,
+    Ridge,
+    Softmax,
+    Spline,
+    StudentT,
+)
+from bayesapprox.posterior import Posterior
+from bayesapprox.predictive import Predictive
+
+if TYPE_CHECKING:
+    from bayesapprox import datasets, plots
+    from bayesapprox.io.problem import from_table
+
+# The edges need pandas or matplotlib, so they load on first use.
+_LAZY_MODULES = ("datasets", "plots")
+_LAZY_NAMES = {"from_table": "io.problem"}
+
+__all__ = [
+    "MAP",
+    "MLE",
+    "MLP",
+    "Absolute",
+    "Approximation",
+    "Classes",
+    "ClosedForm",
+    "Column",
+    "Comparison",
+    "Counts",
+    "Curve",
+    "DivergentIntegral",
+    "Emcee",
+    "EnergyModel",
+    "GammaPrecision",
+    "Huber",
+    "Importance",
+    "Laplace",
+    "LaplaceMixture",
+    "Lasso",
+    "LeastSquares",
+    "LogDensity",
+    "Logistic",
+    "NotApplicable",
+    "NotConverged",
+    "Poisson",
+    "Polynomial",
+    "Posterior",
+    "Predictive",
+    "Quantile",
+    "Radial",
+    "Real",
+    "Residual",
+    "Ridge",
+    "Softmax",
+    "Spline",
+    "StudentT",
+    "Taylor",
+    "Variational",
+    "compare",
+    "datasets",
+    "from_table",
+    "plots",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _LAZY_MODULES:
+        return import_module(f"bayesapprox.{name}")
+    if name in _LAZY_NAMES:
+        return getattr(import_module(f"bayesapprox.{_LAZY_NAMES[name]}"), name)
+    raise AttributeError(f"module 'bayesapprox' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

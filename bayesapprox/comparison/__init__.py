@@ -1,0 +1,1 @@
+"""The sweep, the reference, distances, verdicts, scores, and choosing β."""

@@ -1,0 +1,189 @@
+"""One temperature of a comparison: fit every method, build the reference, and give the verdicts."""
+
+import time
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy.special import stdtrit
+
+from bayesapprox.approximation import Approximation
+from bayesapprox.arrays import Array
+from bayesapprox.comparison.metrics import TOLERANCES, Measurement, Ruler, ruler
+from bayesapprox.comparison.reference import Given, Reference, best_reference
+from bayesapprox.density import Density
+from bayesapprox.errors import DivergentIntegral, NotApplicable
+from bayesapprox.methods.base import Method
+from bayesapprox.models.inputs import Rows
+from bayesapprox.models.supports import Classes
+from bayesapprox.predictive import Predictive
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Everything about a comparison except the temperature."""
+
+    posterior: Any
+    methods: dict[str, Method]
+    metric: str
+    tolerance: float
+    judged: Rows | None
+    test: tuple[Rows, Array] | None
+    reference: Approximation | None
+    max_evaluations: int | None
+    seed: int
+
+
+@dataclass
+class Cell:
+    """One method at one temperature: a row of the table, and the fit behind it."""
+
+    method: str
+    verdict: str = "unsure"
+    fit: Approximation | None = None
+    measured: Measurement | None = None
+    log_loss: float = np.nan
+    evaluations: int = 0
+    seconds: float = 0.0
+    notes: list[str] = field(default_factory=list)
+
+    def refuse(self, error: Exception) -> None:
+        self.verdict = "inapplicable" if isinstance(error, NotApplicable | DivergentIntegral) else "failed"
+        ours = isinstance(error, NotApplicable | ValueError | RuntimeError)
+        self.notes.insert(0, str(error) if ours and str(error) else f"{type(error).__name__}: {error}")
+        self.measured = None
+
+
+@dataclass
+class Round:
+    """The cells of one temperature, and what judged them."""
+
+    beta: float
+    tempering: str
+    cells: list[Cell]
+    reference: Approximation | None = None
+    reference_kind: str = "none"
+    reference_note: str = ""
+    #: For the cheapest method that is ok, its distance by the metrics that did not decide the verdict.
+    beyond: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def cheapest(self) -> Cell | None:
+        """The ok cell with the fewest evaluations; among those within a fifth of that, the most accurate."""
+        good = [(cell, cell.measured.error) for cell in self.cells if cell.verdict == "ok" and cell.measured]
+        least = min((cell.evaluations for cell, _ in good), default=0)
+        return min(
+            (pair for pair in good if pair[0].evaluations <= 1.2 * least), key=lambda pair: pair[1], default=(None,)
+        )[0]
+
+
+def judge(plan: Plan, beta: float, tempering: str, report: Callable[[str], None] = lambda _: None) -> Round:
+    """`report` is told of each step as it begins. The result depends on the plan and the temperature alone."""
+    done = Round(beta, tempering, [Cell(label) for label in plan.methods])
+    try:
+        given = plan.posterior
+        density = given.at(beta) if tempering == given.tempering else given.at(beta, tempering=tempering)
+    except ValueError as error:
+        for cell in done.cells:
+            cell.refuse(error)
+        return done
+    for cell in done.cells:
+        report(cell.method)
+        _fit(cell, plan, density)
+    report("reference")
+    if fitted := [cell for cell in done.cells if cell.fit and cell.verdict == "unsure"]:
+        try:
+            _give_verdicts(done, fitted, plan, _reference(plan, density))
+        except Exception as error:
+            for cell in fitted:
+                cell.verdict, cell.measured = "unsure", None
+                cell.notes.insert(0, f"There is no reference to judge it by. {error}")
+    return done
+
+
+def _seed(plan: Plan, density: Density, purpose: str) -> int:
+    """A stream of its own for each piece of work, whatever else is in the sweep."""
+    key = zlib.crc32(f"{purpose} {density.beta!r} {density.tempering}".encode())
+    return int(np.random.SeedSequence([plan.seed, key]).generate_state(1)[0])
+
+
+def _fit(cell: Cell, plan: Plan, density: Density) -> None:
+    metered, start = density.metered(plan.max_evaluations or np.inf), time.perf_counter()
+    try:
+        fit = plan.methods[cell.method].fit(metered, _seed(plan, density, f"method {cell.method}"))
+        cell.seconds = time.perf_counter() - start
+        if not isinstance(fit, Approximation):
+            raise ValueError(
+                f"fit must return an Approximation, such as Approximation.from_point gives, not {type(fit).__name__}."
+            )
+        cell.fit, cell.notes, fit.method = fit, list(fit.warnings), cell.method
+        if plan.test:
+            cell.log_loss = -float(Predictive(fit, plan.test[0]).log_prob(plan.test[1]).mean())
+    except Exception as error:  # one cell's failure, even in a user's own method, never stops the sweep
+        cell.seconds = cell.seconds or time.perf_counter() - start
+        cell.refuse(error)
+    cell.evaluations, metered.meter.limit = metered.meter.spent, np.inf
+
+
+def _reference(plan: Plan, density: Density) -> Reference:
+    given = plan.reference
+    if (
+        given
+        and given.posterior.beta == density.beta
+        and (given.posterior.tempering == density.tempering or density.beta == 1)
+    ):
+        return Given(given, "given")
+    return best_reference(density, plan.max_evaluations, np.random.default_rng(_seed(plan, density, "reference")))
+
+
+def _give_verdicts(done: Round, cells: list[Cell], plan: Plan, reference: Reference) -> None:
+    """Measure each fit, and improve the reference for as long as that could settle a close call."""
+    while True:
+        yardstick = ruler(plan.metric, reference, plan.judged)
+        yardstick.replicates  # noqa: B018  (a fault here is the reference's, not a cell's)
+        sure = max(3.0, stdtrit(max(len(reference.replicates) - 1, 1), 0.99)) if len(reference.replicates) > 1 else 3.0
+        for cell in cells:
+            _decide(cell, yardstick, plan, sure)
+        cells = [cell for cell in cells if cell.measured]
+        close = [cell.measured for cell in cells if cell.measured and cell.verdict == "unsure"]
+        # A call within a twentieth of the tolerance is too close for any effort to be worth it.
+        if (
+            not any(sure * m.se > 0.05 * plan.tolerance and m.se > 1.5 * m.floor for m in close)
+            or not reference.refine()
+        ):
+            break
+    for cell in cells:
+        if cell.verdict == "unsure" and cell.measured:
+            loose = sure * cell.measured.se > 0.2 * plan.tolerance and cell.measured.se > 1.5 * cell.measured.floor
+            why = (
+                "The reference is too noisy to decide; raise max_evaluations."
+                if loose
+                else "Too close to the tolerance to call."
+            )
+            cell.notes.insert(0, reference.doubt or why)
+    done.reference, done.reference_kind = reference.fit, reference.kind
+    done.reference_note = " ".join(filter(None, [reference.note, reference.doubt]))
+    if (best := done.cheapest) and best.fit:
+        classes = plan.judged is not None and isinstance(best.fit.model.support, Classes)
+        for metric in {"weights", "log-ratio" if classes else "weights"} - {plan.metric}:
+            other = ruler(metric, reference, plan.judged).measure(best.fit, worst=True)
+            if other.error - 2 * other.se > TOLERANCES[metric]:
+                done.beyond[metric] = other.error
+
+
+def _decide(cell: Cell, yardstick: Ruler, plan: Plan, sure: float) -> None:
+    assert cell.fit
+    try:
+        cell.measured = measured = yardstick.measure(cell.fit, worst=plan.metric != "mean-tv")
+    except ValueError as error:
+        cell.refuse(error)
+        return
+    reference, margin = yardstick.reference, sure * measured.se
+    if measured.error + margin <= plan.tolerance and not reference.doubt:
+        cell.verdict = "ok"
+    elif measured.error - margin > plan.tolerance * (3 if reference.doubt else 1) and not reference.lost:
+        cell.verdict = "off"
+    else:
+        cell.verdict = "unsure"

@@ -1,0 +1,180 @@
+"""Distances from the reference to a fit, each with its uncertainty.
+
+Every metric is a norm of the gap between two profiles, and a profile is linear in the distribution. So one estimator
+serves all. The reference's noise biases a norm upward. Choosing the signs from some replicates and measuring along them
+on another biases it downward. The estimate is midway, and the distance between the two is part of its error.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bayesapprox.approximation import Approximation
+from bayesapprox.arrays import Array
+from bayesapprox.comparison.reference import Reference
+from bayesapprox.models.inputs import Rows
+from bayesapprox.models.supports import Classes
+from bayesapprox.predictive import Predictive
+
+#: Each metric's default tolerance.
+TOLERANCES = {"mean-tv": 0.01, "max-tv": 0.01, "log-ratio": 0.1, "weights": 0.1}
+
+_EDGES = (1 - np.cos(np.linspace(0, np.pi, 97))) / 2  # cells of probability, finer in the tails
+_MIDDLES = (_EDGES[1:] + _EDGES[:-1]) / 2
+
+
+@dataclass(frozen=True, eq=False)
+class Measurement:
+    error: float
+    se: float
+    each: Array  # the distance at each input, or for each weight
+    floor: float = 0.0  # the part of `se` that a better reference would not remove
+
+
+class Ruler(ABC):
+    """Profiles are (features, places), where a place is an input or a weight."""
+
+    def __init__(self, reference: Reference) -> None:
+        self.reference = reference
+
+    @abstractmethod
+    def profile(self, fit: Approximation) -> Array: ...
+
+    @abstractmethod
+    def signs(self, gap: Array) -> Array:
+        """The coefficients s that make Σ s · gap, over features, the distance at each place."""
+
+    def gaps(self, profile: Array) -> Array:
+        """From the fit to each replicate: (replicates, features, places)."""
+        return self.replicates - profile
+
+    def floor(self, gap: Array) -> Array:
+        """The numerical error of the distance at each place."""
+        return np.zeros(gap.shape[1])
+
+    @cached_property
+    def replicates(self) -> Array:
+        return np.array([self.profile(replicate) for replicate in self.reference.replicates])
+
+    def measure(self, fit: Approximation, worst: bool) -> Measurement:
+        """The distance averaged over the places, or at the worst of them."""
+        gaps = self.gaps(self.profile(fit))
+        count, gap = len(gaps), gaps.mean(0)
+
+        def witness(gap: Array) -> Array:
+            signs = self.signs(gap)
+            each = (signs * gap).sum(0)
+            return signs * (np.arange(len(each)) == each.argmax()) if worst else signs / len(each)
+
+        each, floors = (self.signs(gap) * gap).sum(0), self.floor(gap)
+        upper = float(each.max() if worst else each.mean())
+        floor = float(floors[each.argmax()] if worst else np.linalg.norm(floors) / len(floors))
+        if count == 1:
+            return Measurement(upper, floor, each, floor)
+        others = (count * gap - gaps) / (count - 1)
+        witnesses = [witness(rest) for rest in others]
+        held_out = np.array([(w * own).sum() for w, own in zip(witnesses, gaps, strict=True)])
+        without = np.array([(w * rest).sum() for w, rest in zip(witnesses, others, strict=True)])
+        lower = min(max(held_out.mean(), 0.0), upper)
+        scatter = max((count - 1) * without.var(), held_out.var(ddof=1) / count)
+        return Measurement(
+            (upper + lower) / 2, float(np.sqrt(scatter + ((upper - lower) / 3) ** 2 + floor**2)), each, floor
+        )
+
+
+class ClassDistance(Ruler):
+    """Total variation between class probabilities."""
+
+    def __init__(self, reference: Reference, rows: Rows) -> None:
+        super().__init__(reference)
+        self.rows = rows
+
+    def profile(self, fit: Approximation) -> Array:
+        return Predictive(fit, self.rows).probabilities.T
+
+    def signs(self, gap: Array) -> Array:
+        return 1.0 * (gap > 0)
+
+
+class LogRatio(ClassDistance):
+    """The largest |log p / p_ref| over the classes."""
+
+    def gaps(self, profile: Array) -> Array:
+        pooled = np.maximum(self.replicates.mean(0), 1e-300)
+        return np.log(pooled) - np.log(np.maximum(profile, 1e-300)) + self.replicates / pooled - 1
+
+    def signs(self, gap: Array) -> Array:
+        return np.sign(gap) * (np.arange(len(gap))[:, None] == np.abs(gap).argmax(0))
+
+
+class DensityDistance(ClassDistance):
+    """Total variation between densities, as the mean under the reference of (1 − p/p_ref)₊.
+
+    That lies between 0 and 1, so a rule on the reference's own quantiles copes with any tails, gaps or scale.
+    """
+
+    @cached_property
+    def _y(self) -> Array:
+        return Predictive(self.reference.fit, self.rows).gather(lambda mixture, _: mixture.sampled_quantiles(_MIDDLES))
+
+    def _density(self, fit: Approximation) -> Array:
+        y = self._y
+        return Predictive(fit, self.rows).gather(
+            lambda mixture, part: mixture.law.mixed_density(y[:, part], mixture.weights)
+        )
+
+    @cached_property
+    def _densities(self) -> Array:
+        return np.array([self._density(replicate) for replicate in self.reference.replicates])
+
+    def _cell_masses(self, density: Array) -> Array:
+        return np.diff(_EDGES)[:, None] * np.minimum(density / np.maximum(self._densities.mean(0), 1e-300), 1e6)
+
+    def profile(self, fit: Approximation) -> Array:
+        return self._cell_masses(self._density(fit))
+
+    @cached_property
+    def replicates(self) -> Array:
+        return self._cell_masses(self._densities)
+
+    def floor(self, gap: Array) -> Array:
+        shortfall = np.maximum(gap, 0)
+        coarseness = np.abs(shortfall[::2].sum(0) - shortfall[1::2].sum(0)) / 2
+        # The quantiles are read off a few thousand stratified draws.
+        variance = (shortfall**2 / np.diff(_EDGES)[:, None]).sum(0) - shortfall.sum(0) ** 2
+        return np.sqrt(coarseness**2 + np.maximum(variance, 0) / 8192)
+
+
+class WeightDistance(Ruler):
+    """Each weight's Wasserstein-1 distance, ∫|F − F_ref|, in the reference's standard deviations."""
+
+    @cached_property
+    def _grid(self) -> tuple[Array, Array]:
+        fit = self.reference.fit
+        sd = np.sqrt(np.diag(fit.cov))
+        spread = np.diff(fit.quantiles(np.array([0.16, 0.84])), axis=0)[0] / 2
+        return fit.quantiles(_MIDDLES), np.where(np.isfinite(sd), sd, spread)
+
+    def profile(self, fit: Approximation) -> Array:
+        """∫F over each cell of the grid, and the areas in the two tails."""
+        (points, weights), (grid, sd) = fit.nodes, self._grid
+        features = np.empty((len(grid) + 1, len(sd)))
+        for j, (values, edges) in enumerate(zip((points - grid[48]).T, (grid - grid[48]).T, strict=True)):
+            cell = np.searchsorted(edges, values)
+            mass, moment = (np.cumsum(np.bincount(cell, part, len(edges) + 1)) for part in (weights, weights * values))
+            area = edges * mass[:-1] - moment[:-1]  # E (edge − w)₊
+            features[:, j] = [area[0], *np.diff(area), area[-1] + moment[-1] - edges[-1]]
+        return features / np.maximum(sd, 1e-300)
+
+    def signs(self, gap: Array) -> Array:
+        return np.sign(gap)
+
+
+def ruler(metric: str, reference: Reference, rows: Rows | None) -> Ruler:
+    if metric == "weights" or rows is None:
+        return WeightDistance(reference)
+    if metric == "log-ratio":
+        return LogRatio(reference, rows)
+    return (ClassDistance if isinstance(reference.fit.model.support, Classes) else DensityDistance)(reference, rows)

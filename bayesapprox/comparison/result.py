@@ -1,0 +1,220 @@
+"""A finished comparison: its table, the fits behind it, and what it recommends."""
+
+import html
+import textwrap
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayesapprox.approximation import Approximation
+from bayesapprox.arrays import Array, one_of
+from bayesapprox.comparison.judge import Cell, Round
+from bayesapprox.density import Density
+from bayesapprox.errors import NotApplicable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+METRICS = {
+    "mean-tv": "mean total variation",
+    "max-tv": "largest total variation",
+    "log-ratio": "largest |log p/p_ref|",
+    "weights": "largest Wasserstein distance of a weight, in sds",
+}
+
+
+class Comparison:
+    """What `compare` returns. Print it for the table and the `recommendation`.
+
+    `inputs` (m, p) are the inputs at which predictives were judged, and `judged` says in words which those are.
+    """
+
+    def __init__(
+        self,
+        posterior: Density,
+        rounds: list[Round],
+        metric: str,
+        tolerance: float,
+        inputs: Array | None,
+        judged: str,
+        seed: int,
+    ) -> None:
+        self.posterior, self.rounds, self.metric, self.tolerance = posterior, rounds, metric, tolerance
+        self.inputs, self.judged, self.seed = inputs, "the weights" if metric == "weights" else judged, seed
+
+    def records(self) -> list[dict[str, Any]]:
+        """The rows of `table`."""
+        return [
+            {
+                "beta": done.beta,
+                "tempering": done.tempering,
+                "method": cell.method,
+                "verdict": cell.verdict,
+                "error": cell.measured.error if cell.measured else np.nan,
+                "error_se": cell.measured.se if cell.measured else np.nan,
+                "worst_error": float(cell.measured.each.max()) if cell.measured else np.nan,
+                "metric": self.metric,
+                "tolerance": self.tolerance,
+                "reference": done.reference_kind,
+                "log_loss": cell.log_loss,
+                "evaluations": cell.evaluations,
+                "seconds": cell.seconds,
+                "note": " ".join(cell.notes),
+            }
+            for done in self.rounds
+            for cell in done.cells
+        ]
+
+    @cached_property
+    def table(self) -> "pd.DataFrame":
+        """One row for each β and method.
+
+        `verdict` is "ok" (surely within the tolerance), "off" (surely beyond it), "unsure", "inapplicable" or "failed",
+        with the reason in `note`. `error_se` is the uncertainty of `error`, and `worst_error` the distance at the worst
+        input. `log_loss` is the mean on `y_test`. `evaluations` and `seconds` are the cost of the fit.
+        """
+        import pandas as pd
+
+        return pd.DataFrame(self.records())
+
+    def round(self, beta: float | None = None, tempering: str | None = None) -> Round:
+        """The results at one temperature. By default that is the nearest to the posterior's own."""
+        conventions = list(dict.fromkeys(done.tempering for done in self.rounds))
+        if tempering is None and beta is not None and len(conventions) > 1:
+            raise ValueError(f"This sweep has several conventions. Pass tempering= one of: {', '.join(conventions)}.")
+        own = self.posterior.tempering if self.posterior.tempering in conventions else conventions[0]
+        rounds = [done for done in self.rounds if done.tempering == one_of(tempering or own, conventions, "tempering")]
+        nearest = min(
+            rounds, key=lambda done: abs(np.log(done.beta / (beta if beta and beta > 0 else self.posterior.beta)))
+        )
+        if beta is not None and not np.isclose(nearest.beta, beta, rtol=1e-6, atol=0):
+            raise ValueError(f"β = {beta:g} was not swept. Choose from: {', '.join(f'{r.beta:g}' for r in rounds)}.")
+        return nearest
+
+    def _cell(self, method: str, beta: float | None, tempering: str | None) -> Cell:
+        cells = {cell.method: cell for cell in self.round(beta, tempering).cells}
+        return cells[one_of(method, list(cells), "method")]
+
+    def fit(self, method: str, beta: float | None = None, *, tempering: str | None = None) -> Approximation:
+        """The Approximation behind a row."""
+        cell = self._cell(method, beta, tempering)
+        if cell.fit is None:
+            raise NotApplicable(f"{method} has no fit at this β. {' '.join(cell.notes)}")
+        return cell.fit
+
+    def reference(self, beta: float | None = None, *, tempering: str | None = None) -> Approximation:
+        """The Approximation by which the rows at this β were judged."""
+        done = self.round(beta, tempering)
+        if done.reference is None:
+            raise NotApplicable(f"There is no reference at β = {done.beta:g}. {' '.join(done.cells[0].notes)}")
+        return done.reference
+
+    def errors(self, beta: float | None = None, *, tempering: str | None = None) -> "pd.DataFrame":
+        """Where each method fails: a column a method, and a row for each of `inputs` (or each weight)."""
+        import pandas as pd
+
+        columns = {cell.method: cell.measured.each for cell in self.round(beta, tempering).cells if cell.measured}
+        return pd.DataFrame(columns, index=list(self.posterior.names) if self.metric == "weights" else None)
+
+    @property
+    def recommendation(self) -> str:
+        """Which method is the cheapest that is good enough, at which β, and on which inputs that was judged."""
+        lead = self.round()
+        standard = f"within {self.tolerance:g} ({METRICS[self.metric]}) of the reference, judged on {self.judged}"
+        place, best = f'At β = {lead.beta:g} under "{lead.tempering}" tempering', lead.cheapest
+        if best is None or best.measured is None:
+            sentences = [f"{place}, no method is surely {standard}."]
+            if unsure := [cell for cell in lead.cells if cell.verdict == "unsure"]:
+                sentences.append(f"Undecided: {', '.join(cell.method for cell in unsure)}. {unsure[0].notes[0]}")
+        else:
+            sentences = [
+                f"{place}, {best.method} is the cheapest method that is {standard}.",
+                *self._limits(lead, best),
+            ]
+        elsewhere: dict[str, list[str]] = {}
+        for done in self.rounds:
+            if done is not lead:
+                where = f"{done.beta:g}" + f" ({done.tempering})" * (done.tempering != lead.tempering)
+                elsewhere.setdefault(done.cheapest.method if done.cheapest else "none", []).append(where)
+        if elsewhere:
+            listed = "; ".join(f"{method} at β = {', '.join(places)}" for method, places in elsewhere.items())
+            sentences.append(f"Elsewhere the cheapest that is good enough is: {listed}.")
+        return " ".join(sentences)
+
+    def _limits(self, done: Round, best: Cell) -> list[str]:
+        assert best.measured
+        each = best.measured.each
+        worst = f", and {each.max():.2g} at the worst input" * (self.metric == "mean-tv" and len(each) > 1)
+        limits = [f"Its error is {best.measured.error:.2g}{worst}."]
+        if "log-ratio" in done.beyond:
+            factor = np.exp(min(done.beyond["log-ratio"], 700))
+            limits.append(
+                f"That does not extend to rare classes: a probability is off by a factor of up to {factor:.3g}."
+            )
+        if "weights" in done.beyond:
+            limits.append(
+                f"It does not extend to the weights, whose distribution is off by up to {done.beyond['weights']:.2g} sd."
+            )
+        return limits
+
+    def _display(self) -> tuple[list[str], list[tuple[str, list[list[str]]]], list[str]]:
+        """The header, a titled block of rows for each temperature with the posterior's own first, and the notes."""
+        lead, notes, blocks = self.round(), {}, []  # type: ignore[var-annotated]
+        scored = any(np.isfinite(cell.log_loss) for done in self.rounds for cell in done.cells)
+        header = ["method", "verdict", "error", "±", "worst", *["log loss"] * scored, "evaluations", "seconds", "notes"]
+        for done in sorted(self.rounds, key=lambda done: done is not lead):
+            rows = []
+            for cell in done.cells:
+                m = cell.measured
+                errors = [_number(m.error), _number(m.se, 1), _number(m.each.max())] if m else ["", "", ""]
+                loss = [f"{cell.log_loss:.4f}" if cell.fit else ""] * scored
+                cost = [f"{cell.evaluations:,}", f"{cell.seconds:.3f}"] if cell.fit else ["", ""]
+                marks = ",".join(str(notes.setdefault(note, len(notes) + 1)) for note in cell.notes)
+                rows.append([cell.method, cell.verdict, *errors, *loss, *cost, marks])
+            plain = done.reference_kind in ("closed-form", "none") or self.posterior.concave
+            mark = "" if plain else f" [{notes.setdefault(done.reference_note, len(notes) + 1)}]"
+            blocks.append(
+                (f'β = {done.beta:g}, "{done.tempering}" tempering; reference: {done.reference_kind}{mark}', rows)
+            )
+        return header, blocks, [f"[{number}] {note}" for note, number in notes.items()]
+
+    def __repr__(self) -> str:
+        header, blocks, notes = self._display()
+        widths = [
+            max(map(len, column)) for column in zip(header, *(row for _, rows in blocks for row in rows), strict=True)
+        ]
+
+        def line(row: list[str]) -> str:
+            cells = (
+                text.rjust(w) if 1 < i < len(row) - 1 else text.ljust(w)
+                for i, (text, w) in enumerate(zip(row, widths, strict=True))
+            )
+            return ("  " + "  ".join(cells)).rstrip()
+
+        parts = ["\n".join([title, line(header), *map(line, rows)]) for title, rows in blocks]
+        parts += ["\n".join(textwrap.fill(note, 100, subsequent_indent="    ") for note in notes)] * bool(notes)
+        return "\n\n".join([*parts, textwrap.fill(self.recommendation, 100)])
+
+    def _repr_html_(self) -> str:
+        header, blocks, notes = self._display()
+
+        def line(row: list[str], tag: str) -> str:
+            return "<tr>" + "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in row) + "</tr>"
+
+        body = "".join(
+            f'<tr><th colspan="{len(header)}" style="text-align:left">{html.escape(title)}</th></tr>'
+            + "".join(line(row, "td") for row in rows)
+            for title, rows in blocks
+        )
+        footer = "<br>".join(map(html.escape, notes))
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><p>{html.escape(self.recommendation)}</p>'
+            f"<table>{line(header, 'th')}{body}</table><p><small>{footer}</small></p></div>"
+        )
+
+
+def _number(value: float, digits: int = 2) -> str:
+    if value < 5e-6:
+        return "<1e-5"
+    return f"{value:.{max(0, min(5, digits - 1 - int(np.floor(np.log10(value)))))}f}"

@@ -1,0 +1,168 @@
+"""`compare`: methods × β, each judged against the best reference."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from bayesapprox.approximation import Approximation, Point
+from bayesapprox.arrays import Array, one_of, positive, whole
+from bayesapprox.comparison.judge import Plan, judge
+from bayesapprox.comparison.metrics import TOLERANCES
+from bayesapprox.comparison.progress import Progress, reporter
+from bayesapprox.comparison.result import Comparison
+from bayesapprox.density import Density
+from bayesapprox.methods import labelled
+from bayesapprox.methods.base import as_density
+from bayesapprox.models.supports import Classes
+from bayesapprox.posterior import TEMPERINGS, Posterior
+
+
+def compare(
+    posterior: Density,
+    methods: Any = None,
+    betas: Iterable[float] | float | None = None,
+    *,
+    temperings: Iterable[str] | str | None = None,
+    X_test: Any = None,
+    y_test: Any = None,
+    metric: str | None = None,
+    tolerance: float | None = None,
+    reference: Approximation | None = None,
+    max_evaluations: int | None = None,
+    seed: int = 0,
+    progress: bool | Progress = False,
+) -> Comparison:
+    """Fit each method at each β, and say which are within `tolerance` of the exact answer, and at what cost.
+
+    methods: names or method objects, in a list or a dict by label. The default is MAP, MLE, closed form, Laplace,
+        Taylor and emcee.
+    betas: the default is `posterior.beta` × (1/16, 1/4, 1, 4, 16).
+    temperings: conventions to sweep side by side. The default is the posterior's own.
+    X_test: the inputs (m, p) at which predictives are compared. The default is the training inputs, thinned if many.
+    y_test: targets (m,) for `X_test`, which add the held-out log loss.
+    metric: "mean-tv", the total variation distance averaged over the inputs, and the default; "max-tv", at the worst
+        input; "log-ratio", the largest |log p/p_ref| of a class; or "weights", the largest Wasserstein-1 distance of
+        a weight in the reference's sds, which is the default without a model.
+    tolerance: the default is 0.01 for total variation and 0.1 for the others.
+    reference: your own Approximation, such as a long chain, to judge by at its β.
+    max_evaluations: the most density evaluations for each row, and for each reference.
+    progress: True for a bar on standard error, or a function of (steps done, steps in all, what is running).
+    """
+    posterior = as_density(posterior).declared
+    chosen, seed = labelled(methods), whole(seed, "seed", least=0)
+    temperatures = _temperatures(posterior, betas, temperings)
+    metric = _metric(posterior, metric)
+    X, described, test = _inputs(posterior, X_test, y_test)
+    plan = Plan(
+        posterior,
+        chosen,
+        metric,
+        TOLERANCES[metric] if tolerance is None else positive(tolerance, "tolerance"),
+        posterior.model.prepare(X) if isinstance(posterior, Posterior) and X is not None else None,
+        test,
+        _checked_reference(reference, posterior, temperatures),
+        None if max_evaluations is None else whole(max_evaluations, "max_evaluations"),
+        seed,
+    )
+    _load_libraries(plan)
+    steps, rounds = len(chosen) + 1, []
+    with reporter(progress) as tell:
+        for beta, tempering in temperatures:
+            counter = iter(range(len(rounds) * steps, (len(rounds) + 1) * steps))
+
+            def report(what: str, beta: float = beta, counter: Any = counter) -> None:
+                tell(next(counter), steps * len(temperatures), f"β = {beta:g}: {what}")
+
+            rounds.append(judge(plan, beta, tempering, report))
+        tell(steps * len(temperatures), steps * len(temperatures), "done")
+    return Comparison(posterior, rounds, metric, plan.tolerance, X, described, seed)
+
+
+def as_betas(betas: Any) -> list[float]:
+    """Distinct positive numbers, ascending."""
+    listed = betas.tolist() if isinstance(betas, np.ndarray) else betas
+    listed = [listed] if isinstance(listed, str) or not isinstance(listed, Iterable) else list(listed)
+    if not listed:
+        raise ValueError("betas is empty. Give at least one number above 0, or None for the default.")
+    return sorted({positive(beta, "Each beta") for beta in listed})
+
+
+def _temperatures(posterior: Density, betas: Any, temperings: Any) -> list[tuple[float, str]]:
+    betas = as_betas(posterior.beta * 4.0 ** np.arange(-2, 3) if betas is None else betas)
+    listed = (
+        [posterior.tempering] if temperings is None else [temperings] if isinstance(temperings, str) else temperings
+    )
+    allowed = TEMPERINGS if isinstance(posterior, Posterior) else (posterior.tempering,)
+    conventions = dict.fromkeys(one_of(tempering, allowed, "tempering") for tempering in listed)
+    if not conventions:
+        raise ValueError(f"temperings is empty. Choose from: {', '.join(allowed)}.")
+    return [(beta, tempering) for tempering in conventions for beta in betas]
+
+
+def _metric(posterior: Density, metric: str | None) -> str:
+    if not isinstance(posterior, Posterior):
+        return one_of("weights" if metric is None else metric, ["weights"], "metric for a density without a model")
+    metric = one_of("mean-tv" if metric is None else metric, list(TOLERANCES), "metric")
+    if metric == "log-ratio" and not isinstance(posterior.model.support, Classes):
+        raise ValueError(f'"log-ratio" compares class probabilities, which {posterior.model!r} lacks. Use "max-tv".')
+    return metric
+
+
+def _inputs(posterior: Density, X_test: Any, y_test: Any) -> tuple[Array | None, str, Any]:
+    """The inputs to judge at, a phrase for them, and the test rows with their targets."""
+    if not isinstance(posterior, Posterior):
+        if X_test is not None or y_test is not None:
+            raise ValueError("A LogDensity has no predictive, so it takes no X_test or y_test.")
+        return None, "", None
+    model, test = posterior.model, None
+    if X_test is None and model.inputs.width:
+        if y_test is not None:
+            raise ValueError("y_test needs the inputs that go with it. Pass X_test too.")
+        X, n, most = posterior.X, len(posterior.X), 200 if model.batched or model.has_hessian else 50
+        if n <= most:
+            return X, f"the {n} training inputs", None
+        return (
+            X[np.sort(np.random.default_rng(0).choice(n, most, replace=False))],
+            f"{most} of the {n:,} training inputs",
+            None,
+        )
+    X = model.inputs.parse(X_test, "X_test")
+    if y_test is not None:
+        y = model.read_targets(y_test, "y_test")
+        model.support.check(y, "y_test")
+        if model.inputs.width and len(y) != len(X):
+            raise ValueError(f"y_test must have one value for each of the {len(X)} rows of X_test, but has {len(y)}.")
+        test = model.prepare(X), y
+    described = "the test input" if len(X) == 1 else f"the {len(X):,} test inputs"
+    return X, described if model.inputs.width else "the distribution of y", test
+
+
+def _checked_reference(
+    reference: Any, posterior: Density, temperatures: list[tuple[float, str]]
+) -> Approximation | None:
+    if reference is None:
+        return None
+    if not isinstance(reference, Approximation) or isinstance(reference, Point):
+        raise ValueError(
+            f"reference must be an Approximation with some spread, got {reference!r}. Wrap a chain with "
+            "Approximation.from_draws(posterior, draws)."
+        )
+    own = reference.posterior
+    same_data = all(np.array_equal(getattr(own, part, 0), getattr(posterior, part, 0)) for part in "Xy")
+    if own.names != posterior.names or not same_data:
+        raise ValueError("reference was fitted to other weights or other data. Build it on this posterior.")
+    if not any(beta == own.beta and (tempering == own.tempering or beta == 1) for beta, tempering in temperatures):
+        raise ValueError(
+            f"reference is for β = {own.beta:g} under {own.tempering!r}, which this sweep does not include."
+        )
+    return reference
+
+
+def _load_libraries(plan: Plan) -> None:
+    """Import now what the methods load on first use, so that no row's `seconds` pays for it."""
+    if any(method.name not in ("map", "mle", "closed-form") for method in plan.methods.values()):
+        import bayesapprox.sampling.ensembles  # noqa: F401
+        from bayesapprox.numerics.diagnostics import array_stats
+
+        array_stats()

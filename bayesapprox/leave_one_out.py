@@ -1,0 +1,73 @@
+"""Leave-one-out scores from one fit. Leaving out row i divides the posterior by G(yᵢ) to the likelihood's power."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from scipy.special import betaln
+
+from bayesapprox.arrays import Array, blocks
+from bayesapprox.errors import NotApplicable
+from bayesapprox.models.inputs import Rows
+from bayesapprox.models.laws import Law
+from bayesapprox.numerics.diagnostics import PARETO_LIMIT, pareto_smooth
+from bayesapprox.numerics.draws import log_sum_exp
+from bayesapprox.posterior import Posterior
+
+
+class Score(float):
+    """A sum of log probabilities over rows, with its terms in `pointwise` (n,), its `se`, and any `warnings`."""
+
+    pointwise: Array
+    warnings: list[str]
+
+    def __new__(cls, pointwise: Array, warnings: Iterable[str] = ()) -> "Score":
+        score = super().__new__(cls, pointwise.sum())
+        score.pointwise, score.warnings = pointwise, list(warnings)
+        return score
+
+    def __getnewargs__(self) -> Any:
+        return (self.pointwise,)
+
+    @property
+    def se(self) -> float:
+        return float(np.sqrt(len(self.pointwise) * self.pointwise.var()))
+
+    def __repr__(self) -> str:
+        return " ".join([float.__repr__(self), *(f"({warning})" for warning in self.warnings)])
+
+
+@np.errstate(all="ignore")
+def by_importance(posterior: Posterior, W: Array, weights: Array, laws: Callable[[Array, Rows], Law]) -> Score:
+    """By Pareto-smoothed importance sampling from weighted points."""
+    power, terms, doubtful = posterior.temperatures.likelihood, [], []
+    for part in blocks(len(posterior.y), len(W), 2**20):
+        for log_prob in laws(W, posterior.rows[part]).log_prob(posterior.y[part]).T:
+            smoothed, k = pareto_smooth(np.log(weights) - power * log_prob)
+            if k > PARETO_LIMIT:
+                doubtful.append(len(terms))
+            terms.append(log_sum_exp(np.log(smoothed) + log_prob))
+    warning = (
+        f"Leaving out {len(doubtful)} of the rows (the first is row {min(doubtful, default=0)}) changes the posterior "
+        f"too much for importance sampling, with Pareto k > {PARETO_LIMIT}, so the score is likely too high. "
+        "Use cross_validate."
+    )
+    return Score(np.array(terms), [warning] * bool(doubtful))
+
+
+def gaussian_score(
+    posterior: Posterior, curve: Array, curve_sd: Array, noise_sd: Array, precision: tuple[float, float] | None = None
+) -> Score:
+    """Exactly, for a Gaussian curve under Gaussian noise; both in units of s if 1/s² is Gamma(*precision)."""
+    power = posterior.temperatures.likelihood
+    kept = 1 - power * (curve_sd / noise_sd) ** 2
+    if kept.min() < 1e-12 or (precision and precision[0] <= power / 2):
+        raise NotApplicable(
+            f"Without row {kept.argmin()} the posterior is improper, so that row has no score. Add a Ridge."
+        )
+    residual, variance = (posterior.y - curve) / kept, noise_sd**2 + curve_sd**2 / kept
+    if precision is None:
+        return Score(-(residual**2 / variance + np.log(2 * np.pi * variance)) / 2)
+    shape, rate = precision[0] - power / 2, precision[1] - power * kept * (residual / noise_sd) ** 2 / 2
+    spread = 2 * rate * variance
+    return Score(-(shape + 0.5) * np.log1p(residual**2 / spread) - np.log(spread) / 2 - betaln(0.5, shape))

@@ -1,0 +1,21 @@
+"""The interface that every method meets."""
+
+from typing import Any, Protocol
+
+from bayesapprox.approximation import Approximation
+from bayesapprox.density import Density
+
+
+class Method(Protocol):
+    """Any object with a `name` and a `fit`. One that cannot serve a posterior raises `NotApplicable`."""
+
+    @property
+    def name(self) -> str: ...
+
+    def fit(self, posterior: Density, seed: int) -> Approximation: ...
+
+
+def as_density(posterior: Any) -> Density:
+    if not isinstance(posterior, Density):
+        raise ValueError(f"Expected a Posterior or a LogDensity, got {type(posterior).__name__}. Build one first.")
+    return posterior

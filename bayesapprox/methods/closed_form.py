@@ -1,0 +1,36 @@
+"""The lecture's third shortcut: a model whose integral can be done exactly."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from bayesapprox.approximation import Approximation, Gaussian, NormalGamma
+from bayesapprox.arrays import Seed
+from bayesapprox.density import Density
+from bayesapprox.methods import evidence
+from bayesapprox.methods.base import as_density
+
+
+@dataclass(frozen=True)
+class ClosedForm:
+    """The exact posterior of linear least squares under a Ridge or a flat prior, by QR: a Gaussian.
+
+    With `noise="learn"` and `Ridge(relative=True)` it is normal-gamma, and the predictive is a Student-t.
+    """
+
+    name = "closed-form"
+
+    def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
+        posterior = as_density(posterior).declared
+        exact = posterior.conjugate()
+        labels: dict[str, Any] = {
+            "method": self.name,
+            "warnings": (),
+            "log_evidence": evidence.known(posterior, exact.log_z),
+        }
+        fit: Approximation
+        if exact.precision:
+            fit = NormalGamma(posterior, exact.mean, exact.root, *exact.precision, **labels)
+        else:
+            fit = Gaussian(posterior, exact.mean, exact.root, **labels)
+        fit.exact = True
+        return fit

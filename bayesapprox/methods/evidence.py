@@ -1,0 +1,70 @@
+"""From a method's log Z_W to the evidence, log(Z_W / Z_H)."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from bayesapprox.approximation import Evidence
+from bayesapprox.density import Density
+from bayesapprox.errors import NotApplicable, NotConverged
+from bayesapprox.numerics.mixture import StudentMixture
+from bayesapprox.optimise.survey import Survey
+
+_IMPROPER = "The prior exp(−βH) is improper at this β, so there is no evidence. Use a proper prior, such as Ridge."
+
+
+def known(density: Density, log_z: float) -> Callable[[], Evidence]:
+    """The evidence of a method that has its log Z_W already, to be worked out when first asked for."""
+    return partial(_evidence, density, log_z, None, 0)
+
+
+def annealed(density: Density, guide: StudentMixture, seed: int) -> Callable[[], Evidence]:
+    """The evidence by tempered sampling from `guide`, to be worked out when first asked for."""
+    return partial(_evidence, density, None, guide, seed)
+
+
+def _evidence(density: Density, log_z: float | None, guide: StudentMixture | None, seed: int) -> Evidence:
+    rng, errors = np.random.default_rng(seed), []
+    try:
+        if (log_prior := density.log_prior_mass()) is None:
+            log_prior, se = _sampled_prior_mass(density, rng)
+            errors.append(se)
+        if not np.isfinite(log_prior):
+            return Evidence(None, note=_IMPROPER)
+        if guide is not None:
+            log_z, se = _log_integral(density, guide, rng)
+            errors.append(se)
+    except (NotApplicable, NotConverged) as error:
+        return Evidence(None, note=f"The evidence could not be computed, and the prior may be improper. {error}")
+    assert log_z is not None
+    se = float(np.linalg.norm(errors))
+    note = f"The replicates disagree, so the evidence may be too low by more than its error of {se:.2g}." * (se > 0.3)
+    return Evidence(float(log_z - log_prior), se if errors else None, note or None)
+
+
+def _log_integral(density: Density, guide: StudentMixture, rng: np.random.Generator) -> tuple[float, float]:
+    from bayesapprox.sampling.annealing import anneal
+
+    particles = 4096 if density.batched and len(density.weights) <= 12 else 1024
+    return anneal(density.metered(), guide, 12, particles, rng).log_integral
+
+
+def _sampled_prior_mass(density: Density, rng: np.random.Generator) -> tuple[float, float]:
+    """log Z_H of a prior given as a function, after a look at its tails: sampling would miss a divergence."""
+    from bayesapprox.sampling.ensembles import Ensembles
+
+    prior = density.declared.prior()
+    assert prior
+    prior = prior.unconstrained()
+    survey = Survey(prior, rng).search(patience=4, most=40)
+    mode, d = survey.modes[0], len(prior.weights)
+    axes = np.diag(np.linalg.norm(mode.root, axis=1))
+    rays = np.vstack([axes, -axes, rng.normal(size=(32, d)) @ mode.root.T])
+    with np.errstate(invalid="ignore"):
+        near, far = (prior.explore(mode.w + distance * rays) for distance in (1e6, 1e8))
+        exponents = np.where(far == -np.inf, np.inf, (near - far) / np.log(100))
+    # The tail must fall faster than 1/r along each axis, and than 1/r^d at large.
+    if exponents[: 2 * d].min() < 1.001 or exponents[2 * d :].min() < d + 0.001:
+        return np.inf, 0.0
+    return _log_integral(prior, Ensembles(prior, survey.mixture(), 4, 200_000, rng).guide, rng)

@@ -1,0 +1,74 @@
+"""What the methods that expand about the mode share: a smooth mode, the next Taylor terms, and the self-checks."""
+
+import numpy as np
+
+from bayesapprox.approximation import Approximation
+from bayesapprox.arrays import Array, show
+from bayesapprox.density import Density
+from bayesapprox.errors import NotApplicable
+from bayesapprox.numerics.diagnostics import PARETO_LIMIT, pareto_smooth
+from bayesapprox.optimise.mode import Mode, find_mode
+from bayesapprox.optimise.survey import Survey
+
+_ADVICE = "Check it with compare, or use Emcee."
+
+
+def smooth_mode(density: Density, rng: np.random.Generator) -> tuple[Mode, list[str]]:
+    """The mode of a density without bounds, if a Gaussian can be fitted there, and the warnings that go with it."""
+    mode = find_mode(density, rng)
+    if mode.kind != "peak":
+        raise NotApplicable(
+            f"The mode at w = {show(density.to_declared(mode.w), density.names)} has no curvature to expand with: "
+            f"{mode.reason}. Use Emcee; or, if a weight has limits, declare them as bounds."
+        )
+    rough = [f"The expansion sees only the curvature at the mode, but {density.roughness}."] * bool(density.roughness)
+    return mode, [*mode.warnings, *rough]
+
+
+def taylor_terms(density: Density, mode: Mode, z: Array, step: float) -> tuple[Array, Array]:
+    """T₃ and T₄ (k,): the Taylor coefficients in t of −log density at mode + t · root · z, by central differences."""
+    move = step * z @ mode.root.T
+    a, b, c, d = (mode.height - density.explore(mode.w + t * move) for t in (-2, -1, 1, 2))
+    with np.errstate(invalid="ignore"):
+        return (d - a - 2 * (c - b)) / (12 * step**3), (a + d - 4 * (b + c)) / (24 * step**4)
+
+
+def log_ratios(density: Density, mode: Mode, z: Array) -> Array:
+    """log(density / its Laplace fit) at mode + root · z, up to a constant: (k,)."""
+    return density.explore(mode.w + z @ mode.root.T) - mode.height + np.square(z).sum(1) / 2
+
+
+def diagnose(fit: Approximation, density: Density, mode: Mode, rng: np.random.Generator) -> None:
+    """Add to `fit` what can be learned without sampling about whether a Gaussian at `mode` suits the density."""
+    z = rng.standard_normal((256, len(mode.w)))
+    skew = float(np.sqrt(np.mean(np.square(taylor_terms(density, mode, z[:32], 0.05)[0]))))
+    ratios = log_ratios(density, mode, np.vstack([z, -z]))
+    k, impossible = _tail_shape(ratios), float(np.mean(ratios == -np.inf))
+    survey = Survey(density, rng, [mode]).search(patience=4, most=4)
+    elsewhere = float(1 - survey.shares[0])
+    fit.diagnostics |= {"third_order": skew, "pareto_k": k, "mass_elsewhere": elsewhere}
+    if not skew <= 1:
+        fit.warnings.append(
+            f"The posterior is far from Gaussian: its third-order term has size {skew:.2g}, above 1. {_ADVICE}"
+        )
+    if k > PARETO_LIMIT:
+        fit.warnings.append(
+            f"The posterior's tails are heavier than the Gaussian's: Pareto k is {k:.2f}, above {PARETO_LIMIT}. {_ADVICE}"
+        )
+    if impossible > 0.005:
+        fit.warnings.append(
+            f"The density is zero or undefined under {impossible:.0%} of the Gaussian. Declare the weights' bounds."
+        )
+    if elsewhere > 0.01:
+        other = survey.modes[1 + survey.shares[1:].argmax()]
+        fit.warnings.append(
+            f"There is another mode at w = {show(density.to_declared(other.w), density.names)}; the modes left out "
+            f"hold about {elsewhere:.0%} of the mass. Use LaplaceMixture or Emcee."
+        )
+    fit.warnings += [survey.doubt] if survey.doubt else []
+
+
+def _tail_shape(log_ratios: Array) -> float:
+    """Pareto k; but 0 where the ratios hardly vary, since k ignores their scale and a few hundred draws make it noisy."""
+    ratios = np.exp(log_ratios - log_ratios.max()) if log_ratios.max() > -np.inf else np.ones(1)
+    return 0.0 if ratios.mean() ** 2 > 0.8 * np.mean(ratios**2) else pareto_smooth(log_ratios)[1]

@@ -1,0 +1,43 @@
+"""The lecture's first two shortcuts: put all the mass on one weight vector."""
+
+from dataclasses import dataclass
+
+from bayesapprox.approximation import Approximation
+from bayesapprox.arrays import Seed, generator
+from bayesapprox.density import Density
+from bayesapprox.errors import NotApplicable
+from bayesapprox.methods.base import as_density
+from bayesapprox.optimise.mode import Mode, find_mode
+
+
+@dataclass(frozen=True)
+class MAP:
+    """P(W|S) ≈ δ(W − w_MAP), at the mode that is reached from `init`, in the coordinates the user declared."""
+
+    name = "map"
+
+    def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
+        mode = _optimum(as_density(posterior), seed, "The posterior's mode")
+        return Approximation.from_point(posterior, mode.w, warnings=mode.warnings, method=self.name)
+
+
+@dataclass(frozen=True)
+class MLE:
+    """P(W|S) ≈ δ(W − w_MLE): as MAP, without the regularizer. Refused where it does not exist or is not unique."""
+
+    name = "mle"
+
+    def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
+        likelihood = as_density(posterior).declared.without_prior()
+        mode = _optimum(likelihood, seed, "The MLE")
+        # It may lie outside the prior's support, so it is built on the likelihood.
+        fit = Approximation.from_point(likelihood, mode.w, warnings=mode.warnings, method=self.name)
+        fit.posterior = posterior.declared
+        return fit
+
+
+def _optimum(density: Density, seed: Seed, subject: str) -> Mode:
+    mode = find_mode(density, generator(seed), subject)
+    if mode.kind == "flat":
+        raise NotApplicable(f"{subject} is not unique: {mode.reason}. A Ridge would single one out.")
+    return mode

@@ -1,0 +1,76 @@
+"""The lecture's fifth shortcut, in a form that is always a distribution.
+
+A polynomial cannot be integrated over all of space, and a Gaussian times a polynomial can go negative. So the quadratic
+term stays a Gaussian, and the later terms enter through tanh, which agrees with the polynomial to their order.
+"""
+
+from dataclasses import KW_ONLY, dataclass
+
+import numpy as np
+
+from bayesapprox.approximation import Approximation
+from bayesapprox.arrays import Array, Seed, generator
+from bayesapprox.density import Density
+from bayesapprox.errors import NotApplicable
+from bayesapprox.methods import evidence, expansion
+from bayesapprox.methods.base import as_density
+from bayesapprox.numerics.draws import normal_nodes
+from bayesapprox.optimise.mode import Mode
+
+_STEPS = 0.2 * 0.4 ** np.arange(6)
+
+
+@dataclass(frozen=True)
+class Taylor:
+    """P(W|S) ≈ Laplace's Gaussian × ω, with T₃ and T₄ the next terms of −log P about the mode.
+
+    At order 3, ω = 1 − tanh T₃. At order 4, ω = (1 − tanh T₃)(1 + tanh(T₃²/2 − T₄)). The fit is 4096 fixed Sobol nodes
+    weighted by ω. `diagnose` is as for `Laplace`.
+    """
+
+    order: int = 4
+    _: KW_ONLY
+    diagnose: bool = True
+    name = "taylor"
+
+    def __post_init__(self) -> None:
+        if self.order not in (3, 4):
+            raise ValueError(f"order must be 3 or 4, got {self.order!r}. Order 2 is Laplace().")
+
+    def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
+        density, rng = as_density(posterior).unconstrained(), generator(seed)
+        mode, warnings = expansion.smooth_mode(density, rng)
+        z = normal_nodes(len(mode.w))
+        half = z[: len(z) // 2]
+        omega = self.correction(*expansion.taylor_terms(density, mode, half, self._step(density, mode, half[:32])))
+        if not np.isfinite(omega).all() or not omega.any():
+            raise NotApplicable("The density is zero or undefined close beside its mode. Declare the weights' bounds.")
+        with np.errstate(divide="ignore"):
+            fit = Approximation.from_draws(
+                density,
+                mode.w + z @ mode.root.T,
+                np.log(omega),
+                method=self.name,
+                warnings=warnings,
+                log_evidence=evidence.known(density, mode.log_mass + np.log(omega.mean())),
+            )
+        if self.diagnose:
+            expansion.diagnose(fit, density, mode, rng)
+        return fit
+
+    def correction(self, third: Array, fourth: Array) -> Array:
+        """ω at the nodes z (k,) and then at −z, where T₃ changes sign: (2k,)."""
+        even = 1 + np.tanh(third**2 / 2 - fourth) if self.order == 4 else 1
+        return np.concatenate([(1 - np.tanh(third)) * even, (1 + np.tanh(third)) * even])
+
+    @np.errstate(invalid="ignore")
+    def _step(self, density: Density, mode: Mode, z: Array) -> float:
+        """The step at which truncation and rounding together do least harm: where halving it changes least."""
+        omegas = np.array([self.correction(*expansion.taylor_terms(density, mode, z, step)) for step in _STEPS])
+        changes = np.nan_to_num(np.abs(np.diff(omegas, axis=0)).mean(1), nan=np.inf)
+        if changes.min() > 0.05:
+            raise NotApplicable(
+                "The third and fourth derivatives at the mode depend on the step that measures them, so the log "
+                "density is not smooth enough there. Use Laplace or Emcee."
+            )
+        return _STEPS[changes.argmin() + 1]

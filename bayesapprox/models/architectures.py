@@ -1,0 +1,162 @@
+"""Architectures F(x, w): what a model computes from the inputs before its energy compares that with y."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from bayesapprox.arrays import Array, blocks
+from bayesapprox.models.inputs import Inputs
+from bayesapprox.numerics import derivatives
+from bayesapprox.user import check_derivative, nudged, with_derivative
+from bayesapprox.weights import Weights, default_names
+
+
+class Architecture(ABC):
+    """A map from weights and inputs to one or more outputs a row."""
+
+    weights: Weights
+    #: Whether F is linear in w.
+    linear = False
+    #: Whether `pullback` costs about as much as F, and a batch of weights less than as many single calls.
+    has_gradient = True
+    batched = True
+    #: Whether F is known to have derivatives of every order.
+    smooth = True
+
+    def bind(self, inputs: Inputs, X: Array, outputs: Sequence[str]) -> Self:
+        """A copy that knows its weights, for these inputs and one output for each prefix in `outputs`."""
+        bound = copy.copy(self)
+        bound._bind(inputs, X, outputs)
+        return bound
+
+    @abstractmethod
+    def _bind(self, inputs: Inputs, X: Array, outputs: Sequence[str]) -> None: ...
+
+    @abstractmethod
+    def __call__(self, W: Array, X: Array) -> Array:
+        """W (k, d) → (k, outputs, n)."""
+
+    @abstractmethod
+    def jacobian(self, w: Array, X: Array) -> Array:
+        """∂F/∂w, (outputs, n, d)."""
+
+    def features(self, X: Array) -> Array:
+        """What the other methods take as X."""
+        return X
+
+    def check(self, w: Array, X: Array, on_entry: bool = False) -> None:  # noqa: B027
+        """Raise a ValueError that says why F is undefined at w, if it is."""
+
+    def pullback(self, W: Array, X: Array, slopes: Array) -> Array:
+        """Σ slopes · ∂F/∂w over outputs and rows: (k, outputs, n) → (k, d)."""
+        return np.array([np.tensordot(s, self.jacobian(w, X), 2) for w, s in zip(W, slopes, strict=True)])
+
+    def sandwich(self, w: Array, X: Array, bends: Array) -> Array:
+        """Σ Jᵀ · bends · J over rows: (outputs, outputs, n) → (d, d)."""
+        J = self.jacobian(w, X)
+        return J.reshape(-1, len(w)).T @ np.einsum("abn,bnd->and", bends, J).reshape(-1, len(w))
+
+    def bend(self, w: Array, X: Array, slopes: Array) -> Array:
+        """Σ slopes · ∂²F/∂w², by differences of the pullback: (outputs, n) → (d, d)."""
+        if self.linear:
+            return np.zeros((len(w), len(w)))
+
+        def pulled(W: Array) -> Array:
+            parts = (W[part] for part in blocks(len(W), len(X)))
+            return np.vstack([self.pullback(V, X, np.broadcast_to(slopes, (len(V), *slopes.shape))) for V in parts])
+
+        bend = derivatives.differentiate(pulled, w, self._steps(w, X), self.weights.bounds)
+        return (bend + bend.T) / 2
+
+    def _steps(self, w: Array, X: Array) -> Array:
+        """Steps over which F is nearly straight."""
+        bounds = self.weights.bounds
+        steps = 30 * derivatives.jacobian_and_steps(lambda W: self(W, X).reshape(len(W), -1), w, bounds)[1]
+        return np.minimum(steps, (bounds.high - bounds.low) / 4)
+
+
+class Linear(Architecture):
+    """F = w · x, with X used as given: no intercept is added and nothing is scaled."""
+
+    linear = True
+
+    def _bind(self, inputs: Inputs, X: Array, outputs: Sequence[str]) -> None:
+        if not inputs.width:
+            raise ValueError("This architecture needs inputs, but X has none. For a constant, pass a column of ones.")
+        names = self._learn(inputs, X)
+        self.weights = Weights.free([prefix + name for prefix in outputs for name in names])
+
+    def _learn(self, inputs: Inputs, X: Array) -> Sequence[str]:
+        """Fix the features from the training inputs, and name them."""
+        return inputs.labels or default_names(inputs.width)
+
+    def __call__(self, W: Array, X: Array) -> Array:
+        return (W.reshape(-1, X.shape[1]) @ X.T).reshape(len(W), -1, len(X))
+
+    def jacobian(self, w: Array, X: Array) -> Array:
+        outputs = len(w) // X.shape[1]
+        return X[None] if outputs == 1 else np.kron(np.eye(outputs), X).reshape(outputs, len(X), -1)
+
+    def pullback(self, W: Array, X: Array, slopes: Array) -> Array:
+        return (slopes.reshape(-1, len(X)) @ X).reshape(len(W), -1)
+
+    def sandwich(self, w: Array, X: Array, bends: Array) -> Array:
+        return np.block([[X.T @ (X * bend[:, None]) for bend in row] for row in bends])
+
+
+class Curve(Architecture):
+    """Your own F: `f(w, X) -> (n,)`, for one weight vector and any n rows.
+
+    `init` (d,) is where the optimiser starts. `bounds` holds a (low, high) pair a weight, with None for an open end.
+    `jacobian` is `jacobian(w, X) -> (n, d)`, "jax" for an `f` written with jax.numpy, or None for finite differences.
+    Under Softmax, `f` returns (n, classes − 1), the log odds of each later class against the first.
+    """
+
+    batched = False
+    smooth = False
+
+    def __init__(
+        self,
+        f: Callable[[Array, Any], Any],
+        init: Any,
+        bounds: Any = None,
+        names: Sequence[str] | None = None,
+        *,
+        jacobian: Callable[[Array, Any], Any] | str | None = None,
+    ) -> None:
+        self._f, self._jacobian = with_derivative(f, jacobian, ("f(w, X)", "jacobian(w, X)"), by_rows=True)
+        self.weights = Weights.declared(init, bounds, names)
+        self.has_gradient = jacobian is not None
+
+    def _bind(self, inputs: Inputs, X: Array, outputs: Sequence[str]) -> None:
+        self._inputs, self._outputs = inputs, len(outputs)
+
+    def __call__(self, W: Array, X: Array) -> Array:
+        F, given = np.empty((len(W), len(X), self._outputs)), self._inputs.as_given(X)
+        values = F[..., 0] if self._outputs == 1 else F
+        for i, w in enumerate(W):
+            values[i] = self._f(w, given)
+        return F.swapaxes(1, 2)
+
+    def jacobian(self, w: Array, X: Array) -> Array:
+        if self._jacobian is None:
+            return self._differences(w, X)
+        J = np.empty((len(X), self._outputs, len(w)))
+        (J[:, 0] if self._outputs == 1 else J)[:] = self._jacobian(w, self._inputs.as_given(X))
+        return J.swapaxes(0, 1)
+
+    def _differences(self, w: Array, X: Array) -> Array:
+        slopes = derivatives.jacobian_and_steps(lambda W: self(W, X).reshape(len(W), -1), w, self.weights.bounds)[0]
+        return slopes.T.reshape(self._outputs, len(X), len(w))
+
+    def check(self, w: Array, X: Array, on_entry: bool = False) -> None:
+        given, names = [self._inputs.as_given(X)], self.weights.names
+        shape = (len(X),) if self._outputs == 1 else (len(X), self._outputs)
+        self._f.checked(w, given, names, [shape] if X.shape[1] else [shape, shape[1:]])
+        if on_entry and self._jacobian:
+            near = nudged(w, self.weights.bounds)
+            self._jacobian.checked(w, given, names, [(*shape, len(w))])
+            check_derivative(self._jacobian, self.jacobian(near, X), self._differences(near, X), names)

@@ -1,0 +1,161 @@
+"""What a posterior asks of a model."""
+
+import copy
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from bayesapprox.arrays import Array, blocks, finite_array
+from bayesapprox.errors import NotApplicable
+from bayesapprox.models.inputs import Inputs, Rows
+from bayesapprox.models.laws import Law
+from bayesapprox.models.regularizers import Regularizer
+from bayesapprox.models.supports import Support
+from bayesapprox.weights import Weights
+
+
+@dataclass(frozen=True)
+class Temperatures:
+    """Where β stands in  log posterior = likelihood · Σ log G_energy − prior · H."""
+
+    energy: float
+    likelihood: float
+    prior: float
+
+
+@dataclass(frozen=True, eq=False)
+class Conjugate:
+    """An exact posterior: w = mean + root · z with z standard normal, and its log Z_W.
+
+    With a `precision` (shape, rate), there is one more weight s, with 1/s² Gamma-distributed, and w = mean + s·root·z.
+    """
+
+    mean: Array
+    root: Array
+    log_z: float
+    precision: tuple[float, float] | None = None
+
+
+class Model(ABC):
+    """G(y | x, w) = exp(−βE(w, y, x)) / Z_E(w, x, β).
+
+    A subclass gives `_bind`, `log_prob` and `law`. The rest are optional hooks that make methods faster or surer.
+    Throughout, `W` is (k, d), `w` is (d,), `y` is (n,) and `rows` has n rows.
+    """
+
+    support: Support
+    weights: Weights
+    inputs: Inputs
+    #: The names of the classes, for display.
+    labels: tuple[str, ...] | None = None
+    #: Whether it has `gradient`, and `hessian` too.
+    has_gradient = False
+    has_hessian = False
+    #: Whether a batch of weights costs much less than as many single calls.
+    batched = True
+    #: Whether −log G is known to be convex in w, which leaves one mode.
+    convex = False
+    #: Whether log G is known to have derivatives of every order in w.
+    smooth = False
+    #: What makes it have too few derivatives for Laplace's method to be relied on, if that is known.
+    roughness: str | None = None
+
+    def bind(self, inputs: Inputs, X: Array, y: Array) -> Self:
+        """A copy that knows its `weights` and `support` for these training data."""
+        bound = copy.copy(self)
+        bound.inputs = inputs
+        bound._bind(X, y)
+        return bound
+
+    @abstractmethod
+    def _bind(self, X: Array, y: Array) -> None:
+        """Set `weights`, `support` and whatever else depends on the training data."""
+
+    @abstractmethod
+    def log_prob(self, W: Array, y: Array, rows: Rows, beta: float) -> Array:
+        """log G_β(y | x, w), (k, n). NaN where it is undefined."""
+
+    @abstractmethod
+    def law(self, W: Array, rows: Rows, beta: float) -> Law:
+        """G_β(· | x, w) for each weight vector and row."""
+
+    def read_targets(self, y: Any, name: str) -> Array:
+        """The user's y as (n,), n ≥ 1."""
+        values = finite_array(y, name)
+        values = values[:, 0] if values.shape[1:] == (1,) else np.atleast_1d(values)
+        if values.ndim != 1 or not len(values):
+            raise ValueError(f"{name} must hold one value a row, for at least one row, but has shape {values.shape}.")
+        return values
+
+    def prepare(self, X: Array) -> Rows:
+        """Do once whatever depends on the inputs (n, p) alone."""
+        return Rows(X)
+
+    def check(self, w: Array, y: Array, rows: Rows, beta: float) -> None:  # noqa: B027
+        """Raise a ValueError that says why log G_β is undefined at w, if it is."""
+
+    def check_on_entry(self, w: Array, y: Array, rows: Rows, beta: float) -> None:
+        """The checks made once for each β, at the starting weights."""
+        self.check(w, y, rows, beta)
+
+    def full_regularizer(self, regularizer: Regularizer) -> Regularizer:
+        """The user's H, bound to the weights, with any prior of the model's own added."""
+        return regularizer.bind(self.weights)
+
+    def log_likelihood(self, W: Array, y: Array, rows: Rows, beta: float) -> Array:
+        """Σ log G_β, (k,)."""
+        total = np.zeros(len(W))
+        for part in blocks(len(y), 1, 2**13):
+            some = rows[part]
+            for batch in blocks(len(W), len(some)):
+                total[batch] += self.log_prob(W[batch], y[part], some, beta).sum(1)
+        return total
+
+    def gradient(self, W: Array, y: Array, rows: Rows, beta: float) -> Array:
+        """Of Σ log G_β, (k, d)."""
+        raise NotImplementedError
+
+    def hessian(self, w: Array, y: Array, rows: Rows, beta: float) -> Array:
+        """Of Σ log G_β, (d, d)."""
+        raise NotImplementedError
+
+    def gauss_newton(self, w: Array, y: Array, rows: Rows, beta: float) -> Array:
+        """The Fisher curvature (d, d) of −Σ log G_β with the architecture taken as linear about w."""
+        raise NotApplicable(f"{type(self).__name__} has no architecture, so it has no Gauss-Newton curvature.")
+
+    def residuals(self, w: Array, y: Array, rows: Rows, beta: float) -> Array | None:
+        """r (n,), where −Σ log G_β is ½|r|² plus a constant."""
+        return None
+
+    def curvature_root(self, w: Array, y: Array, rows: Rows, beta: float) -> Array | None:
+        """M (n, d), where −Hessian is MᵀM plus the architecture's own curvature. It is the residuals' Jacobian."""
+        return None
+
+    def smoothed(self, width: float) -> "Model | None":
+        """Where E has kinks: the model with them rounded off over `width`."""
+        return None
+
+    def why_no_optimum(self, w: Array | None, y: Array, rows: Rows, beta: float, free: Array) -> str | None:
+        """Why the likelihood rises for ever along the `free` weights, if it does. `w` is an apparent optimum."""
+        return None
+
+    def conjugate(self, regularizer: Regularizer, y: Array, rows: Rows, temperatures: Temperatures) -> Conjugate:
+        """The posterior in closed form."""
+        raise NotApplicable(f"{type(self).__name__} has no closed-form posterior; only linear least squares has one.")
+
+    #: Whether a Gaussian over the weights makes the architecture's one output exactly Gaussian.
+    linear = False
+
+    def linearised(self, w: Array, rows: Rows) -> tuple[Array, Array]:
+        """The architecture's outputs (outputs, n) at w, and their derivatives (outputs, n, d)."""
+        raise NotApplicable(f"{type(self).__name__} has no architecture to linearise.")
+
+    def law_at(self, F: Array, W: Array, rows: Rows, beta: float) -> Law:
+        """G_β given the architecture's outputs F (k, outputs, n)."""
+        raise NotImplementedError
+
+    def gaussian_noise(self, rows: Rows, beta: float) -> Array | None:
+        """Where y is the output plus Gaussian noise: its sd (n,), in units of the learned noise if there is one."""
+        return None

@@ -1,0 +1,108 @@
+"""Logistic and softmax regression."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import expit
+
+from bayesapprox.arrays import Array
+from bayesapprox.models.architectures import Architecture
+from bayesapprox.models.inputs import Rows
+from bayesapprox.models.laws import Categorical
+from bayesapprox.models.outputs import OutputModel
+from bayesapprox.models.separation import endless_ascent
+from bayesapprox.models.supports import Classes, Counts
+from bayesapprox.numerics.draws import log_sum_exp
+
+
+class Softmax(OutputModel):
+    """E = −F_y, so G_β(y) ∝ exp(βF_y), for classes y = 0 … k−1.
+
+    The first class is the baseline, with F₀ = 0: there are k − 1 outputs, each the log odds of a later class against
+    it, and a linear model has (k − 1) × p weights, class by class. k is the number of `labels`, which name the
+    classes, or else one more than the largest y.
+    """
+
+    support: Classes
+    smooth = True
+
+    def __init__(self, architecture: Architecture | None = None, *, labels: Sequence[str] | None = None) -> None:
+        super().__init__(architecture)
+        self.labels = None if labels is None else tuple(map(str, labels))
+
+    def _bind(self, X: Array, y: Array) -> None:
+        Counts().check(y)
+        if self.labels is None and (y.max() > 1000 or len(np.unique(y)) <= y.max()):
+            raise ValueError(
+                f"Softmax expects the classes 0 to k−1, but y holds {np.unique(y)[:10].astype(int).tolist()}. Recode it "
+                "with np.unique(y, return_inverse=True), or pass labels= if a class has no rows."
+            )
+        self.support = Classes(len(self.labels) if self.labels else max(int(y.max()) + 1, 2))
+        self._bind_architecture(X, [f"{label}:" for label in (self.labels or range(self.support.k))[1:]])
+
+    def _log_probabilities(self, F: Array, beta: float) -> Array:
+        scores = np.zeros((len(F), F.shape[1] + 1, F.shape[2]))
+        np.multiply(F, beta, out=scores[:, 1:])
+        return scores - log_sum_exp(scores, axis=1)[:, None]
+
+    def law_at(self, F: Array, W: Array, rows: Rows, beta: float) -> Categorical:
+        return Categorical(self._log_probabilities(F, beta))
+
+    def _log_prob(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
+        return self.law_at(F, W, rows, beta).log_prob(y)
+
+    def _slopes(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
+        return beta * ((y == np.arange(1, self.support.k)[:, None]) - np.exp(self._log_probabilities(F, beta)[:, 1:]))
+
+    def _bends(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
+        p = np.exp(self._log_probabilities(F, beta)[0, 1:])
+        return beta**2 * p * (np.eye(len(p))[..., None] - p[:, None])
+
+    def why_no_optimum(self, w: Array | None, y: Array, rows: Rows, beta: float, free: Array) -> str | None:
+        if not self.architecture.linear:
+            return None
+        # At a true optimum the rows balance with these probabilities as multipliers, which rules separation out.
+        if w is not None and self._log_probabilities(self._outputs(w[None], rows), beta).min() > -15:
+            return None
+        classes, observed = np.eye(self.support.k)[:, 1:], y.astype(int)
+        row, rival = np.nonzero(observed[:, None] != np.arange(self.support.k))
+        gains = ((classes[observed[row]] - classes[rival])[..., None] * rows.X[row, None]).reshape(len(row), -1)
+        found = endless_ascent(gains[:, free], np.array(self.weights.names)[free].tolist())
+        if found is None:
+            return None
+        kind = "complete" if found[1] else "quasi-complete"
+        return f"the classes show {kind} separation, so the likelihood rises for ever along {found[0]}"
+
+
+class Logistic(Softmax):
+    """E = −yF for y in {0, 1}, so G_β(1) = σ(βF). `labels` names the two classes."""
+
+    def _bind(self, X: Array, y: Array) -> None:
+        if self.labels and len(self.labels) != 2:
+            raise ValueError(f"Logistic has two classes, but got the labels {self.labels}. For more, use Softmax.")
+        self.support = Classes(2)
+        self._bind_architecture(X)
+
+    def _log_probabilities(self, F: Array, beta: float) -> Array:
+        return _log_sigmoid(F * np.array([[-beta], [beta]]))
+
+    def _log_prob(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
+        F *= beta * (2 * y - 1)
+        return _log_sigmoid(F[:, 0])
+
+    def _slopes(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
+        sign = beta * (2 * y - 1)
+        odds = np.exp(F * sign)
+        odds += 1
+        return np.divide(sign, odds, out=odds)
+
+    def _bends(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
+        p = expit(-beta * np.abs(F))
+        return beta**2 * p * (1 - p)
+
+
+def _log_sigmoid(a: Array) -> Array:
+    """log σ(a), overwriting a. Several times faster than logaddexp."""
+    tail = np.abs(a)
+    np.log1p(np.exp(np.negative(tail, out=tail), out=tail), out=tail)
+    return np.subtract(np.minimum(a, 0, out=a), tail, out=a)

@@ -1,0 +1,294 @@
+"""Any energy, written in plain NumPy, with Z_E found numerically."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from bayesapprox.arrays import Array, blocks, show
+from bayesapprox.models.base import Model
+from bayesapprox.models.inputs import Rows
+from bayesapprox.models.laws import Categorical, Law, LocationScale, normal
+from bayesapprox.models.regression import divergence
+from bayesapprox.models.supports import Classes, Counts, Real, Support
+from bayesapprox.numerics import derivatives
+from bayesapprox.numerics.draws import log_sum_exp, normalise
+from bayesapprox.numerics.line import Line, Piece
+from bayesapprox.user import UserFunction, check_derivative, nudged, with_derivative
+from bayesapprox.weights import Weights
+
+_INTEGRALS = 1024  # how many are worked on at once
+
+
+class EnergyModel(Model):
+    """G_β(y | x, w) = exp(−β · energy) / Z_E, for any `energy(w, y, X) -> (n,)`.
+
+    The energy takes one weight vector and any n rows, and treats rows independently: it is called with repeated rows
+    of X and with y anywhere in `support`, which is `Real(low, high)`, `Counts()` or `Classes(k)`. Without inputs X is
+    None. `init` (d,) is where the optimiser starts, and `bounds` holds a (low, high) pair a weight, None for an open
+    end.
+
+    `log_partition(w, X, beta) -> (n,)` or a number is log Z_E = log ∫exp(−βE)dy. It is computed to 1e-6 when omitted,
+    and checked at each β when given. `gradient` is `gradient(w, y, X) -> (n, d)`, the energy's derivative in w;
+    "jax" for an energy written with jax.numpy; or None for finite differences.
+    """
+
+    batched = False
+
+    def __init__(
+        self,
+        energy: Callable[[Array, Array, Any], Any],
+        init: Any,
+        support: Support = Real(),  # noqa: B008
+        log_partition: Callable[[Array, Any, float], Any] | None = None,
+        bounds: Any = None,
+        names: Sequence[str] | None = None,
+        *,
+        gradient: Callable[[Array, Array, Any], Any] | str | None = None,
+    ) -> None:
+        if not isinstance(support, Support):
+            raise ValueError(f"support must be Real(low, high), Counts() or Classes(k), got {support!r}.")
+        roles = "energy(w, y, X)", "gradient(w, y, X)"
+        self._energy, self._gradient = with_derivative(energy, gradient, roles, by_rows=True)
+        self._partition = None if log_partition is None else UserFunction(log_partition, "log_partition(w, X, beta)")
+        self.support, self.weights = support, Weights.declared(init, bounds, names)
+        self.has_gradient = gradient is not None
+
+    def _bind(self, X: Array, y: Array) -> None:
+        self._typical, self._spread = float(np.median(y)), float(y.std() or abs(y[0]) or 1)
+
+    def __repr__(self) -> str:
+        return f"EnergyModel({getattr(self._energy.function, '__name__', 'energy')})"
+
+    def _arguments(self, y: Array, X: Array) -> tuple[Array, Array | None]:
+        return y.astype(int) if isinstance(self.support, Classes) else y, self.inputs.as_given(X)
+
+    def _energies(self, W: Array, y: Array, X: Array) -> Array:
+        values, arguments = np.empty((len(W), len(y))), self._arguments(y, X)
+        for i, w in enumerate(W):
+            values[i] = self._energy(w, *arguments)
+        return values
+
+    def _repeated(self, rows: Rows, times: int) -> Array:
+        """X, `times` over. The few sizes that every evaluation asks for are kept."""
+        if times not in rows.cache:
+            repeated = np.tile(rows.X, (times, 1))
+            if times > 128:
+                return repeated
+            rows.cache[times] = repeated
+        return rows.cache[times]
+
+    def _line(self, W: Array, rows: Rows, beta: float, start: Array | None = None) -> Line:
+        """The distributions of y for each weight vector and row, numbered weight by weight."""
+        assert isinstance(self.support, Real | Counts)
+        n = len(rows)
+
+        def energy(index: Array, y: Array) -> Array:
+            values, times = np.empty(y.shape[::-1]), y.shape[1]
+            whole = len(index) == len(W) * n and bool((index[1:] > index[:-1]).all())
+            cuts = range(0, len(index) + 1, n) if whole else np.searchsorted(index, n * np.arange(len(W) + 1))
+            for w, (a, b) in zip(W, pairwise(cuts), strict=True):
+                if a < b:
+                    X = self._repeated(rows, times) if whole else np.tile(rows.X[index[a:b] % n], (times, 1))
+                    found = np.asarray(self._energy(w, y[a:b].T.ravel(), self.inputs.as_given(X)))
+                    np.multiply(found.reshape(times, b - a) if found.ndim else found, beta, out=values[:, a:b])
+            return values.T
+
+        start = np.full(n, self._typical) if start is None else start
+        starts = start if len(W) == 1 else np.tile(start, len(W))
+        return Line(energy, starts, self._spread, *self.support.ends, discrete=isinstance(self.support, Counts))
+
+    def _lines(
+        self, W: Array, rows: Rows, beta: float, start: Array | None = None
+    ) -> Iterator[tuple[slice, slice, Line]]:
+        for part in blocks(len(rows), 1, _INTEGRALS):
+            some = rows[part]
+            for batch in blocks(len(W), len(some), _INTEGRALS):
+                yield batch, part, self._line(W[batch], some, beta, None if start is None else start[part])
+
+    def _class_energies(self, W: Array, rows: Rows, beta: float) -> Array:
+        """βE of every class, (k, classes, n)."""
+        assert isinstance(self.support, Classes)
+        k = self.support.k
+        energies = self._energies(W, np.repeat(np.arange(k), len(rows)), self._repeated(rows, k))
+        return beta * energies.reshape(len(W), k, len(rows))
+
+    def _numerical_log_z(self, W: Array, rows: Rows, beta: float, y: Array | None = None) -> Array:
+        if isinstance(self.support, Classes):
+            return log_sum_exp(-self._class_energies(W, rows, beta), axis=1)
+        if "distinct" not in rows.cache:  # equal rows share their integral, whatever the energy
+            _, first, which = np.unique(rows.X, axis=0, return_index=True, return_inverse=True)
+            few = len(first) < len(rows)
+            rows.cache["distinct"] = (rows[first], first, which.ravel()) if few else (None, slice(None), slice(None))
+        distinct, first, which = rows.cache["distinct"]
+        distinct = distinct or rows
+        log_z = np.empty((len(W), len(distinct)))
+        for batch, part, line in self._lines(W, distinct, beta, None if y is None else y[first]):
+            log_z[batch, part] = line.log_z().reshape(batch.stop - batch.start, -1)
+        return log_z[:, which]
+
+    def _log_z(self, W: Array, rows: Rows, beta: float, y: Array | None = None) -> Array:
+        """log Z_E, (k, n)."""
+        if self._partition is None:
+            return self._numerical_log_z(W, rows, beta, y)
+        log_z, X = np.empty((len(W), len(rows))), self.inputs.as_given(rows.X)
+        for i, w in enumerate(W):
+            log_z[i] = self._partition(w, X, beta)
+        return log_z
+
+    def log_prob(self, W: Array, y: Array, rows: Rows, beta: float) -> Array:
+        energies = self._energies(W, y, rows.X)
+        alive = np.isfinite(energies.sum(1))
+        energies *= -beta
+        # Where the data are impossible or the energy undefined, the costly integrals would add nothing.
+        which = slice(None) if alive.all() else alive | (len(W) == 1)
+        if len(V := W[which]):
+            log_z = self._log_z(V, rows, beta, y)
+            energies[which] -= np.where(log_z < np.inf, log_z, np.nan)
+        return energies
+
+    def _pieces(self, w: Array, rows: Rows, beta: float, y: Array) -> list[Piece]:
+        if not isinstance(self.support, Classes):
+            return self._line(w[None], rows, beta, y).pieces()
+        mass = normalise(-self._class_energies(w[None], rows, beta)[0].T)[0]
+        return [Piece(np.arange(len(rows)), np.tile(np.arange(self.support.k), (len(rows), 1)), mass)]
+
+    def gradient(self, W: Array, y: Array, rows: Rows, beta: float) -> Array:
+        """β Σ (the mean of ∂E/∂w under G_β, minus its value at the observed y)."""
+        assert self._gradient
+        total = np.zeros(W.shape)
+        for i, w in enumerate(W):
+            total[i] -= np.sum(self._gradient(w, *self._arguments(y, rows.X)), axis=0)
+            for part in blocks(len(y), 1, _INTEGRALS):
+                for piece in self._pieces(w, rows[part], beta, y[part]):
+                    row, node = np.nonzero(piece.mass > 1e-20)
+                    slopes = self._gradient(w, *self._arguments(piece.y[row, node], rows.X[part][piece.index[row]]))
+                    total[i] += piece.mass[row, node] @ np.broadcast_to(slopes, (len(row), len(w)))
+        return beta * total
+
+    def law(self, W: Array, rows: Rows, beta: float) -> Law:
+        if isinstance(self.support, Classes):
+            scores = -self._class_energies(W, rows, beta)
+            return Categorical(scores - log_sum_exp(scores, axis=1)[:, None])
+        mean, sd = np.empty((2, len(W), len(rows)))
+        for batch, part, line in self._lines(W, rows, beta):
+            if (gaussian := line.gaussian()) is None:
+                return _NumericalLaw(self, W, rows, beta)
+            mean[batch, part], sd[batch, part] = (values.reshape(batch.stop - batch.start, -1) for values in gaussian)
+        return LocationScale(mean, sd, normal())
+
+    def check(self, w: Array, y: Array, rows: Rows, beta: float) -> None:
+        names, where = self.weights.names, f" and β = {beta:g}"
+        self._energy.checked(w, self._arguments(y, rows.X), names, [y.shape], where)
+        if self._partition:
+            self._partition.checked(w, [self.inputs.as_given(rows.X), beta], names, [y.shape, ()], where)
+        self._check_finite(self._log_z(w[None], rows, beta, y)[0], np.arange(len(y)), w, beta)
+
+    def _check_finite(self, log_z: Array, row_numbers: Array, w: Array, beta: float) -> None:
+        if len(bad := np.flatnonzero(~np.isfinite(log_z))):
+            place = f"for row {row_numbers[bad[0]]} and w = {show(w, self.weights.names)}"
+            if log_z[bad[0]] == np.inf:
+                raise divergence(beta, f"{place} (if those weights are not allowed, declare bounds)")
+            raise ValueError(
+                f"Z_E could not be computed to 1e-6 at β = {beta:g}, {place}: {self._energy} is too noisy there, or "
+                "nowhere finite. Start from other weights, rescale y, or give log_partition."
+            )
+
+    def check_on_entry(self, w: Array, y: Array, rows: Rows, beta: float) -> None:
+        names, few = self.weights.names, np.unique(np.linspace(0, len(y) - 1, 5).astype(int))
+        energies = self._energy.checked(w, self._arguments(y, rows.X), names, [y.shape], f" and β = {beta:g}")
+        self._check_rows_are_independent(w, y, rows, few, energies)
+        self.check(w, y, rows, beta)
+        near = nudged(w, self.weights.bounds)
+        if self._partition:
+            self._check_partition(np.array([w, near]), y, rows, beta, few)
+        if self._gradient:
+            arguments = self._arguments(y, rows.X)
+            self._gradient.checked(w, arguments, names, [(len(y), len(w))])
+            slopes, _ = derivatives.jacobian_and_steps(
+                lambda W: self._energies(W, y, rows.X), near, self.weights.bounds
+            )
+            check_derivative(self._gradient, np.asarray(self._gradient(near, *arguments)), slopes.T, names)
+
+    def _check_rows_are_independent(self, w: Array, y: Array, rows: Rows, few: Array, energies: Array) -> None:
+        """Call the energy as the integrals will: on other rows than the data's, and at other y."""
+        again = np.concatenate([few[::-1], few[:1], few[:1]])
+        where = " when given a few repeated rows (it must read its data from y and X alone)"
+        repeated = self._energy.checked(
+            w, self._arguments(y[again], rows.X[again]), self.weights.names, [again.shape], where
+        )
+        if not np.allclose(repeated, energies[again], rtol=1e-7, atol=1e-9):
+            raise ValueError(
+                f"{self._energy} must treat rows independently, but a row's energy changed with the rows beside it. "
+                "Compute statistics of the data, such as y.mean(), outside it."
+            )
+        if isinstance(self.support, Real):
+            others = self._typical + self._spread * np.array([-8.1, -2.3, 2.3, 8.1])
+            others = others[self.support.holds(others)]
+            with np.errstate(all="ignore"):
+                undefined = np.isnan(self._energies(w[None], others, np.tile(rows.X[:1], (len(others), 1)))[0])
+            if undefined.any():
+                raise ValueError(
+                    f"{self._energy} is undefined at y = {others[undefined][0]:g}, w = {show(w, self.weights.names)}, "
+                    "but Z_E integrates over every y in the support. Declare support=Real(low, high) or Counts()."
+                )
+
+    def _check_partition(self, W: Array, y: Array, rows: Rows, beta: float, few: Array) -> None:
+        given, found = self._log_z(W, rows[few], beta), self._numerical_log_z(W, rows[few], beta, y[few])
+        self._check_finite(found[0], few, W[0], beta)
+        for i, row in np.argwhere(np.abs(given - found) > 1e-5 * (1 + np.abs(found)))[:1]:
+            raise ValueError(
+                f"{self._partition} gives {given[i, row]:.8g} at β = {beta:g}, for row {few[row]} and w = "
+                f"{show(W[i], self.weights.names)}, but log ∫exp(−βE)dy is {found[i, row]:.8g}. It must hold at every "
+                "β and w, constants included. Correct it, or leave it out to have it computed."
+            )
+
+
+class _NumericalLaw(Law):
+    sampled_components = 512
+
+    def __init__(self, model: EnergyModel, W: Array, rows: Rows, beta: float) -> None:
+        self.model, self.W, self.rows, self.beta = model, W, rows, beta
+
+    @cached_property
+    def _log_z(self) -> Array:
+        log_z = self.model._log_z(self.W, self.rows, self.beta)
+        return np.where(np.isfinite(log_z), log_z, np.nan)
+
+    def log_prob(self, y: Array) -> Array:
+        return -self.beta * self.model._energies(self.W, y, self.rows.X) - self._log_z
+
+    def mixed_density(self, y: Array, weights: Array) -> Array:
+        X, total = np.tile(self.rows.X, (len(y), 1)), np.zeros(y.shape)
+        for batch in blocks(len(self.W), y.size):
+            energies = self.model._energies(self.W[batch], y.ravel(), X).reshape(-1, *y.shape)
+            total += np.tensordot(weights[batch], np.exp(-self.beta * energies - self._log_z[batch, None]), 1)
+        return total
+
+    def moments(self) -> tuple[Array, Array]:
+        return self._moments
+
+    def curve(self) -> Array:
+        """The mean, or the median where the tails are too heavy for one."""
+        mean = self._moments[0]
+        if np.isnan(mean).any():
+            mean = self.sample(np.arange(len(mean)), np.full((1, 1, 1), 0.5), np.random.default_rng(0))[0]
+        return np.where(np.isnan(self._log_z), np.nan, mean)
+
+    @cached_property
+    def _moments(self) -> tuple[Array, Array]:
+        moments = np.empty((2, len(self.W), len(self.rows)))
+        for batch, part, line in self.model._lines(self.W, self.rows, self.beta):
+            moments[:, batch, part] = np.reshape(line.moments(), (2, batch.stop - batch.start, -1))
+        return moments[0], moments[1]
+
+    def sample(self, components: Array, levels: Array, rng: np.random.Generator) -> Array:
+        y = np.empty((len(levels), len(components), len(self.rows)))
+        levels, (distinct, which) = np.broadcast_to(levels, y.shape), np.unique(components, return_inverse=True)
+        for batch, part, line in self.model._lines(self.W[distinct], self.rows, self.beta):
+            chosen, n = (which >= batch.start) & (which < batch.stop), part.stop - part.start
+            index = (which[chosen, None] - batch.start) * n + np.arange(n)
+            y[:, chosen, part] = line.quantile(levels[:, chosen, part], index)
+        return y

@@ -1,0 +1,111 @@
+"""X as the user gave it, and the rows that a model makes of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bayesapprox.arrays import Array, finite_array
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The layout of the training X, which new inputs must share. Inside the package X is always (n, p), p ≥ 0."""
+
+    width: int
+    labels: tuple[str, ...] | None = None  # a DataFrame's column names
+    flat: bool = False  # X came as one dimension, and users' functions get it so
+
+    @classmethod
+    def read(cls, X: Any, rows: int) -> tuple["Inputs", Array]:
+        """The layout of training inputs, and the inputs as (n, p)."""
+        if X is None:
+            return cls(0), np.empty((rows, 0))
+        labels = _labels(X)
+        if labels and len(set(labels)) < len(labels):
+            repeated = next(label for label in labels if labels.count(label) > 1)
+            raise ValueError(f"X has two columns named {repeated!r}. Columns name the weights, so rename one.")
+        array = _array(X, "X", labels)
+        if array.ndim not in (1, 2) or len(array) != rows:
+            raise ValueError(f"X must have shape ({rows}, inputs), one row for each y, but has shape {array.shape}.")
+        table = array[:, None] if array.ndim == 1 else array
+        return cls(table.shape[1], labels, array.ndim == 1), table
+
+    def parse(self, X: Any, name: str) -> Array:
+        """New inputs as (m, p). A DataFrame's columns are matched by name."""
+        if X is None:
+            if self.width:
+                raise ValueError(f"This model has inputs: pass {name} with shape (rows, {self.width}).")
+            return np.empty((1, 0))
+        labels = _labels(X)
+        if self.labels and labels and hasattr(X, "columns"):
+            if missing := [label for label in self.labels if label not in labels]:
+                raise ValueError(f"{name} lacks the columns {missing} that the model was given; it has {list(labels)}.")
+            X, labels = X.iloc[:, [labels.index(label) for label in self.labels]], self.labels
+        array = _array(X, name, labels)
+        table = array.reshape((-1, 1) if self.width == 1 else (1, -1)) if array.ndim < 2 else array
+        if table.ndim != 2 or table.shape[1] != self.width or not len(table):
+            raise ValueError(
+                f"{name} must have shape (rows, {self.width}), with at least one row and the columns of the training "
+                f"X, but has shape {array.shape}."
+            )
+        return table
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.labels or tuple(f"x{j}" for j in range(self.width))
+
+    def as_given(self, X: Array) -> Array | None:
+        """Rows of X in the form in which users' functions expect them."""
+        return None if not self.width else X[:, 0] if self.flat else X
+
+    def without(self, column: int) -> "Inputs":
+        return Inputs(self.width - 1, self.labels and self.labels[:column] + self.labels[column + 1 :])
+
+
+def _labels(X: Any) -> tuple[str, ...] | None:
+    columns = X.columns if hasattr(X, "columns") else [getattr(X, "name", None)]
+    return tuple(map(str, columns)) if any(isinstance(column, str) for column in columns) else None
+
+
+def _array(X: Any, name: str, labels: Sequence[str] | None) -> Array:
+    try:
+        return finite_array(X, name)
+    except ValueError:
+        if labels and hasattr(X, "iloc") and X.ndim == 2:
+            for j, label in enumerate(labels):
+                finite_array(X.iloc[:, j], f"Column {label!r} of {name}")
+        raise
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column of X, by name or index, that gives each row its error bar or exposure. The architecture skips it."""
+
+    key: str | int
+
+    def position(self, inputs: Inputs) -> int:
+        if isinstance(self.key, str) and self.key in (inputs.labels or ()):
+            return inputs.names.index(self.key)
+        if isinstance(self.key, int | np.integer) and -inputs.width <= self.key < inputs.width:
+            return int(self.key) % inputs.width
+        known = f"the columns {list(inputs.labels)}" if inputs.labels else f"{inputs.width} unnamed columns"
+        raise ValueError(f"Column({self.key!r}) is not in X, which has {known}. Give one of its names or indices.")
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Inputs prepared for one model: what its architecture sees, and each row's error bar or exposure."""
+
+    X: Array
+    scale: Array | None = None
+    cache: dict[Any, Any] = field(default_factory=dict, repr=False)  # what a model derives from these rows alone
+
+    def __len__(self) -> int:
+        return len(self.X)
+
+    def __getitem__(self, which: slice | Array) -> "Rows":
+        if isinstance(which, slice) and which.indices(len(self)) == (0, len(self), 1):
+            return self
+        return Rows(self.X[which], None if self.scale is None else self.scale[which])

@@ -1,0 +1,112 @@
+"""The prior of a model that learns its noise, the last of its weights."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import gammaln
+
+from bayesapprox.arrays import Array, positive
+from bayesapprox.models.regularizers import Distributions, Regularizer, Ridge
+from bayesapprox.numerics.bounds import Bounds
+from bayesapprox.numerics.line import single
+from bayesapprox.weights import Weights
+
+
+@dataclass(frozen=True)
+class GammaPrecision:
+    """A prior on a learned noise s under which the precision 1/s² is Gamma(shape, rate).
+
+    With `Ridge(relative=True)` it makes linear least squares conjugate, with a Student-t predictive.
+    """
+
+    shape: float
+    rate: float
+
+    def __post_init__(self) -> None:
+        positive(self.shape, "shape")
+        positive(self.rate, "rate")
+
+
+@dataclass(frozen=True)
+class NoiseEnergy:
+    """−log p(s) = power · log s + rate / s² + slope · s + constant, which covers the priors with known derivatives."""
+
+    power: float = 0.0
+    rate: float = 0.0
+    slope: float = 0.0
+    constant: float = 0.0
+
+    @classmethod
+    def of(cls, prior: GammaPrecision) -> "NoiseEnergy":
+        constant = gammaln(prior.shape) - prior.shape * np.log(prior.rate) - np.log(2)
+        return cls(power=2 * prior.shape + 1, rate=prior.rate, constant=constant)
+
+
+class WithNoise(Regularizer):
+    """H(w, s) = H(w) − log p(s); for a relative Ridge, H(w)/s² + (penalised weights) · log s − log p(s).
+
+    All of it is tempered, as any H is. `prior` is a NoiseEnergy or a SciPy distribution.
+    """
+
+    def __init__(self, regularizer: Regularizer, prior: Any, weights: Weights) -> None:
+        self.relative = isinstance(regularizer, Ridge) and regularizer.relative
+        if isinstance(regularizer, Ridge) and self.relative:
+            regularizer = Ridge(regularizer.strength, regularizer.center)
+        self.inner = inner = regularizer.bind(Weights(weights.names[:-1], weights.init[:-1], weights.bounds[:-1]))
+        self.known, self.other = (prior, None) if isinstance(prior, NoiseEnergy) else (NoiseEnergy(), prior)
+        last = Weights(weights.names[-1:], weights.init[-1:], weights.bounds[-1:])
+        if self.other is not None:
+            self.other = Distributions([prior]).bind(last)
+            last = self.other.weights
+        bounds = inner.weights.bounds.extended(last.bounds.low[0], last.bounds.high[0])
+        self.weights = Weights(weights.names, np.append(inner.weights.init, last.init), bounds)
+        #: The power of s in exp(H).
+        self.power = self.known.power + self.relative * (~inner.flat).sum()
+        self.has_gradient, self.smooth = (known and not self.other for known in (inner.has_gradient, inner.smooth))
+        self.batched, self.convex = inner.batched, False
+
+    def _noise_terms(self, s: Array, power: float) -> Array:
+        own = power * np.log(s) + self.known.rate / s**2 + self.known.slope * s + self.known.constant
+        return own + self.other(s[:, None]) if self.other else own
+
+    def __call__(self, W: Array) -> Array:
+        s = W[:, -1]
+        return self.inner(W[:, :-1]) / (s**2 if self.relative else 1) + self._noise_terms(s, self.power)
+
+    def gradient(self, W: Array) -> Array:
+        s, inner, rate = W[:, -1], self.inner.gradient(W[:, :-1]), self.known.rate
+        if self.relative:
+            inner, rate = inner / s[:, None] ** 2, rate + self.inner(W[:, :-1])
+        return np.c_[inner, self.power / s - 2 * rate / s**3 + self.known.slope]
+
+    def hessian(self, w: Array) -> Array:
+        s, hessian, rate = w[-1], np.pad(self.inner.hessian(w[:-1]), (0, 1)), self.known.rate
+        if self.relative:
+            hessian, rate = hessian / s**2, rate + self.inner(w[None, :-1])[0]
+            hessian[-1, :-1] = hessian[:-1, -1] = -2 * self.inner.gradient(w[None, :-1])[0] / s**3
+        hessian[-1, -1] = 6 * rate / s**4 - self.power / s**2
+        return hessian
+
+    @property
+    def flat(self) -> Array:
+        return np.append(self.inner.flat, False)
+
+    @property
+    def l1(self) -> Array:
+        return np.append(self.inner.l1, 0)
+
+    def check(self, w: Array) -> None:
+        self.inner.check(w[:-1])
+
+    def log_z(self, power: float, bounds: Bounds) -> float | None:
+        inner = self.inner.log_z(power, bounds[:-1])
+        if inner is None or (self.relative and bounds[:-1] and inner < np.inf):
+            return None
+        # Integrating a relative Ridge over its weights leaves a factor s for each.
+        left = self.power - (self.power - self.known.power) / power
+
+        def energy(s: Array) -> Array:
+            return power * self._noise_terms(s.ravel(), left).reshape(s.shape)
+
+        return inner + single(energy, bounds.low[-1], bounds.high[-1], self.weights.init[-1]).log_z()[0]

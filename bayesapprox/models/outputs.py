@@ -1,0 +1,149 @@
+"""Models whose energy sees the weights only through an architecture's outputs. The chain rule is written here once."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from bayesapprox.arrays import Array, blocks
+from bayesapprox.models.architectures import Architecture, Linear
+from bayesapprox.models.base import Model
+from bayesapprox.models.inputs import Column, Rows
+from bayesapprox.models.laws import Law
+
+
+class OutputModel(Model):
+    """E = E(y, F(x, w)). A subclass gives log G and its derivatives in F, which is (k, outputs, n).
+
+    A subclass with weights of its own puts them last, and treats each as one more output, the same on every row.
+    """
+
+    has_hessian = True
+    #: Whether −log G is convex in F.
+    convex_in_output = True
+    #: How many weights of its own the model has.
+    own = 0
+
+    def __init__(self, architecture: Architecture | None, column: Column | None = None) -> None:
+        if architecture is not None and not isinstance(architecture, Architecture):
+            raise ValueError(
+                f"The first argument of {type(self).__name__} is its architecture: None for a linear one, Polynomial, "
+                f"Spline, Radial, MLP, or Curve(f, init) for your own function. Got {architecture!r}."
+            )
+        self.architecture, self._column = architecture or Linear(), column
+
+    @abstractmethod
+    def _log_prob(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
+        """log G_β, (k, n). It may overwrite F."""
+
+    @abstractmethod
+    def _slopes(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
+        """Its first derivatives, (k, outputs + own, n)."""
+
+    @abstractmethod
+    def _bends(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
+        """Minus its second derivatives for k = 1, (outputs + own, outputs + own, n)."""
+
+    def _fisher(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
+        """The mean of `_bends` over y. In an exponential family they do not depend on y."""
+        return self._bends(F, W, y, rows, beta)
+
+    def _bind_architecture(self, X: Array, outputs: Sequence[str] = ("",)) -> None:
+        self._position = None if self._column is None else self._column.position(self.inputs)
+        inputs = self.inputs if self._position is None else self.inputs.without(self._position)
+        self.architecture = architecture = self.architecture.bind(inputs, self._split(X)[0], outputs)
+        self.weights, self._seen = architecture.weights, len(architecture.weights)
+        self.has_gradient, self.batched = architecture.has_gradient, architecture.batched
+        self.smooth = self.smooth and architecture.smooth
+        self.convex = self.convex_in_output and architecture.linear
+        self.linear = architecture.linear and len(outputs) == 1
+
+    def _split(self, X: Array) -> tuple[Array, Array | None]:
+        if self._position is None:
+            return X, None
+        scale = X[:, self._position]
+        if len(bad := np.flatnonzero(scale <= 0)):
+            raise ValueError(
+                f"{self._column} must be above 0 on every row, but is {scale[bad[0]]:g} at row {bad[0]}, counting "
+                "from 0. Correct or remove that row."
+            )
+        return np.delete(X, self._position, axis=1), scale
+
+    def prepare(self, X: Array) -> Rows:
+        seen, scale = self._split(X)
+        return Rows(self.architecture.features(seen), scale)
+
+    def _outputs(self, W: Array, rows: Rows) -> Array:
+        return self.architecture(W[:, : self._seen], rows.X)
+
+    def check(self, w: Array, y: Array, rows: Rows, beta: float) -> None:
+        self.architecture.check(w[: self._seen], rows.X)
+
+    def check_on_entry(self, w: Array, y: Array, rows: Rows, beta: float) -> None:
+        self.architecture.check(w[: self._seen], rows.X, on_entry=True)
+
+    def log_prob(self, W: Array, y: Array, rows: Rows, beta: float) -> Array:
+        return self._log_prob(self._outputs(W, rows), W, y, rows, beta)
+
+    def law(self, W: Array, rows: Rows, beta: float) -> Law:
+        return self.law_at(self._outputs(W, rows), W, rows, beta)
+
+    def linearised(self, w: Array, rows: Rows) -> tuple[Array, Array]:
+        return self._outputs(w[None], rows)[0], self.architecture.jacobian(w[: self._seen], rows.X)
+
+    def gradient(self, W: Array, y: Array, rows: Rows, beta: float) -> Array:
+        total = np.zeros(W.shape)
+        for part in blocks(len(y), 1, 2**13):
+            some = rows[part]
+            for batch in blocks(len(W), len(some)):
+                V, F = W[batch], self._outputs(W[batch], some)
+                slopes = self._slopes(F, V, y[part], some, beta)
+                total[batch, : self._seen] += self.architecture.pullback(
+                    V[:, : self._seen], some.X, slopes[:, : F.shape[1]]
+                )
+                if self.own:
+                    total[batch, self._seen :] += slopes[:, F.shape[1] :].sum(2)
+        return total
+
+    def _by_block(
+        self, w: Array, y: Array, rows: Rows, beta: float
+    ) -> Iterator[tuple[Array, Array, Array, Rows, float]]:
+        """The arguments of `_slopes` and `_bends` at w, a block of rows at a time."""
+        for part in blocks(len(y), len(w), 2**17):
+            yield self._outputs(w[None], rows[part]), w[None], y[part], rows[part], beta
+
+    def _sandwich(self, w: Array, rows: Rows, bends: Array) -> Array:
+        seen, outputs = w[: self._seen], len(bends) - self.own
+        inner = self.architecture.sandwich(seen, rows.X, bends[:outputs, :outputs])
+        if not self.own:
+            return inner
+        cross = self.architecture.pullback(np.tile(seen, (self.own, 1)), rows.X, bends[outputs:, :outputs])
+        return np.block([[inner, cross.T], [cross, bends[outputs:, outputs:].sum(2)]])
+
+    def _architecture_bend(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
+        if self.architecture.linear:
+            return np.zeros((W.shape[1], W.shape[1]))
+        slopes = self._slopes(F, W, y, rows, beta)[0, : F.shape[1]]
+        return np.pad(self.architecture.bend(W[0, : self._seen], rows.X, slopes), (0, self.own))
+
+    def hessian(self, w: Array, y: Array, rows: Rows, beta: float) -> Array:
+        total = np.zeros((len(w), len(w)))
+        for at in self._by_block(w, y, rows, beta):
+            total += self._architecture_bend(*at) - self._sandwich(w, at[3], self._bends(*at))
+        return total
+
+    def gauss_newton(self, w: Array, y: Array, rows: Rows, beta: float) -> Array:
+        total = np.zeros((len(w), len(w)))
+        for at in self._by_block(w, y, rows, beta):
+            total += self._sandwich(w, at[3], self._fisher(*at))
+        return total
+
+    def curvature_root(self, w: Array, y: Array, rows: Rows, beta: float) -> Array | None:
+        bends = self._bends(self._outputs(w[None], rows), w[None], y, rows, beta)
+        if len(bends) > 1 or not self.convex_in_output:
+            return None
+        return np.sqrt(bends[0, 0, :, None]) * self.architecture.jacobian(w, rows.X)[0]
+
+    def __repr__(self) -> str:
+        architecture = "" if type(self.architecture) is Linear else type(self.architecture).__name__
+        return f"{type(self).__name__}({architecture})"

@@ -1,0 +1,151 @@
+"""Poisson regression. Under the lecture's tempering G_β is a Conway–Maxwell–Poisson law, whose mean is not the rate."""
+
+from functools import lru_cache
+
+import numpy as np
+from scipy import special
+
+from bayesapprox.arrays import Array, blocks
+from bayesapprox.models.architectures import Architecture
+from bayesapprox.models.inputs import Column, Rows
+from bayesapprox.models.laws import Law, merge
+from bayesapprox.models.outputs import OutputModel
+from bayesapprox.models.separation import endless_ascent
+from bayesapprox.models.supports import Counts
+from bayesapprox.numerics.line import Line
+
+
+class Poisson(OutputModel):
+    """E = μ − y log μ + log y!, with μ = exposure · exp(F). `exposure` is a `Column` of X, or None for 1."""
+
+    support = Counts()
+    smooth = True
+
+    def __init__(self, architecture: Architecture | None = None, *, exposure: Column | None = None) -> None:
+        if exposure is not None and not isinstance(exposure, Column):
+            raise ValueError(f"exposure must be Column(name or index), a column of X, or None; got {exposure!r}.")
+        super().__init__(architecture, exposure)
+
+    def _bind(self, X: Array, y: Array) -> None:
+        self._bind_architecture(X)
+
+    def law_at(self, F: Array, W: Array, rows: Rows, beta: float) -> "TemperedPoisson":
+        return TemperedPoisson(F[:, 0] if rows.scale is None else F[:, 0] + np.log(rows.scale), beta)
+
+    def _log_prob(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
+        return self.law_at(F, W, rows, beta).log_prob(y)
+
+    def _slopes(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
+        return beta * (y - self.law_at(F, W, rows, beta).mean())[:, None]
+
+    def _bends(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
+        return beta**2 * self.law_at(F, W, rows, beta).moments()[1][None]
+
+    def why_no_optimum(self, w: Array | None, y: Array, rows: Rows, beta: float, free: Array) -> str | None:
+        if not self.architecture.linear or y.all():
+            return None
+        if w is not None and self.law_at(self._outputs(w[None], rows), w[None], rows, beta).mean().min() > 1e-6:
+            return None
+        X, names = rows.X[:, free], np.array(self.weights.names)[free].tolist()
+        found = endless_ascent(-X[y == 0], names, X[y > 0] if y.any() else None)
+        return found and f"some rows hold only zero counts, so the likelihood rises for ever along {found[0]}"
+
+
+def _energy(a: Array, y: Array) -> Array:
+    """E at a = log μ, as the deviance plus what is left of log y!, which keeps its digits for large counts."""
+    some = np.maximum(y, 1)
+    gap, large = a - np.log(some), np.maximum(y, 30)
+    stirling = np.log(2 * np.pi * large) / 2 + (1 / 12 - (1 / 360 - 1 / 1260 / large**2) / large**2) / large
+    rest = np.where(y < 30, special.gammaln(some + 1) - some * np.log(some) + some, stirling)
+    change = np.expm1(gap)
+    return np.where(y > 0, some * (change - gap) + rest, change + 1)
+
+
+def _line(a: Array, beta: float) -> Line:
+    start = np.exp(np.minimum(a, 33))
+    return Line(lambda index, y: beta * _energy(a[index, None], y), np.round(start), 1.0, 0.0, np.inf, discrete=True)
+
+
+class _Normaliser:
+    """log Z_E and its derivatives in a = log μ at one β: a spline through exact sums, refined until good to 1e-10."""
+
+    def __init__(self, beta: float) -> None:
+        from scipy.interpolate import PPoly, make_interp_spline
+
+        # Below the table only y = 0 counts, and above it Laplace's approximation of the sum is exact.
+        self.beta, self.low, self.high = beta, -32 / beta - 1, np.log(1e9 * max(beta, 1 / beta))
+        a = np.sinh(np.linspace(np.arcsinh(self.low), np.arcsinh(self.high), 200))
+        values, pending = self._exact(a), np.arange(len(a) - 1)
+        for _ in range(14):
+            spline = make_interp_spline(a, values, k=5)
+            middle = (a[pending] + a[pending + 1]) / 2
+            exact = self._exact(middle)
+            rough = np.abs(spline(middle) - exact) > 1e-10 * (1 + np.abs(exact)) + 1e-13 * np.sqrt(
+                beta * np.exp(middle)
+            )
+            if not rough.any():
+                break
+            added = pending[rough] + 1 + np.arange(rough.sum())
+            a, values = (np.insert(old, pending[rough] + 1, new[rough]) for old, new in ((a, middle), (values, exact)))
+            pending = np.unique(np.clip(added[:, None] + np.arange(-3, 3), 0, len(a) - 2))
+        else:
+            raise ValueError(f"Z_E of the Poisson energy could not be tabulated at β = {beta:g}. Use a β nearer to 1.")
+        self._spline = PPoly.from_spline(spline)
+
+    def _exact(self, a: Array) -> Array:
+        return _line(a, self.beta).log_z()
+
+    def __call__(self, a: Array, order: int = 0) -> Array:
+        inside = self._spline(np.clip(a, self.low, self.high), order)
+        slope = (1 - self.beta) / 2
+        above = (slope * (a + np.log(2 * np.pi)) - np.log(self.beta) / 2, slope, 0.0)[order]
+        return np.where(a < self.low, -self.beta * np.exp(a), np.where(a > self.high, above, inside))
+
+
+_normaliser = lru_cache(maxsize=64)(_Normaliser)
+
+
+class TemperedPoisson(Law):
+    """G_β(y) ∝ (μ^y / y!)^β, for a = log μ of shape (k, m)."""
+
+    def __init__(self, a: Array, beta: float) -> None:
+        self.a, self.beta = a, beta
+        if beta == 1:
+            self.cdf = lambda y: special.pdtr(y, np.exp(a))
+        else:
+            self.sampled_components = 512
+
+    def _log_z(self, order: int = 0) -> Array | float:
+        return 0.0 if self.beta == 1 else _normaliser(self.beta)(self.a, order)
+
+    def log_prob(self, y: Array) -> Array:
+        return -self.beta * _energy(self.a, y) - self._log_z()
+
+    def mean(self) -> Array:
+        return np.maximum(np.exp(self.a) + self._log_z(1) / self.beta, 0)
+
+    def moments(self) -> tuple[Array, Array]:
+        return self.mean(), np.maximum(np.exp(self.a) / self.beta + self._log_z(2) / self.beta**2, 0)
+
+    def sample(self, components: Array, levels: Array, rng: np.random.Generator) -> Array:
+        a = np.minimum(self.a[components], 33)
+        shape = (len(levels), *a.shape)
+        if self.beta == 1:
+            return rng.poisson(np.exp(a), shape).astype(float)
+        # Rates closer than a hundredth of an sd share one table of cumulative probabilities.
+        distinct, first, which = np.unique(np.round(100 * self._distance(a)), return_index=True, return_inverse=True)
+        y, levels = np.empty(shape), np.broadcast_to(levels, shape)
+        for part in blocks(len(distinct), 1, 1024):
+            chosen = (which >= part.start) & (which < part.stop)
+            line = _line(a.ravel()[first[part]], self.beta)
+            y[:, chosen] = line.quantile(levels[:, chosen], which[chosen] - part.start)
+        return y
+
+    def _distance(self, a: Array) -> Array:
+        """A rising function of a that changes by about 1 or more when the law moves by one sd."""
+        return 2 * np.sqrt(self.beta * np.exp(a)) + self.beta * np.maximum(a, -20 / self.beta) + 3 * np.arcsinh(a)
+
+    def mixed_density(self, y: Array, weights: Array) -> Array:
+        merged, (a,) = merge(np.round(12 * self._distance(np.minimum(self.a, 60))), weights, self.a)
+        log_z = TemperedPoisson(a, self.beta)._log_z()
+        return np.array([(merged * np.exp(-self.beta * _energy(a, row) - log_z)).sum(0) for row in y])

@@ -1,0 +1,1 @@
+"""Numerical tools on plain arrays. Nothing here knows about models or posteriors."""

@@ -1,0 +1,59 @@
+"""Sets of weighted points: making them, resampling them, and their moments and quantiles."""
+
+from functools import cache
+
+import numpy as np
+from scipy.special import ndtri
+
+from bayesapprox.arrays import Array
+
+
+@cache
+def normal_nodes(d: int, count: int = 4096) -> Array:
+    """Scrambled Sobol normals (count, d) with mean 0 and covariance I exactly; the second half negates the first."""
+    from scipy.stats import qmc
+
+    half = max(count // 2, 1 << (4 * d - 1).bit_length())
+    z = ndtri(qmc.Sobol(d, rng=0).random(half) + 2.0**-31)
+    z = np.linalg.solve(np.linalg.cholesky(z.T @ z / half), z.T).T
+    nodes = np.concatenate([z, -z])
+    nodes.flags.writeable = False
+    return nodes
+
+
+def normalise(log_weights: Array, axis: int = -1) -> tuple[Array, Array]:
+    """Weights that sum to 1 along `axis`, and the log of their sum before."""
+    top = np.max(log_weights, axis=axis, keepdims=True)
+    top = np.where(np.isfinite(top), top, 0)
+    with np.errstate(all="ignore"):
+        weights = np.exp(log_weights - top)
+        total = weights.sum(axis=axis, keepdims=True)
+        return weights / total, (top + np.log(total)).squeeze(axis)
+
+
+def log_sum_exp(values: Array, axis: int = -1) -> Array:
+    """log Σ exp(values); several times faster than SciPy's on the small arrays of a sampler's step."""
+    return normalise(values, axis)[1]
+
+
+def resample(weights: Array, count: int, rng: np.random.Generator) -> Array:
+    """Systematic resampling: `count` indices, in random order."""
+    cumulative = np.cumsum(weights)
+    positions = (np.arange(count) + rng.random()) / count * cumulative[-1]
+    return rng.permutation(np.searchsorted(cumulative, positions))
+
+
+def moments(points: Array, weights: Array) -> tuple[Array, Array]:
+    """The mean (d,) and covariance (d, d) of weighted points (k, d)."""
+    mean = weights @ points
+    centred = points - mean
+    return mean, (centred.T * weights) @ centred
+
+
+def quantiles(values: Array, weights: Array, levels: Array) -> Array:
+    """Quantiles (levels, m) of each column of `values` (k, m), whose rows have `weights` (k,)."""
+    found = np.empty((len(levels), values.shape[1]))
+    for column, series in enumerate(values.T):
+        order = np.argsort(series)
+        found[:, column] = np.interp(levels, np.cumsum(weights[order]) - weights[order] / 2, series[order])
+    return found

@@ -1,0 +1,141 @@
+"""A heavy-tailed mixture that can be sampled, evaluated and fitted: the guide of every sampler here."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import gammaln
+
+from bayesapprox.arrays import Array, blocks
+from bayesapprox.numerics.curvature import gaussian_log_volume
+from bayesapprox.numerics.draws import log_sum_exp, moments, normalise
+
+_DEFENCE = 0.08  # the share of each component that is wider, with 3 degrees of freedom
+_WIDER = 1.4
+
+
+@dataclass(frozen=True, eq=False)
+class StudentMixture:
+    """Components with `weights` (K,), `means` (K, d) and covariance `roots` (K, d, d).
+
+    Each is nearly Gaussian, which is efficient where the fit is good, plus a little of a very heavy Student-t, which
+    keeps importance weights bounded where it is not.
+    """
+
+    weights: Array
+    means: Array
+    roots: Array
+
+    @cached_property
+    def _whiteners(self) -> Array:
+        size = np.abs(self.roots).max(2)
+        return np.linalg.inv(self.roots / size[..., None]) / size[:, None]
+
+    @cached_property
+    def _offsets(self) -> Array:
+        volumes = np.array([gaussian_log_volume(root) for root in self.roots])
+        return np.log(self.weights) - volumes + self.means.shape[1] / 2 * np.log(2 * np.pi)
+
+    @cached_property
+    def _tails(self) -> list[tuple[float, float, float]]:
+        """Degrees of freedom, df · scale², and the log of the share times the normaliser, for the two parts."""
+        d = self.means.shape[1]
+        parts = (12.0 + 5 * d, 1.0, 1 - _DEFENCE), (3.0, _WIDER, _DEFENCE)
+        return [
+            (
+                df,
+                df * s * s,
+                np.log(share) + gammaln((df + d) / 2) - gammaln(df / 2) - d / 2 * np.log(np.pi * df * s * s),
+            )
+            for df, s, share in parts
+        ]
+
+    def sample(self, count: int, rng: np.random.Generator) -> Array:
+        (df, spread, _), (heavy_df, heavy_spread, _) = self._tails
+        heavy = rng.random(count) < _DEFENCE
+        z = rng.standard_normal((count, self.means.shape[1]))
+        z *= np.sqrt(np.where(heavy, heavy_spread, spread) / rng.chisquare(np.where(heavy, heavy_df, df)))[:, None]
+        if len(self.weights) == 1:
+            return self.means[0] + z @ self.roots[0].T
+        which = rng.choice(len(self.weights), count, p=self.weights / self.weights.sum())
+        for k in np.unique(which):
+            z[which == k] = z[which == k] @ self.roots[k].T
+        return self.means[which] + z
+
+    def _parts(self, x: Array) -> tuple[Array, Array, list[Array]]:
+        """Whitened offsets (K, n, d), their squared lengths, and the log densities (K, n) of the two parts."""
+        z = (x - self.means[:, None]) @ self._whiteners.swapaxes(1, 2)
+        squares, d = np.einsum("knd,knd->kn", z, z), x.shape[1]
+        return (
+            z,
+            squares,
+            [c + self._offsets[:, None] - (df + d) / 2 * np.log1p(squares / s) for df, s, c in self._tails],
+        )
+
+    def by_component(self, x: Array) -> Array:
+        """The log of each component's weighted density, (K, n)."""
+        return np.hstack([np.logaddexp(*self._parts(x[part])[2]) for part in blocks(len(x), self.means.size, 2**18)])
+
+    def log_prob(self, x: Array) -> Array:
+        each = self.by_component(x)
+        return each[0] if len(each) == 1 else log_sum_exp(each, axis=0)
+
+    def gradient(self, x: Array) -> Array:
+        z, squares, logs = self._parts(x)
+        shares = normalise(np.vstack(logs), axis=0)[0].reshape(2, *squares.shape)
+        pull = sum(
+            share * (df + x.shape[1]) / (s + squares) for share, (df, s, _) in zip(shares, self._tails, strict=True)
+        )
+        return -((pull[..., None] * z) @ self._whiteners).sum(0)
+
+    @cached_property
+    def local_root(self) -> Array:
+        """A root of the covariance within a typical component."""
+        top = self.weights.argmax()
+        relative = self._whiteners[top] @ self.roots
+        return self.roots[top] @ np.linalg.cholesky(np.einsum("k,kij,klj->il", self.weights, relative, relative))
+
+    def blended(self, other: "StudentMixture", share: float) -> "StudentMixture":
+        """With `share` of the mass given to `other`."""
+        return StudentMixture(
+            np.concatenate([(1 - share) * self.weights, share * other.weights]),
+            np.vstack([self.means, other.means]),
+            np.vstack([self.roots, other.roots]),
+        )
+
+    def refitted(self, x: Array, effective: float, iterations: int = 1) -> "StudentMixture":
+        """After steps of EM on points `x` (n, d), worth `effective` independent ones.
+
+        Each component is shrunk towards its old shape, so that one with few points neither collapses nor drifts.
+        """
+        mixture, d = self, x.shape[1]
+        for _ in range(iterations):
+            shares = normalise(mixture.by_component(x), axis=0)[0]
+            means, roots, counts = [], [], effective * shares.mean(1)
+            for mean, root, whitener, share, count in zip(
+                self.means, self.roots, self._whiteners, shares, counts, strict=True
+            ):
+                shift, spread = np.zeros(d), np.eye(d)
+                if count > 1:
+                    shift, found = moments((x - mean) @ whitener.T, share / share.sum())
+                    trust, size = count / (count + 2 * d + 2), max(np.trace(found) / d, 1e-12) if count > 4 else 1.0
+                    floor = np.exp(np.log(np.linalg.eigvalsh(found).clip(1e-12)).mean()) if count > 10 * d else size
+                    shift, spread = trust**0.25 * shift, trust * found + (1 - trust) * floor * spread
+                means.append(mean + root @ shift)
+                roots.append(root @ np.linalg.cholesky(spread + 1e-12 * np.trace(spread) * np.eye(d)))
+            mixture = StudentMixture((counts + 0.5) / (counts + 0.5).sum(), np.array(means), np.array(roots))
+        return mixture
+
+    def split(self, x: Array, count: int) -> "StudentMixture":
+        """With its `count` heaviest components each cut in two, across the direction in which `x` is least Gaussian."""
+        weights, means, roots = list(self.weights), list(self.means), list(self.roots)
+        shares = normalise(self.by_component(x), axis=0)[0]
+        for k in np.argsort(-self.weights)[:count]:
+            z = (x - means[k]) @ self._whiteners[k].T
+            skew = (shares[k] * np.minimum(np.einsum("nd,nd->n", z, z), 50 * z.shape[1])) @ z + 1e-9
+            direction = skew / np.linalg.norm(skew)
+            weights[k], move = weights[k] / 2, 0.7 * roots[k] @ direction
+            roots[k] = roots[k] @ (np.eye(len(move)) - 0.25 * np.outer(direction, direction))
+            weights, means, roots = [*weights, weights[k]], [*means, means[k] + move], [*roots, roots[k]]
+            means[k] = means[k] - move
+        return StudentMixture(np.array(weights), np.array(means), np.array(roots))

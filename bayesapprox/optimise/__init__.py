@@ -1,0 +1,1 @@
+"""Finding modes, and checking that they are modes."""
