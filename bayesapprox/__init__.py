@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 from bayesapprox.approximation import Approximation
 from bayesapprox.comparison.result import Comparison
+from bayesapprox.comparison.scores import cross_validate, score
 from bayesapprox.comparison.sweep import compare
+from bayesapprox.comparison.temperature import choose_beta
 from bayesapprox.errors import DivergentIntegral, NotApplicable, NotConverged
 from bayesapprox.log_density import LogDensity
 from bayesapprox.methods import MAP, MLE, ClosedForm, Emcee, Importance, Laplace, LaplaceMixture, Taylor, Variational
@@ -84,10 +86,13 @@ __all__ = [
     "StudentT",
     "Taylor",
     "Variational",
+    "choose_beta",
     "compare",
+    "cross_validate",
     "datasets",
     "from_table",
     "plots",
+    "score",
 ]
 
 

@@ -40,7 +40,8 @@ class Score(float):
 @np.errstate(all="ignore")
 def by_importance(posterior: Posterior, W: Array, weights: Array, laws: Callable[[Array, Rows], Law]) -> Score:
     """By Pareto-smoothed importance sampling from weighted points."""
-    power, terms, doubtful = posterior.temperatures.likelihood, [], []
+    power, doubtful = posterior.temperatures.likelihood, []
+    terms: list[Array] = []
     for part in blocks(len(posterior.y), len(W), 2**20):
         for log_prob in laws(W, posterior.rows[part]).log_prob(posterior.y[part]).T:
             smoothed, k = pareto_smooth(np.log(weights) - power * log_prob)

@@ -163,7 +163,7 @@ class Posterior(Density):
 
     def smoothed(self, width: float) -> "Posterior | None":
         model = self.model.smoothed(width)
-        return model and self._with()._combine(model, self._H)
+        return self._with()._combine(model, self._H) if model else None
 
     def conjugate(self) -> Conjugate:
         exact = self.model.conjugate(self._H, self.y, self.rows, self.temperatures)

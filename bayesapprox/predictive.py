@@ -186,20 +186,21 @@ class Predictive:
 
     def interval(self, level: float = 0.9) -> tuple[Array, Array]:
         """The central interval for a new y: low and high, each (m,)."""
-        levels, support = _ends(level), self._model.support
-        if isinstance(support, Classes):
-            low, high = (np.cumsum(self.probabilities[:, :-1], axis=1) < levels[:, None, None]).sum(2)
-        else:
-            low, high = self.gather(lambda mixture, _: mixture.quantiles(levels, isinstance(support, Counts)))
+        low, high = self.intervals(np.array([fraction(level, "level")]))[:, 0]
         return low, high
+
+    def intervals(self, levels: Array) -> Array:
+        """`interval` at several levels for the price of one: (2, levels, m)."""
+        ends, support = 0.5 + np.concatenate([-levels, levels]) / 2, self._model.support
+        if isinstance(support, Classes):
+            found = (np.cumsum(self.probabilities[:, :-1], axis=1) < ends[:, None, None]).sum(2)
+        else:
+            found = self.gather(lambda mixture, _: mixture.quantiles(ends, isinstance(support, Counts)))
+        return found.reshape(2, len(levels), -1)
 
     def mean_interval(self, level: float = 0.9) -> tuple[Array, Array]:
         """The central interval for the curve itself, or for P(y = 1): each (m,). With more classes, (m, classes)."""
-        levels, support = _ends(level), self._model.support
+        levels, support = 0.5 + np.array([-0.5, 0.5]) * fraction(level, "level"), self._model.support
         by_class = isinstance(support, Classes) and support.k > 2
         low, high = self.gather(lambda mixture, _: mixture.curve_quantiles(levels, by_class))
         return low.T, high.T
-
-
-def _ends(level: float) -> Array:
-    return 0.5 + np.array([-0.5, 0.5]) * fraction(level, "level")

@@ -51,7 +51,7 @@ class Given(Reference):
 
 
 class Quadrature(Reference):
-    """Shifted lattices over every mode found, refined until their integrals agree with each other and with coarser ones."""
+    """Shifted lattices over every mode found, refined until they agree with each other and with coarser ones."""
 
     kind = "quadrature"
 

@@ -7,13 +7,14 @@ import numpy as np
 
 from bayesapprox.approximation import Approximation, Point
 from bayesapprox.arrays import Array, one_of, positive, whole
-from bayesapprox.comparison.judge import Plan, judge
+from bayesapprox.comparison.judge import Plan, Round, judge
 from bayesapprox.comparison.metrics import TOLERANCES
 from bayesapprox.comparison.progress import Progress, reporter
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.density import Density
 from bayesapprox.methods import labelled
 from bayesapprox.methods.base import as_density
+from bayesapprox.models.inputs import Rows
 from bayesapprox.models.supports import Classes
 from bayesapprox.posterior import TEMPERINGS, Posterior
 
@@ -66,7 +67,8 @@ def compare(
         seed,
     )
     _load_libraries(plan)
-    steps, rounds = len(chosen) + 1, []
+    steps = len(chosen) + 1
+    rounds: list[Round] = []
     with reporter(progress) as tell:
         for beta, tempering in temperatures:
             counter = iter(range(len(rounds) * steps, (len(rounds) + 1) * steps))
@@ -115,7 +117,7 @@ def _inputs(posterior: Density, X_test: Any, y_test: Any) -> tuple[Array | None,
         if X_test is not None or y_test is not None:
             raise ValueError("A LogDensity has no predictive, so it takes no X_test or y_test.")
         return None, "", None
-    model, test = posterior.model, None
+    model = posterior.model
     if X_test is None and model.inputs.width:
         if y_test is not None:
             raise ValueError("y_test needs the inputs that go with it. Pass X_test too.")
@@ -127,15 +129,22 @@ def _inputs(posterior: Density, X_test: Any, y_test: Any) -> tuple[Array | None,
             f"{most} of the {n:,} training inputs",
             None,
         )
-    X = model.inputs.parse(X_test, "X_test")
-    if y_test is not None:
-        y = model.read_targets(y_test, "y_test")
-        model.support.check(y, "y_test")
-        if model.inputs.width and len(y) != len(X):
-            raise ValueError(f"y_test must have one value for each of the {len(X)} rows of X_test, but has {len(y)}.")
-        test = model.prepare(X), y
+    X, test = held_out(posterior, X_test, y_test)
     described = "the test input" if len(X) == 1 else f"the {len(X):,} test inputs"
     return X, described if model.inputs.width else "the distribution of y", test
+
+
+def held_out(posterior: Posterior, X_test: Any, y_test: Any) -> tuple[Array, tuple[Rows, Array] | None]:
+    """The test inputs (m, p); and, if there are targets, the prepared rows with those."""
+    model = posterior.model
+    X = model.inputs.parse(X_test, "X_test")
+    if y_test is None:
+        return X, None
+    y = model.read_targets(y_test, "y_test")
+    model.support.check(y, "y_test")
+    if model.inputs.width and len(y) != len(X):
+        raise ValueError(f"y_test must have one value for each of the {len(X)} rows of X_test, but has {len(y)}.")
+    return X, (model.prepare(X), y)
 
 
 def _checked_reference(

@@ -74,7 +74,7 @@ def _weights(chains: Array, names: tuple[str, ...], attrs: dict[str, Any]) -> xr
 
 def to_arviz(fit: Approximation, draws: int, rng: np.random.Generator) -> Any:
     """An InferenceData on ArviZ 0.x, and a DataTree on 1.x."""
-    found = groups(fit, draws, rng)
+    found: dict[str, Any] = groups(fit, draws, rng)
     if version("arviz").startswith("0."):
         import arviz
 

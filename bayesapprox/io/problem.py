@@ -192,7 +192,9 @@ def from_table(
         prior = "Prior: the regularizer given" + ("." if own_model else ", on the standardised weights.")
     elif not own_model:
         sds = np.array([intercept_sd] + [prior_sd] * (len(recipe.names) - 1), dtype=float)
-        regularizer = Ridge(np.tile(sds**-2, len(recipe.target.labels) if recipe.target.task == "multiclass" else 1))
+        regularizer = Ridge(
+            np.tile(sds**-2, len(recipe.target.labels) - 1 if recipe.target.task == "multiclass" else 1)
+        )
     assumptions += [prior, *_about_classes(recipe, tempering, own_model)]
 
     if X.columns.empty:

@@ -49,7 +49,7 @@ def diagnose(fit: Approximation, density: Density, mode: Mode, rng: np.random.Ge
     fit.diagnostics |= {"third_order": skew, "pareto_k": k, "mass_elsewhere": elsewhere}
     if not skew <= 1:
         fit.warnings.append(
-            f"The posterior is far from Gaussian: its third-order term has size {skew:.2g}, above 1. {_ADVICE}"
+            f"The posterior is far from Gaussian: its third-order term is {skew:.2g}, above 1. {_ADVICE}"
         )
     if k > PARETO_LIMIT:
         fit.warnings.append(

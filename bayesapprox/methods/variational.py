@@ -42,7 +42,7 @@ class Variational:
         base = mode.root if full else np.diag(1 / np.linalg.norm(np.linalg.inv(mode.root), axis=0))
 
         def gaussian(x: Array) -> tuple[Array, Array]:
-            """x holds the shift, the log of the scale's diagonal, and the entries below it, all relative to the start."""
+            """x holds the shift, the scale's log diagonal and its entries below that, relative to the start."""
             scale = np.diag(np.exp(x[d : 2 * d]))
             scale[below] = x[2 * d :]
             return mode.w + mode.root @ x[:d], base @ scale

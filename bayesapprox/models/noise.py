@@ -54,9 +54,10 @@ class WithNoise(Regularizer):
         if isinstance(regularizer, Ridge) and self.relative:
             regularizer = Ridge(regularizer.strength, regularizer.center)
         self.inner = inner = regularizer.bind(Weights(weights.names[:-1], weights.init[:-1], weights.bounds[:-1]))
-        self.known, self.other = (prior, None) if isinstance(prior, NoiseEnergy) else (NoiseEnergy(), prior)
+        self.known = prior if isinstance(prior, NoiseEnergy) else NoiseEnergy()
+        self.other: Regularizer | None = None
         last = Weights(weights.names[-1:], weights.init[-1:], weights.bounds[-1:])
-        if self.other is not None:
+        if prior is not self.known:
             self.other = Distributions([prior]).bind(last)
             last = self.other.weights
         bounds = inner.weights.bounds.extended(last.bounds.low[0], last.bounds.high[0])
@@ -75,7 +76,7 @@ class WithNoise(Regularizer):
         return self.inner(W[:, :-1]) / (s**2 if self.relative else 1) + self._noise_terms(s, self.power)
 
     def gradient(self, W: Array) -> Array:
-        s, inner, rate = W[:, -1], self.inner.gradient(W[:, :-1]), self.known.rate
+        s, inner, rate = W[:, -1], self.inner.gradient(W[:, :-1]), np.full(len(W), self.known.rate)
         if self.relative:
             inner, rate = inner / s[:, None] ** 2, rate + self.inner(W[:, :-1])
         return np.c_[inner, self.power / s - 2 * rate / s**3 + self.known.slope]

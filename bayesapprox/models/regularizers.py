@@ -242,7 +242,8 @@ class Distributions(Regularizer):
             if np.isnan(middle[where]).any() or not hasattr(prior, "logpdf"):
                 raise ValueError(
                     "A prior must be a continuous SciPy distribution of one variable with valid parameters, such as "
-                    f"scipy.stats.norm(0, 1), or None; got {prior!r}. For a joint prior, pass H = lambda w: -p.logpdf(w)."
+                    f"scipy.stats.norm(0, 1), or None; got {prior!r}. For a joint prior p, pass the function "
+                    "lambda w: -p.logpdf(w)."
                 )
         start = np.where((self.weights.init > low) & (self.weights.init < high), self.weights.init, middle)
         self.weights = Weights(self.weights.names, start, self.weights.bounds).within(Bounds(low, high))
@@ -265,7 +266,9 @@ class Sum(Regularizer):
     """H₁ + H₂ + …"""
 
     def __init__(self, *parts: Regularizer) -> None:
-        self.parts = [term for part in parts for term in (part.parts if isinstance(part, Sum) else [part])]
+        self.parts: list[Regularizer] = [
+            term for part in parts for term in (part.parts if isinstance(part, Sum) else [part])
+        ]
 
     def _bind(self, d: int) -> None:
         bound = []

@@ -67,7 +67,7 @@ class Bounds:
         return bool(self.bounded.any())
 
     def contains(self, w: Array) -> Array:
-        return ((w >= self.low) & (w <= self.high)).all(-1)
+        return np.asarray(((w >= self.low) & (w <= self.high)).all(-1))
 
     def constrain(self, u: Array) -> Array:
         """w = g(u), along the last axis."""

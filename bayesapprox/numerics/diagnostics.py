@@ -29,7 +29,7 @@ def mixing(chains: Array) -> tuple[Array, Array]:
     # Ranking once here, for all the statistics, is several times faster than leaving it to each of them.
     ascending = np.take_along_axis(flat, order, 1)
     first = np.maximum.accumulate(np.where(np.diff(ascending, prepend=np.nan) != 0, np.arange(size), 0), axis=1)
-    scores = np.empty(flat.shape)
+    scores: Array = np.empty(flat.shape)
     np.put_along_axis(scores, order, ndtri((np.arange(size) + 0.625) / (size + 0.25))[first], 1)
     scores = scores.reshape(chains.shape)
     series = np.stack([scores, scores <= ndtri(0.05), scores <= ndtri(0.95)])

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.special import gammaln
@@ -83,7 +84,7 @@ class StudentMixture:
     def gradient(self, x: Array) -> Array:
         z, squares, logs = self._parts(x)
         shares = normalise(np.vstack(logs), axis=0)[0].reshape(2, *squares.shape)
-        pull = sum(
+        pull: Any = sum(
             share * (df + x.shape[1]) / (s + squares) for share, (df, s, _) in zip(shares, self._tails, strict=True)
         )
         return -((pull[..., None] * z) @ self._whiteners).sum(0)

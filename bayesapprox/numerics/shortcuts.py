@@ -67,7 +67,7 @@ def _hides_a_peak(values: Array, mass: Array, total: Array) -> Array:
     right = steps[:, middle + 1 :] < 0.7 * steps[:, middle:-1]
     left = steps[:, :middle] > 0.7 * steps[:, 1 : middle + 1]
     faint = mass[:, 1:-1] < 1e-6 * total[:, None]
-    return (right & faint[:, middle:]).any(1) | (left & faint[:, :middle]).any(1)
+    return np.asarray((right & faint[:, middle:]).any(1) | (left & faint[:, :middle]).any(1))
 
 
 def trapezoid(f: Energies, index: Array, centre: Array, least: Array, width: Array, count: int, within: float) -> Quick:

@@ -52,7 +52,7 @@ def find_mode(density: Density, rng: np.random.Generator, subject: str = "The po
         if density.concave or sum(m.kind in ("flat", "ridge") and m.height > highest.height - 1e-6 for m in tried) >= 3:
             break
     if local := [mode for mode in tried if mode.kind in ("peak", "corner")]:
-        warning = f"This is only a local optimum: the density is higher at {_place(density, highest.w)}, where {highest.reason}."
+        warning = f"This optimum is only local: {_place(density, highest.w)} is higher, though {highest.reason}."
         return replace(max(local, key=lambda found: found.height), warnings=(warning,))
     if highest.kind == "flat":
         return highest
@@ -180,7 +180,7 @@ def _classify(density: Density, stop: climb.Stop) -> Mode:
     if not stop.free.all():
         held, at_bound = ~stop.free, (w <= density.bounds.low) | (w >= density.bounds.high)
         root[held, held] = np.nan_to_num(_widths(density, w)[held], posinf=1)
-        bounded = (held & at_bound).any()
+        bounded = bool((held & at_bound).any())
         which = involved(1.0 * (held & at_bound if bounded else held), density.names)
         reason = (
             f"it lies on the bound of {which}" if bounded else f"it lies on the L1 prior's kink, at zero in {which}"

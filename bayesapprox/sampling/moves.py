@@ -153,7 +153,7 @@ def run(
     thin: int = 1,
     tune: bool = False,
 ) -> tuple[emcee.State, Array]:
-    """Advance by steps · thin moves. Returns the last state, and the chain (steps, walkers, d + 1) with the log density last."""
+    """Make steps · thin moves. Returns the last state and the chain (steps, walkers, d + 1), log density last."""
     count, d = state.coords.shape
     sampler = emcee.EnsembleSampler(count, d, target, moves=list(moves.items()), vectorize=True)
     # Without a state of its own, emcee would copy NumPy's global one.

@@ -52,7 +52,7 @@ def test_noise_is_in_the_users_units_as_a_number_or_a_column():
 def test_every_built_in_model(model):
     table = STACKLOSS.assign(STACKLOSS=STACKLOSS.STACKLOSS > 15) if model in ("logistic", "softmax") else STACKLOSS
     posterior = from_table(table, "STACKLOSS", model=model).posterior
-    assert len(posterior.names) == (8 if model == "softmax" else 4)
+    assert len(posterior.names) == 4
     assert np.isfinite(posterior.log_density(posterior.init))
 
 

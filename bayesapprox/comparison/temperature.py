@@ -1,0 +1,221 @@
+"""Choosing β, by each criterion only under the conventions where it means something."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+
+from bayesapprox.approximation import Approximation
+from bayesapprox.arrays import Array, one_of, whole
+from bayesapprox.comparison.progress import Progress, reporter
+from bayesapprox.comparison.sweep import as_betas, held_out
+from bayesapprox.errors import NotApplicable, NotConverged
+from bayesapprox.methods import ClosedForm, Emcee, as_method
+from bayesapprox.methods.base import Method
+from bayesapprox.numerics.draws import normalise
+from bayesapprox.posterior import Posterior
+from bayesapprox.predictive import Predictive
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+#: Each criterion's score, of which more is better.
+CRITERIA = {
+    "loo": "leave-one-out log score",
+    "evidence": "log evidence",
+    "held-out": "held-out log score",
+    "safebayes": "SafeBayes log score",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class BetaChoice:
+    """The best `beta` by the criterion `by`, with `warnings` where the choice should not be leaned on.
+
+    `table` is the curve: `beta`, `tempering`, `score` (more is better), `gap` to the best score, `gap_se`, and `note`.
+    `gap_se` comes from paired differences over rows for "loo" and "held-out", and from Monte Carlo error otherwise.
+    """
+
+    beta: float
+    by: str
+    tempering: str
+    method: str
+    table: "pd.DataFrame"
+    warnings: list[str]
+
+    @property
+    def criterion(self) -> str:
+        return CRITERIA[self.by]
+
+    @property
+    def recommendation(self) -> str:
+        choice = (
+            f'By {self.criterion} ({self.method}), the best β under "{self.tempering}" tempering is {self.beta:.3g}.'
+        )
+        return " ".join([choice, *self.warnings])
+
+    def __repr__(self) -> str:
+        table = self.table.drop(columns="note").to_string(index=False, float_format="{:.5g}".format, na_rep="")
+        notes = [f"β = {row.beta:.3g}: {row.note}" for row in self.table.itertuples() if row.note]
+        return "\n".join([table, *notes, "", self.recommendation])
+
+
+@dataclass
+class _Point:
+    terms: Array = field(default_factory=lambda: np.full(1, np.nan))  # they add up to the score
+    noise: float = 0.0  # its Monte Carlo error, where that is known
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def score(self) -> float:
+        return float(np.nan_to_num(self.terms.sum(), nan=-np.inf, neginf=-np.inf))
+
+
+def choose_beta(
+    posterior: Posterior,
+    by: str = "loo",
+    betas: Iterable[float] | None = None,
+    *,
+    method: Any = None,
+    X_test: Any = None,
+    y_test: Any = None,
+    seed: int = 0,
+    progress: bool | Progress = False,
+) -> BetaChoice:
+    """Score each β, and choose the best.
+
+    by: "loo" or "held-out" (on `X_test` and `y_test`), the log predictive score, under any convention. "evidence",
+        log(Z_W / Z_H), under "energy" alone. "safebayes", under "likelihood" alone: the sum over rows, in their order
+        and from the second on, of the mean of log G(yᵢ) under the posterior from the rows before.
+    betas: the default is `posterior.beta` × 2^(−5 … 5), and with a closed form the optimum between them is found too.
+    method: what stands for the posterior. The default is the closed form where there is one, and otherwise emcee.
+    """
+    _check_validity(posterior, one_of(by, list(CRITERIA), "criterion"), y_test)
+    grid = as_betas(posterior.beta * 2.0 ** np.arange(-5, 6) if betas is None else betas)
+    chosen, seed = _best_method(posterior) if method is None else as_method(method), whole(seed, "seed", least=0)
+    test = held_out(posterior, X_test, y_test)[1] if by == "held-out" else None
+    points: dict[float, _Point] = {}
+
+    def visit(beta: float) -> float:
+        try:
+            points[beta] = _score(posterior.at(beta), by, chosen, test, seed)
+        except (NotApplicable, NotConverged, ValueError) as error:
+            points[beta] = _Point(notes=[str(error)])
+        return points[beta].score
+
+    with reporter(progress) as tell:
+        for done, beta in enumerate(grid):
+            tell(done, len(grid), f"β = {beta:g}")
+            visit(beta)
+    scored = [beta for beta in grid if points[beta].score > -np.inf]
+    if not scored:
+        raise NotApplicable(f"No β has a {CRITERIA[by]}. {' '.join(points[grid[len(grid) // 2]].notes)}")
+    best = max(scored, key=lambda beta: points[beta].score)
+    edge = "lowest" if best == scored[0] else "highest" if best == scored[-1] else None
+    if betas is None and not edge and chosen.name == "closed-form":
+        found = minimize_scalar(
+            lambda t: -visit(float(np.exp(t))), bounds=np.log([best / 2, best * 2]), options={"xatol": 1e-4}
+        )
+        best = max(best, float(np.exp(found.x)), key=lambda beta: points[beta].score)
+    table = _table({beta: points[beta] for beta in sorted({*grid, best})}, best, by, posterior.tempering)
+    return BetaChoice(best, by, posterior.tempering, chosen.name, table, _warnings(table, edge) + points[best].notes)
+
+
+def _check_validity(posterior: Any, by: str, y_test: Any) -> None:
+    if not isinstance(posterior, Posterior):
+        raise ValueError(f"Choosing β needs a Posterior with data, got {type(posterior).__name__}.")
+    if by == "evidence" and posterior.tempering != "energy":
+        raise NotApplicable(
+            f'Under "{posterior.tempering}" tempering Z_W / Z_H is no density over y, so it cannot be compared across '
+            'β. Choose by "loo" or "held-out", or use "energy" tempering.'
+        )
+    if by == "safebayes" and posterior.tempering != "likelihood":
+        raise NotApplicable(
+            f'SafeBayes is justified only under "likelihood" tempering, not "{posterior.tempering}". Choose by "loo" '
+            'or "held-out", or change the tempering.'
+        )
+    if (by == "held-out") != (y_test is not None):
+        raise ValueError('Choosing by "held-out" needs test rows with their targets, and no other criterion uses them.')
+
+
+def _best_method(posterior: Posterior) -> Method:
+    try:
+        posterior.conjugate()
+    except NotApplicable:
+        return Emcee()
+    return ClosedForm()
+
+
+def _score(posterior: Posterior, by: str, method: Method, test: Any, seed: int) -> _Point:
+    if by == "safebayes":
+        return _safebayes(posterior, method, seed)
+    fit = method.fit(posterior, seed)
+    if by == "held-out":
+        return _Point(Predictive(fit, test[0]).log_prob(test[1]), notes=fit.warnings)
+    if by == "loo":
+        loo = fit.loo()
+        return _Point(loo.pointwise, notes=fit.warnings + loo.warnings)
+    if fit.evidence.value is None:
+        raise NotApplicable(fit.evidence.note)
+    return _Point(
+        np.array([fit.evidence.value]), fit.evidence.se or 0.0, [*fit.warnings, *filter(None, [fit.evidence.note])]
+    )
+
+
+@np.errstate(all="ignore")
+def _safebayes(posterior: Posterior, method: Method, seed: int) -> _Point:
+    """A fit is carried from row to row by reweighting, and made afresh once its weights grow uneven."""
+    n, terms, variance, notes = len(posterior.y), [], 0.0, []
+    if n < 3:
+        raise NotApplicable("SafeBayes needs at least three rows.")
+    fit: Approximation | None = None
+    for i in range(1, n):
+        if fit is None:
+            fit = method.fit(posterior.on_rows(np.arange(i)), seed)
+            W, weights = fit.nodes
+            log_weights, effective = np.log(weights), 1 / (weights @ weights)
+            notes = notes or [f"On the first {i} rows: {warning}" for warning in fit.warnings[:1]]
+        log_prob = fit.laws(W, posterior.rows[i : i + 1]).log_prob(posterior.y[i : i + 1])[:, 0]
+        terms.append(weights @ log_prob)
+        if "ess" in fit.diagnostics:
+            variance += weights @ (log_prob - terms[-1]) ** 2 / fit.diagnostics["ess"] * effective * (weights @ weights)
+        log_weights = log_weights + posterior.beta * log_prob
+        weights = normalise(log_weights)[0]
+        if method.name == "closed-form" or len(W) == 1 or not 1 / (weights @ weights) > effective / 2:
+            fit = None
+    return _Point(np.array(terms), float(np.sqrt(variance)), notes)
+
+
+def _table(points: dict[float, _Point], best: float, by: str, tempering: str) -> "pd.DataFrame":
+    import pandas as pd
+
+    rows, top = [], points[best]
+    for beta, point in points.items():
+        known = point.score > -np.inf
+        gaps = point.terms - top.terms if known else np.full(1, np.nan)
+        se = (
+            np.sqrt(len(gaps) * gaps.var())
+            if by in ("loo", "held-out")
+            else np.hypot(point.noise, top.noise) * (beta != best)
+        )
+        row = {"score": point.terms.sum(), "gap": gaps.sum(), "gap_se": se if known else np.nan}
+        rows.append({"beta": beta, "tempering": tempering, **row, "note": " ".join(point.notes)})
+    return pd.DataFrame(rows)
+
+
+def _warnings(table: "pd.DataFrame", edge: str | None) -> list[str]:
+    scored = table.dropna(subset="gap")
+    near = scored[scored.gap > -np.maximum(1, 2 * scored.gap_se)]
+    low, high, warnings = near.beta.min(), near.beta.max(), []
+    if len(scored) > 1 and (len(near) == len(scored) or high / low >= 8):
+        warnings.append(
+            f"The curve is flat: from β = {low:.3g} to {high:.3g} the scores are within one nat or two standard errors "
+            "of the best, so the data hardly choose among them."
+        )
+    if edge:
+        warnings.append(
+            f"The best β is the {edge} that was scored, at the edge of the range: the optimum may lie beyond."
+        )
+    return warnings
