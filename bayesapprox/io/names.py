@@ -1,10 +1,12 @@
 """Comparing names and labels as people mean them, and quoting them in messages."""
 
 import difflib
+import re
 import unicodedata
 from collections.abc import Iterable
 
 _INVISIBLE = dict.fromkeys(map(ord, "\0\ufeff\u200b\u200e\u200f\u00ad"))
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def tidy(text: str) -> str:
@@ -57,3 +59,8 @@ def rows_phrase(rows: Iterable[object]) -> str:
     """Such as "row 4" or "rows 4, 9"."""
     rows = list(rows)
     return f"row{'s' if len(rows) > 1 else ''} {listing(rows)}"
+
+
+def printable(text: str) -> str:
+    """The text with every character that a terminal would obey written out as an escape."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)

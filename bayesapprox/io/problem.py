@@ -9,8 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from bayesapprox.io.columns import with_text_names
 from bayesapprox.io.encoding import Encoded, Encoding
-from bayesapprox.io.names import listing, quote
+from bayesapprox.io.names import find_column, listing, quote
 from bayesapprox.io.tables import Table, read_table
 from bayesapprox.io.target import Task
 from bayesapprox.models import (
@@ -68,11 +69,28 @@ _DEFAULT = {"regression": "least-squares", "binary": "logistic", "multiclass": "
 MODELS = tuple(_BUILT_IN)
 
 
+class TablePosterior(Posterior):
+    """A posterior that remembers its table, so that reports and saved fits can speak in the table's terms."""
+
+    encoding: Encoding
+    assumptions: tuple[str, ...]
+    notices: tuple[str, ...]
+
+    def remember(self, encoding: Encoding, assumptions: Sequence[str], notices: Sequence[str]) -> "TablePosterior":
+        return self._with(encoding=encoding, assumptions=tuple(assumptions), notices=tuple(notices))
+
+    @property
+    def standardised(self) -> bool:
+        """Whether the model is a built-in one, on an intercept and scaled features."""
+        return any(not feature.parts for feature in self.encoding.design.features)
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     """A posterior built from a table, and the rows to judge it on, encoded as its training rows are.
 
     `assumptions` say which model, prior and noise were chosen; `notices`, what was skipped or merged on the way.
+    `test_rows` holds the inputs of `X_test` as the table gave them.
     """
 
     posterior: Posterior
@@ -81,6 +99,7 @@ class Problem:
     y_test: np.ndarray | None
     assumptions: tuple[str, ...]
     notices: tuple[str, ...]
+    test_rows: pd.DataFrame | None = None
 
 
 def from_table(
@@ -166,14 +185,16 @@ def from_table(
     X, y = rows.X[~held], np.asarray(rows.y)[~held]
     notices = [*read_notices, *recipe.notices, *rows.notices]
 
-    X_test, y_test = None, None
+    X_test, y_test, test_rows = None, None, None
     if holdout:
         X_test, y_test = rows.X[held], np.asarray(rows.y)[held]
+        test_rows = frame[rows.usable][held]
         notices.append(f"Held out {held.sum():,} of {len(held):,} rows for testing, drawn with seed {seed}.")
     elif test is not None:
         try:
             test_frame, test_notices = read(test, text_columns=recipe.text_columns)
-            X_test, y_test, _, gap_notices = recipe.encode(test_frame)
+            X_test, y_test, usable, gap_notices = recipe.encode(test_frame)
+            test_rows = test_frame[usable]
         except ValueError as error:
             raise ValueError(f"In the test table: {error}") from error
         notices += [f"In the test table: {notice}" for notice in (*test_notices, *gap_notices)]
@@ -199,8 +220,12 @@ def from_table(
 
     if X.columns.empty:
         X, X_test = None, None
-    posterior = Posterior(model, X, y, regularizer, beta=beta, tempering=tempering)
-    return Problem(posterior, recipe, X_test, y_test, tuple(assumptions), tuple(notices))
+    if test_rows is not None:
+        test_rows = with_text_names(test_rows)
+        test_rows = test_rows[[find_column(name, test_rows) for name in recipe.inputs]]
+    posterior = TablePosterior(model, X, y, regularizer, beta=beta, tempering=tempering)
+    posterior = posterior.remember(recipe, assumptions, notices)
+    return Problem(posterior, recipe, X_test, y_test, posterior.assumptions, posterior.notices, test_rows)
 
 
 def _check_settings(holdout: float, test: Source | None, seed: int, prior_sd: float, intercept_sd: float) -> None:

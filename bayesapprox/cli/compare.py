@@ -1,0 +1,75 @@
+"""bayesapprox compare"""
+
+import contextlib
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import bayesapprox as ba
+from bayesapprox.cli import terminal
+from bayesapprox.cli.flags import Json, TableFlags, betas_from, flag, listed, with_table_flags
+from bayesapprox.comparison.scores import Scores
+from bayesapprox.methods import BY_NAME
+
+if TYPE_CHECKING:
+    from bayesapprox.io.problem import Problem
+
+
+@with_table_flags
+def compare(
+    table: TableFlags,
+    context: typer.Context,
+    betas: Annotated[str, flag("A,B", "The values of β.")] = "1/16,1/4,1,4,16",
+    methods: Annotated[str, flag("A,B", f"Any of: {', '.join(BY_NAME)}.")] = "map,mle,closed-form,laplace,taylor,emcee",
+    tempering: Annotated[str, flag("A,B", "energy, posterior or likelihood; or several, side by side.")] = "energy",
+    metric: Annotated[str, flag("NAME", "mean-tv, max-tv, log-ratio or weights.")] = "mean-tv",
+    tolerance: Annotated[
+        float | None, flag("ERROR", "The largest error that is ok: 0.01 for total variation, and otherwise 0.1.")
+    ] = None,
+    max_evaluations: Annotated[int | None, flag("N", "The most density evaluations for each fit.")] = None,
+    folds: Annotated[int | None, flag("K", "Score the methods by cross-validation over K folds.")] = None,
+    out: Annotated[Path | None, flag("DIR", "A folder for the report, the table, the figures and the fits.")] = None,
+    json: Json = False,
+) -> None:
+    """Say which methods are good enough, at which β, and at what cost."""
+    from bayesapprox.io import display, units
+
+    temperings, chosen = listed(tempering) or [tempering], listed(methods)
+    # Whatever a user's own model prints must not end up in the JSON.
+    with contextlib.redirect_stdout(sys.stderr if json else sys.stdout):
+        problem = table.problem(temperings[0])
+        terminal.say(terminal.paragraphs([*problem.assumptions, *problem.notices]) + "\n")
+        result = ba.compare(
+            problem.posterior,
+            chosen,
+            betas_from(betas),
+            temperings=temperings,
+            X_test=problem.X_test,
+            y_test=problem.y_test,
+            metric=metric,
+            tolerance=tolerance,
+            max_evaluations=max_evaluations,
+            seed=table.seed,
+            progress=True,
+        )
+        scores = _scores(result, problem, folds)
+        panels = [display.scores(units.scores(scores, result.posterior))] if scores else []
+        panels += display.predictions(result, problem.test_rows)
+    shown = units.comparison(result)
+    if json:
+        terminal.say_json(shown.records())
+    else:
+        rows = str(shown).rpartition("\n\n")[0]  # less the recommendation, which comes last
+        terminal.say(rows, *map(terminal.panel, panels), terminal.paragraphs([result.recommendation], indent=""))
+
+
+def _scores(result: ba.Comparison, problem: "Problem", folds: int | None) -> Scores | None:
+    """At the leading β: by cross-validation if asked for, or else on the test rows if they have targets."""
+    done = result.round()
+    fits = {cell.method: cell.fit for cell in done.cells if cell.fit and cell.measured}
+    if fits and folds is not None:
+        posterior = problem.posterior.at(done.beta, tempering=done.tempering)
+        return ba.cross_validate(posterior, list(fits), folds=folds, seed=result.seed)
+    return ba.score(fits, problem.X_test, problem.y_test) if fits and problem.y_test is not None else None

@@ -1,0 +1,117 @@
+"""The flags that several commands share."""
+
+import csv
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from bayesapprox.cli.own_model import load_own_model, names_a_file
+from bayesapprox.io.names import quote
+
+if TYPE_CHECKING:
+    from bayesapprox.io.problem import Problem
+
+
+def flag(metavar: str, description: str) -> Any:
+    return Option(metavar=metavar, help=description)
+
+
+Separator = Annotated[str | None, flag("CHAR", "What stands between cells: a character, tab or space.")]
+Decimal = Annotated[str | None, flag("MARK", "The decimal mark: a point or a comma.")]
+TextEncoding = Annotated[str | None, flag("NAME", "The text encoding, such as cp1251.")]
+HeaderRow = Annotated[int | None, flag("N", "The row of column names, counted from 1.")]
+Sheet = Annotated[str | None, flag("NAME", "A workbook's sheet, by name or by position from 1.")]
+Json = Annotated[bool, Option("--json", help="Print only the table's rows, as a JSON list.")]
+
+
+@dataclass(frozen=True)
+class TableFlags:
+    """The arguments of `from_table`, as they are typed."""
+
+    file: Annotated[Path, Argument(metavar="FILE", help="A CSV, TSV, Excel or Parquet table.")]
+    target: Annotated[str, flag("COLUMN", "The column to predict.")]
+    features: Annotated[str | None, flag("A,B", "The input columns. By default, all the others.")] = None
+    formula: Annotated[str | None, flag("TEXT", "The inputs as a formula, such as 'a * b + log(c)'.")] = None
+    categorical: Annotated[str | None, flag("A,B", "Columns whose numbers are codes of categories.")] = None
+    positive: Annotated[str | None, flag("CLASS", "The class coded as 1, against all others.")] = None
+    test: Annotated[Path | None, flag("FILE", "Rows to judge at. Their target column is optional.")] = None
+    holdout: Annotated[float, flag("FRACTION", "The share of the rows to test on instead of fitting.")] = 0.0
+    model: Annotated[
+        str | None,
+        flag(
+            "NAME",
+            "least-squares, logistic, softmax, poisson, student-t, huber, absolute or quantile; or FILE.py:NAME for "
+            "your own. By default it follows from the target.",
+        ),
+    ] = None
+    noise: Annotated[str | None, flag("VALUE", "A number in the target's units, a column of error bars, or learn.")] = (
+        None
+    )
+    exposure: Annotated[str | None, flag("COLUMN", "The column of exposures, for poisson.")] = None
+    prior_sd: Annotated[float, flag("SD", "The prior's width on each standardised slope.")] = 2.5
+    intercept_sd: Annotated[float, flag("SD", "The prior's width on the intercept.")] = 10.0
+    seed: Annotated[int, flag("N", "One seed gives one result.")] = 0
+    separator: Separator = None
+    decimal: Decimal = None
+    encoding: TextEncoding = None
+    header_row: HeaderRow = None
+    sheet: Sheet = None
+
+    def problem(self, tempering: str) -> "Problem":
+        from bayesapprox.io.problem import from_table
+
+        parsed: dict[str, Any] = {
+            "features": listed(self.features),
+            "categorical": listed(self.categorical) or (),
+            "noise": _number_or_name(self.noise),
+        }
+        if self.model is not None and names_a_file(self.model):
+            parsed["model"], parsed["regularizer"] = load_own_model(self.model)
+        given = vars(self) | parsed
+        return from_table(given.pop("file"), tempering=tempering, **given)
+
+
+def with_table_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer the fields of `TableFlags` in place of the command's first parameter, which receives them."""
+    shared = list(inspect.signature(TableFlags).parameters.values())
+    own = list(inspect.signature(command).parameters.values())[1:]
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        command(TableFlags(**{each.name: given.pop(each.name) for each in shared}), **given)
+
+    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*shared[:2], *own, *shared[2:])]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    return run
+
+
+def listed(text: str | None) -> list[str] | None:
+    """The items between commas. Double quotes keep a comma inside one."""
+    if text is None:
+        return None
+    items = next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True), [])
+    return [item.strip() for item in items if item.strip()]
+
+
+def betas_from(text: str | None) -> list[float] | None:
+    """The numbers in --betas, which may be fractions such as 1/16."""
+    if text is None:
+        return None
+    try:
+        parts = [item.partition("/") for item in listed(text) or [""]]
+        return [float(top) / float(bottom if slash else 1) for top, slash, bottom in parts]
+    except (ValueError, ZeroDivisionError):
+        raise ValueError(f"Expected --betas to list numbers, such as 1/4,1,2.5, got {quote(text)}.") from None
+
+
+def _number_or_name(text: str | None) -> float | str | None:
+    try:
+        return None if text is None else float(text)
+    except ValueError:
+        return text
