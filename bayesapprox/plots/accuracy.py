@@ -1,0 +1,189 @@
+"""Each method's error: against β, against its cost, and input by input."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from bayesapprox.arrays import Array, one_of
+from bayesapprox.comparison.judge import Cell, Round
+from bayesapprox.comparison.result import METRICS, Comparison
+from bayesapprox.plots.canvas import GREY, PALE, Panel, absent, beta_axis, literal, logarithmic, temperature
+from bayesapprox.plots.inputs import Units, checked_units, chosen_input, varying, with_data
+from bayesapprox.plots.styles import style
+
+_MOST_WEIGHTS = 20
+_AT_ONE_PLACE = {
+    "mean-tv": "total variation",
+    "max-tv": "total variation",
+    "log-ratio": "largest |log p/p_ref| of a class",
+    "weights": "Wasserstein distance, in sds",
+}
+
+
+def error_vs_beta(result: Comparison, *, tempering: str | None = None, ax: Axes | Figure | None = None) -> Figure:
+    """Each method's error across β, with bars of two standard errors, the tolerance and the reference's uncertainty.
+
+    A hollow marker is a verdict of "unsure". `tempering` picks one convention of a sweep that has several.
+    """
+    rounds, panel, floor = _rounds(result, tempering), Panel(ax), _floor(result)
+    betas, methods = np.array([done.beta for done in rounds]), _by_method(rounds)
+    # Methods often agree exactly, so each stands a little to one side.
+    step = 0.06 * max(np.log(betas[-1] / betas[0]), 1) / max(len(methods), 6)
+    for k, (method, cells) in enumerate(methods.items()):
+        _draw_errors(panel, method, betas * np.exp(step * (k - (len(methods) - 1) / 2)), cells, floor)
+    beta_axis(panel.ax, betas)
+    noise = [2 * _reference_noise(done) for done in rounds]
+    _error_axis(panel, result)
+    if max(noise) > floor:
+        low, high = panel.ax.get_xlim()
+        panel.entries["reference's uncertainty"] = panel.ax.fill_between(
+            [low, *betas, high], floor / 2, np.maximum([noise[0], *noise, noise[-1]], floor / 2), color=PALE, lw=0
+        )
+    elif any(done.reference for done in rounds):
+        panel.entries |= absent("reference's uncertainty", "too small to show")
+    _explain_hollow(panel, rounds)
+    x_label = f'β ("{rounds[0].tempering}" tempering)'
+    return panel.finish(f"Error across β\n{_judged(result, rounds)}", x_label, METRICS[result.metric])
+
+
+def error_vs_cost(
+    result: Comparison, *, cost: str = "evaluations", tempering: str | None = None, ax: Axes | Figure | None = None
+) -> Figure:
+    """Each method's error against its `cost`: "evaluations" of the density, or "seconds".
+
+    Large markers are at the β nearest the posterior's own, and small ones at the others.
+    """
+    least = {"evaluations": 1, "seconds": 1e-5}[one_of(cost, ("evaluations", "seconds"), "cost")]
+    rounds, lead, panel = _rounds(result, tempering), result.round(None, tempering), Panel(ax)
+    sizes = [9 if done is lead else 4 for done in rounds]
+    for method, cells in _by_method(rounds).items():
+        costs = np.maximum([getattr(cell, cost) for cell in cells], least)
+        _draw_errors(panel, method, costs, cells, _floor(result), sizes)
+    panel.ax.set_xscale("log")
+    spent = [max(getattr(cell, cost), least) for done in rounds for cell in done.cells if cell.measured] or [least]
+    panel.ax.set_xlim(min(spent) / 2, max(spent) * 2)
+    logarithmic(panel.ax.xaxis)
+    _error_axis(panel, result)
+    if len(rounds) > 1:
+        panel.entries["small: at the other β"] = Line2D([], [], color=GREY, marker="o", markersize=4, linestyle="")
+    _explain_hollow(panel, rounds)
+    x_label = "evaluations of the density" if cost == "evaluations" else "seconds"
+    title = f"Error against cost at {temperature(lead)}\n{_judged(result, rounds)}"
+    return panel.finish(title, x_label, METRICS[result.metric])
+
+
+def where(
+    result: Comparison,
+    beta: float | None = None,
+    *,
+    along: str | int | None = None,
+    x_units: Units = (0, 1),
+    x_label: str | None = None,
+    tempering: str | None = None,
+    ax: Axes | Figure | None = None,
+) -> Figure:
+    """Each method's error at each input that was judged, against the column `along` of X (a name or an index).
+
+    `along`, `x_units` and `x_label` are as in `predictive`. Under the "weights" metric it shows the error in each
+    weight instead, for the twenty worst.
+    """
+    done, (centre, scale) = result.round(beta, tempering), checked_units(x_units, "x_units")
+    errors = {cell.method: cell.measured.each for cell in done.cells if cell.measured}
+    column = None if result.metric == "weights" else chosen_input(result, along)
+    panel, look = Panel(ax), dict[str, Any](linestyle="")
+    if column is None:
+        names = result.posterior.names if result.metric == "weights" else ["every input"]
+        # Inputs that never vary all have the same error, so the first stands for them.
+        worst = np.max([np.zeros(len(names)), *(each[: len(names)] for each in errors.values())], axis=0)
+        shown = np.sort(np.argsort(-worst)[:_MOST_WEIGHTS])
+        x, dodge = np.arange(len(shown)), 0.5 / max(len(errors), 5)
+        panel.ax.set_xticks(x, [literal(names[j], 20) for j in shown], rotation=90 * (len(shown) > 4))
+        panel.ax.set_xlim(-0.5, len(shown) - 0.5)
+        label = f"the {len(shown)} worst of {len(names)} weights" if len(shown) < len(names) else ""
+    else:
+        posterior, judged = with_data(result)
+        shown, dodge = np.argsort(judged[:, column]), 0
+        x, label = centre + scale * judged[shown, column], posterior.model.inputs.names[column]
+        if len(x) > 8:
+            look = {"markevery": 0.1} if varying(result) == [column] else look | {"markersize": 3.5, "alpha": 0.7}
+        seen = centre + scale * np.unique(posterior.X[:, column])
+        seen = seen[:: 1 + len(seen) // 500]
+        (panel.entries["training inputs"],) = panel.ax.plot(
+            seen, np.zeros(len(seen)), linestyle="", marker=2, color=GREY, transform=panel.ax.get_xaxis_transform()
+        )
+    for k, cell in enumerate(done.cells):
+        if cell.measured:
+            each = np.maximum(cell.measured.each[shown], _floor(result))
+            aside = dodge * (k - (len(done.cells) - 1) / 2)
+            (panel.entries[cell.method],) = panel.ax.plot(x + aside, each, **style(cell.method) | look, mfc="none")
+        else:
+            panel.entries |= absent(cell.method, _why([cell]))
+    _error_axis(panel, result)
+    title = f"Where each method errs at {temperature(done)}\n{_judged(result, [done])}"
+    return panel.finish(title, label if x_label is None else x_label, _AT_ONE_PLACE[result.metric])
+
+
+def _rounds(result: Comparison, tempering: str | None) -> list[Round]:
+    convention = result.round(None, tempering).tempering
+    return [done for done in result.rounds if done.tempering == convention]
+
+
+def _by_method(rounds: list[Round]) -> dict[str, tuple[Cell, ...]]:
+    return {cells[0].method: cells for cells in zip(*(done.cells for done in rounds), strict=True)}
+
+
+def _floor(result: Comparison) -> float:
+    """Errors below this power of ten, exact zeros among them, are drawn at it."""
+    return 10.0 ** np.floor(np.log10(result.tolerance) - 3)
+
+
+def _reference_noise(done: Round) -> float:
+    """The part of a typical standard error that a perfect reference would remove."""
+    measured = [cell.measured for cell in done.cells if cell.measured]
+    return float(np.median([np.sqrt(max(m.se**2 - m.floor**2, 0)) for m in measured] or [0]))
+
+
+def _judged(result: Comparison, rounds: list[Round]) -> str:
+    kinds = dict.fromkeys(done.reference_kind for done in rounds)
+    return f"Judged on {result.judged}; reference: {', '.join(kinds)}"
+
+
+def _why(cells: Any) -> str:
+    return " or ".join(dict.fromkeys("no reference" if cell.verdict == "unsure" else cell.verdict for cell in cells))
+
+
+def _draw_errors(
+    panel: Panel, method: str, x: Array, cells: tuple[Cell, ...], floor: float, sizes: list[int] | None = None
+) -> None:
+    """One method's errors with their bars: joined by a line, or else as markers of these sizes."""
+    if not any(cell.measured for cell in cells):
+        panel.entries |= absent(method, _why(cells))
+        return
+    error, se = np.array([(c.measured.error, c.measured.se) if c.measured else (np.nan, np.nan) for c in cells]).T
+    low, middle, high = np.maximum(error + np.outer([-2, 0, 2], se), floor)
+    look = style(method)
+    panel.ax.vlines(x, low, high, color=look["color"], linewidth=1)
+    if sizes is None:
+        panel.ax.plot(x, middle, color=look["color"], linestyle=look["linestyle"])
+    for at, height, cell, size in zip(x, middle, cells, sizes or [6] * len(x), strict=True):
+        face = "white" if cell.verdict == "unsure" else look["color"]
+        panel.ax.plot(at, height, **look, markersize=size, markerfacecolor=face)
+    panel.entries[method] = Line2D([], [], **look, linewidth=0 if sizes else None)
+
+
+def _error_axis(panel: Panel, result: Comparison) -> None:
+    """A logarithmic y axis that holds what was drawn, and the tolerance."""
+    ax, floor = panel.ax, _floor(result)
+    low, high = np.nan_to_num(ax.dataLim.intervaly, posinf=result.tolerance, neginf=result.tolerance)
+    ax.set_ylim(max(min(low, result.tolerance), floor) / 2, max(high, result.tolerance) * 2)
+    ax.set_yscale("log")
+    logarithmic(ax.yaxis, floor)
+    panel.entries[f"tolerance, {result.tolerance:g}"] = ax.axhline(result.tolerance, color="black", lw=0.9, zorder=1.5)
+
+
+def _explain_hollow(panel: Panel, rounds: list[Round]) -> None:
+    if any(cell.measured and cell.verdict == "unsure" for done in rounds for cell in done.cells):
+        panel.entries["hollow: unsure"] = Line2D([], [], color=GREY, marker="o", mfc="white", linestyle="")

@@ -1,0 +1,205 @@
+"""Each method's predictive over the data, beside the reference's."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from bayesapprox.approximation import Approximation
+from bayesapprox.arrays import Array, fraction
+from bayesapprox.comparison.judge import Round
+from bayesapprox.comparison.result import Comparison
+from bayesapprox.models.inputs import Column
+from bayesapprox.models.supports import Classes, Counts, Real
+from bayesapprox.plots.canvas import GREY, PALE, Panel, absent, literal, temperature
+from bayesapprox.plots.inputs import Units, checked_units, chosen_input, varying, with_data
+from bayesapprox.plots.smoothing import drawable_reference
+from bayesapprox.plots.styles import style
+from bayesapprox.posterior import Posterior
+
+_POINTS = 61
+_MOST_ROWS = 1000
+_DATA: dict[str, Any] = {"color": GREY, "marker": ".", "linestyle": "", "markersize": 5, "alpha": 0.6, "zorder": 1.6}
+
+
+def predictive(
+    result: Comparison,
+    beta: float | None = None,
+    *,
+    along: str | int | None = None,
+    level: float = 0.9,
+    x_units: Units = (0, 1),
+    y_units: Units = (0, 1),
+    x_label: str | None = None,
+    y_label: str | None = None,
+    tempering: str | None = None,
+    ax: Axes | Figure | None = None,
+) -> Figure:
+    """Each method's predictive as one input runs over the training and test inputs, with the others at their means.
+
+    For numbers it draws the curve and the interval at `level` for a new y, and for classes their probabilities.
+    Where no input varies, it draws the distribution of y.
+
+    along: the column of X to vary, by name or index. The default is the one most correlated with y.
+    x_units, y_units: (centre, scale), to show a standardised value v as centre + scale · v. Classes ignore `y_units`.
+    x_label, y_label: the names of the input and of the target.
+    """
+    (posterior, judged), done = with_data(result), result.round(beta, tempering)
+    (centre, scale), y_units = checked_units(x_units, "x_units"), checked_units(y_units, "y_units")
+    column, level, panel = chosen_input(result, along), fraction(level, "level"), Panel(ax)
+    title, classes = f"The predictive at {temperature(done)}", isinstance(posterior.model.support, Classes)
+    if column is None:
+        height = _distribution(panel, done, posterior, y_units)
+        return panel.finish(title, y_label or "y", height)
+
+    seen, tested = posterior.X[:, column], judged[:, column]
+    values = np.linspace(min(seen.min(), tested.min()), max(seen.max(), tested.max()), _POINTS)
+    X, x = _slice(posterior, column, values), centre + scale * values
+    rows = np.arange(0, len(seen), 1 + len(seen) // _MOST_ROWS)
+    others = bool(set(varying(result)) - {column})
+    if classes:
+        y_label = _probabilities(panel, done, posterior, X, x, level, y_label)
+        _observed_classes(panel, posterior, centre + scale * seen[rows], posterior.y[rows])
+    else:
+        _observed_numbers(
+            panel, done, posterior, rows, centre + scale * seen[rows], y_units, column if others else None
+        )
+        _intervals(panel, done, X, x, level, y_units)
+        title += f"\nCurves, and {level:.0%} intervals for a new value"
+    if len(tested) <= 5 and not np.isin(tested, seen).all():
+        for value in tested:
+            panel.entries["test input"] = panel.ax.axvline(centre + scale * value, color=GREY, linewidth=0.7, zorder=1)
+    name = posterior.model.inputs.names[column] if x_label is None else x_label
+    return panel.finish(title, name + " (other inputs at their means)" * others, y_label or "y")
+
+
+def _slice(posterior: Posterior, column: int, values: Array) -> Array:
+    X = np.tile(posterior.X.mean(0), (len(values), 1))
+    X[:, column] = values
+    return X
+
+
+def _lines(
+    panel: Panel, done: Round, x: Array, read: Callable[[Approximation], Array], thin: bool = False, **extra: Any
+) -> Array | None:
+    """Draw what `read` gives for each fit, (lines, len(x)): the first line in full, and later ones thin if `thin`.
+
+    Returns the reference's lines.
+    """
+    truth = None
+    fits = [("reference", done.reference, "none"), *((cell.method, cell.fit, cell.verdict) for cell in done.cells)]
+    for k, (method, fit, verdict) in enumerate(fits):
+        try:
+            lines = read(fit) if fit else None
+        except ValueError:  # a model may be undefined between or beyond the data
+            lines, verdict = None, "undefined here"
+        if lines is None:
+            panel.entries |= absent(method, verdict)
+            continue
+        # Staggered markers keep methods that coincide from hiding each other.
+        marks = slice(2 * k % 14, None, 14) if len(x) > 30 else None
+        look = style(method)
+        look.update({"markevery": marks, "markersize": 5, "linewidth": 1.3} | extra)
+        if k == 0:
+            truth = lines
+            look.update(linewidth=2.6, linestyle="-")
+        panel.entries[method] = panel.ax.plot(x, lines[: 1 if thin else None].T, **look)[0]
+        if thin and k:
+            look.update(linewidth=0.8, markersize=3)
+            panel.ax.plot(x, lines[1:].T, **look)
+    return truth
+
+
+def _intervals(panel: Panel, done: Round, X: Array, x: Array, level: float, units: Units) -> None:
+    def read(fit: Approximation) -> Array:
+        found = fit.predict(X)
+        return units[0] + units[1] * np.array([found.curve, *found.interval(level)])
+
+    data = panel.ax.dataLim.intervaly.copy()
+    if (truth := _lines(panel, done, x, read, thin=True)) is not None:
+        panel.entries["reference's interval"] = panel.ax.fill_between(x, *truth[1:], color=PALE, linewidth=0)
+        _keep_in_view(panel, min(data[0], truth[1].min()), max(data[1], truth[2].max()))
+
+
+def _keep_in_view(panel: Panel, low: float, high: float) -> None:
+    """Let a wild method leave the figure, where following it would flatten the rest."""
+    if np.isfinite(margin := (high - low) / 3) and margin > 0:
+        bottom, top = panel.ax.get_ylim()
+        panel.ax.set_ylim(max(bottom, low - margin), min(top, high + margin))
+
+
+def _observed_numbers(
+    panel: Panel, done: Round, posterior: Posterior, rows: Array, x: Array, units: Units, sliced: int | None
+) -> None:
+    """The data. Where other inputs were held still, each y is moved by what the reference says that changes."""
+    X, y, label = posterior.X[rows], posterior.y[rows], "data"
+    if sliced is not None and done.reference and posterior.model.support == Real():
+        typical = Approximation.from_draws(done.reference.posterior, done.reference.sample(200))
+        try:
+            y = y - typical.predict(X).curve + typical.predict(_slice(posterior, sliced, X[:, sliced])).curve
+            label = "data, adjusted for the other inputs"
+        except ValueError:
+            label = "data, not adjusted"
+    y = units[0] + units[1] * y
+    if isinstance(noise := getattr(posterior.model, "noise", None), Column):
+        bars = units[1] * X[:, noise.position(posterior.model.inputs)]
+        panel.ax.vlines(x, y - bars, y + bars, color=GREY, linewidth=0.6, alpha=0.6, zorder=1.6)
+    (panel.entries[label],) = panel.ax.plot(x, y, **_DATA)
+
+
+def _class_names(posterior: Posterior) -> tuple[str, ...]:
+    assert isinstance(posterior.model.support, Classes)
+    return posterior.model.labels or tuple(map(str, range(posterior.model.support.k)))
+
+
+def _probabilities(
+    panel: Panel, done: Round, posterior: Posterior, X: Array, x: Array, level: float, target: str | None
+) -> str:
+    """The second of two classes, or every one of more. Returns the y axis's label."""
+    names = _class_names(posterior)
+    binary = len(names) == 2
+    truth = _lines(panel, done, x, lambda fit: fit.predict(X).probabilities.T[int(binary) :])
+    if truth is not None and not binary:
+        for name, curve in zip(names, truth, strict=True):
+            peak = np.flatnonzero(curve >= 0.97 * curve.max())
+            at = peak[len(peak) // 2]
+            side = ("left", "center", "right")[3 * at // len(x)]
+            panel.ax.text(x[at], curve.max() + 0.04, literal(name), ha=side, fontsize="small")
+    elif truth is not None and (reference := drawable_reference(done)):
+        band = panel.ax.fill_between(x, *reference.predict(X).mean_interval(level), color=PALE, linewidth=0)
+        panel.entries[f"reference's {level:.0%} interval"] = band
+    return f"P({target or 'y'} = {names[1]})" if binary else f"probability of each {target or 'class'}"
+
+
+def _observed_classes(panel: Panel, posterior: Posterior, x: Array, y: Array) -> None:
+    """A strip of rows for each class, clear of the curves: two go below and above, and more all go below."""
+    names = _class_names(posterior)
+    strips = np.array([-0.08, 1.08]) if len(names) == 2 else -0.08 - 0.07 * np.arange(len(names))
+    jitter = np.random.default_rng(0).uniform(-0.02, 0.02, len(y))
+    (panel.entries["data"],) = panel.ax.plot(x, strips[y.astype(int)] + jitter, **_DATA)
+    levels = np.linspace(0, 1, 6)
+    panel.ax.set_yticks([*levels, *strips], [*(f"{p:g}" for p in levels), *(literal(name, 16) for name in names)])
+    panel.ax.set_ylim(strips.min() - 0.05, 1.13)
+
+
+def _distribution(panel: Panel, done: Round, posterior: Posterior, units: Units) -> str:
+    """The predictive of a model with no input to vary, over a histogram. Returns the y axis's label."""
+    support, y, (centre, scale) = posterior.model.support, posterior.y, units
+    row = posterior.X.mean(0, keepdims=True) if posterior.X.size else None
+    if isinstance(support, Classes):
+        x = np.arange(support.k)
+        panel.entries["data"] = panel.ax.bar(x, np.bincount(y.astype(int), minlength=len(x)) / len(y), color=PALE)
+        panel.ax.set_xticks(x, [literal(name, 16) for name in _class_names(posterior)])
+        _lines(panel, done, x, lambda fit: fit.predict(row).probabilities, linestyle="", mfc="none", markersize=8)
+        return "probability"
+    ends = [y.min(), y.max(), *(np.ravel(done.reference.predict(row).interval(0.98)) if done.reference else [])]
+    values, discrete = np.linspace(min(ends), max(ends), 4 * _POINTS), isinstance(support, Counts)
+    bins: Any = np.histogram_bin_edges(y, "sturges")
+    if discrete:
+        values, bins = np.unique(values.round()), np.arange(-0.5, y.max() + 1 + y.max() // 40, 1 + y.max() // 40)
+    shares, _ = np.histogram(y, bins, density=True)
+    panel.entries["data"] = panel.ax.stairs(shares / scale, centre + scale * bins, color=PALE, fill=True)
+    _lines(panel, done, centre + scale * values, lambda fit: np.exp(fit.predict(row).log_prob(values))[None] / scale)
+    return "probability" if discrete else "density"
