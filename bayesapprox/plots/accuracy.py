@@ -36,7 +36,7 @@ def error_vs_beta(result: Comparison, *, tempering: str | None = None, ax: Axes 
         _draw_errors(panel, method, betas * np.exp(step * (k - (len(methods) - 1) / 2)), cells, floor)
     beta_axis(panel.ax, betas)
     noise = [2 * _reference_noise(done) for done in rounds]
-    _error_axis(panel, result)
+    _error_axis(panel, result, max(noise))
     if max(noise) > floor:
         low, high = panel.ax.get_xlim()
         panel.entries["reference's uncertainty"] = panel.ax.fill_between(
@@ -174,10 +174,11 @@ def _draw_errors(
     panel.entries[method] = Line2D([], [], **look, linewidth=0 if sizes else None)
 
 
-def _error_axis(panel: Panel, result: Comparison) -> None:
-    """A logarithmic y axis that holds what was drawn, and the tolerance."""
+def _error_axis(panel: Panel, result: Comparison, noise: float = 0.0) -> None:
+    """A logarithmic y axis that holds what was drawn, the tolerance, and the reference's `noise`."""
     ax, floor = panel.ax, _floor(result)
     low, high = np.nan_to_num(ax.dataLim.intervaly, posinf=result.tolerance, neginf=result.tolerance)
+    low = min(low, noise) if noise > floor else low
     ax.set_ylim(max(min(low, result.tolerance), floor) / 2, max(high, result.tolerance) * 2)
     ax.set_yscale("log")
     logarithmic(ax.yaxis, floor)

@@ -104,7 +104,7 @@ def _lines(
         look.update({"markevery": marks, "markersize": 5, "linewidth": 1.3} | extra)
         if k == 0:
             truth = lines
-            look.update(linewidth=2.6, linestyle="-")
+            look.update({"linewidth": 2.6} if look["linestyle"] else {"marker": "_", "markersize": 30})
         panel.entries[method] = panel.ax.plot(x, lines[: 1 if thin else None].T, **look)[0]
         if thin and k:
             look.update(linewidth=0.8, markersize=3)

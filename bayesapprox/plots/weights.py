@@ -139,7 +139,9 @@ def _label(grid: Array, names: list[str], limits: Array) -> None:
         ax.tick_params(labelsize="small")
         for axis, outer, name in ((ax.xaxis, bottom, names[column]), (ax.yaxis, left, names[row])):
             if outer:
-                axis.set_major_locator(MaxNLocator(4, prune="both"))
-                axis.set_label_text(literal(name, 20))
+                low, high = axis.get_view_interval()
+                ticks = np.asarray(MaxNLocator(5).tick_values(low, high))
+                axis.set_ticks(ticks[np.abs(ticks - (low + high) / 2) < 0.43 * (high - low)])  # none at the edges
+                axis.set_label_text(literal(name, 26), fontsize="small")
             else:
                 axis.set_ticks([])
