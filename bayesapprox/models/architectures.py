@@ -9,12 +9,13 @@ import numpy as np
 
 from bayesapprox.arrays import Array, blocks
 from bayesapprox.models.inputs import Inputs
+from bayesapprox.models.recorded import Recorded
 from bayesapprox.numerics import derivatives
 from bayesapprox.user import check_derivative, nudged, with_derivative
 from bayesapprox.weights import Weights, default_names
 
 
-class Architecture(ABC):
+class Architecture(Recorded, ABC):
     """A map from weights and inputs to one or more outputs a row."""
 
     weights: Weights

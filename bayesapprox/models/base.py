@@ -11,6 +11,7 @@ from bayesapprox.arrays import Array, blocks, finite_array
 from bayesapprox.errors import NotApplicable
 from bayesapprox.models.inputs import Inputs, Rows
 from bayesapprox.models.laws import Law
+from bayesapprox.models.recorded import Recorded
 from bayesapprox.models.regularizers import Regularizer
 from bayesapprox.models.supports import Support
 from bayesapprox.weights import Weights
@@ -38,7 +39,7 @@ class Conjugate:
     precision: tuple[float, float] | None = None
 
 
-class Model(ABC):
+class Model(Recorded, ABC):
     """G(y | x, w) = exp(−βE(w, y, x)) / Z_E(w, x, β).
 
     A subclass gives `_bind`, `log_prob` and `law`. The rest are optional hooks that make methods faster or surer.

@@ -9,13 +9,14 @@ import numpy as np
 from scipy.special import log_ndtr
 
 from bayesapprox.arrays import Array, finite_array
+from bayesapprox.models.recorded import Recorded
 from bayesapprox.numerics.bounds import Bounds
 from bayesapprox.numerics.line import single
 from bayesapprox.user import UserFunction
 from bayesapprox.weights import Weights
 
 
-class Regularizer(ABC):
+class Regularizer(Recorded, ABC):
     """H(w). Regularizers add with `+`, to each other, to functions and to SciPy distributions.
 
     The attributes and methods below `bind` are for a bound copy; `W` is (k, d).
