@@ -13,8 +13,11 @@ from bayesapprox.posterior import Posterior
 _MOST_CELLS = 20_000_000  # draws × rows in one group
 
 
-def groups(fit: Approximation, draws: int, rng: np.random.Generator) -> dict[str, xr.Dataset]:
-    """ArviZ's groups by name. `log_likelihood` is left out wherever `az.loo` would misread it."""
+def groups(fit: Approximation, draws: int, rng: np.random.Generator, cells: int = _MOST_CELLS) -> dict[str, xr.Dataset]:
+    """ArviZ's groups by name. `log_likelihood` is left out wherever `az.loo` would misread it.
+
+    A group with a value for each draw and row has about `cells` of them at most; with 0 there is no such group.
+    """
     posterior = fit.posterior
     chains, meaning = _chains(fit, draws, rng)
     attrs = {
@@ -27,12 +30,12 @@ def groups(fit: Approximation, draws: int, rng: np.random.Generator) -> dict[str
         "chains": meaning,
         "warnings": "\n".join(fit.warnings),
     }
-    if not isinstance(posterior, Posterior):
+    if not cells or not isinstance(posterior, Posterior):
         return {"posterior": _weights(chains, posterior.names, attrs)}
     n, width = len(posterior.y), posterior.y[0].size
     # ArviZ needs every group to have the same draws, so with many rows all of them are thinned.
     chains = chains[
-        :, :: int(np.clip(np.ceil(chains[..., 0].size * n * width / _MOST_CELLS), 1, max(chains.shape[1] // 25, 1)))
+        :, :: int(np.clip(np.ceil(chains[..., 0].size * n * width / cells), 1, max(chains.shape[1] // 25, 1)))
     ]
     W, sampled = chains.reshape(-1, chains.shape[2]), chains.shape[:2]
     coords = {"chain": np.arange(sampled[0]), "draw": np.arange(sampled[1]), "row": np.arange(n)}
