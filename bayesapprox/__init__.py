@@ -40,11 +40,13 @@ from bayesapprox.predictive import Predictive
 
 if TYPE_CHECKING:
     from bayesapprox import datasets, plots
+    from bayesapprox.io.predictions import predict_table
     from bayesapprox.io.problem import from_table
+    from bayesapprox.io.saving import load
 
 # The edges need pandas or matplotlib, so they load on first use.
 _LAZY_MODULES = ("datasets", "plots")
-_LAZY_NAMES = {"from_table": "io.problem"}
+_LAZY_NAMES = {"from_table": "io.problem", "load": "io.saving", "predict_table": "io.predictions"}
 
 __all__ = [
     "MAP",
@@ -91,7 +93,9 @@ __all__ = [
     "cross_validate",
     "datasets",
     "from_table",
+    "load",
     "plots",
+    "predict_table",
     "score",
 ]
 

@@ -24,6 +24,8 @@ from bayesapprox.predictive import Convolved, Mixture, Predictive
 if TYPE_CHECKING:
     import pandas as pd
 
+    from bayesapprox.io.files import PathLike
+
 
 @dataclass(frozen=True)
 class Evidence:
@@ -219,6 +221,12 @@ class Approximation(ABC):
         from bayesapprox.io.arviz import to_arviz
 
         return to_arviz(self, whole(draws, "draws", least=16), generator(seed))
+
+    def save(self, path: "PathLike") -> None:
+        """Write it, with its training data, to a netCDF file that `load` and ArviZ both open."""
+        from bayesapprox.io.saving import save
+
+        save(self, path)
 
     def __repr__(self) -> str:
         count = len(self.warnings)

@@ -1,17 +1,22 @@
 """The commands, and how the program ends: 0 on success, 2 on bad input, 1 on a failure and 130 on Ctrl-C."""
 
 import sys
+import warnings
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from bayesapprox.cli import terminal
+from bayesapprox.cli.choose_beta import choose_beta
 from bayesapprox.cli.compare import compare
+from bayesapprox.cli.predict import predict
 from bayesapprox.errors import NotApplicable, NotConverged
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(compare)
+app.command()(choose_beta)
+app.command()(predict)
 
 
 def _show_version(wanted: bool) -> None:
@@ -36,7 +41,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     terminal.tolerate_any_encoding()
     try:
-        app(arguments, prog_name="bayesapprox", obj=arguments)
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            warnings.filterwarnings("ignore", "Glyph .* missing")  # one for each character of a name in a figure
+            app(arguments, prog_name="bayesapprox", obj=arguments)
     except (ValueError, NotApplicable) as error:
         _fail(str(error), 2)
     except NotConverged as error:
@@ -47,6 +55,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _fail(f"{error.strerror}: {str(error.filename)!r}." if error.filename else f"{error}.", 1)
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
+    terminal.say(f"Warning: {message}", aside=True)
 
 
 def _fail(message: str, status: int) -> None:

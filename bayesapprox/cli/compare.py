@@ -1,6 +1,7 @@
 """bayesapprox compare"""
 
 import contextlib
+import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,7 +12,9 @@ import bayesapprox as ba
 from bayesapprox.cli import terminal
 from bayesapprox.cli.flags import Json, TableFlags, betas_from, flag, listed, with_table_flags
 from bayesapprox.comparison.scores import Scores
-from bayesapprox.methods import BY_NAME
+from bayesapprox.comparison.sweep import as_betas
+from bayesapprox.io import files, memory
+from bayesapprox.methods import BY_NAME, labelled
 
 if TYPE_CHECKING:
     from bayesapprox.io.problem import Problem
@@ -36,15 +39,23 @@ def compare(
     """Say which methods are good enough, at which β, and at what cost."""
     from bayesapprox.io import display, units
 
-    temperings, chosen = listed(tempering) or [tempering], listed(methods)
+    temperings, chosen, grid = listed(tempering) or [tempering], labelled(listed(methods)), as_betas(betas_from(betas))
+    if out:
+        from bayesapprox.cli import results
+
+        files.Folder(out, "compare").check(results.names(chosen))
     # Whatever a user's own model prints must not end up in the JSON.
     with contextlib.redirect_stdout(sys.stderr if json else sys.stdout):
         problem = table.problem(temperings[0])
         terminal.say(terminal.paragraphs([*problem.assumptions, *problem.notices]) + "\n")
+        test_rows = 0 if problem.X_test is None else len(problem.X_test)
+        memory.check(problem.posterior, chosen, len(grid) * len(temperings), test_rows)
+        if folds is not None and not 2 <= folds <= len(problem.posterior.y):
+            raise ValueError(f"Expected --folds to be from 2 to the {len(problem.posterior.y):,} rows, got {folds}.")
         result = ba.compare(
             problem.posterior,
             chosen,
-            betas_from(betas),
+            grid,
             temperings=temperings,
             X_test=problem.X_test,
             y_test=problem.y_test,
@@ -63,6 +74,11 @@ def compare(
     else:
         rows = str(shown).rpartition("\n\n")[0]  # less the recommendation, which comes last
         terminal.say(rows, *map(terminal.panel, panels), terminal.paragraphs([result.recommendation], indent=""))
+    if out:
+        with contextlib.redirect_stdout(sys.stderr):
+            written = results.contents(result, scores, problem.test_rows, shlex.join(["bayesapprox", *context.obj]))
+        files.Folder(out, "compare").write(written)
+        terminal.say(f"\nWrote {out / 'report.html'}, with the table, the figures and the fits beside it.", aside=True)
 
 
 def _scores(result: ba.Comparison, problem: "Problem", folds: int | None) -> Scores | None:

@@ -16,6 +16,9 @@ from bayesapprox.errors import NotApplicable
 if TYPE_CHECKING:
     import pandas as pd
 
+    from bayesapprox.comparison.scores import Scores
+    from bayesapprox.io.files import PathLike
+
 METRICS = {
     "mean-tv": "mean total variation",
     "max-tv": "largest total variation",
@@ -142,6 +145,24 @@ class Comparison:
             sentences.append(f"Elsewhere the cheapest that is good enough is: {listed}.")
         return " ".join(sentences)
 
+    def save(self, path: "PathLike") -> None:
+        """Write it, with every fit and the training data, to a netCDF file that `load` and ArviZ both open."""
+        from bayesapprox.io.saving import save
+
+        save(self, path)
+
+    def report(
+        self, path: "PathLike", *, scores: "Scores | None" = None, test_rows: "pd.DataFrame | None" = None
+    ) -> None:
+        """Write one self-contained HTML page for a colleague to read.
+
+        `scores` come from `score` or `cross_validate`. `test_rows`, from `from_table`, adds what each method predicts
+        at those rows, if they are few.
+        """
+        from bayesapprox.io.report import write_report
+
+        write_report(self, path, scores, test_rows)
+
     def _limits(self, done: Round, best: Cell) -> list[str]:
         assert best.measured
         each = best.measured.each
@@ -154,7 +175,7 @@ class Comparison:
             )
         if "weights" in done.beyond:
             limits.append(
-                f"It does not extend to the weights, whose distribution is off by up to {done.beyond['weights']:.2g} sd."
+                f"It does not extend to the weights, which are off by up to {done.beyond['weights']:.2g} sd."
             )
         return limits
 

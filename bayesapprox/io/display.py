@@ -57,7 +57,9 @@ def predictions(result: Comparison, rows: pd.DataFrame | None) -> list[Panel]:
         place = ", ".join(f"{name} = {_plain(value)}" for name, value in rows.iloc[i].items()) or "any row"
         found = pd.DataFrame([table.iloc[i] for _, _, table in tables])
         cells = _numbers(found) if "sd" in found else _classes(found)
-        title = f'Predicted {target_of(result.posterior).name} at {place} (β = {done.beta:g}, "{done.tempering}"):'
+        title = (
+            f'Predicted {target_of(result.posterior).name} at {place} (β = {done.beta:g}, "{done.tempering}" tempering)'
+        )
         names = [["method", "verdict"], *([name, verdict] for name, verdict, _ in tables)]
         panels.append(Panel(title, [first + rest for first, rest in zip(names, cells, strict=True)], words=2))
     return panels
@@ -93,7 +95,7 @@ def scores(found: Scores) -> Panel:
     names = {"log_loss": "log loss", "log_loss_gap": "above the best", "accuracy": "accuracy", "rmse": "RMSE"}
     names = {key: name for key, name in (names | {"coverage": f"{found.level:.0%} coverage"}).items() if key in table}
     rows = [[row["method"], *(_with_error(row[key], row[f"{key}_se"]) for key in names)] for _, row in table.iterrows()]
-    title = f'Scores on {found.data} (β = {table.beta[0]:g}, "{table.tempering[0]}"):'
+    title = f'Scores on {found.data} (β = {table.beta[0]:g}, "{table.tempering[0]}" tempering)'
     notes = tuple(f"{row.method}: {row.note}" for row in table.itertuples() if row.note)
     return Panel(title, [["method", *names.values()], *rows], notes=notes)
 

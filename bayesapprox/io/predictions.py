@@ -5,9 +5,55 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesapprox.approximation import Approximation
+from bayesapprox.approximation import Approximation, Point
+from bayesapprox.arrays import fraction
+from bayesapprox.io.columns import with_text_names
+from bayesapprox.io.design import Design, Factor, Feature
+from bayesapprox.io.encoding import Encoding
+from bayesapprox.io.problem import Source, TablePosterior
+from bayesapprox.io.tables import Table, read_table
 from bayesapprox.io.units import target_of
 from bayesapprox.models.supports import Classes
+from bayesapprox.posterior import Posterior
+
+
+def predict_table(fit: Approximation, source: Source, *, level: float = 0.9, **reading: Any) -> Table:
+    """The rows of a file or a DataFrame with their predictions beside them, and notices, the fit's warnings first.
+
+    The rows are encoded as the training rows were. One that lacks an input keeps its place, with no prediction.
+    `reading` holds options for `read_table`.
+    """
+    posterior, level = fit.supervised, fraction(level, "level")
+    encoding = posterior.encoding if isinstance(posterior, TablePosterior) else _by_name(posterior)
+    if isinstance(source, pd.DataFrame):
+        frame, notices = Table(source, ())
+    else:
+        frame, notices = read_table(source, text_columns=encoding.text_columns, **reading)
+    frame = with_text_names(frame)
+    rows = encoding.encode(frame, with_target=False)
+    found = prediction_table(fit, None if rows.X.columns.empty else rows.X, level)
+    found = found.iloc[np.arange(len(rows.X)) % len(found)]  # a model without inputs predicts one row
+    found = found.set_axis(np.flatnonzero(rows.usable)).reindex(range(len(frame))).set_axis(frame.index)
+    given = frame.rename(columns=lambda name: f"{name} (given)" if name in found else name)
+    for name, column in given.select_dtypes("float").items():
+        if (column.dropna() % 1 == 0).all() and column.abs().max() < 2**53:  # 2007, not 2007.0
+            given[name] = column.astype("Int64")
+    warnings = [f"Warning: {warning}" for warning in fit.warnings]
+    if isinstance(fit, Point):
+        warnings.append(f"{fit.method} is a point estimate, so its intervals leave out the uncertainty of the weights.")
+    return Table(pd.concat([given, found], axis=1), (*warnings, *notices, *rows.notices))
+
+
+def _by_name(posterior: Posterior) -> Encoding:
+    """For a fit made from arrays: the encoding that picks its columns by name and changes nothing."""
+    inputs = posterior.model.inputs
+    if inputs.width and inputs.labels is None:
+        raise ValueError(
+            "This fit was made from an array without column names, so a table's columns cannot be matched to it. "
+            "Call fit.predict(X), or fit again on a DataFrame."
+        )
+    features = tuple(Feature(name, ((j, 0),)) for j, name in enumerate(inputs.names))
+    return Encoding(target_of(posterior), inputs.names, Design(tuple(map(Factor, inputs.names)), features))
 
 
 def prediction_table(fit: Approximation, X: Any, level: float = 0.9) -> pd.DataFrame:

@@ -1,0 +1,76 @@
+"""bayesapprox predict"""
+
+import contextlib
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument
+
+import bayesapprox as ba
+from bayesapprox.cli import terminal
+from bayesapprox.cli.flags import Decimal, HeaderRow, Json, Separator, Sheet, TextEncoding, flag
+from bayesapprox.cli.own_model import load_own_model
+from bayesapprox.io import files
+
+
+def predict(
+    fit: Annotated[Path, Argument(metavar="FIT", help="A saved fit or comparison, such as laplace.nc from --out.")],
+    file: Annotated[Path, Argument(metavar="NEW_FILE", help="A table with the input columns.")],
+    level: Annotated[float, flag("SHARE", "The probability inside each interval.")] = 0.9,
+    method: Annotated[str | None, flag("NAME", "From a comparison: the method. By default, the recommended.")] = None,
+    beta: Annotated[float | None, flag("B", "From a comparison: the β. By default, the nearest to 1.")] = None,
+    tempering: Annotated[str | None, flag("NAME", "From a comparison of several conventions: which one.")] = None,
+    model: Annotated[str | None, flag("FILE.py:NAME", "Your own model, if the fit was made with one.")] = None,
+    out: Annotated[Path | None, flag("FILE", "A new CSV file to write, in place of standard output.")] = None,
+    json: Json = False,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    encoding: TextEncoding = None,
+    header_row: HeaderRow = None,
+    sheet: Sheet = None,
+) -> None:
+    """Predict new rows from a saved fit, with intervals, as CSV."""
+    from bayesapprox.io.predictions import predict_table
+
+    with contextlib.redirect_stdout(sys.stderr):  # whatever a user's own model prints
+        own, regularizer = load_own_model(model) if model else (None, None)
+        chosen, remarks = _choose(ba.load(fit, model=own, regularizer=regularizer), method, beta, tempering)
+        table, notices = predict_table(
+            chosen,
+            file,
+            level=level,
+            separator=separator,
+            decimal=decimal,
+            encoding=encoding,
+            header_row=header_row,
+            sheet=sheet,
+        )
+    posterior = chosen.posterior
+    origin = f'From {chosen.method} at β = {posterior.beta:g} under "{posterior.tempering}" tempering'
+    terminal.say(terminal.paragraphs([f"{origin}, with {100 * level:g}% intervals.", *remarks, *notices]), aside=True)
+    if out:
+        files.write_new(out, files.csv_bytes(table))
+        terminal.say(f"Wrote {len(table):,} rows to {out}", aside=True)
+    if json:
+        terminal.say_json(table.to_dict("records"))
+    elif not out:
+        terminal.say(files.csv_text(table).removesuffix("\n"))
+
+
+def _choose(
+    saved: Any, method: str | None, beta: float | None, tempering: str | None
+) -> tuple[ba.Approximation, list[str]]:
+    """The fit to predict with, and what the comparison had to say of it."""
+    if isinstance(saved, ba.Approximation):
+        if (method, beta, tempering) != (None, None, None):
+            raise ValueError("--method, --beta and --tempering choose from a comparison, but this file holds one fit.")
+        return saved, []
+    done = saved.round(beta, tempering)
+    if method is None and done.cheapest is None:
+        fitted = ", ".join(cell.method for cell in done.cells if cell.fit) or "none"
+        raise ValueError(f"No method is surely good enough at β = {done.beta:g}. Name one with --method: {fitted}.")
+    method = method or done.cheapest.method
+    chosen = saved.fit(method, done.beta, tempering=done.tempering)
+    verdict = next(cell.verdict for cell in done.cells if cell.method == method)
+    return chosen, [f'Its verdict was "{verdict}", judged on {saved.judged}.']
