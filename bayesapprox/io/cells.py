@@ -13,6 +13,7 @@ MISSING = frozenset({"", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A
 # Among labels these may be real values ("None", the element "Na"); among numbers they cannot be.
 _MISSING_NUMBER = {text.lower() for text in MISSING} | {"none", "missing", "n.a.", "-", "--", "–", "—", "?", "."}
 _PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
+_PLAIN_LINES = {mark: re.compile(rf"(?:(?:-?\d++(?:[{mark}]\d++)?(?:[eE][-+]?\d++)?|NA)?\n)*+", re.A) for mark in ".,"}
 _CURRENCY = "$€£¥"
 _QUANTITY = re.compile(r"([-+−]?\d[\d.,]*) ?((?:[^\W\d]|°)[^\d\s]{0,11})")
 
@@ -88,10 +89,10 @@ def parse_columns(
             columns[name] = text.mask(text.isin(MISSING))
             continue
         mark = next(iter(found)) if len(found) == 1 else _settle(text, found, marks_seen, point_is_usual)
-        columns[name] = text.map(found[mark]).astype(float)
-        if mark == "," and any("," in cell for cell in found[mark]):
+        columns[name], joined = pd.Series(found[mark], index=text.index), "".join(text.tolist())
+        if mark == "," and "," in joined:
             with_commas.append(name)
-        if any(cell.endswith("%") for cell in found[mark]):
+        if "%" in joined:
             with_percent.append(name)
     if with_commas and not decimal:
         notices.append(f"Read decimal commas in {listing(with_commas)}.")
@@ -110,21 +111,14 @@ def _shared_unit(text: pd.Series) -> str | None:
     return units.pop() if len(units) == 1 else None
 
 
-def _readings(text: pd.Series, decimal: str | None) -> dict[str, dict[str, float]]:
-    """For each decimal mark under which the whole column is numbers, each cell's value. Empty for text."""
-    distinct = [cell for cell in text.unique() if not is_gap(cell)]
-    if not distinct and not text.isin(MISSING).all():
+def _readings(text: pd.Series, decimal: str | None) -> dict[str, np.ndarray]:
+    """For each decimal mark under which the whole column is numbers, its values. Empty for text."""
+    cells = text.tolist()
+    if all(map(is_gap, cells)) and not text.isin(MISSING).all():
         return {}
-    found = {}
-    for mark in decimal or ".,":
-        values = {}
-        for cell in distinct:
-            if (value := to_number(cell, mark)) is None:
-                break
-            values[cell] = value
-        else:
-            found[mark] = values
-    if not found and all(map(is_number, distinct)):
+    found = {mark: values for mark in decimal or ".," if (values := _read(cells, mark)) is not None}
+    if not found and all(is_gap(cell) or is_number(cell) for cell in cells):
+        distinct = [cell for cell in dict.fromkeys(cells) if not is_gap(cell)]
         mark = decimal or max(".,", key=lambda mark: sum(to_number(cell, mark) is not None for cell in distinct))
         odd = next(cell for cell in distinct if to_number(cell, mark) is None)
         raise ValueError(
@@ -134,15 +128,31 @@ def _readings(text: pd.Series, decimal: str | None) -> dict[str, dict[str, float
     return found
 
 
-def _settle(text: pd.Series, found: dict[str, dict[str, float]], marks_seen: set[str], point_is_usual: bool) -> str:
-    unclear = next((cell for cell, value in found["."].items() if value != found[","][cell]), None)
-    if unclear is None:
+def _read(cells: list[str], mark: str) -> np.ndarray | None:
+    """The cells as numbers, with NaN for a gap, or None if one is neither."""
+    # Most columns are plain throughout, which one pass of a regular expression shows.
+    if _PLAIN_LINES[mark].fullmatch(lines := "\n".join(cells) + "\n"):
+        return np.array(
+            [cell if cell and cell != "NA" else "nan" for cell in lines.replace(",", ".").split("\n")[:-1]], float
+        )
+    values = []
+    for cell in cells:
+        if (value := np.nan if is_gap(cell) else to_number(cell, mark)) is None:
+            return None
+        values.append(value)
+    return np.array(values)
+
+
+def _settle(text: pd.Series, found: dict[str, np.ndarray], marks_seen: set[str], point_is_usual: bool) -> str:
+    differing = np.flatnonzero((found["."] != found[","]) & ~np.isnan(found["."]))
+    if not len(differing):
         return "."
+    unclear = text.iloc[differing[0]]
     if len(marks_seen) == 1:
         return next(iter(marks_seen))
-    if point_is_usual and not any("," in cell for cell in found["."]):
+    if point_is_usual and not any("," in cell for cell in text):
         return "."
-    point, comma = (np.format_float_positional(found[mark][unclear], trim="-") for mark in ".,")
+    point, comma = (np.format_float_positional(found[mark][differing[0]], trim="-") for mark in ".,")
     raise ValueError(
         f"{_place(text, unclear)}: {quote(unclear)} can be read in two ways, and nothing else in the file settles it. "
         f"Pass --decimal . for {point}, or --decimal , for {comma}."

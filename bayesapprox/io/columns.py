@@ -56,8 +56,19 @@ def is_plain_number(name: str) -> bool:
 
 def labels(column: pd.Series) -> np.ndarray:
     """Each cell as the name of a category, with "" where it is missing."""
-    names = ["" if missing else label(value) for value, missing in zip(column, column.isna(), strict=True)]
-    return np.array(["" if name in MISSING else name for name in names], dtype=object)
+    missing = column.isna().to_numpy()
+    values = column[~missing].tolist()
+    if column.dtype == object and pd.api.types.infer_dtype(values) != "string":
+        values = list(map(label, values))  # as keys, True and 1 would be one, and a list none
+    known = {value: "" if (name := label(value)) in MISSING else name for value in set(values)}
+    names = np.full(len(column), "", dtype=object)
+    names[~missing] = np.array(list(map(known.__getitem__, values)), dtype=object)
+    return names
+
+
+def is_missing(column: pd.Series) -> np.ndarray:
+    """Where `labels` would be empty."""
+    return column.isna().to_numpy() if _has_number_type(column) else labels(column) == ""
 
 
 def holds_numbers(column: pd.Series) -> bool:
@@ -66,7 +77,7 @@ def holds_numbers(column: pd.Series) -> bool:
         return True
     if isinstance(column.dtype, pd.CategoricalDtype):
         return False
-    counts = Counter(name for name in labels(column) if not is_gap(name))
+    counts = Counter({name: count for name, count in Counter(labels(column)).items() if not is_gap(name)})
     numeric = [name for name in counts if is_number(name)]
     most_cells = 2 * sum(counts[name] for name in numeric) >= max(counts.total(), 1)
     quantities = sum(split_unit(name) is not None for name in counts)
@@ -90,7 +101,7 @@ def numbers(column: pd.Series) -> np.ndarray:
 
 def learn_levels(column: pd.Series, notices: list[str]) -> tuple[str, ...]:
     """The column's categories in order, each in its commonest spelling."""
-    counts = Counter(name for name in labels(column) if name)
+    counts = Counter(filter(None, labels(column)))
     spellings: dict[str, list[str]] = {}
     for name, _ in counts.most_common():
         spellings.setdefault(key(name), []).append(name)
@@ -130,26 +141,26 @@ def codes(column: pd.Series, levels: tuple[str, ...]) -> np.ndarray:
         if positions[name] is None:
             expected = f"a category seen in training ({listing(levels)})"
             refuse(column, names == name, expected, "Correct the cell, or fit again on rows that include it.")
-    return np.array([positions[name] for name in names], dtype=float)
+    return np.array(list(map(positions.__getitem__, names)), dtype=float)
 
 
 def why_useless(column: pd.Series) -> str | None:
     """Why the column makes no sense as an input that nobody asked for, or None if it does."""
-    cells = column.dropna().tolist() if _has_number_type(column) else [key(name) for name in labels(column) if name]
-    distinct = set(cells)
-    if not cells:
+    present, numeric = column[~is_missing(column)], _has_number_type(column)
+    distinct = present.unique() if numeric else set(map(key, set(labels(present))))
+    if present.empty:
         return "it is empty"
-    if 2 * len(cells) < len(column):
+    if 2 * len(present) < len(column):
         return "most of its values are missing"
     if len(distinct) == 1:
         return "it is constant"
     if holds_numbers(column):
         is_named_so = _IDENTIFIER.fullmatch(str(column.name)) is not None
-        is_identifier = is_named_so and len(distinct) == len(cells) and all(label(cell).isdigit() for cell in cells)
+        is_identifier = is_named_so and len(distinct) == len(present) and all(label(x).isdigit() for x in distinct)
     elif all(_DATE.fullmatch(cell) for cell in distinct):
         return "it holds dates"
     else:
-        is_identifier = len(distinct) == len(cells) or len(distinct) > max(20, len(cells) / 2)
+        is_identifier = len(distinct) == len(present) or len(distinct) > max(20, len(present) / 2)
     return "it looks like an identifier" if is_identifier else None
 
 

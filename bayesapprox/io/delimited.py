@@ -94,7 +94,10 @@ def _rows(text: str, separator: str) -> Iterator[Row]:
                 next(
                     csv.reader(lines[start : reader.line_num], delimiter=separator, skipinitialspace=True, strict=True)
                 )
-            if any(cells := [tidy(cell) for cell in cells]):
+            # Few rows need tidying, and one look at the whole row tells.
+            if tidy(joined := " ".join(filter(None, cells))) != joined:
+                cells = [tidy(cell) for cell in cells]
+            if any(cells):
                 yield Row(start + 1, cells)
             start = reader.line_num
     except csv.Error:

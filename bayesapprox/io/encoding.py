@@ -103,10 +103,10 @@ class Encoding:
             task = "regression"
         categories = [name for name in inputs if name in coded or not columns.holds_numbers(frame[name])]
         present = [
-            columns.labels(frame[name]) != "" if name in categories else ~np.isnan(columns.numbers(frame[name]))
+            ~columns.is_missing(frame[name]) if name in categories else ~np.isnan(columns.numbers(frame[name]))
             for name in (*inputs, *beside)
         ]
-        complete = np.all([columns.labels(frame[target]) != "", *present], axis=0)
+        complete = np.all([~columns.is_missing(frame[target]), *present], axis=0)
         if not complete.any() and frame[target].notna().any():
             raise ValueError("Every row has a missing value. Leave out the columns with gaps, using --features.")
         # Levels come from complete rows only: a level with no rows would be a weight with no data.
@@ -160,11 +160,11 @@ class Encoding:
         target = [name for name in matches(self.target.name, frame) if name not in spelled.values()]
 
         # A row that is left out anyway may hold a category that training never saw.
-        gaps = {name: columns.labels(table[name]) == "" for name in self.levels}
+        gaps = {name: columns.is_missing(table[name]) for name in self.levels}
         gaps |= {name: np.isnan(columns.numbers(table[name])) for name in needed if name not in gaps}
         outcome = frame[target[0]] if with_target and target else None
         if outcome is not None:
-            absent_y = columns.labels(outcome) == "" if self.target.levels else np.isnan(columns.numbers(outcome))
+            absent_y = columns.is_missing(outcome) if self.target.levels else np.isnan(columns.numbers(outcome))
             outcome, gaps = (None, gaps) if absent_y.all() else (outcome, {**gaps, self.target.name: absent_y})
         usable = ~np.any([np.zeros(len(frame), dtype=bool), *gaps.values()], axis=0)
         notices = _count_gaps(gaps, usable, frame.index)

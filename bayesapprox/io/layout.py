@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from bayesapprox.io import limits
@@ -78,9 +79,10 @@ def find_table(rows: list[Row], header_row: int | None) -> tuple[pd.DataFrame, l
     names = _names(header, body)
     limits.check_shape(len(body), len(names))
     _check_widths(body, names, notices)
+    width = len(names)
     cells = pd.DataFrame(
-        {i: [row.at(i) for row in body] for i in range(len(names))},
-        index=pd.Index([row.number for row in body], name="row"),
+        [row.cells if len(row.cells) == width else [row.at(i) for i in range(width)] for row in body],
+        index=pd.Index(np.array([row.number for row in body]), name="row"),
         dtype=object,
     )
     return _named_columns(cells, names, notices), notices
@@ -192,6 +194,7 @@ def _names(header: Row, body: list[Row]) -> list[str]:
 
 
 def _check_widths(body: list[Row], names: list[str], notices: list[str]) -> None:
+    body = [row for row in body if len(row.cells) != len(names)]
     for row in body:
         if any(row.cells[len(names) :]):
             raise ValueError(

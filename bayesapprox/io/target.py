@@ -41,7 +41,9 @@ class Target:
         numeric = task in ("regression", "counts") or (not coded and columns.holds_numbers(column))
         if numeric:
             column = pd.Series(columns.numbers(column), index=column.index, name=name)
-        distinct = {key(text): text for text in set(columns.labels(column)) if text}
+        # Three different numbers are enough to tell the task.
+        some = column.dropna().drop_duplicates().head(3) if numeric else column
+        distinct = {key(text): text for text in set(columns.labels(some)) if text}
         if len(distinct) < 2:
             raise ValueError(
                 f"Expected at least two different values in the target column {quote(name)}, "

@@ -28,7 +28,7 @@ def test_orings_with_the_launch_temperature():
 def test_penguins_are_held_out_by_class_and_scaled_on_the_rest():
     first, again, other = (from_table(datasets.path("penguins"), "species", holdout=0.25, seed=s) for s in (1, 1, 2))
     assert np.bincount(first.y_test).tolist() == [36, 17, 30]
-    assert len(first.posterior.names) == 3 * len(first.encoding.names)
+    assert len(first.posterior.names) == 2 * len(first.encoding.names)
     assert first.X_test.equals(again.X_test) and not first.X_test.index.equals(other.X_test.index)
     training = datasets.load("penguins").dropna().drop(first.X_test.index - 2)
     assert first.encoding.design.features[-1].center == pytest.approx(training.year.mean())
