@@ -17,12 +17,8 @@ from bayesapprox.models.recorded import Recorded
 from bayesapprox.models.regularizers import Distributions, Sum
 
 # A model joins by being exported from `models`. Its name and its parameters' names then become part of the format.
-_ALLOWED: dict[str, type] = {
-    kind.__name__: kind
-    for kind in (*(getattr(models, name) for name in models.__all__), Distributions, Sum)
-    + (Cell, Evidence, Measurement, Round)
-    if isinstance(kind, type)
-}
+_PUBLIC = [getattr(models, name) for name in models.__all__]
+_ALLOWED = {kind.__name__: kind for kind in (*_PUBLIC, Distributions, Sum, Cell, Evidence, Measurement, Round)}
 
 
 class Indescribable(ValueError):

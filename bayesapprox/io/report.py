@@ -20,6 +20,14 @@ from bayesapprox.posterior import Posterior
 
 _LIBRARIES = "bayesapprox", "numpy", "scipy", "emcee", "pandas"
 _MOST_WEIGHTS = 200
+_MEANINGS = {
+    "map": "the single most probable set of weights, with no allowance for their uncertainty",
+    "mle": "the single set of weights that fits the data best, with no prior and no allowance for their uncertainty",
+    "closed-form": "the exact answer, which this model gives by a formula",
+    "laplace": "a bell curve about the most probable weights",
+    "taylor": "a bell curve about the most probable weights, corrected for skew",
+    "emcee": "sampling from the posterior, which is slow but takes no shortcut",
+}
 _TEMPERINGS = {
     "energy": "β stands inside the energy and on the prior, and the model at that β predicts.",
     "posterior": "The whole posterior is raised to the power β, and the model at β = 1 predicts.",
@@ -52,11 +60,13 @@ def render(
     result, posterior = units.comparison(result), result.posterior
     lead, table = result.round(), posterior if isinstance(posterior, TablePosterior) else None
     conventions = list(dict.fromkeys(done.tempering for done in result.rounds))
-    rounds = sorted(result.rounds, key=lambda done: done is not lead)
+    panels = [_diagnostics(done) for done in sorted(result.rounds, key=lambda done: done is not lead)]
+    everywhere = [note for note in panels[0].notes if len(panels) > 1 and all(note in each.notes for each in panels)]
     page = _template().render(
         result=result,
         lead=lead,
         subject=table.encoding.target.name if table else None,
+        meaning=_MEANINGS.get(lead.cheapest.method) if lead.cheapest else None,
         metric=METRICS[result.metric],
         grids={name: [done for done in result.rounds if done.tempering == name] for name in conventions},
         predictions=display.predictions(result, test_rows),
@@ -64,7 +74,8 @@ def render(
         pictures=[(picture.caption, base64.b64encode(picture.png).decode()) for picture in pictures],
         missing=missing,
         weights=_weights(lead),
-        diagnostics=[_diagnostics(done) for done in rounds],
+        everywhere=everywhere,
+        diagnostics=[each._replace(notes=tuple(n for n in each.notes if n not in everywhere)) for each in panels],
         inputs=table.encoding.inputs if table else (),
         assumptions=[
             *(table.assumptions if table else _assumptions(posterior)),
@@ -137,7 +148,7 @@ def _diagnostics(done: Round) -> Panel:
             rows.append([cell.method, cell.verdict, *[""] * (len(rows[0]) - 2)])
         found = cell.fit.diagnostics if cell.fit else {}
         checks = [f"{name} {_figure(key, found[key])}" for key, name in _DIAGNOSTICS.items() if key in found]
-        if sentences := [*cell.notes, *[f"Checks: {', '.join(checks)}."] * bool(checks)]:
+        if sentences := [*cell.notes, *[f"Its checks give {', '.join(checks)}."] * bool(checks)]:
             notes.append(f"{cell.method}: {' '.join(sentences)}")
     title = f'β = {done.beta:g}, "{done.tempering}" tempering; reference: {done.reference_kind}'
     return Panel(title, rows, words=2, notes=tuple(notes))
