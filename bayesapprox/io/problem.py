@@ -54,7 +54,7 @@ class _BuiltIn:
     residual_scale: Callable[[np.ndarray], float] = _standard_deviation
 
 
-_BUILT_IN = {
+BUILT_IN = {
     "least-squares": _BuiltIn(LeastSquares, "regression", "least-squares regression"),
     "logistic": _BuiltIn(Logistic, "binary", "logistic regression"),
     "softmax": _BuiltIn(Softmax, "multiclass", "softmax regression"),
@@ -66,7 +66,7 @@ _BUILT_IN = {
     "quantile": _BuiltIn(Quantile, "regression", "quantile regression (median)", lambda r: _mean_deviation(r) / 2),
 }
 _DEFAULT = {"regression": "least-squares", "binary": "logistic", "multiclass": "softmax", "counts": "poisson"}
-MODELS = tuple(_BUILT_IN)
+MODELS = tuple(BUILT_IN)
 
 
 class TablePosterior(Posterior):
@@ -145,7 +145,7 @@ def from_table(
         beta, tempering: As in `Posterior`.
         separator, decimal, encoding, header_row, sheet: As in `read_table`. The first three also apply to `test`.
     """
-    if isinstance(model, str) and model not in _BUILT_IN:
+    if isinstance(model, str) and model not in BUILT_IN:
         raise ValueError(f"Expected --model to be one of {', '.join(MODELS)}, got {quote(model)}.")
     own_model = not (model is None or isinstance(model, str))
     _check_settings(holdout, test, seed, prior_sd, intercept_sd)
@@ -167,7 +167,7 @@ def from_table(
             formula=formula,
             categorical=categorical,
             positive=positive,
-            task=_BUILT_IN[model].task if isinstance(model, str) else "counts" if exposure is not None else None,
+            task=BUILT_IN[model].task if isinstance(model, str) else "counts" if exposure is not None else None,
             noise=noise if isinstance(noise, str) and noise != "learn" else None,
             exposure=exposure,
             raw=own_model,
@@ -265,7 +265,7 @@ def _built_in(
     name: str, recipe: Encoding, X: pd.DataFrame, y: np.ndarray, noise: float | str | None
 ) -> tuple[Any, list[str]]:
     """The named model, and sentences on it and on its noise or exposure."""
-    kind, target = _BUILT_IN[name], recipe.target
+    kind, target = BUILT_IN[name], recipe.target
     inputs = listing(recipe.inputs) or "no inputs" if recipe.formula is None else f"the formula {recipe.formula!r}"
     sentences = [f"Model: {kind.description} of {quote(target.name)} on {inputs}, fitted to {len(y):,} rows."]
     if noise is not None and kind.task != "regression":
@@ -283,7 +283,7 @@ def _built_in(
     if noise == "learn":
         return kind.build(noise="learn"), [*sentences, "Noise: learned along with the weights."]
     if noise is None:
-        level, origin = _estimate_noise(X.to_numpy(), y, kind.residual_scale), "an estimate of the residuals' scale"
+        level, origin = estimate_noise(X.to_numpy(), y, kind.residual_scale), "an estimate of the residuals' scale"
     else:
         _check_positive("--noise", noise)
         level, origin = float(noise) / target.scale, "as given"
@@ -291,7 +291,7 @@ def _built_in(
     return kind.build(noise=level), [*sentences, sentence]
 
 
-def _estimate_noise(X: np.ndarray, y: np.ndarray, residual_scale: Callable[[np.ndarray], float]) -> float:
+def estimate_noise(X: np.ndarray, y: np.ndarray, residual_scale: Callable[[np.ndarray], float]) -> float:
     """The scale of the least-squares residuals, enlarged for the degrees of freedom that the fit used."""
     weights, _, rank, _ = np.linalg.lstsq(X, y)
     level = residual_scale(y - X @ weights) * np.sqrt(len(y) / (len(y) - rank)) if len(y) > rank else 0.0
