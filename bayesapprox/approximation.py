@@ -13,13 +13,12 @@ from bayesapprox.arrays import Array, Seed, blocks, finite_array, fraction, gene
 from bayesapprox.density import Density
 from bayesapprox.errors import NotApplicable
 from bayesapprox.leave_one_out import Score, by_importance, gaussian_score
-from bayesapprox.models.base import Model
+from bayesapprox.models.base import Exact, Model
 from bayesapprox.models.inputs import Rows
 from bayesapprox.models.laws import Law, Shape, normal, student
-from bayesapprox.models.supports import Classes
 from bayesapprox.numerics import draws as weighted
 from bayesapprox.posterior import Posterior
-from bayesapprox.predictive import Convolved, Mixture, Predictive
+from bayesapprox.predictive import Conditioned, Convolved, Integrated, Mixture, Predictive
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -193,7 +192,7 @@ class Approximation(ABC):
     def mixture(self, rows: Rows) -> Mixture:
         """The predictive integral at some rows."""
         points, weights = self.nodes
-        return Mixture(self.laws(points, rows), weights)
+        return (Conditioned if self.model.generative else Mixture)(self.laws(points, rows), weights)
 
     def laws(self, W: Array, rows: Rows) -> Law:
         """The distribution of y for each of the weights W, as this approximation's predictive takes it."""
@@ -202,9 +201,8 @@ class Approximation(ABC):
     @np.errstate(all="ignore")
     def simulate(self, W: Array, rows: Rows, rng: np.random.Generator) -> Array:
         """One y at each row for each weight vector: (k, m)."""
-        outputs = self.model.support.k if isinstance(self.model.support, Classes) else 1
         parts = []
-        for part in blocks(len(rows), len(W) * outputs, 2**20):
+        for part in blocks(len(rows), len(W) * self.model.law_size, 2**20):
             levels = rng.uniform(1e-16, 1, (1, len(W), part.stop - part.start))
             parts.append(self.laws(W, rows[part]).sample(np.arange(len(W)), levels, rng)[0])
         return np.concatenate(parts, axis=1)
@@ -377,3 +375,30 @@ class NormalGamma(Approximation):
 
     def loo(self) -> Score:
         return gaussian_score(self.supervised, *self._at_unit_noise(self.supervised.rows), (self.shape, self.rate))
+
+
+class ExactFamily(Approximation):
+    """A closed form that the model itself works out, such as a Beta or a normal-inverse-Wishart posterior."""
+
+    def __init__(self, density: Density, family: Exact, **labels: Any) -> None:
+        super().__init__(density, **labels)
+        self.family = family
+
+    @cached_property
+    def nodes(self) -> tuple[Array, Array]:  # type: ignore[override]
+        z = weighted.normal_nodes(len(self.posterior.names))
+        return self.family.from_normals(z), np.full(len(z), 1 / len(z))
+
+    @property
+    def size(self) -> int:
+        return 4096
+
+    @cached_property
+    def _moments(self) -> tuple[Array, Array]:
+        return self.family.moments()
+
+    def _sample(self, count: int, rng: np.random.Generator) -> Array:
+        return self.family.from_normals(rng.standard_normal((count, len(self.posterior.names))))
+
+    def mixture(self, rows: Rows) -> Mixture:
+        return Integrated(self.family.predictive(rows), lambda: Approximation.mixture(self, rows))

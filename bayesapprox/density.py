@@ -48,8 +48,9 @@ class Density(ABC):
     meter: Meter
     beta = 1.0
     tempering = "posterior"
-    #: Whether `_gradient` and `_hessian` exist; finite differences stand in for them otherwise.
+    #: Whether `_gradient` exists and costs about one evaluation.
     has_gradient = False
+    #: Whether `_hessian` and `_gradient` exist, at whatever cost. Finite differences stand in for them otherwise.
     has_hessian = False
     #: Whether a batch of points costs much less than as many single calls.
     batched = False
@@ -150,14 +151,18 @@ class Density(ABC):
         values = self.evaluate(W)
         return np.where(values < np.inf, values, -np.inf)
 
+    @property
+    def _gradient_cost(self) -> int:
+        return 1 if self.has_gradient else 2 * len(self.weights) + 1
+
     def _without_l1(self, W: Array) -> Array:
         return self.explore(W) + np.abs(W) @ self.l1
 
     @np.errstate(all="ignore")
     def slopes(self, W: Array) -> Array:
         """Gradients, (k, d) → (k, d). At a kink of `l1`, the middle of the one-sided slopes."""
-        if self.has_gradient:
-            self.meter.charge(len(W))
+        if self.has_gradient or self.has_hessian:
+            self.meter.charge(len(W) * self._gradient_cost)
             return self._gradient(W)
         smooth = [derivatives.gradient_and_steps(self._without_l1, w, self.bounds)[0] for w in W]
         return np.array(smooth) - self.l1 * np.sign(W)
@@ -166,7 +171,7 @@ class Density(ABC):
     def bends(self, w: Array) -> Array:
         """The Hessian, (d,) → (d, d)."""
         if self.has_hessian:
-            self.meter.charge(len(w))
+            self.meter.charge(len(w) if self.has_gradient else (4 * len(w) + 3) * self._gradient_cost)
             return self._hessian(w)
         if not self.has_gradient:
             return derivatives.hessian(self._without_l1, w, self.bounds)
@@ -232,8 +237,12 @@ class Density(ABC):
         """Where the likelihood has known kinks: the density with them rounded off over `width`."""
         return None
 
+    def optimum(self) -> tuple[Array, tuple[str, ...]] | None:
+        """The maximum and its warnings, where the model has its own way to find it."""
+        return None
+
     def conjugate(self) -> Any:
-        """The distribution in closed form, as a `Conjugate`."""
+        """The distribution in closed form, as a `Conjugate` or an `Exact`."""
         raise NotApplicable("A log density given as a function has no closed form.")
 
 

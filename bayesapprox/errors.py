@@ -11,3 +11,14 @@ class NotConverged(RuntimeError):
 
 class DivergentIntegral(ValueError):
     """exp(−βE) has no finite integral over y, so there is no posterior at this β."""
+
+
+class UnknownNormaliser(NotApplicable, ValueError):
+    """Z_E is known only at β = 1, so the lecture's convention has no posterior at any other β."""
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(
+            message
+            or 'This model knows its Z_E only at β = 1, and tempering="energy" needs it at every β. Use '
+            'tempering="posterior" or "likelihood", which keep G at β = 1.'
+        )

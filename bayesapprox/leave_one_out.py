@@ -42,9 +42,13 @@ def by_importance(posterior: Posterior, W: Array, weights: Array, laws: Callable
     """By Pareto-smoothed importance sampling from weighted points."""
     power, doubtful = posterior.temperatures.likelihood, []
     terms: list[Array] = []
-    for part in blocks(len(posterior.y), len(W), 2**20):
-        for log_prob in laws(W, posterior.rows[part]).log_prob(posterior.y[part]).T:
-            smoothed, k = pareto_smooth(np.log(weights) - power * log_prob)
+    for part in blocks(len(posterior.y), len(W) * posterior.model.law_size, 2**20):
+        law = laws(W, posterior.rows[part])
+        log_probs = law.log_prob(posterior.y[part])
+        # A generative model forgets the whole row, and is then shown its inputs again.
+        inputs = 0 if law.log_inputs is None else (1 - power) * law.log_inputs
+        for log_prob, log_ratio in zip(log_probs.T, (inputs - power * log_probs).T, strict=True):
+            smoothed, k = pareto_smooth(np.log(weights) + log_ratio)
             if k > PARETO_LIMIT:
                 doubtful.append(len(terms))
             terms.append(log_sum_exp(np.log(smoothed) + log_prob))

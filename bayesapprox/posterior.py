@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesapprox.arrays import Array, one_of, positive
 from bayesapprox.density import Density, Meter
-from bayesapprox.models.base import Conjugate, Model, Temperatures
+from bayesapprox.models.base import Conjugate, Exact, Model, Optimum, Temperatures
 from bayesapprox.models.inputs import Inputs, Rows
 from bayesapprox.models.regularizers import Regularizer, Ridge, as_regularizer
 
@@ -151,21 +151,27 @@ class Posterior(Density):
     def curvature_root(self, w: Array) -> Array | None:
         if self._H.quadratic is None or (data := self.model.curvature_root(w, *self._data)) is None:
             return None
-        self.meter.charge(len(w))
+        self.meter.charge(max(len(w), self._gradient_cost))
         t = self.temperatures
         prior = np.diag(np.sqrt(t.prior * self._H.quadratic[0]))
         return np.vstack([np.sqrt(t.likelihood) * data, prior])
 
     @np.errstate(all="ignore")
     def gauss_newton(self, w: Array) -> Array:
-        self.meter.charge(len(w))
+        self.meter.charge(max(len(w), self._gradient_cost))
         return self.temperatures.likelihood * self.model.gauss_newton(w, *self._data) - self.prior().bends(w)
 
     def smoothed(self, width: float) -> "Posterior | None":
         model = self.model.smoothed(width)
         return self._with()._combine(model, self._H) if model else None
 
-    def conjugate(self) -> Conjugate:
+    @np.errstate(all="ignore")
+    def optimum(self) -> Optimum | None:
+        if (found := self.model.optimum(self._H, self.y, self.rows, self.temperatures)) is not None:
+            self.meter.charge(len(self.weights))
+        return found
+
+    def conjugate(self) -> Conjugate | Exact:
         exact = self.model.conjugate(self._H, self.y, self.rows, self.temperatures)
         self.meter.charge(len(self.weights))
         return exact

@@ -25,7 +25,7 @@ class Mixture:
         self.law, self.weights = law, weights
 
     def probabilities(self) -> Array:
-        return np.tensordot(self.weights, self.law.probabilities, 1)
+        return self.law.mixed_probabilities(self.weights)
 
     def moments(self) -> Array:
         """The mean, the noise's share of the variance, the weights' share, and the mean curve: (4, m)."""
@@ -37,9 +37,9 @@ class Mixture:
     def log_prob(self, y: Array) -> Array:
         return draws.log_sum_exp(self.law.log_prob(y) + np.log(self.weights)[:, None], axis=0)
 
-    def sampled_quantiles(self, levels: Array) -> Array:
-        """From stratified draws with a fixed seed: (levels, m)."""
-        sample = np.sort(self.law.mixed_sample(self.weights, _DRAWS, np.random.default_rng(0)).T)
+    def sampled_quantiles(self, levels: Array, seed: int = 0) -> Array:
+        """From stratified draws: (levels, m)."""
+        sample = np.sort(self.law.mixed_sample(self.weights, _DRAWS, np.random.default_rng(seed)).T)
         return sample[:, (levels * _DRAWS).astype(int)].T
 
     def quantiles(self, levels: Array, discrete: bool) -> Array:
@@ -56,8 +56,53 @@ class Mixture:
         )
 
     def curve_quantiles(self, levels: Array, by_class: bool) -> Array:
-        values = self.law.probabilities if by_class else self.law.curve()
-        return draws.quantiles(values.reshape(len(values), -1), self.weights, levels).reshape(-1, *values.shape[1:])
+        if by_class:
+            return self.law.probability_quantiles(self.weights, levels)
+        return draws.quantiles(self.law.curve(), self.weights, levels)
+
+
+class Conditioned(Mixture):
+    """Of a generative model: the joint of (x, y) is integrated first, and Bayes' rule applied to the result.
+
+    So at each row a component counts by its weight times its p(x | w).
+    """
+
+    @cached_property
+    def _shares(self) -> Array:
+        assert self.law.log_inputs is not None
+        return draws.normalise(np.log(self.weights)[:, None] + self.law.log_inputs, axis=0)[0]
+
+    def probabilities(self) -> Array:
+        return np.einsum("km,kcm->cm", self._shares, self.law.probabilities)
+
+    def moments(self) -> Array:
+        means, variances = self.law.moments()
+        mean = (self._shares * means).sum(0)
+        return np.array([mean, (self._shares * variances).sum(0), (self._shares * (means - mean) ** 2).sum(0), mean])
+
+    def log_prob(self, y: Array) -> Array:
+        return draws.log_sum_exp(self.law.log_prob(y) + np.log(self._shares), axis=0)
+
+    def curve_quantiles(self, levels: Array, by_class: bool) -> Array:
+        p = self.law.probabilities
+        found = np.stack([draws.quantiles(p[..., i], shares, levels) for i, shares in enumerate(self._shares.T)], -1)
+        return found if by_class else found[:, 1]
+
+
+class Integrated(Mixture):
+    """A predictive known exactly as one `law`. What it cannot tell, the weights' own share, is read from `unmixed`."""
+
+    def __init__(self, law: Law, unmixed: Callable[[], Mixture]) -> None:
+        super().__init__(law, np.ones(1))
+        self.unmixed = unmixed
+
+    def moments(self) -> Array:
+        mean, variance, _, curve = super().moments()
+        spread = self.unmixed().moments()[2]
+        return np.array([mean, variance - spread, spread, curve])
+
+    def curve_quantiles(self, levels: Array, by_class: bool) -> Array:
+        return self.unmixed().curve_quantiles(levels, by_class)
 
 
 class Convolved(Mixture):
@@ -114,8 +159,7 @@ class Predictive:
         return f"Predictive({len(self)} rows, from {self._fit!r})"
 
     def mixtures(self) -> Iterator[tuple[slice, Mixture]]:
-        outputs = self._model.support.k if isinstance(self._model.support, Classes) else 1
-        parts = list(blocks(len(self), max(self._fit.size, _DRAWS) * outputs, 2**21))
+        parts = list(blocks(len(self), max(self._fit.size, _DRAWS) * self._model.law_size, 2**21))
         for part in parts:
             mixture = self._only or self._fit.mixture(self._rows[part])
             self._only = mixture if len(parts) == 1 else None
@@ -182,6 +226,8 @@ class Predictive:
     def sample(self, count: int, seed: Seed = 0) -> Array:
         """(count, m). The rows of one draw share their weights, as the rows of one new data set would."""
         count, rng = whole(count, "count"), generator(seed)
+        if self._model.generative:  # the weights depend on each row's inputs, so rows cannot share them
+            return (rng.random((count, len(self), 1)) > np.cumsum(self.probabilities[:, :-1], axis=1)).sum(2)
         return self._fit.simulate(self._fit.sample(count, rng), self._rows, rng)
 
     def interval(self, level: float = 0.9) -> tuple[Array, Array]:

@@ -25,11 +25,15 @@ def options(description):
 def panels(rows=1, columns=1, size=(11, 4.8), **shared):
     """A figure that needs no display, and its axes."""
     figure = Figure(figsize=size, layout="constrained")
+    figure.get_layout_engine().set(h_pad=0.08, w_pad=0.06)
     return figure, figure.subplots(rows, columns, **shared)
 
 
-def legend_below(figure, columns=6):
-    """Replace the panels' legends with one beneath them, which holds each label once."""
+def legend_below(figure, columns=6, omit=()):
+    """Replace the panels' legends with one beneath them, which holds each label once.
+
+    A label is left out if it contains one of the strings in `omit`.
+    """
     entries = {}
     for ax in figure.axes:
         handles, labels = ax.get_legend_handles_labels()
@@ -37,13 +41,21 @@ def legend_below(figure, columns=6):
             handles, labels = own.legend_handles, [text.get_text() for text in own.get_texts()]
             own.remove()
         entries |= {label.replace("\n", " "): handle for label, handle in zip(labels, handles, strict=True)}
+    entries = {label: handle for label, handle in entries.items() if not any(part in label for part in omit)}
     figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False, handlelength=3)
+
+
+def listed(names):
+    """Names as a sentence lists them: a, b and c."""
+    *most, last = list(names) or ["none"]
+    return f"{', '.join(most)} and {last}" if most else last
 
 
 def save(options, name, figure, table, finding=None):
     """Write `name`.png, titled with the `finding`, and the DataFrame behind it as `name`.csv."""
     if finding:
-        figure.suptitle(textwrap.fill(finding, int(8.8 * figure.get_figwidth())), fontsize=13, fontweight="bold")
+        lines = [textwrap.fill(line, int(9 * figure.get_figwidth())) for line in finding.splitlines()]
+        figure.suptitle("\n".join(lines), fontsize=13, fontweight="bold")
         print(finding)
     for ax in figure.axes:
         ax.spines[["top", "right"]].set_visible(False)

@@ -175,7 +175,7 @@ def test_the_predictive_reaches_a_far_test_input_in_the_users_units():
 
 def test_intervals_follow_the_level_and_the_units_of_y():
     ax = drawn(plots.predictive, result_of(line), 4, tempering="energy", level=0.8, y_units=(100, 10)).axes[0]
-    curve, low, high = (each.get_ydata() for each in lines_of(ax, "map"))
+    curve, low, high = (each.get_ydata() for each in ax.lines if each.get_color() == plots.style("map")["color"])
     assert high - low == pytest.approx(2 * stats.norm.ppf(0.9) * 10 / np.sqrt(4))
     assert 50 < curve.mean() < 150
 

@@ -16,7 +16,7 @@ from bayesapprox.arrays import Array
 from bayesapprox.comparison.reference import Reference
 from bayesapprox.models.inputs import Rows
 from bayesapprox.models.supports import Classes
-from bayesapprox.predictive import Predictive
+from bayesapprox.predictive import Mixture, Predictive
 
 #: Each metric's default tolerance.
 TOLERANCES = {"mean-tv": 0.01, "max-tv": 0.01, "log-ratio": 0.1, "weights": 0.1}
@@ -117,7 +117,13 @@ class DensityDistance(ClassDistance):
 
     @cached_property
     def _y(self) -> Array:
-        return Predictive(self.reference.fit, self.rows).gather(lambda mixture, _: mixture.sampled_quantiles(_MIDDLES))
+        """The reference's quantiles, read alternately off two samples so that `floor` sees their noise."""
+
+        def read(mixture: Mixture, _: slice) -> Array:
+            halves = [mixture.sampled_quantiles(_MIDDLES[half::2], seed=half) for half in (0, 1)]
+            return np.stack(halves, axis=1).reshape(len(_MIDDLES), -1)
+
+        return Predictive(self.reference.fit, self.rows).gather(read)
 
     def _density(self, fit: Approximation) -> Array:
         y = self._y
@@ -141,10 +147,7 @@ class DensityDistance(ClassDistance):
 
     def floor(self, gap: Array) -> Array:
         shortfall = np.maximum(gap, 0)
-        coarseness = np.abs(shortfall[::2].sum(0) - shortfall[1::2].sum(0)) / 2
-        # The quantiles are read off a few thousand stratified draws.
-        variance = (shortfall**2 / np.diff(_EDGES)[:, None]).sum(0) - shortfall.sum(0) ** 2
-        return np.sqrt(coarseness**2 + np.maximum(variance, 0) / 8192)
+        return np.hypot(shortfall[::2].sum(0) - shortfall[1::2].sum(0), 0.003 * shortfall.sum(0))
 
 
 class WeightDistance(Ruler):

@@ -157,9 +157,10 @@ class Sampled(Reference):
         self._sampler.undefined()
 
     def refine(self) -> bool:
+        if self.doubt or self._sampler.left < self._sampler.run_cost:
+            return False
         before = self._density.meter.spent
-        if self.doubt is None:
-            self._run(4 * self._mixing.ess)
+        self._run(4 * self._mixing.ess)
         return self._density.meter.spent > before
 
 
@@ -170,11 +171,11 @@ def best_reference(density: Density, max_evaluations: int | None, rng: np.random
     except NotApplicable:
         pass
     free: Any = density.metered(max_evaluations or np.inf).unconstrained()
-    budget = max_evaluations or (3_000_000 if density.batched else 1_000_000)
+    budget = max_evaluations or (2_000_000 if density.batched else 500_000)
     survey = Survey(free, rng).search(patience=32 if len(free.weights) <= 3 else 20, most=400)
     if len(free.weights) <= 3 and survey.saturated:
         try:
-            return Quadrature(survey, min(budget / 3, free.meter.left / 2) / (1 if density.batched else 3))
+            return Quadrature(survey, min(budget / 3, free.meter.left / 2) )
         except NotConverged as error:
             if "improper" in str(error):
                 survey.doubt = f"The posterior cannot be integrated: {error}."

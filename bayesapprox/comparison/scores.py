@@ -84,7 +84,8 @@ def cross_validate(
         order = order[np.argsort(posterior.y[order], kind="stable")]
     parts, results = [order[k::folds] for k in range(int(folds))], {}
     for label, method in labelled(methods).items():
-        found, notes = [], []
+        found = []
+        notes: list[str] = []
         try:
             for k, part in enumerate(parts):
                 fit = method.fit(posterior.on_rows(np.setdiff1d(order, part)), seed + k)
@@ -101,6 +102,8 @@ def _pointwise(fit: Approximation, X: Array, y: Array, level: float) -> dict[str
     """Each row's share in every score."""
     predictive = Predictive(fit, fit.model.prepare(X))
     found = {"log_loss": -predictive.log_prob(y)}
+    if not fit.model.support.scalar:
+        return found
     if isinstance(fit.model.support, Classes):
         p = predictive.probabilities
         right, own = 1.0 * (p.argmax(1) == y), p[np.arange(len(y)), y.astype(int)]
@@ -154,7 +157,7 @@ def _summarise(results: dict[str, tuple[Posterior, dict[str, Array], list[str]]]
                 own = _linearised(key, found[key])
                 row[key], row[f"{key}_se"] = _mean(own)
                 row[f"{key}_gap"], row[f"{key}_gap_se"] = _mean(own - _linearised(key, best[key]))
-        if found:
+        if "coverage" in found:
             row["coverage"], row["coverage_se"] = _mean(found["coverage"])
             curve = _calibration(found)
             row["calibration_error"] = np.mean([abs(cell["observed"] - cell["predicted"]) for cell in curve])

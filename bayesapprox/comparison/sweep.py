@@ -105,6 +105,8 @@ def _temperatures(posterior: Density, betas: Any, temperings: Any) -> list[tuple
 def _metric(posterior: Density, metric: str | None) -> str:
     if not isinstance(posterior, Posterior):
         return one_of("weights" if metric is None else metric, ["weights"], "metric for a density without a model")
+    if not posterior.model.support.scalar:
+        return one_of("weights" if metric is None else metric, ["weights"], "metric for a y that is a vector")
     metric = one_of("mean-tv" if metric is None else metric, list(TOLERANCES), "metric")
     if metric == "log-ratio" and not isinstance(posterior.model.support, Classes):
         raise ValueError(f'"log-ratio" compares class probabilities, which {posterior.model!r} lacks. Use "max-tv".')

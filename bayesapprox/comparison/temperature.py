@@ -167,7 +167,8 @@ def _score(posterior: Posterior, by: str, method: Method, test: Any, seed: int) 
 @np.errstate(all="ignore")
 def _safebayes(posterior: Posterior, method: Method, seed: int) -> _Point:
     """A fit is carried from row to row by reweighting, and made afresh once its weights grow uneven."""
-    n, terms, variance, notes = len(posterior.y), [], 0.0, []
+    n, terms, variance = len(posterior.y), [], 0.0
+    notes: list[str] = []
     if n < 3:
         raise NotApplicable("SafeBayes needs at least three rows.")
     fit: Approximation | None = None

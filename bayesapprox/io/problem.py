@@ -204,7 +204,7 @@ def from_table(
             f"Model: your own, of {quote(recipe.target.name)} from {listing(recipe.names) or 'no inputs'}, "
             f"on {len(y):,} rows. It sees these columns in this order, with no intercept and no scaling."
         ]
-        prior = "Prior: flat, since no regularizer was given."
+        prior = "Prior: flat, since no regularizer was given, unless the model has a prior of its own."
     else:
         model, assumptions = _built_in(model or _DEFAULT[recipe.target.task], recipe, X, y, noise)
         prior = f"Prior: N(0, {prior_sd:g}²) on each slope and N(0, {intercept_sd:g}²) on the intercept, "

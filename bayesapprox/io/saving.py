@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesapprox.approximation import Approximation, Draws, Evidence, Gaussian, NormalGamma, Point
+from bayesapprox.approximation import Approximation, Draws, Evidence, ExactFamily, Gaussian, NormalGamma, Point
 from bayesapprox.arrays import Array
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.density import Density
@@ -29,6 +29,7 @@ _FORMS: dict[str, tuple[type[Approximation], tuple[str, ...]]] = {
     "gaussian": (Gaussian, ("centre", "root")),
     "linearised": (Linearised, ("centre", "root")),
     "normal-gamma": (NormalGamma, ("centre", "root", "shape", "rate")),
+    "exact-family": (ExactFamily, ()),  # worked out again from the data
 }
 _COMPARISON = "rounds", "metric", "tolerance", "inputs", "judged", "seed"
 _OWN = "own"  # stands for a model or a regularizer that holds the user's code
@@ -187,7 +188,7 @@ class _FitReader(Reader):
                 density, labels = self._at(*at), self.build(described)
                 fit = kind(
                     density.unconstrained() if issubclass(kind, Gaussian) else density,
-                    *self.build(state),
+                    *([density.metered().conjugate()] if kind is ExactFamily else self.build(state)),
                     method=labels["method"],
                     warnings=labels["warnings"],
                     log_evidence=None,

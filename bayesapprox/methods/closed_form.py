@@ -3,18 +3,20 @@
 from dataclasses import dataclass
 from typing import Any
 
-from bayesapprox.approximation import Approximation, Gaussian, NormalGamma
+from bayesapprox.approximation import Approximation, ExactFamily, Gaussian, NormalGamma
 from bayesapprox.arrays import Seed
 from bayesapprox.density import Density
 from bayesapprox.methods import evidence
 from bayesapprox.methods.base import as_density
+from bayesapprox.models.base import Exact
 
 
 @dataclass(frozen=True)
 class ClosedForm:
     """The exact posterior of linear least squares under a Ridge or a flat prior, by QR: a Gaussian.
 
-    With `noise="learn"` and `Ridge(relative=True)` it is normal-gamma, and the predictive is a Student-t.
+    With `noise="learn"` and `Ridge(relative=True)` it is normal-gamma, and the predictive is a Student-t. The
+    densities and generative classifiers have Beta, Dirichlet and normal-inverse-Wishart posteriors.
     """
 
     name = "closed-form"
@@ -28,7 +30,9 @@ class ClosedForm:
             "log_evidence": evidence.known(posterior, exact.log_z),
         }
         fit: Approximation
-        if exact.precision:
+        if isinstance(exact, Exact):
+            fit = ExactFamily(posterior, exact, **labels)
+        elif exact.precision:
             fit = NormalGamma(posterior, exact.mean, exact.root, *exact.precision, **labels)
         else:
             fit = Gaussian(posterior, exact.mean, exact.root, **labels)

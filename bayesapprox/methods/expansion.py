@@ -44,6 +44,9 @@ def diagnose(fit: Approximation, density: Density, mode: Mode, rng: np.random.Ge
     skew = float(np.sqrt(np.mean(np.square(taylor_terms(density, mode, z[:32], 0.05)[0]))))
     ratios = log_ratios(density, mode, np.vstack([z, -z]))
     k, impossible = _tail_shape(ratios), float(np.mean(ratios == -np.inf))
+    # Draws from the Gaussian seldom reach its tails, so look there directly: at 3 sds it has fallen by 4.5.
+    axes = 3 * np.eye(len(mode.w))
+    excess = float(log_ratios(density, mode, np.vstack([axes, -axes])).max())
     survey = Survey(density, rng, [mode]).search(patience=4, most=4)
     elsewhere = float(1 - survey.shares[0])
     fit.diagnostics |= {"third_order": skew, "pareto_k": k, "mass_elsewhere": elsewhere}
@@ -53,8 +56,10 @@ def diagnose(fit: Approximation, density: Density, mode: Mode, rng: np.random.Ge
         )
     if k > PARETO_LIMIT:
         fit.warnings.append(
-            f"The posterior's tails are heavier than the Gaussian's: Pareto k is {k:.2f}, above {PARETO_LIMIT}. {_ADVICE}"
+            f"The tails are heavier than the Gaussian's: Pareto k is {k:.2f}, above {PARETO_LIMIT}. {_ADVICE}"
         )
+    elif excess > 2.5:
+        fit.warnings.append(f"The tails are heavier than the Gaussian's: {np.exp(excess):.0f} times at 3 sds. {_ADVICE}")
     if impossible > 0.005:
         fit.warnings.append(
             f"The density is zero or undefined under {impossible:.0%} of the Gaussian. Declare the weights' bounds."
@@ -69,6 +74,6 @@ def diagnose(fit: Approximation, density: Density, mode: Mode, rng: np.random.Ge
 
 
 def _tail_shape(log_ratios: Array) -> float:
-    """Pareto k; but 0 where the ratios hardly vary, since k ignores their scale and a few hundred draws make it noisy."""
+    """Pareto k; but 0 where the ratios hardly vary, since k ignores their scale and is noisy on so few draws."""
     ratios = np.exp(log_ratios - log_ratios.max()) if log_ratios.max() > -np.inf else np.ones(1)
     return 0.0 if ratios.mean() ** 2 > 0.8 * np.mean(ratios**2) else pareto_smooth(log_ratios)[1]

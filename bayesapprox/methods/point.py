@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from bayesapprox.approximation import Approximation
-from bayesapprox.arrays import Seed, generator
+from bayesapprox.arrays import Array, Seed, generator
 from bayesapprox.density import Density
 from bayesapprox.errors import NotApplicable
 from bayesapprox.methods.base import as_density
-from bayesapprox.optimise.mode import Mode, find_mode
+from bayesapprox.optimise.mode import find_mode
 
 
 @dataclass(frozen=True)
@@ -17,8 +17,8 @@ class MAP:
     name = "map"
 
     def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
-        mode = _optimum(as_density(posterior), seed, "The posterior's mode")
-        return Approximation.from_point(posterior, mode.w, warnings=mode.warnings, method=self.name)
+        w, warnings = _optimum(as_density(posterior), seed, "The posterior's mode")
+        return Approximation.from_point(posterior, w, warnings=warnings, method=self.name)
 
 
 @dataclass(frozen=True)
@@ -29,15 +29,18 @@ class MLE:
 
     def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
         likelihood = as_density(posterior).declared.without_prior()
-        mode = _optimum(likelihood, seed, "The MLE")
+        w, warnings = _optimum(likelihood, seed, "The MLE")
         # It may lie outside the prior's support, so it is built on the likelihood.
-        fit = Approximation.from_point(likelihood, mode.w, warnings=mode.warnings, method=self.name)
+        fit = Approximation.from_point(likelihood, w, warnings=warnings, method=self.name)
+        fit.warnings += filter(None, [fit.model.mle_caveat])
         fit.posterior = posterior.declared
         return fit
 
 
-def _optimum(density: Density, seed: Seed, subject: str) -> Mode:
+def _optimum(density: Density, seed: Seed, subject: str) -> tuple[Array, tuple[str, ...]]:
+    if (known := density.optimum()) is not None:
+        return known
     mode = find_mode(density, generator(seed), subject)
     if mode.kind == "flat":
         raise NotApplicable(f"{subject} is not unique: {mode.reason}. A Ridge would single one out.")
-    return mode
+    return mode.w, mode.warnings

@@ -17,7 +17,7 @@ from bayesapprox.methods.base import as_density
 from bayesapprox.numerics.draws import normal_nodes
 from bayesapprox.optimise.mode import Mode
 
-_STEPS = 0.2 * 0.4 ** np.arange(6)
+_STEPS = 0.2 * 0.4 ** np.arange(8)
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Taylor:
         """The step at which truncation and rounding together do least harm: where halving it changes least."""
         omegas = np.array([self.correction(*expansion.taylor_terms(density, mode, z, step)) for step in _STEPS])
         changes = np.nan_to_num(np.abs(np.diff(omegas, axis=0)).mean(1), nan=np.inf)
-        if changes.min() > 0.05:
+        if changes.min() > 0.05 and not density.smooth:
             raise NotApplicable(
                 "The third and fourth derivatives at the mode depend on the step that measures them, so the log "
                 "density is not smooth enough there. Use Laplace or Emcee."

@@ -3,29 +3,43 @@
 from bayesapprox.models.architectures import Curve
 from bayesapprox.models.bases import Polynomial, Radial, Spline
 from bayesapprox.models.classifiers import Logistic, Softmax
+from bayesapprox.models.conjugacy.priors import NormalInverseWishart
+from bayesapprox.models.densities import Bernoulli, Categorical, Gaussian
 from bayesapprox.models.energy import EnergyModel
+from bayesapprox.models.generative import GaussianClassifier, NaiveBayes
+from bayesapprox.models.hidden import GaussianMixture, HiddenMarkov
 from bayesapprox.models.inputs import Column
 from bayesapprox.models.least_squares import LeastSquares
+from bayesapprox.models.maxent import MaxEnt
 from bayesapprox.models.mlp import MLP
 from bayesapprox.models.noise import GammaPrecision
 from bayesapprox.models.poisson import Poisson
 from bayesapprox.models.regularizers import Lasso, Ridge
 from bayesapprox.models.robust import Absolute, Huber, Quantile, Residual, StudentT
-from bayesapprox.models.supports import Classes, Counts, Real
+from bayesapprox.models.supports import Classes, Counts, Real, Vectors
 
 __all__ = [
     "MLP",
     "Absolute",
+    "Bernoulli",
+    "Categorical",
     "Classes",
     "Column",
     "Counts",
     "Curve",
     "EnergyModel",
     "GammaPrecision",
+    "Gaussian",
+    "GaussianClassifier",
+    "GaussianMixture",
+    "HiddenMarkov",
     "Huber",
     "Lasso",
     "LeastSquares",
     "Logistic",
+    "MaxEnt",
+    "NaiveBayes",
+    "NormalInverseWishart",
     "Poisson",
     "Polynomial",
     "Quantile",
@@ -36,4 +50,5 @@ __all__ = [
     "Softmax",
     "Spline",
     "StudentT",
+    "Vectors",
 ]

@@ -13,7 +13,7 @@ from bayesapprox.models.inputs import Inputs, Rows
 from bayesapprox.models.laws import Law
 from bayesapprox.models.recorded import Recorded
 from bayesapprox.models.regularizers import Regularizer
-from bayesapprox.models.supports import Support
+from bayesapprox.models.supports import Classes, Support
 from bayesapprox.weights import Weights
 
 
@@ -39,6 +39,28 @@ class Conjugate:
     precision: tuple[float, float] | None = None
 
 
+class Exact(ABC):
+    """An exact posterior that is not Gaussian, with its log Z_W."""
+
+    log_z: float
+
+    @abstractmethod
+    def from_normals(self, z: Array) -> Array:
+        """The weights (k, d) that standard normals (k, d) stand for."""
+
+    @abstractmethod
+    def moments(self) -> tuple[Array, Array]:
+        """The mean (d,) and covariance (d, d)."""
+
+    @abstractmethod
+    def predictive(self, rows: Rows) -> Law:
+        """The predictive integral, as a law with one component."""
+
+
+#: A maximum (d,), and the warnings that go with it.
+Optimum = tuple[Array, tuple[str, ...]]
+
+
 class Model(Recorded, ABC):
     """G(y | x, w) = exp(−βE(w, y, x)) / Z_E(w, x, β).
 
@@ -62,6 +84,15 @@ class Model(Recorded, ABC):
     smooth = False
     #: What makes it have too few derivatives for Laplace's method to be relied on, if that is known.
     roughness: str | None = None
+    #: Whether G is a density over (x, y). Its `law` is then that of y given x, with `log_inputs`.
+    generative = False
+    #: What every MLE of this model must warn of.
+    mle_caveat: str | None = None
+
+    @property
+    def law_size(self) -> int:
+        """How many numbers a `law` holds for each weight vector and row, which sets the size of a block."""
+        return self.support.k if isinstance(self.support, Classes) else 1
 
     def bind(self, inputs: Inputs, X: Array, y: Array) -> Self:
         """A copy that knows its `weights` and `support` for these training data."""
@@ -89,6 +120,10 @@ class Model(Recorded, ABC):
         if values.ndim != 1 or not len(values):
             raise ValueError(f"{name} must hold one value a row, for at least one row, but has shape {values.shape}.")
         return values
+
+    def energy(self, W: Array, y: Array, rows: Rows) -> Array:
+        """E, (k, n). The default suits an energy that is a negative log probability."""
+        return -self.log_prob(W, y, rows, 1.0)
 
     def prepare(self, X: Array) -> Rows:
         """Do once whatever depends on the inputs (n, p) alone."""
@@ -142,9 +177,15 @@ class Model(Recorded, ABC):
         """Why the likelihood rises for ever along the `free` weights, if it does. `w` is an apparent optimum."""
         return None
 
-    def conjugate(self, regularizer: Regularizer, y: Array, rows: Rows, temperatures: Temperatures) -> Conjugate:
+    def optimum(self, regularizer: Regularizer, y: Array, rows: Rows, temperatures: Temperatures) -> Optimum | None:
+        """The posterior's maximum, where the model has a formula or a faster solver for it."""
+        return None
+
+    def conjugate(
+        self, regularizer: Regularizer, y: Array, rows: Rows, temperatures: Temperatures
+    ) -> Conjugate | Exact:
         """The posterior in closed form."""
-        raise NotApplicable(f"{type(self).__name__} has no closed-form posterior; only linear least squares has one.")
+        raise NotApplicable(f"{type(self).__name__} has no closed-form posterior.")
 
     #: Whether a Gaussian over the weights makes the architecture's one output exactly Gaussian.
     linear = False

@@ -34,8 +34,8 @@ class Softmax(OutputModel):
         Counts().check(y)
         if self.labels is None and (y.max() > 1000 or len(np.unique(y)) <= y.max()):
             raise ValueError(
-                f"Softmax expects the classes 0 to k−1, but y holds {np.unique(y)[:10].astype(int).tolist()}. Recode it "
-                "with np.unique(y, return_inverse=True), or pass labels= if a class has no rows."
+                f"Softmax expects the classes 0 to k−1, but y holds {np.unique(y)[:10].astype(int).tolist()}. Recode "
+                "it with np.unique(y, return_inverse=True), or pass labels= if a class has no rows."
             )
         self.support = Classes(len(self.labels) if self.labels else max(int(y.max()) + 1, 2))
         self._bind_architecture(X, [f"{label}:" for label in (self.labels or range(self.support.k))[1:]])
@@ -44,6 +44,9 @@ class Softmax(OutputModel):
         scores = np.zeros((len(F), F.shape[1] + 1, F.shape[2]))
         np.multiply(F, beta, out=scores[:, 1:])
         return scores - log_sum_exp(scores, axis=1)[:, None]
+
+    def energy(self, W: Array, y: Array, rows: Rows) -> Array:
+        return -np.pad(self._outputs(W, rows), ((0, 0), (1, 0), (0, 0)))[:, y.astype(int), np.arange(len(y))]
 
     def law_at(self, F: Array, W: Array, rows: Rows, beta: float) -> Categorical:
         return Categorical(self._log_probabilities(F, beta))

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from bayesapprox.arrays import Array, blocks, show
+from bayesapprox.errors import UnknownNormaliser
 from bayesapprox.models.base import Model
 from bayesapprox.models.inputs import Rows
-from bayesapprox.models.laws import Categorical, Law, LocationScale, normal
+from bayesapprox.models.laws import Categorical, Law, LocationScale, VectorLaw, normal
 from bayesapprox.models.regression import divergence
-from bayesapprox.models.supports import Classes, Counts, Real, Support
+from bayesapprox.models.supports import Classes, Counts, Real, Support, Vectors
 from bayesapprox.numerics import derivatives
 from bayesapprox.numerics.draws import log_sum_exp, normalise
 from bayesapprox.numerics.line import Line, Piece
@@ -33,6 +34,9 @@ class EnergyModel(Model):
     `log_partition(w, X, beta) -> (n,)` or a number is log Z_E = log ∫exp(−βE)dy. It is computed to 1e-6 when omitted,
     and checked at each β when given. `gradient` is `gradient(w, y, X) -> (n, d)`, the energy's derivative in w;
     "jax" for an energy written with jax.numpy; or None for finite differences.
+
+    Under `support=Vectors()`, y is (n, length) and `log_partition` must be given, unchecked. With `only_beta_one`,
+    `log_partition` holds at β = 1 alone, and tempering="energy" is refused at any other β.
     """
 
     batched = False
@@ -47,9 +51,16 @@ class EnergyModel(Model):
         names: Sequence[str] | None = None,
         *,
         gradient: Callable[[Array, Array, Any], Any] | str | None = None,
+        only_beta_one: bool = False,
     ) -> None:
         if not isinstance(support, Support):
-            raise ValueError(f"support must be Real(low, high), Counts() or Classes(k), got {support!r}.")
+            raise ValueError(f"support must be Real(low, high), Counts(), Classes(k) or Vectors(), got {support!r}.")
+        if log_partition is None and (only_beta_one or not support.scalar):
+            raise ValueError(
+                "With Vectors() or only_beta_one, give log_partition(w, X, beta). If the energy is a negative log "
+                "probability, that is log_partition=lambda w, X, beta: 0.0, with only_beta_one=True."
+            )
+        self.only_beta_one = bool(only_beta_one)
         roles = "energy(w, y, X)", "gradient(w, y, X)"
         self._energy, self._gradient = with_derivative(energy, gradient, roles, by_rows=True)
         self._partition = None if log_partition is None else UserFunction(log_partition, "log_partition(w, X, beta)")
@@ -57,7 +68,14 @@ class EnergyModel(Model):
         self.has_gradient = gradient is not None
 
     def _bind(self, X: Array, y: Array) -> None:
-        self._typical, self._spread = float(np.median(y)), float(y.std() or abs(y[0]) or 1)
+        if self.support.scalar:
+            self._typical, self._spread = float(np.median(y)), max(float(y.std() or abs(y[0]) or 1), 1e-30)
+
+    def read_targets(self, y: Any, name: str) -> Array:
+        return self.support.read(y, name) if isinstance(self.support, Vectors) else super().read_targets(y, name)
+
+    def energy(self, W: Array, y: Array, rows: Rows) -> Array:
+        return self._energies(W, y, rows.X)
 
     def __repr__(self) -> str:
         return f"EnergyModel({getattr(self._energy.function, '__name__', 'energy')})"
@@ -161,6 +179,11 @@ class EnergyModel(Model):
         total = np.zeros(W.shape)
         for i, w in enumerate(W):
             total[i] -= np.sum(self._gradient(w, *self._arguments(y, rows.X)), axis=0)
+            if not self.support.scalar:  # there are no nodes to average over, but log Z_E is given
+                total[i] -= derivatives.gradient_and_steps(
+                    lambda V: self._log_z(V, rows, beta).sum(1) / beta, w, self.weights.bounds
+                )[0]
+                continue
             for part in blocks(len(y), 1, _INTEGRALS):
                 for piece in self._pieces(w, rows[part], beta, y[part]):
                     row, node = np.nonzero(piece.mass > 1e-20)
@@ -169,6 +192,8 @@ class EnergyModel(Model):
         return beta * total
 
     def law(self, W: Array, rows: Rows, beta: float) -> Law:
+        if not self.support.scalar:
+            return VectorLaw(lambda y: self.log_prob(W, y, rows, beta))
         if isinstance(self.support, Classes):
             scores = -self._class_energies(W, rows, beta)
             return Categorical(scores - log_sum_exp(scores, axis=1)[:, None])
@@ -181,9 +206,9 @@ class EnergyModel(Model):
 
     def check(self, w: Array, y: Array, rows: Rows, beta: float) -> None:
         names, where = self.weights.names, f" and β = {beta:g}"
-        self._energy.checked(w, self._arguments(y, rows.X), names, [y.shape], where)
+        self._energy.checked(w, self._arguments(y, rows.X), names, [y.shape[:1]], where)
         if self._partition:
-            self._partition.checked(w, [self.inputs.as_given(rows.X), beta], names, [y.shape, ()], where)
+            self._partition.checked(w, [self.inputs.as_given(rows.X), beta], names, [y.shape[:1], ()], where)
         self._check_finite(self._log_z(w[None], rows, beta, y)[0], np.arange(len(y)), w, beta)
 
     def _check_finite(self, log_z: Array, row_numbers: Array, w: Array, beta: float) -> None:
@@ -197,12 +222,14 @@ class EnergyModel(Model):
             )
 
     def check_on_entry(self, w: Array, y: Array, rows: Rows, beta: float) -> None:
+        if self.only_beta_one and beta != 1:
+            raise UnknownNormaliser
         names, few = self.weights.names, np.unique(np.linspace(0, len(y) - 1, 5).astype(int))
-        energies = self._energy.checked(w, self._arguments(y, rows.X), names, [y.shape], f" and β = {beta:g}")
+        energies = self._energy.checked(w, self._arguments(y, rows.X), names, [y.shape[:1]], f" and β = {beta:g}")
         self._check_rows_are_independent(w, y, rows, few, energies)
         self.check(w, y, rows, beta)
         near = nudged(w, self.weights.bounds)
-        if self._partition:
+        if self._partition and self.support.scalar:
             self._check_partition(np.array([w, near]), y, rows, beta, few)
         if self._gradient:
             arguments = self._arguments(y, rows.X)

@@ -109,3 +109,9 @@ class Rows:
         if isinstance(which, slice) and which.indices(len(self)) == (0, len(self), 1):
             return self
         return Rows(self.X[which], None if self.scale is None else self.scale[which])
+
+
+def refuse_inputs(X: Array, model: object) -> None:
+    """For a model of y alone."""
+    if X.shape[1]:
+        raise ValueError(f"{type(model).__name__} takes no inputs, but X has shape {X.shape}. Pass None for X.")

@@ -9,7 +9,10 @@ import numpy as np
 from scipy import special
 
 from bayesapprox.arrays import Array
-from bayesapprox.numerics.draws import resample
+from bayesapprox.errors import NotApplicable
+from bayesapprox.numerics.draws import quantiles, resample
+
+_NO_SUMMARY = "y is a vector here, so it has no one mean or interval. Use log_prob or sample."
 
 
 class Law(ABC):
@@ -21,6 +24,8 @@ class Law(ABC):
     probabilities: Array
     #: How many different weight vectors it is worth drawing y from, to stand for a whole mixture.
     sampled_components = 8192
+    #: Where the model is generative: log p(x | w), (k, m). Each row's inputs then reweight the components.
+    log_inputs: Array | None = None
 
     @abstractmethod
     def log_prob(self, y: Array) -> Array:
@@ -38,6 +43,15 @@ class Law(ABC):
         """The fitted curve, (k, m): the mean, unless the model has a location of its own."""
         return self.moments()[0]
 
+    def mixed_probabilities(self, weights: Array) -> Array:
+        """The mixture's class probabilities, (classes, m)."""
+        return np.tensordot(weights, self.probabilities, 1)
+
+    def probability_quantiles(self, weights: Array, levels: Array) -> Array:
+        """Of each class's probability over the components, (levels, classes, m)."""
+        p = self.probabilities
+        return quantiles(p.reshape(len(p), -1), weights, levels).reshape(-1, *p.shape[1:])
+
     def mixed_density(self, y: Array, weights: Array) -> Array:
         """The mixture's density at several y a row: (g, m) → (g, m)."""
         return np.array([weights @ np.exp(self.log_prob(row)) for row in y])
@@ -52,6 +66,7 @@ class Law(ABC):
 @dataclass(frozen=True, eq=False)
 class Categorical(Law):
     log_probabilities: Array  # (k, classes, m)
+    log_inputs: Array | None = None
 
     @cached_property
     def probabilities(self) -> Array:  # type: ignore[override]
@@ -68,6 +83,28 @@ class Categorical(Law):
     def sample(self, components: Array, levels: Array, rng: np.random.Generator) -> Array:
         below = np.cumsum(self.probabilities[components, :-1], axis=1)
         return (levels[:, :, None] > below).sum(2)
+
+
+@dataclass(frozen=True, eq=False)
+class VectorLaw(Law):
+    """Where y is a vector. `density` maps y (m, length) to its log (k, m); `draw` maps components to (c, m, length)."""
+
+    density: Callable[[Array], Array]
+    draw: Callable[[Array, np.random.Generator], Array] | None = None
+
+    def log_prob(self, y: Array) -> Array:
+        return self.density(y)
+
+    def moments(self) -> tuple[Array, Array]:
+        raise NotApplicable(_NO_SUMMARY)
+
+    def sample(self, components: Array, levels: Array, rng: np.random.Generator) -> Array:
+        if self.draw is None:
+            raise NotApplicable("A vector y cannot be drawn from its energy alone. Use log_prob.")
+        return np.array([self.draw(components, rng) for _ in levels])
+
+    def mixed_sample(self, weights: Array, count: int, rng: np.random.Generator) -> Array:
+        raise NotApplicable(_NO_SUMMARY)
 
 
 @dataclass(frozen=True)

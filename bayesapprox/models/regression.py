@@ -102,6 +102,9 @@ class Regression(OutputModel):
         scale = self._scale(W, rows)
         return (y - F[:, 0]) * (1 / np.asarray(scale)), scale
 
+    def energy(self, W: Array, y: Array, rows: Rows) -> Array:
+        return self._rho(self._standardised(self._outputs(W, rows), W, y, rows)[0])
+
     def law_at(self, F: Array, W: Array, rows: Rows, beta: float) -> LocationScale:
         return LocationScale(F[:, 0], self._scale(W, rows), self._shape(beta))
 

@@ -2,15 +2,19 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from bayesapprox.arrays import Array, whole
+from bayesapprox.arrays import Array, finite_array, whole
 from bayesapprox.numerics.bounds import Bounds
 
 
 class Support(ABC):
     """A set of values of y, with the measure under which Z_E is taken."""
+
+    #: Whether y is one number a row.
+    scalar = True
 
     @abstractmethod
     def holds(self, y: Array) -> Array:
@@ -77,3 +81,45 @@ class Classes(Support):
 
     def __str__(self) -> str:
         return "the classes 0 and 1" if self.k == 2 else f"the classes 0 to {self.k - 1}"
+
+
+@dataclass(frozen=True)
+class Vectors(Support):
+    """A vector or a sequence a row, so that y is (n, length). Z_E cannot be computed, and the model must give it.
+
+    `length` fixes the length. Without it, sequences may differ in length, and the shorter are padded with NaN.
+    """
+
+    length: int | None = None
+    scalar = False
+
+    def __post_init__(self) -> None:
+        if self.length is not None:
+            object.__setattr__(self, "length", whole(self.length, "length"))
+
+    def read(self, y: Any, name: str) -> Array:
+        """The user's y as (n, length). A single vector is one row."""
+        try:
+            listed = list(y) if isinstance(y, list | tuple) else list(np.asarray(y))
+            vectors = [np.asarray(row, float) for row in (listed if np.ndim(listed[0]) else [listed])]
+            table = np.full((len(vectors), max(map(len, vectors))), np.nan)
+            for row, vector in zip(table, vectors, strict=True):
+                row[: len(vector)] = vector
+        except (TypeError, ValueError, IndexError):
+            raise ValueError(f"{name} must hold {self}, as a table or a list of lists of numbers.") from None
+        padding = np.logical_and.accumulate(np.isnan(table[:, ::-1]), axis=1)[:, ::-1] & (self.length is None)
+        finite_array(np.where(padding, 0, table), name)
+        if padding.all(1).any():
+            raise ValueError(f"{name} holds an empty sequence. Remove it.")
+        table.flags.writeable = False
+        return table
+
+    def holds(self, y: Array) -> Array:
+        return np.full(len(y), self.length in (None, y.shape[1]))
+
+    def check(self, y: Array, name: str = "y") -> None:
+        if not self.holds(y).all():
+            raise ValueError(f"{name} must hold {self}, but has shape {y.shape}.")
+
+    def __str__(self) -> str:
+        return "one sequence a row" if self.length is None else f"one vector of length {self.length} a row"

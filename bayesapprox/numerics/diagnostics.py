@@ -1,4 +1,4 @@
-"""ArviZ's diagnostics on plain arrays. It is imported on first use, being slow to load."""
+"""Whether chains have mixed, and whether importance weights can be trusted."""
 
 from typing import Any
 
@@ -13,30 +13,57 @@ PARETO_LIMIT = 0.7
 
 
 def array_stats() -> Any:
+    """ArviZ's statistics on plain arrays, imported on first use because that is slow."""
     from arviz_stats.base import array_stats
 
     return array_stats
 
 
 @np.errstate(all="ignore")
-def mixing(chains: Array) -> tuple[Array, Array]:
-    """For each series of `chains` (series, chain, draw): the lesser of bulk and tail ESS, and rank-normalised R-hat.
+def mixing(chain: Array, ensembles: int) -> tuple[Array, Array]:
+    """For each series of `chain` (series, steps, walkers): the lesser of bulk and tail ESS, and R-hat.
 
-    A series that never moves, or is not finite, gets an ESS of 0 and an R-hat of ∞.
+    These are the rank-normalised statistics of Vehtari et al. (2021), as in ArviZ, whose general routines took longer
+    than the sampling itself. Autocorrelation runs along each walker. R-hat is across the two halves of each ensemble,
+    since walkers are not independent chains. A series that never moves gets an ESS of 0 and an R-hat of ∞.
     """
-    flat = chains.reshape(len(chains), -1)
-    order, size = np.argsort(flat), flat.shape[1]
-    # Ranking once here, for all the statistics, is several times faster than leaving it to each of them.
-    ascending = np.take_along_axis(flat, order, 1)
-    first = np.maximum.accumulate(np.where(np.diff(ascending, prepend=np.nan) != 0, np.arange(size), 0), axis=1)
-    scores: Array = np.empty(flat.shape)
-    np.put_along_axis(scores, order, ndtri((np.arange(size) + 0.625) / (size + 0.25))[first], 1)
-    scores = scores.reshape(chains.shape)
-    series = np.stack([scores, scores <= ndtri(0.05), scores <= ndtri(0.95)])
-    ess = array_stats().ess(series, method="mean").min(0)
-    r_hat = array_stats().rhat(np.stack([scores, np.abs(scores)]), method="split").max(0)
-    moving = (ascending[:, -1] > ascending[:, 0]) & np.isfinite(ess + r_hat)
-    return np.where(moving, ess, 0), np.where(moving, r_hat, np.inf)
+    steps = chain.shape[1] // 2 * 2
+    size = steps * chain.shape[2]
+    normal = ndtri((np.arange(size) + 0.625) / (size + 0.25))
+    ess, r_hat = np.zeros(len(chain)), np.full(len(chain), np.inf)
+    for i, series in enumerate(chain):
+        values = series[-steps:].ravel()
+        order, scores = np.argsort(values), np.empty(size)
+        ascending = values[order]
+        if not ascending[-1] > ascending[0]:
+            continue
+        # A rejected move repeats a value, and equal values must get equal scores.
+        fresh = np.concatenate([[True], ascending[1:] != ascending[:-1]])
+        scores[order] = normal[np.maximum.accumulate(fresh * np.arange(size))]
+        tails = scores <= normal[size // 20], scores >= normal[-size // 20]
+        ess[i] = size / max(_autocorrelation_time(part - part.mean(), chain.shape[2]) for part in (scores, *tails))
+        r_hat[i] = max(_r_hat(part.reshape(2, steps // 2, ensembles, -1)) for part in (scores, np.abs(scores)))
+    return ess, r_hat
+
+
+def _autocorrelation_time(centred: Array, walkers: int) -> float:
+    """By Geyer's initial monotone sequence, for steps of `walkers` values laid end to end."""
+    variance, total, previous = centred @ centred, 0.0, np.inf
+    for lag in range(0, len(centred), 2 * walkers):
+        pair = sum(centred[shift:] @ centred[: len(centred) - shift] for shift in (lag, lag + walkers))
+        if not pair > 0:
+            break
+        previous = min(pair, previous)
+        total += previous
+    return max(2 * total / variance - 1, 0.5) if variance > 0 else np.inf
+
+
+def _r_hat(parts: Array) -> float:
+    """For (halves, steps, ensembles, walkers)."""
+    count, flat = parts.shape[1] * parts.shape[3], parts.ravel()
+    means = parts.sum(1).sum(2).ravel() / count
+    within = flat @ flat / len(flat) - means @ means / len(means)
+    return float(np.sqrt((count - 1) / count + means.var(ddof=1) / within)) if within > 0 else np.inf
 
 
 @np.errstate(all="ignore")

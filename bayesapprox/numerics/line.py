@@ -67,7 +67,7 @@ class Line:
         mean, variance = np.zeros(count), np.zeros(count)
         for piece in self.pieces():
             own, index = np.unique(piece.index, return_inverse=True)
-            mass = np.where(piece.mass > 1e-70, piece.mass, 0)
+            mass = np.where(piece.mass > 1e-200, piece.mass, 0)
             y = np.where(mass > 0, piece.y, 0)
             mean[own] = np.bincount(index, (mass * y).sum(1))
             variance[own] = np.bincount(index, (mass * (y - mean[piece.index, None]) ** 2).sum(1))

@@ -8,7 +8,7 @@ from bayesapprox.arrays import Array
 from bayesapprox.numerics import peaks
 from bayesapprox.numerics.panels import NODES, Energies, Panels, refine
 
-_FIRST_SCAN = peaks.both_sides(10.0 ** np.arange(-12, 12.1, 0.5))
+_FIRST_SCAN = peaks.both_sides(10.0 ** np.concatenate([np.arange(-28, -8, 4), np.arange(-8, 8, 0.5), np.arange(8, 45, 4)]))
 _SECOND_SCAN = peaks.both_sides(10.0 ** np.concatenate([np.arange(-0.5, 4, 1 / 16), np.arange(4, 12.1, 0.25)]))
 _EDGES = peaks.both_sides(4.0 ** np.arange(-1, 31))
 _INTEGER_PANELS = NODES * 2.0 ** np.arange(47)
@@ -35,7 +35,7 @@ def _peaks(f: Energies, start: Array, spread: float, discrete: bool) -> tuple[Ar
     x, values = peaks.descend(f, rows, *peaks.bracket(x, values, rows, column), flatness=1e-3, steps=80)
     guess = np.where(x[:, 2] - x[:, 0] > 0, x[:, 2] - x[:, 0], spread)
     # Among integers, steps below 1 would repeat values, which look like dips.
-    scale = np.maximum(peaks.width(f, rows, x[:, 1], values[:, 1], guess, steps=16), 24 * discrete)
+    scale = np.maximum(peaks.width(f, rows, x[:, 1], values[:, 1], guess, steps=40), 24 * discrete)
     # Seen from far away, neighbouring peaks look like one: scan again from the best.
     x = peaks.around(x[:, 1], scale, _SECOND_SCAN)
     values = f(rows, x)

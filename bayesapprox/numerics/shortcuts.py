@@ -82,7 +82,7 @@ def trapezoid(f: Energies, index: Array, centre: Array, least: Array, width: Arr
     values = f(index, x)
     mass = least[:, None] - values
     # exp is slow where it underflows. Even the widest node's share is nothing at this floor.
-    np.exp(np.maximum(mass, -200, out=mass), out=mass)
+    np.exp(np.maximum(mass, -600, out=mass), out=mass)
     mass *= 2 * step * np.cosh(u) * (1 + 5 * t**4 / 64)
     sums = mass @ _waves(count, (1.0, 0.93))
     total = sums[:, 0]

@@ -120,6 +120,7 @@ class Stop:
     free: Array  # the weights not held by a bound or an L1 kink
     curvature: Curvature | None  # among the free weights
     step: Array  # the step that it would take next
+    landing: bool  # whether that step would put a weight on a bound or a kink
     gain: float  # twice the rise that it expects of that step: the squared distance to the optimum, in sds
 
 
@@ -135,22 +136,21 @@ def newton(density: Density, start: Array, iterations: int = 200) -> Stop:
             high = np.where((l1 > 0) & (side <= 0), np.minimum(high, 0), high)
         free, step = ~(((w <= low) & (slope <= 0)) | ((w >= high) & (slope >= 0))), np.zeros(len(w))
         if not free.any():
-            return Stop(w, level, free, None, step, 0.0)
+            return Stop(w, level, free, None, step, False, 0.0)
         curvature = curvature_at(density, w, free) if np.isfinite(slope[free]).all() else None
         if curvature is None:
-            return Stop(w, level, free, None, step, np.inf)
+            return Stop(w, level, free, None, step, False, np.inf)
         step[free] = _step(curvature, slope[free], (low - w)[free], (high - w)[free])
-        stop = Stop(w, level, free, curvature, step, float(slope[free] @ step[free]))
+        # Land on an edge exactly, whatever the rounding.
+        whole = np.where(step <= (low - w) * (1 - 1e-12), low, np.where(step >= (high - w) * (1 - 1e-12), high, w + step))
+        landing = bool((((whole == low) | (whole == high)) & (whole != w)).any())
+        stop = Stop(w, level, free, curvature, step, landing, float(slope[free] @ step[free]))
         # Convergence is quadratic, so a tiny gain that has stopped shrinking is rounding.
-        if stop.gain < 1e-18 or (previous / 2 < stop.gain < 1e-9) or iteration == iterations:
+        if iteration == iterations or (not landing and (stop.gain < 1e-18 or previous / 2 < stop.gain < 1e-9)):
             break
         previous, slack = stop.gain, 1e-14 * abs(level) + 1e-9 * (stop.gain < 1e-7)
         for size in 0.3 ** np.arange(45):
-            trial = np.clip(w + size * step, low, high)
-            if size == 1:  # land on an edge exactly, whatever the rounding
-                trial = np.where(
-                    step <= (low - w) * (1 - 1e-12), low, np.where(step >= (high - w) * (1 - 1e-12), high, trial)
-                )
+            trial = whole if size == 1 else np.clip(w + size * step, low, high)
             if (found := height(density, trial)) > level - slack * (size == 1):
                 break
         else:

@@ -93,11 +93,11 @@ def local_mode(density: Density, start: Array, rng: np.random.Generator) -> Mode
     """Climb from one start by whichever route suits the density, and say what was reached."""
     if density.smoothed(1.0):
         return _through_smoothing(density, start)
-    stop = climb.newton(density, _rough(density, start), 200 if density.has_hessian else 30)
+    stop = _polish(density, _rough(density, start))
     for _ in range(5):
         if (higher := _higher_point(density, stop)) is None:
             break
-        stop = climb.newton(density, _rough(density, higher), 30)
+        stop = _polish(density, _rough(density, higher))
     mode = _classify(density, stop)
     if mode.kind != "failed" or density.smooth or len(start) > 40:
         return mode
@@ -124,6 +124,15 @@ def _rough(density: Density, start: Array) -> Array:
         u = declared.bounds.unconstrain(w)
         start = u if np.isfinite(u).all() and climb.height(density, u) > climb.height(density, start) else start
     return climb.quasi_newton(density, start)
+
+
+def _polish(density: Density, w: Array) -> climb.Stop:
+    # Where the misfit is tiny, the residuals have already resolved more than the log density can.
+    if not density.concave and density.residuals(w) is not None:
+        stop = climb.newton(density, w, 0)
+        if stop.gain < 1e-14 and not stop.landing:
+            return stop
+    return climb.newton(density, w, 200 if density.has_hessian else 30)
 
 
 def _through_smoothing(density: Density, start: Array) -> Mode:
@@ -172,6 +181,10 @@ def _classify(density: Density, stop: climb.Stop) -> Mode:
     if converged and curvature is not None and not curvature.positive:
         if not curvature.flat[curvature.values <= curvature.floor].all() and _higher_point(density, stop) is not None:
             return replace(mode, kind="failed", reason="the curvature is that of a saddle")
+        # Far along an asymptote the density is level to rounding.
+        climbed = not density.concave and stop.height > climb.height(density, density.weights.init) + 1e-6
+        if climbed and (reason := _never_falls(density, stop, (w - density.weights.init)[None], np.ones(len(w)))):
+            return replace(mode, kind="endless", reason=reason)
         return _plateau(density, stop, mode)
     if not (density.concave and density.smooth) and (reason := _rises_for_ever(density, stop, root)):
         return replace(mode, kind="endless", reason=reason)
@@ -222,13 +235,15 @@ def _rises_for_ever(density: Density, stop: climb.Stop, root: Array) -> str | No
         return None
     onward = [stop.step / np.sqrt(stop.gain)] if stop.gain > 0 else []
     directions = np.array([*onward, stop.w - density.weights.init, *root.T[stop.free], *-root.T[stop.free]])
-    directions = directions[np.isfinite(directions).all(1) & directions.any(1)]
+    return _never_falls(density, stop, directions[np.isfinite(directions).all(1) & directions.any(1)], np.abs(root).max(1))
+
+
+def _never_falls(density: Density, stop: climb.Stop, directions: Array, scale: Array) -> str | None:
     for distance in (1.0, 30.0, 1e3):
         directions = directions[density.explore(stop.w + distance * directions) > stop.height - 1e-4]
         if not len(directions):
             return None
-    moved = np.abs(directions[0]) / np.abs(root).max(1)
-    return f"the density never falls along {involved(moved, density.names)}"
+    return f"the density never falls along {involved(np.abs(directions[0]) / scale, density.names)}"
 
 
 def _is_parabolic(density: Density, mode: Mode) -> bool:

@@ -107,7 +107,7 @@ def _lines(
             look.update({"linewidth": 2.6} if look["linestyle"] else {"marker": "_", "markersize": 30})
         panel.entries[method] = panel.ax.plot(x, lines[: 1 if thin else None].T, **look)[0]
         if thin and k:
-            look.update(linewidth=0.8, markersize=3)
+            look.update(linewidth=0.9, marker="")
             panel.ax.plot(x, lines[1:].T, **look)
     return truth
 

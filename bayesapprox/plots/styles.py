@@ -16,7 +16,7 @@ _KNOWN = {
     "emcee": ("#CC79A7", "o", _SOLID),
     "psis": ("#882255", "X", _DASHED),
     "mean-field-vi": ("#999933", "<", _DOTTED),
-    "full-vi": ("#661100", ">", _DASH_DOT),
+    "full-vi": ("#661100", ">", _SOLID),
     "gauss-newton-laplace": ("#332288", "p", _DASHED),
     "diagonal-laplace": ("#6699CC", "d", _DOTTED),
     "linearised-laplace": ("#44AA99", "h", _DASH_DOT_DOT),

@@ -55,6 +55,11 @@ class Ensembles:
     def left(self) -> float:
         return self.limit - self.density.meter.spent
 
+    @property
+    def run_cost(self) -> float:
+        """The evaluations behind the present chain."""
+        return len(self.chain) * self.thin * self._step_cost(self.moves)
+
     def _scatter(self, coords: Array) -> emcee.State:
         """A start at which every walker has positive density, by drawing the others in towards the heaviest mode."""
         log_prob, centre = self.density.explore(coords), self._anchor.means[self._anchor.weights.argmax()]
@@ -138,8 +143,7 @@ class Ensembles:
             self._extend(max(1.45 * min_ess / walkers * (2 - acceptance) / acceptance, 24))
             found = self.mixing()
         while (factor := self.shortfall(found, min_ess)) > 1:
-            run_cost = len(self.chain) * self.thin * self._step_cost(self.moves)
-            spent = self.density.meter.spent - began
+            run_cost, spent = self.run_cost, self.density.meter.spent - began
             if (factor - 1) * run_cost > self.left and 2 * spent > self.left:
                 break
             steps = len(self.chain) * np.clip(1.08 * factor - 1, 0.15, 2)
@@ -172,17 +176,14 @@ class Ensembles:
         return steps > 0
 
     def mixing(self) -> Mixing:
-        """A chain is one half of the run of one ensemble, walker after walker: walkers are not independent chains."""
-        half = len(self.chain) // 2
-        halves = self.chain[-2 * half :].reshape(2, half, self.count, WALKERS, -1)
-        ess, r_hat = mixing(halves.transpose(4, 2, 0, 3, 1).reshape(-1, 2 * self.count, WALKERS * half))
+        ess, r_hat = mixing(self.chain.transpose(2, 0, 1), self.count)
         level = 1.0 if np.ptp(self.chain[..., -1]) == 0 else r_hat[-1]
         slowest = self.density.names[ess[:-1].argmin()]
         return Mixing(float(ess[:-1].min()), float(max(r_hat[:-1].max(), level)), float(level), slowest)
 
     def draws(self, ess: float) -> Array:
         """(ensembles, draws, d), walker after walker, thinned only where that loses next to nothing."""
-        stride = max(1, int(len(self.chain) * self.chain.shape[1] / (4 * max(ess, 1000))))
+        stride = max(1, int(len(self.chain) * self.chain.shape[1] / (2 * max(ess, 4000))))
         kept = self.chain[::-stride, :, :-1][::-1]
         return kept.swapaxes(0, 1).reshape(self.count, WALKERS * len(kept), -1)
 
@@ -200,7 +201,7 @@ class Ensembles:
 
 
 def _is_steady(chain: Array) -> bool:
-    """Whether the walkers' averages have stopped drifting between the halves of a round, judged by their own scatter."""
+    """Whether the walkers' averages are the same in both halves of a round, judged by their own scatter."""
     half = len(chain) // 2
     change = chain[-half:].mean(0) - chain[:half].mean(0)
     return bool((np.abs(change.mean(0)) <= 4 * change.std(0) / np.sqrt(len(change))).all())

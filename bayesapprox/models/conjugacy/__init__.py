@@ -1,0 +1,1 @@
+"""Exponential families with conjugate priors: the parts from which densities and generative classifiers are built."""

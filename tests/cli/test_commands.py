@@ -1,0 +1,187 @@
+import io
+import json
+import os
+import subprocess
+import sys
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bayesapprox as ba
+from bayesapprox.cli import main
+from bayesapprox.io import memory
+
+ORINGS = ba.datasets.path("orings"), "--target", "damaged"
+LAUNCH, ENGEL, PENGUINS = map(ba.datasets.path, ("orings-launch", "engel", "penguins"))
+QUICK = "--betas", "1", "--methods", "map,laplace"
+OWN_MODEL = """
+import bayesapprox as ba
+print("chatter")
+line = ba.LeastSquares(ba.Curve(lambda w, X: w[0] + w[1] * X[:, 0], [0.0, 1.0], names=["a", "b"]), noise=100)
+regularizer = ba.Ridge(1e-6)
+"""
+
+
+class Done(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def rows(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out, parse_constant=pytest.fail)
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    """The program, in this process and in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stopped:
+            main(list(map(str, arguments)))
+        return Done(stopped.value.code, *capsys.readouterr())
+
+    return run
+
+
+def test_the_demo_shows_the_shortcuts_disagreeing(run):
+    done = run("compare", *ORINGS, "--test", LAUNCH, "--betas", "1/4,1", "--methods", "map,laplace,taylor")
+    assert done.status == 0 and done.out.index("Positive class") < done.out.index("β = 1,") < done.out.index("β = 0.25")
+    lines = done.out.partition("at temperature = 31")[2].splitlines()[2:6]
+    found = {line.split()[0]: float(line.split()[2]) for line in lines}
+    assert found == pytest.approx({"reference": 0.9856, "map": 0.9992, "laplace": 0.961, "taylor": 0.9866}, abs=5e-4)
+    assert "taylor is the cheapest" in done.out.split("\n\n")[-1]
+    assert not os.listdir()
+
+
+def test_json_is_strict_and_is_the_librarys_table(run):
+    options = "--betas", "2", "--methods", "closed-form,laplace", "--metric", "max-tv", "--tolerance", "0.2"
+    done = run("compare", *ORINGS, *options, "--tempering", "energy,likelihood", "--prior-sd", "1", "--json")
+    posterior = ba.from_table(ORINGS[0], "damaged", prior_sd=1).posterior
+    expected = ba.compare(posterior, "laplace", 2, temperings=["energy", "likelihood"], metric="max-tv").table
+    assert [row["error"] for row in done.rows] == [None, expected.error[0], None, expected.error[1]]
+    assert [row["verdict"] for row in done.rows] == ["inapplicable", "ok"] * 2
+    assert "Model: logistic" in done.err
+
+
+def test_from_a_published_table_to_a_report_and_predictions(run, tmp_path):
+    options = "--target", "species", "--features", "bill_length_mm, sex", "--holdout", "0.2", "--out", "out"
+    done = run("compare", PENGUINS, *options, *QUICK, "--max-evaluations", "30000")
+    assert done.status == 0 and "Scores on 67 held-out rows" in done.out
+    assert {"table.csv", "scores.csv", "calibration.png", "where.png", "map.nc"} < set(os.listdir("out"))
+    page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    assert "--holdout 0.2" in page and "Gentoo:sex[male]" in page and "is left out" not in page
+
+    (tmp_path / "new.csv").write_text("Sex;bill_length_mm;tag\nMALE;37,5;=1+1\nfemale;;b\n")
+    done = run("predict", "out/laplace.nc", "new.csv")
+    table = pd.read_csv(io.StringIO(done.out))
+    assert table.predicted[0] == "Adelie" and table["P(Adelie) low"][0] > 0.9 and pd.isna(table.predicted[1])
+    assert table.tag[0] == "'=1+1" and "Left out 1 of 2 rows" in done.err
+    chosen = run("predict", "out/comparison.nc", "new.csv", "--method", "laplace", "--json")
+    assert [row["P(Adelie)"] for row in chosen.rows] == [pytest.approx(table["P(Adelie)"][0]), None]
+    assert "Its verdict was" in chosen.err
+
+    for contents, word in [("sex\nmale\n", "bill_length_mm"), ("sex,bill_length_mm\nchick,40\n", "chick")]:
+        (tmp_path / "bad.csv").write_text(contents)
+        done = run("predict", "out/laplace.nc", "bad.csv")
+        assert done.status == 2 and word in done.err
+    assert run("predict", "out/laplace.nc", "new.csv", "--out", "bad.csv").status == 2
+    assert run("predict", "out/laplace.nc", "new.csv", "--out", "good.csv").out == ""
+    assert pd.read_csv("good.csv").equals(table)
+
+
+def test_cross_validation(run):
+    out = run("compare", *ORINGS, *QUICK, "--folds", "3").out
+    expected = ba.cross_validate(ba.from_table(ORINGS[0], "damaged").posterior, "map", folds=3).table.log_loss[0]
+    assert float(out.partition("3 folds of 23 rows")[2].splitlines()[2].split()[1]) == pytest.approx(expected, abs=0.01)
+
+
+def test_a_model_from_the_users_file(run, tmp_path):
+    (tmp_path / "mine.py").write_text(OWN_MODEL)
+    (tmp_path / "new.csv").write_text("income\n1000\n")
+    done = run("compare", ENGEL, "--target", "foodexp", "--model", "mine.py:line", "--test", "new.csv", *QUICK, "--json")
+    assert done.rows[1]["verdict"] == "ok" and "the regularizer given" in done.err
+
+    own = {}
+    exec(OWN_MODEL.replace("print", "str"), own)
+    ba.MAP().fit(ba.from_table(ENGEL, "foodexp", model=own["line"]).posterior).save("fit.nc")
+    assert "--model FILE.py:NAME" in run("predict", "fit.nc", "new.csv").err
+    done = run("predict", "fit.nc", "new.csv", "--model", "mine.py:line", "--json")
+    assert done.rows[0]["predicted"] == pytest.approx(632.654, abs=0.01)
+
+    assert "Its models are 'line'" in run("compare", *ORINGS, "--model", "mine.py:curve").err
+    (tmp_path / "mine.py").write_text("\n1 / 0")
+    assert "at line 2: ZeroDivisionError" in run("compare", *ORINGS, "--model", "mine.py:line").err
+
+
+def test_choosing_beta_finds_the_true_noise(run, tmp_path):
+    rows = run("choose-beta", ENGEL, "--target", "foodexp", "--noise", "228", "--json", "--out", "out").rows
+    (best,) = [row for row in rows if row["best"]]
+    assert best["beta"] == pytest.approx(4, rel=0.1)
+    assert best["score"] == pytest.approx(-235 * np.log(114 * np.sqrt(2 * np.pi * np.e)), rel=0.01)
+    assert (tmp_path / "out/beta.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    "arguments, word",
+    [
+        (["compare", "absent.csv", "--target", "y"], "absent.csv"),
+        (["compare", ORINGS[0], "--target", "\x1b[2Jy"], "'temperature'"),
+        (["compare", *ORINGS, "--betas", "1,hot"], "--betas"),
+        (["compare", *ORINGS, "--betas", "0"], "beta"),
+        (["compare", *ORINGS, "--methods", "laplce"], "laplace"),
+        (["compare", *ORINGS, "--tempering", "energy,cold"], "likelihood"),
+        (["compare", *ORINGS, "--folds", "24"], "--folds"),
+        (["compare", *ORINGS, "--model", "mine.py"], "FILE.py:NAME"),
+        (["compare", *ORINGS, "--out", ORINGS[0]], "folder"),
+        (["compare", *ORINGS, "--seed", "x"], "--seed"),
+        (["choose-beta", *ORINGS, "--by", "safebayes"], "likelihood"),
+        (["choose-beta", *ORINGS, "--by", "held-out"], "--holdout"),
+        (["predict", ORINGS[0], LAUNCH], "netCDF"),
+    ],
+)
+def test_bad_input_exits_2_with_a_message(run, arguments, word):
+    done = run(*arguments)
+    assert done.status == 2 and word in done.err and "\x1b" not in done.err
+
+
+def test_refusals_come_before_the_work(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(ba, "compare", pytest.fail)
+    (tmp_path / "table.csv").write_text("mine")
+    done = run("compare", *ORINGS, "--out", ".")
+    assert done.status == 2 and "'table.csv'" in done.err and os.listdir() == ["table.csv"]
+    monkeypatch.setattr(memory, "installed", lambda: 10**8)
+    done = run("compare", *ORINGS)
+    assert done.status == 2 and "GB of memory" in done.err
+
+
+def test_ctrl_c_exits_quietly(run, monkeypatch):
+    def interrupt(*arguments, **options):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(ba.MAP, "fit", interrupt)
+    assert run("compare", *ORINGS, "--out", "out").status == 130
+    assert not os.listdir()
+
+
+@pytest.mark.parametrize(
+    "arguments, unwanted, word",
+    [
+        (["--help"], "pandas matplotlib", "values of beta"),
+        ([*ORINGS, *QUICK], "matplotlib jinja2 h5netcdf h5py", "At beta = 1"),
+    ],
+    ids=["help", "run"],
+)
+def test_a_fresh_process_on_an_ascii_console_imports_only_what_it_needs(arguments, unwanted, word):
+    program = (
+        "import atexit, sys; from bayesapprox.cli import main; "
+        f"atexit.register(lambda: print(set({unwanted.split()}) & set(sys.modules))); main()"
+    )
+    command = [sys.executable, "-c", program, "compare", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert done.returncode == 0 and word in done.stdout and done.stdout.endswith("set()\n"), done.stderr
