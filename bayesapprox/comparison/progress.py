@@ -1,5 +1,6 @@
 """Telling the user how far long work has come, only when asked."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -20,7 +21,15 @@ def reporter(progress: bool | Progress) -> Iterator[Progress]:
 
         console = Console(stderr=True)
         if not (console.is_terminal or console.is_jupyter):
-            yield lambda done, total, what: console.print(f"[{done}/{total}] {what}", markup=False, highlight=False)
+            last = time.monotonic()
+
+            def log(done: int, total: int, what: str) -> None:
+                nonlocal last
+                if time.monotonic() - last > 3:  # a log keeps every line, so quick work gets none
+                    last = time.monotonic()
+                    console.print(f"[{done}/{total}] {what}", markup=False, highlight=False)
+
+            yield log
             return
         columns = bars.BarColumn(), bars.TimeElapsedColumn(), bars.TextColumn("{task.description}", markup=False)
         with bars.Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:

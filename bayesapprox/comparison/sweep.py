@@ -173,7 +173,8 @@ def _checked_reference(
 def _load_libraries(plan: Plan) -> None:
     """Import now what the methods load on first use, so that no row's `seconds` pays for it."""
     if any(method.name not in ("map", "mle", "closed-form") for method in plan.methods.values()):
-        import bayesapprox.sampling.ensembles  # noqa: F401
         from bayesapprox.numerics.diagnostics import array_stats
 
         array_stats()
+    if any(method.name == "emcee" for method in plan.methods.values()):
+        import bayesapprox.sampling.ensembles  # noqa: F401
