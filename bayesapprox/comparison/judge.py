@@ -18,6 +18,7 @@ from bayesapprox.errors import DivergentIntegral, NotApplicable
 from bayesapprox.methods.base import Method
 from bayesapprox.models.inputs import Rows
 from bayesapprox.models.supports import Classes
+from bayesapprox.numerics.diagnostics import array_stats
 from bayesapprox.predictive import Predictive
 
 
@@ -79,7 +80,7 @@ class Round:
         )[0]
 
 
-def judge(plan: Plan, beta: float, tempering: str, report: Callable[[str], None] = lambda _: None) -> Round:
+def judge(plan: Plan, beta: float, tempering: str, report: Callable[[float, str], None] = lambda *_: None) -> Round:
     """`report` is told of each step as it begins. The result depends on the plan and the temperature alone."""
     done = Round(beta, tempering, [Cell(label) for label in plan.methods])
     try:
@@ -89,10 +90,11 @@ def judge(plan: Plan, beta: float, tempering: str, report: Callable[[str], None]
         for cell in done.cells:
             cell.refuse(error)
         return done
+    _load_libraries(plan)
     for cell in done.cells:
-        report(cell.method)
+        report(beta, cell.method)
         _fit(cell, plan, density)
-    report("reference")
+    report(beta, "reference")
     if fitted := [cell for cell in done.cells if cell.fit and cell.verdict == "unsure"]:
         try:
             _give_verdicts(done, fitted, plan, _reference(plan, density))
@@ -101,6 +103,14 @@ def judge(plan: Plan, beta: float, tempering: str, report: Callable[[str], None]
                 cell.verdict, cell.measured = "unsure", None
                 cell.notes.insert(0, f"There is no reference to judge it by. {error}")
     return done
+
+
+def _load_libraries(plan: Plan) -> None:
+    """Import now what the methods load on first use, so that no row's `seconds` pays for it."""
+    if any(method.name not in ("map", "mle", "closed-form") for method in plan.methods.values()):
+        import bayesapprox.sampling.ensembles  # noqa: F401
+
+        array_stats()
 
 
 def _seed(plan: Plan, density: Density, purpose: str) -> int:

@@ -15,7 +15,7 @@ from bayesapprox.approximation import Approximation
 from bayesapprox.arrays import Array
 from bayesapprox.comparison.reference import Reference
 from bayesapprox.models.inputs import Rows
-from bayesapprox.models.supports import Classes
+from bayesapprox.models.supports import Classes, Counts
 from bayesapprox.predictive import Mixture, Predictive
 
 #: Each metric's default tolerance.
@@ -135,8 +135,17 @@ class DensityDistance(ClassDistance):
     def _densities(self) -> Array:
         return np.array([self._density(replicate) for replicate in self.reference.replicates])
 
+    @cached_property
+    def _shares(self) -> Array:
+        """The reference's mass that each node stands for. A count that fills its cell has exactly its own."""
+        cells, y = np.diff(_EDGES)[:, None], self._y
+        if not isinstance(self.reference.fit.model.support, Counts):
+            return cells
+        atoms = self._densities.mean(0)
+        return np.where(atoms > cells, atoms / np.array([(y == node).sum(0) for node in y]), cells)
+
     def _cell_masses(self, density: Array) -> Array:
-        return np.diff(_EDGES)[:, None] * np.minimum(density / np.maximum(self._densities.mean(0), 1e-300), 1e6)
+        return self._shares * np.minimum(density / np.maximum(self._densities.mean(0), 1e-300), 1e6)
 
     def profile(self, fit: Approximation) -> Array:
         return self._cell_masses(self._density(fit))

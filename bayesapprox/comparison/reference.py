@@ -175,7 +175,7 @@ def best_reference(density: Density, max_evaluations: int | None, rng: np.random
     survey = Survey(free, rng).search(patience=32 if len(free.weights) <= 3 else 20, most=400)
     if len(free.weights) <= 3 and survey.saturated:
         try:
-            return Quadrature(survey, min(budget / 3, free.meter.left / 2) )
+            return Quadrature(survey, min(budget / 3, free.meter.left / 2))
         except NotConverged as error:
             if "improper" in str(error):
                 survey.doubt = f"The posterior cannot be integrated: {error}."

@@ -174,9 +174,7 @@ class Comparison:
                 f"That does not extend to rare classes: a probability is off by a factor of up to {factor:.3g}."
             )
         if "weights" in done.beyond:
-            limits.append(
-                f"It does not extend to the weights, which are off by up to {done.beyond['weights']:.2g} sd."
-            )
+            limits.append(f"It does not extend to the weights, which are off by up to {done.beyond['weights']:.2g} sd.")
         return limits
 
     def _display(self) -> tuple[list[str], list[tuple[str, list[list[str]]]], list[str]]:

@@ -1,22 +1,28 @@
 """`compare`: methods × β, each judged against the best reference."""
 
 from collections.abc import Iterable
-from typing import Any
+from concurrent.futures import Executor
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from bayesapprox.approximation import Approximation, Point
 from bayesapprox.arrays import Array, one_of, positive, whole
-from bayesapprox.comparison.judge import Plan, Round, judge
+from bayesapprox.comparison.judge import Plan, Round
 from bayesapprox.comparison.metrics import TOLERANCES
 from bayesapprox.comparison.progress import Progress, reporter
 from bayesapprox.comparison.result import Comparison
+from bayesapprox.comparison.spread import Temperature, check_workers, finished_rounds
 from bayesapprox.density import Density
 from bayesapprox.methods import labelled
 from bayesapprox.methods.base import as_density
 from bayesapprox.models.inputs import Rows
 from bayesapprox.models.supports import Classes
 from bayesapprox.posterior import TEMPERINGS, Posterior
+
+if TYPE_CHECKING:
+    from bayesapprox.io.files import PathLike
 
 
 def compare(
@@ -32,6 +38,9 @@ def compare(
     reference: Approximation | None = None,
     max_evaluations: int | None = None,
     seed: int = 0,
+    n_jobs: int = 1,
+    executor: Executor | None = None,
+    checkpoint: "PathLike | None" = None,
     progress: bool | Progress = False,
 ) -> Comparison:
     """Fit each method at each β, and say which are within `tolerance` of the exact answer, and at what cost.
@@ -48,6 +57,10 @@ def compare(
     tolerance: the default is 0.01 for total variation and 0.1 for the others.
     reference: your own Approximation, such as a long chain, to judge by at its β.
     max_evaluations: the most density evaluations for each row, and for each reference.
+    n_jobs: how many local processes share the values of β; -1 for one on each core.
+    executor: a `concurrent.futures.Executor` to share them instead, such as Dask's `client.get_executor()`. The table,
+        `seconds` apart, is the same however the work is spread.
+    checkpoint: a folder that keeps each β as it finishes. The same call, made again, resumes from it.
     progress: True for a bar on standard error, or a function of (steps done, steps in all, what is running).
     """
     posterior = as_density(posterior).declared
@@ -66,19 +79,46 @@ def compare(
         None if max_evaluations is None else whole(max_evaluations, "max_evaluations"),
         seed,
     )
-    _load_libraries(plan)
-    steps = len(chosen) + 1
-    rounds: list[Round] = []
-    with reporter(progress) as tell:
-        for beta, tempering in temperatures:
-            counter = iter(range(len(rounds) * steps, (len(rounds) + 1) * steps))
-
-            def report(what: str, beta: float = beta, counter: Any = counter) -> None:
-                tell(next(counter), steps * len(temperatures), f"β = {beta:g}: {what}")
-
-            rounds.append(judge(plan, beta, tempering, report))
-        tell(steps * len(temperatures), steps * len(temperatures), "done")
+    check_workers(n_jobs, executor)
+    rounds = _sweep(plan, temperatures, n_jobs, executor, checkpoint, progress)
     return Comparison(posterior, rounds, metric, plan.tolerance, X, described, seed)
+
+
+def _sweep(
+    plan: Plan,
+    temperatures: list[Temperature],
+    n_jobs: int,
+    executor: Executor | None,
+    folder: "PathLike | None",
+    progress: bool | Progress,
+) -> list[Round]:
+    rounds, checkpoint = {}, None
+    if folder is not None:
+        from bayesapprox.io.checkpoint import Checkpoint
+
+        checkpoint = Checkpoint(folder, plan)
+        rounds = {at: kept for at in temperatures if (kept := checkpoint.find(*at))}
+    each = len(plan.methods) + 1
+    total, steps = each * len(temperatures), each * len(rounds)
+    with reporter(progress) as tell:
+
+        def begin(beta: float, what: str) -> None:
+            nonlocal steps
+            tell(steps, total, f"β = {beta:g}: {what}")
+            steps += 1
+
+        if rounds or executor or n_jobs != 1:
+            tell(steps, total, f"resuming, with {len(rounds)} of {len(temperatures)} done" if rounds else "starting")
+        pending = [at for at in temperatures if at not in rounds]
+        with closing(finished_rounds(plan, pending, n_jobs, executor, begin)) as finished:
+            for done in finished:
+                rounds[done.beta, done.tempering] = done
+                if checkpoint:
+                    checkpoint.keep(done)
+                if steps < (steps := each * len(rounds)) < total:
+                    tell(steps, total, f"β = {done.beta:g}: done")
+        tell(total, total, "done")
+    return [rounds[at] for at in temperatures]
 
 
 def as_betas(betas: Any) -> list[float]:
@@ -90,7 +130,7 @@ def as_betas(betas: Any) -> list[float]:
     return sorted({positive(beta, "Each beta") for beta in listed})
 
 
-def _temperatures(posterior: Density, betas: Any, temperings: Any) -> list[tuple[float, str]]:
+def _temperatures(posterior: Density, betas: Any, temperings: Any) -> list[Temperature]:
     betas = as_betas(posterior.beta * 4.0 ** np.arange(-2, 3) if betas is None else betas)
     listed = (
         [posterior.tempering] if temperings is None else [temperings] if isinstance(temperings, str) else temperings
@@ -149,9 +189,7 @@ def held_out(posterior: Posterior, X_test: Any, y_test: Any) -> tuple[Array, tup
     return X, (model.prepare(X), y)
 
 
-def _checked_reference(
-    reference: Any, posterior: Density, temperatures: list[tuple[float, str]]
-) -> Approximation | None:
+def _checked_reference(reference: Any, posterior: Density, temperatures: list[Temperature]) -> Approximation | None:
     if reference is None:
         return None
     if not isinstance(reference, Approximation) or isinstance(reference, Point):
@@ -168,13 +206,3 @@ def _checked_reference(
             f"reference is for β = {own.beta:g} under {own.tempering!r}, which this sweep does not include."
         )
     return reference
-
-
-def _load_libraries(plan: Plan) -> None:
-    """Import now what the methods load on first use, so that no row's `seconds` pays for it."""
-    if any(method.name not in ("map", "mle", "closed-form") for method in plan.methods.values()):
-        from bayesapprox.numerics.diagnostics import array_stats
-
-        array_stats()
-    if any(method.name == "emcee" for method in plan.methods.values()):
-        import bayesapprox.sampling.ensembles  # noqa: F401

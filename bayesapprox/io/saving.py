@@ -11,6 +11,7 @@ import xarray as xr
 
 from bayesapprox.approximation import Approximation, Draws, Evidence, ExactFamily, Gaussian, NormalGamma, Point
 from bayesapprox.arrays import Array
+from bayesapprox.comparison.judge import Round
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.density import Density
 from bayesapprox.io import arviz, files, netcdf
@@ -69,6 +70,18 @@ def to_bytes(saved: Approximation | Comparison) -> bytes:
                 "Build the Posterior afresh, and fit that."
             ) from error
     return netcdf.pack(_groups(saved), document, writer.numbers)
+
+
+def round_to_bytes(done: Round, posterior: Density) -> bytes:
+    """One temperature of a sweep, without the posterior and its data."""
+    writer = _FitWriter()
+    document = {"posterior": {"names": posterior.names}, "contents": writer.describe(done)}
+    return netcdf.pack({}, document | {"probes": writer.probes(posterior)}, writer.numbers)
+
+
+def load_round(path: Path, posterior: Density) -> Round:
+    document, numbers = netcdf.unpack(path)
+    return _FitReader(numbers, document, None, None, posterior).build(document["contents"])
 
 
 class _FitWriter(Writer):
@@ -135,10 +148,12 @@ def _evidence(fit: Approximation) -> Evidence:
 
 
 class _FitReader(Reader):
-    def __init__(self, numbers: Array, document: Any, model: Any, regularizer: Any) -> None:
+    def __init__(
+        self, numbers: Array, document: Any, model: Any, regularizer: Any, live: Density | None = None
+    ) -> None:
         super().__init__(numbers)
         saved = document["posterior"]
-        self._posterior = self._rebuild(saved, model, regularizer)
+        self._posterior = live or self._rebuild(saved, model, regularizer)
         if list(self._posterior.names) != list(saved["names"]):
             raise ValueError(f"it has the weights {saved['names']}, but this model has {list(self._posterior.names)}")
         self._densities = {(self._posterior.beta, self._posterior.tempering): self._posterior}

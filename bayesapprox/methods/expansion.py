@@ -59,7 +59,9 @@ def diagnose(fit: Approximation, density: Density, mode: Mode, rng: np.random.Ge
             f"The tails are heavier than the Gaussian's: Pareto k is {k:.2f}, above {PARETO_LIMIT}. {_ADVICE}"
         )
     elif excess > 2.5:
-        fit.warnings.append(f"The tails are heavier than the Gaussian's: {np.exp(excess):.0f} times at 3 sds. {_ADVICE}")
+        fit.warnings.append(
+            f"The tails are heavier than the Gaussian's: {np.exp(excess):.0f} times at 3 sds. {_ADVICE}"
+        )
     if impossible > 0.005:
         fit.warnings.append(
             f"The density is zero or undefined under {impossible:.0%} of the Gaussian. Declare the weights' bounds."

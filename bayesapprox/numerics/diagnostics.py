@@ -50,7 +50,7 @@ def _autocorrelation_time(centred: Array, walkers: int) -> float:
     """By Geyer's initial monotone sequence, for steps of `walkers` values laid end to end."""
     variance, total, previous = centred @ centred, 0.0, np.inf
     for lag in range(0, len(centred), 2 * walkers):
-        pair = sum(centred[shift:] @ centred[: len(centred) - shift] for shift in (lag, lag + walkers))
+        pair = sum(float(centred[shift:] @ centred[: len(centred) - shift]) for shift in (lag, lag + walkers))
         if not pair > 0:
             break
         previous = min(pair, previous)

@@ -8,7 +8,9 @@ from bayesapprox.arrays import Array
 from bayesapprox.numerics import peaks
 from bayesapprox.numerics.panels import NODES, Energies, Panels, refine
 
-_FIRST_SCAN = peaks.both_sides(10.0 ** np.concatenate([np.arange(-28, -8, 4), np.arange(-8, 8, 0.5), np.arange(8, 45, 4)]))
+_FIRST_SCAN = peaks.both_sides(
+    10.0 ** np.concatenate([np.arange(-28, -8, 4), np.arange(-8, 8, 0.5), np.arange(8, 45, 4)])
+)
 _SECOND_SCAN = peaks.both_sides(10.0 ** np.concatenate([np.arange(-0.5, 4, 1 / 16), np.arange(4, 12.1, 0.25)]))
 _EDGES = peaks.both_sides(4.0 ** np.arange(-1, 31))
 _INTEGER_PANELS = NODES * 2.0 ** np.arange(47)

@@ -142,7 +142,9 @@ def newton(density: Density, start: Array, iterations: int = 200) -> Stop:
             return Stop(w, level, free, None, step, False, np.inf)
         step[free] = _step(curvature, slope[free], (low - w)[free], (high - w)[free])
         # Land on an edge exactly, whatever the rounding.
-        whole = np.where(step <= (low - w) * (1 - 1e-12), low, np.where(step >= (high - w) * (1 - 1e-12), high, w + step))
+        whole = np.where(
+            step <= (low - w) * (1 - 1e-12), low, np.where(step >= (high - w) * (1 - 1e-12), high, w + step)
+        )
         landing = bool((((whole == low) | (whole == high)) & (whole != w)).any())
         stop = Stop(w, level, free, curvature, step, landing, float(slope[free] @ step[free]))
         # Convergence is quadratic, so a tiny gain that has stopped shrinking is rounding.

@@ -235,7 +235,9 @@ def _rises_for_ever(density: Density, stop: climb.Stop, root: Array) -> str | No
         return None
     onward = [stop.step / np.sqrt(stop.gain)] if stop.gain > 0 else []
     directions = np.array([*onward, stop.w - density.weights.init, *root.T[stop.free], *-root.T[stop.free]])
-    return _never_falls(density, stop, directions[np.isfinite(directions).all(1) & directions.any(1)], np.abs(root).max(1))
+    return _never_falls(
+        density, stop, directions[np.isfinite(directions).all(1) & directions.any(1)], np.abs(root).max(1)
+    )
 
 
 def _never_falls(density: Density, stop: climb.Stop, directions: Array, scale: Array) -> str | None:

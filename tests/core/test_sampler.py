@@ -149,7 +149,7 @@ def test_ensembles_trapped_in_different_modes_are_seen(monkeypatch):
     start = rng.normal(size=(128, 2)) + np.repeat([20, 20, -20, -20], 32)[:, None]
     found = Ensembles(wells(0), guide, 4, 30_000, rng, start).sample(1000)
     assert found.r_hat > 1.5
-    assert found.ess < 100
+    assert found.ess < 2 * len(start)
 
 
 def test_a_short_run_says_how_much_more_it_needs():

@@ -1,0 +1,46 @@
+PYTHON ?= python3
+BIN := .venv/bin
+DATA := bayesapprox/datasets
+EXPERIMENTS := $(filter-out experiments/common.py experiments/audit% experiments/benchmark%,$(wildcard experiments/*.py))
+
+.PHONY: demo test lint figures audit benchmark docs test-installs $(EXPERIMENTS)
+
+demo: .venv/installed
+	$(BIN)/bayesapprox compare $(DATA)/orings.csv --target damaged --test $(DATA)/orings-launch.csv --out results
+
+test: .venv/installed-test
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 4
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+figures: .venv/installed
+	$(MAKE) --no-print-directory -j 2 $(EXPERIMENTS)
+
+$(EXPERIMENTS):
+	OMP_NUM_THREADS=1 $(BIN)/python $@
+
+audit: .venv/installed
+	$(BIN)/python experiments/audit.py
+
+benchmark: .venv/installed-peers
+	$(BIN)/python experiments/benchmark_peers.py
+
+docs: .venv/installed-docs
+	$(BIN)/mkdocs build --strict --config-file docs/mkdocs.yml
+
+test-installs:
+	PYTHON="$(PYTHON)" .ci/installs
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@ .venv/installed
