@@ -108,9 +108,9 @@ def judge(plan: Plan, beta: float, tempering: str, report: Callable[[float, str]
 def _load_libraries(plan: Plan) -> None:
     """Import now what the methods load on first use, so that no row's `seconds` pays for it."""
     if any(method.name not in ("map", "mle", "closed-form") for method in plan.methods.values()):
-        import bayesapprox.sampling.ensembles  # noqa: F401
-
         array_stats()
+    if any(method.name == "emcee" for method in plan.methods.values()):
+        import bayesapprox.sampling.ensembles  # noqa: F401
 
 
 def _seed(plan: Plan, density: Density, purpose: str) -> int:
