@@ -1,11 +1,13 @@
 """Writing files whole or not at all, and never over the user's own."""
 
+import csv
 import hashlib
 import json
 import os
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -130,7 +132,10 @@ def csv_text(table: "pd.DataFrame") -> str:
 
     texts = table.select_dtypes(exclude="number")
     table = table.assign(**{name: texts[name].map(safe) for name in texts})
-    return table.rename(columns=safe).to_csv(index=False, lineterminator="\n")
+    to_csv = partial(table.rename(columns=safe).to_csv, index=False, lineterminator="\n")
+    text = to_csv()
+    # Python may leave a carriage return unquoted, and a spreadsheet then starts a new row inside the cell.
+    return to_csv(quoting=csv.QUOTE_NONNUMERIC) if "\r" in text else text
 
 
 def csv_bytes(table: "pd.DataFrame") -> bytes:
