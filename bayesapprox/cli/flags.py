@@ -61,6 +61,8 @@ class TableFlags:
     encoding: TextEncoding = None
     header_row: HeaderRow = None
     sheet: Sheet = None
+    test_header_row: Annotated[int | None, flag("N", "--header-row for the --test file, if it differs.")] = None
+    test_sheet: Annotated[str | None, flag("NAME", "--sheet for the --test file, if it differs.")] = None
 
     def problem(self, tempering: str) -> "Problem":
         from bayesapprox.io.problem import from_table

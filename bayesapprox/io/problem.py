@@ -1,6 +1,7 @@
 """From a table to a posterior in one call, with every assumption put into words."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -126,6 +127,8 @@ def from_table(
     encoding: str | None = None,
     header_row: int | None = None,
     sheet: str | int | None = None,
+    test_header_row: int | None = None,
+    test_sheet: str | int | None = None,
 ) -> Problem:
     """Read a table, choose a model from its target, and build the posterior.
 
@@ -143,12 +146,15 @@ def from_table(
         regularizer: Replaces the default prior, which is Gaussian with `prior_sd` on the standardised slopes and
             `intercept_sd` on the intercept.
         beta, tempering: As in `Posterior`.
-        separator, decimal, encoding, header_row, sheet: As in `read_table`. The first three also apply to `test`.
+        separator, decimal, encoding, header_row, sheet: As in `read_table`, for both tables.
+        test_header_row, test_sheet: For `test`, where they differ. `test` may be another sheet of the same workbook.
     """
     if isinstance(model, str) and model not in BUILT_IN:
         raise ValueError(f"Expected --model to be one of {', '.join(MODELS)}, got {quote(model)}.")
     own_model = not (model is None or isinstance(model, str))
     _check_settings(holdout, test, seed, prior_sd, intercept_sd)
+    if test is None and (test_header_row, test_sheet) != (None, None):
+        raise ValueError("--test-header-row and --test-sheet describe the --test file. Name that too.")
     if own_model and (noise is not None or exposure is not None):
         raise ValueError("--noise and --exposure configure the built-in models. Set them on your own model instead.")
 
@@ -191,13 +197,16 @@ def from_table(
         test_rows = frame[rows.usable][held]
         notices.append(f"Held out {held.sum():,} of {len(held):,} rows for testing, drawn with seed {seed}.")
     elif test is not None:
+        own = {"header_row": test_header_row, "sheet": test_sheet}
+        shared = {"header_row": header_row, "sheet": sheet}
+        shared = {name: value for name, value in shared.items() if value is not None and own[name] is None}
         try:
-            test_frame, test_notices = read(test, text_columns=recipe.text_columns)
+            test_frame, test_notices = read(test, text_columns=recipe.text_columns, **own | shared)
             X_test, y_test, usable, gap_notices = recipe.encode(test_frame)
             test_rows = test_frame[usable]
         except ValueError as error:
-            raise ValueError(f"In the test table: {error}") from error
-        notices += [f"In the test table: {notice}" for notice in (*test_notices, *gap_notices)]
+            raise ValueError(" ".join([_about_test(str(error)), *_shared_layout(shared)])) from error
+        notices += [*map(_about_test, (*test_notices, *gap_notices)), *_shared_layout(shared)]
 
     if own_model:
         assumptions = [
@@ -226,6 +235,18 @@ def from_table(
     posterior = TablePosterior(model, X, y, regularizer, beta=beta, tempering=tempering)
     posterior = posterior.remember(recipe, assumptions, notices)
     return Problem(posterior, recipe, X_test, y_test, posterior.assumptions, posterior.notices, test_rows)
+
+
+def _about_test(message: str) -> str:
+    """A reader's message, with the flags that steer the test table in place of the training table's."""
+    return "In the test table: " + re.sub(r"--(header-row|sheet)\b", r"--test-\1", message)
+
+
+def _shared_layout(shared: dict[str, Any]) -> list[str]:
+    flags = {name.replace("_", "-"): quote(value) for name, value in shared.items()}
+    return [
+        f"--{flag} {value} applies to the test table too; --test-{flag} changes that." for flag, value in flags.items()
+    ]
 
 
 def _check_settings(holdout: float, test: Source | None, seed: int, prior_sd: float, intercept_sd: float) -> None:

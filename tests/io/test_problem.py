@@ -90,3 +90,21 @@ def test_bad_options(options, message):
 def test_an_exact_fit_asks_for_the_noise():
     with pytest.raises(ValueError, match="Give --noise"):
         from_table(STACKLOSS.assign(copy=STACKLOSS.STACKLOSS), "STACKLOSS")
+
+
+def test_the_test_table_shares_the_layout_unless_it_has_its_own(tmp_path):
+    book, plain = tmp_path / "book.xlsx", tmp_path / "plain.csv"
+    with pd.ExcelWriter(book) as writer:
+        STACKLOSS[:15].to_excel(writer, sheet_name="fit", startrow=2, index=False)
+        STACKLOSS[15:].to_excel(writer, sheet_name="new", startrow=2, index=False)
+    STACKLOSS[15:].to_csv(plain, index=False)
+    expected = from_table(STACKLOSS[:15], "STACKLOSS", test=STACKLOSS[15:]).y_test
+    layout = {"header_row": 3, "sheet": "fit"}
+
+    assert from_table(book, "STACKLOSS", test=book, test_sheet="new", **layout).y_test == pytest.approx(expected)
+    assert from_table(book, "STACKLOSS", test=plain, test_header_row=1, **layout).y_test == pytest.approx(expected)
+    assert (
+        "--sheet 'fit' applies to the test table too" in from_table(book, "STACKLOSS", test=book, **layout).notices[-1]
+    )
+    with pytest.raises(ValueError, match="--test-header-row"):
+        from_table(book, "STACKLOSS", test=plain, **layout)
