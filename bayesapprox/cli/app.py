@@ -1,4 +1,7 @@
-"""The commands, and how the program ends: 0 on success, 2 on bad input, 1 on a failure and 130 on Ctrl-C."""
+"""The commands, and how the program ends: 0 on success, 2 on bad input, 1 on a failure and 130 on Ctrl-C.
+
+Help texts keep to ASCII, because typer writes them in UTF-8 to a console that says it is ASCII.
+"""
 
 import sys
 import warnings

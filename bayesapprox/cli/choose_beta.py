@@ -20,7 +20,7 @@ def choose_beta(
     by: Annotated[
         str | None, flag("NAME", "loo, evidence, held-out or safebayes. By default loo, or held-out with test rows.")
     ] = None,
-    betas: Annotated[str | None, flag("A,B", "The values of β. By default, from 1/32 to 32.")] = None,
+    betas: Annotated[str | None, flag("A,B", "The values of beta. By default, from 1/32 to 32.")] = None,
     method: Annotated[
         str | None, flag("NAME", "What stands for the posterior. By default the closed form, or else emcee.")
     ] = None,
@@ -28,7 +28,7 @@ def choose_beta(
     out: Annotated[Path | None, flag("DIR", "A folder for the curve, as a table and as a figure.")] = None,
     json: Json = False,
 ) -> None:
-    """Score each β on the data, and choose the best."""
+    """Score each beta on the data, and choose the best."""
     from bayesapprox.io import units
 
     if folder := out and files.Folder(out, "choose-beta"):
@@ -36,7 +36,7 @@ def choose_beta(
     with contextlib.redirect_stdout(sys.stderr if json else sys.stdout):
         problem = table.problem(tempering)
         terminal.say(terminal.paragraphs([*problem.assumptions, *problem.notices]) + "\n")
-        by = by or ("held-out" if table.test or table.holdout else "loo")
+        by = by or ("loo" if problem.X_test is None and problem.y_test is None else "held-out")
         if (by == "held-out") != (problem.y_test is not None):
             raise ValueError(
                 "--by held-out needs --holdout, or a --test file with the target column; no other criterion uses them."

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 def compare(
     table: TableFlags,
     context: typer.Context,
-    betas: Annotated[str, flag("A,B", "The values of β.")] = "1/16,1/4,1,4,16",
+    betas: Annotated[str, flag("A,B", "The values of beta, the inverse temperature.")] = "1/16,1/4,1,4,16",
     methods: Annotated[str, flag("A,B", f"Any of: {', '.join(BY_NAME)}.")] = "map,mle,closed-form,laplace,taylor,emcee",
     tempering: Annotated[str, flag("A,B", "energy, posterior or likelihood; or several, side by side.")] = "energy",
     metric: Annotated[str, flag("NAME", "mean-tv, max-tv, log-ratio or weights.")] = "mean-tv",
@@ -36,7 +36,7 @@ def compare(
     out: Annotated[Path | None, flag("DIR", "A folder for the report, the table, the figures and the fits.")] = None,
     json: Json = False,
 ) -> None:
-    """Say which methods are good enough, at which β, and at what cost."""
+    """Say which methods are good enough, at which beta and cost."""
     from bayesapprox.io import display, units
 
     temperings, chosen, grid = listed(tempering) or [tempering], labelled(listed(methods)), as_betas(betas_from(betas))

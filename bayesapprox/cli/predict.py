@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from typer import Argument
 
 import bayesapprox as ba
+from bayesapprox.approximation import Point
 from bayesapprox.cli import terminal
 from bayesapprox.cli.flags import Decimal, HeaderRow, Json, Separator, Sheet, TextEncoding, flag
 from bayesapprox.cli.own_model import load_own_model
@@ -19,7 +20,7 @@ def predict(
     file: Annotated[Path, Argument(metavar="NEW_FILE", help="A table with the input columns.")],
     level: Annotated[float, flag("SHARE", "The probability inside each interval.")] = 0.9,
     method: Annotated[str | None, flag("NAME", "From a comparison: the method. By default, the recommended.")] = None,
-    beta: Annotated[float | None, flag("B", "From a comparison: the β. By default, the nearest to 1.")] = None,
+    beta: Annotated[float | None, flag("B", "From a comparison: the beta. By default, the nearest to 1.")] = None,
     tempering: Annotated[str | None, flag("NAME", "From a comparison of several conventions: which one.")] = None,
     model: Annotated[str | None, flag("FILE.py:NAME", "Your own model, if the fit was made with one.")] = None,
     out: Annotated[Path | None, flag("FILE", "A new CSV file to write, in place of standard output.")] = None,
@@ -73,4 +74,8 @@ def _choose(
     method = method or done.cheapest.method
     chosen = saved.fit(method, done.beta, tempering=done.tempering)
     verdict = next(cell.verdict for cell in done.cells if cell.method == method)
-    return chosen, [f'Its verdict was "{verdict}", judged on {saved.judged}.']
+    remarks = [f'Its verdict was "{verdict}", judged on {saved.judged}.']
+    spread = [cell.method for cell in done.cells if cell.verdict == "ok" and not isinstance(cell.fit, Point)]
+    if isinstance(chosen, Point) and spread:
+        remarks.append(f"For intervals that allow for the weights' uncertainty, use --method {' or '.join(spread)}.")
+    return chosen, remarks

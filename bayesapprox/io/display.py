@@ -7,11 +7,13 @@ import pandas as pd
 
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.comparison.scores import Scores
+from bayesapprox.io.names import quote
 from bayesapprox.io.predictions import prediction_table
 from bayesapprox.io.units import target_of
 
 #: The most test rows whose predictions are shown one by one.
 FEW_ROWS = 3
+_CHANCE = "chance of "
 
 
 class Panel(NamedTuple):
@@ -61,8 +63,18 @@ def predictions(result: Comparison, rows: pd.DataFrame | None) -> list[Panel]:
             f'Predicted {target_of(result.posterior).name} at {place} (β = {done.beta:g}, "{done.tempering}" tempering)'
         )
         names = [["method", "verdict"], *([name, verdict] for name, verdict, _ in tables)]
-        panels.append(Panel(title, [first + rest for first, rest in zip(names, cells, strict=True)], words=2))
+        lines = [first + rest for first, rest in zip(names, cells, strict=True)]
+        panels.append(Panel(title, lines, words=2, notes=_disagreement(lines) if done.reference else ()))
     return panels
+
+
+def _disagreement(lines: list[list[str]]) -> tuple[str, ...]:
+    """For two classes: the chance of the rarer by the reference, and by the methods that are off."""
+    header, reference, *methods = lines
+    off = [f"{line[0]} says {line[-1]}" for line in methods if line[1] == "off"]
+    if not (off and header[-1].startswith(_CHANCE)):
+        return ()
+    return (f"The {header[-1]} is {reference[-1]} by the reference, but {', '.join(off)}.",)
 
 
 def _plain(value: object) -> str:
@@ -86,7 +98,7 @@ def _classes(found: pd.DataFrame) -> list[list[str]]:
     ends = [[probability(end) for end in pair] for pair in found.iloc[:, -2:].to_numpy(float)]
     intervals = ["none" if low == high and low[0].isdigit() else f"{low} to {high}" for low, high in ends]
     rows = zip(map(probability, p[:, 1]), intervals, odds, strict=True)
-    return [[names[1], "90% interval", names[rare] + " as a chance"], *map(list, rows)]
+    return [[names[1], "90% interval", _CHANCE + quote(names[rare][2:-1])], *map(list, rows)]
 
 
 def scores(found: Scores) -> Panel:

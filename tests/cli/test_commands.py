@@ -55,6 +55,7 @@ def test_the_demo_shows_the_shortcuts_disagreeing(run):
     lines = done.out.partition("at temperature = 31")[2].splitlines()[2:6]
     found = {line.split()[0]: float(line.split()[2]) for line in lines}
     assert found == pytest.approx({"reference": 0.9856, "map": 0.9992, "laplace": 0.961, "taylor": 0.9866}, abs=5e-4)
+    assert "'no' is 1 in 69 by the reference, but map says 1 in 1,282, laplace says 1 in 26" in done.out
     assert "taylor is the cheapest" in done.out.split("\n\n")[-1]
     assert not os.listdir()
 
@@ -104,12 +105,16 @@ def test_cross_validation(run):
 def test_a_model_from_the_users_file(run, tmp_path):
     (tmp_path / "mine.py").write_text(OWN_MODEL)
     (tmp_path / "new.csv").write_text("income\n1000\n")
-    done = run("compare", ENGEL, "--target", "foodexp", "--model", "mine.py:line", "--test", "new.csv", *QUICK, "--json")
+    done = run(
+        "compare", ENGEL, "--target", "foodexp", "--model", "mine.py:line", "--test", "new.csv", *QUICK, "--json"
+    )
     assert done.rows[1]["verdict"] == "ok" and "the regularizer given" in done.err
 
     own = {}
     exec(OWN_MODEL.replace("print", "str"), own)
-    ba.MAP().fit(ba.from_table(ENGEL, "foodexp", model=own["line"]).posterior).save("fit.nc")
+    for name, regularizer in {"fit.nc": own["regularizer"], "flat.nc": None}.items():
+        ba.MAP().fit(ba.from_table(ENGEL, "foodexp", model=own["line"], regularizer=regularizer).posterior).save(name)
+    assert "do not give the log density" in run("predict", "flat.nc", "new.csv", "--model", "mine.py:line").err
     assert "--model FILE.py:NAME" in run("predict", "fit.nc", "new.csv").err
     done = run("predict", "fit.nc", "new.csv", "--model", "mine.py:line", "--json")
     assert done.rows[0]["predicted"] == pytest.approx(632.654, abs=0.01)
@@ -172,10 +177,11 @@ def test_ctrl_c_exits_quietly(run, monkeypatch):
 @pytest.mark.parametrize(
     "arguments, unwanted, word",
     [
-        (["--help"], "pandas matplotlib", "values of beta"),
-        ([*ORINGS, *QUICK], "matplotlib jinja2 h5netcdf h5py", "At beta = 1"),
+        (["--help"], "pandas matplotlib scipy.stats", "values of beta"),
+        ([*ORINGS, *QUICK], "matplotlib jinja2 h5netcdf h5py arviz emcee formulaic", "At beta = 1"),
+        ([*ORINGS, "--methods", "map", "--json"], "matplotlib xarray h5py formulaic scipy.stats", '"verdict"'),
     ],
-    ids=["help", "run"],
+    ids=["help", "run", "json"],
 )
 def test_a_fresh_process_on_an_ascii_console_imports_only_what_it_needs(arguments, unwanted, word):
     program = (
@@ -185,3 +191,4 @@ def test_a_fresh_process_on_an_ascii_console_imports_only_what_it_needs(argument
     command = [sys.executable, "-c", program, "compare", *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PYTHONIOENCODING": "ascii"})
     assert done.returncode == 0 and word in done.stdout and done.stdout.endswith("set()\n"), done.stderr
+    assert done.stdout.isascii()
