@@ -52,7 +52,7 @@ def predict(
     terminal.say(terminal.paragraphs([f"{origin}, with {100 * level:g}% intervals.", *remarks, *notices]), aside=True)
     if out:
         files.write_new(out, files.csv_bytes(table))
-        terminal.say(f"Wrote {len(table):,} rows to {out}", aside=True)
+        terminal.say(f"Wrote the predictions to {out}", aside=True)
     if json:
         terminal.say_json(table.to_dict("records"))
     elif not out:
@@ -67,7 +67,7 @@ def _choose(
         if (method, beta, tempering) != (None, None, None):
             raise ValueError("--method, --beta and --tempering choose from a comparison, but this file holds one fit.")
         return saved, []
-    done = saved.round(beta, tempering)
+    done = saved.round(beta, tempering or saved.round().tempering)
     if method is None and done.cheapest is None:
         fitted = ", ".join(cell.method for cell in done.cells if cell.fit) or "none"
         raise ValueError(f"No method is surely good enough at β = {done.beta:g}. Name one with --method: {fitted}.")
@@ -77,5 +77,5 @@ def _choose(
     remarks = [f'Its verdict was "{verdict}", judged on {saved.judged}.']
     spread = [cell.method for cell in done.cells if cell.verdict == "ok" and not isinstance(cell.fit, Point)]
     if isinstance(chosen, Point) and spread:
-        remarks.append(f"For intervals that allow for the weights' uncertainty, use --method {' or '.join(spread)}.")
+        remarks.append(f"Also ok, and with the uncertainty of the weights: --method {' or '.join(spread)}.")
     return chosen, remarks

@@ -231,7 +231,8 @@ def from_table(
         X, X_test = None, None
     if test_rows is not None:
         test_rows = with_text_names(test_rows)
-        test_rows = test_rows[[find_column(name, test_rows) for name in recipe.inputs]]
+        used = dict.fromkeys(name for name in (*recipe.inputs, recipe.noise, recipe.exposure) if name is not None)
+        test_rows = test_rows[[find_column(name, test_rows) for name in used]]
     posterior = TablePosterior(model, X, y, regularizer, beta=beta, tempering=tempering)
     posterior = posterior.remember(recipe, assumptions, notices)
     return Problem(posterior, recipe, X_test, y_test, posterior.assumptions, posterior.notices, test_rows)

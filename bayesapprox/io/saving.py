@@ -18,6 +18,7 @@ from bayesapprox.io import arviz, files, netcdf
 from bayesapprox.io.description import Indescribable, Reader, Writer
 from bayesapprox.io.encoding import Encoding
 from bayesapprox.io.problem import TablePosterior
+from bayesapprox.log_density import LogDensity
 from bayesapprox.methods.laplace import Linearised
 from bayesapprox.posterior import Posterior
 
@@ -129,7 +130,7 @@ class _FitWriter(Writer):
     def probes(self, posterior: Density) -> list[Any]:
         """The log density at a few weights for each temperature described, by which a rebuilt posterior is checked."""
         found = []
-        for at, fit in (self._widest or {(posterior.beta, posterior.tempering): None}).items():
+        for at, fit in self._widest.items() or [((posterior.beta, posterior.tempering), None)]:
             density = fit.posterior if fit else posterior
             W = fit.sample(4) if fit else density.init[None]
             # A point estimate alone could sit where two different models agree.
@@ -170,7 +171,7 @@ class _FitReader(Reader):
     def _rebuild(self, saved: Any, model: Any, regularizer: Any) -> Density:
         beta, tempering = saved["at"]
         if "y" not in saved:
-            if not isinstance(model, Density):
+            if not isinstance(model, LogDensity):
                 raise ValueError("it was fitted to a LogDensity, which is not in the file. Pass it as model=")
             return model.at(beta)
         given = {"model": model, "regularizer": regularizer}
@@ -224,8 +225,8 @@ def _as_given(X: Array, labels: list[str] | None, flat: bool) -> Any:
 def leading_fit(result: Comparison) -> Approximation | None:
     """At the leading β: the recommended fit, or failing that the reference, or failing that any."""
     done = result.round()
-    choices = [done.cheapest and done.cheapest.fit, done.reference, *(cell.fit for cell in reversed(done.cells))]
-    return next(filter(None, choices), None)
+    recommended = done.cheapest.fit if done.cheapest else None
+    return recommended or done.reference or next((cell.fit for cell in reversed(done.cells) if cell.fit), None)
 
 
 def _groups(saved: Approximation | Comparison) -> dict[str, xr.Dataset]:

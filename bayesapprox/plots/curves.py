@@ -166,7 +166,8 @@ def _probabilities(
             peak = np.flatnonzero(curve >= 0.97 * curve.max())
             at = peak[len(peak) // 2]
             side = ("left", "center", "right")[3 * at // len(x)]
-            panel.ax.text(x[at], curve.max() + 0.04, literal(name), ha=side, fontsize="small")
+            clear = {"facecolor": "white", "linewidth": 0, "pad": 1}  # other methods' curves may run behind it
+            panel.ax.text(x[at], curve.max() + 0.04, literal(name), ha=side, fontsize="small", bbox=clear)
     elif truth is not None and (reference := drawable_reference(done)):
         band = panel.ax.fill_between(x, *reference.predict(X).mean_interval(level), color=PALE, linewidth=0)
         panel.entries[f"reference's {level:.0%} interval"] = band

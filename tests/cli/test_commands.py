@@ -1,8 +1,10 @@
 import io
 import json
 import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -96,6 +98,17 @@ def test_from_a_published_table_to_a_report_and_predictions(run, tmp_path):
     assert pd.read_csv("good.csv").equals(table)
 
 
+def test_error_bars_and_several_conventions_reach_the_predictions(run, tmp_path):
+    ba.datasets.load("engel").assign(bar=100).to_csv("bars.csv", index=False)
+    (tmp_path / "new.csv").write_text("income,bar\n900,50\n")
+    options = "--noise", "bar", "--test", "new.csv", "--betas", "4", "--tempering", "energy,posterior", "--out", "out"
+    done = run("compare", "bars.csv", "--target", "foodexp", "--methods", "map,closed-form", *options)
+    assert "at income = 900, bar = 50" in done.out
+    for flags, sd in [((), 50 / np.sqrt(4)), (("--tempering", "posterior"), 50)]:
+        done = run("predict", "out/comparison.nc", "new.csv", "--beta", "4", "--method", "map", "--json", *flags)
+        assert done.rows[0]["sd"] == pytest.approx(sd) and "--method closed-form" in done.err
+
+
 def test_cross_validation(run):
     out = run("compare", *ORINGS, *QUICK, "--folds", "3").out
     expected = ba.cross_validate(ba.from_table(ORINGS[0], "damaged").posterior, "map", folds=3).table.log_loss[0]
@@ -153,6 +166,13 @@ def test_choosing_beta_finds_the_true_noise(run, tmp_path):
 def test_bad_input_exits_2_with_a_message(run, arguments, word):
     done = run(*arguments)
     assert done.status == 2 and word in done.err and "\x1b" not in done.err
+
+
+@pytest.mark.parametrize("command", ["compare", "choose-beta", "predict"])
+def test_the_manual_names_every_flag(run, command):
+    manual = (Path(__file__).parents[2] / "docs/command-line.md").read_text(encoding="utf-8")
+    flags = set(re.findall(r"^  (--[\w-]+)", run(command, "--help").out, re.MULTILINE))
+    assert "--json" in flags and flags <= set(re.findall(r"--[\w-]+", manual))
 
 
 def test_refusals_come_before_the_work(run, tmp_path, monkeypatch):
