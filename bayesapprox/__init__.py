@@ -49,13 +49,13 @@ from bayesapprox.posterior import Posterior
 from bayesapprox.predictive import Predictive
 
 if TYPE_CHECKING:
-    from bayesapprox import datasets, plots
+    from bayesapprox import datasets, habitat, lectures, plots
     from bayesapprox.io.predictions import predict_table
     from bayesapprox.io.problem import from_table
     from bayesapprox.io.saving import load
 
 # The edges need pandas or matplotlib, so they load on first use.
-_LAZY_MODULES = ("datasets", "plots")
+_LAZY_MODULES = ("datasets", "habitat", "lectures", "plots")
 _LAZY_NAMES = {"from_table": "io.problem", "load": "io.saving", "predict_table": "io.predictions"}
 
 __all__ = [
@@ -113,6 +113,8 @@ __all__ = [
     "cross_validate",
     "datasets",
     "from_table",
+    "habitat",
+    "lectures",
     "load",
     "plots",
     "predict_table",

@@ -13,6 +13,7 @@ import typer
 from bayesapprox.cli import terminal
 from bayesapprox.cli.choose_beta import choose_beta
 from bayesapprox.cli.compare import compare
+from bayesapprox.cli.habitat import habitat
 from bayesapprox.cli.predict import predict
 from bayesapprox.errors import NotApplicable, NotConverged
 
@@ -20,6 +21,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 app.command()(compare)
 app.command()(choose_beta)
 app.command()(predict)
+app.command()(habitat)
 
 
 def _show_version(wanted: bool) -> None:

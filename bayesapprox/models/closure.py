@@ -6,6 +6,7 @@ Otherwise the samples lie on a face of the hull, and the distribution is zero of
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.optimize import linprog
@@ -26,7 +27,7 @@ class Closure:
         return (
             f"the samples lie at an extreme of {involved(self.moves, names)}, so the solution is only in the closure "
             f"of the Gibbs family, with probability 0 at {(~self.support).sum():,} of the {len(self.support):,} "
-            "locations (lectures.maximum_entropy gives it)"
+            "locations"
         )
 
 
@@ -47,7 +48,7 @@ def closure(features: Array, samples: Array) -> Closure:
 
 def _whitener(features: Array, centre: Array) -> tuple[Array, Array]:
     """B (d, rank) that makes (features − centre) · B orthonormal on average, and the features' own sizes (d,)."""
-    R = np.zeros((0, len(centre)))
+    R: Any = np.zeros((0, len(centre)))
     for part in blocks(len(features), len(centre), 2**21):
         R = np.linalg.qr(np.vstack([R, (features[part] - centre) / np.sqrt(len(features))]), mode="r")
     scale = np.where(np.ptp(features, axis=0) > 0, np.linalg.norm(R, axis=0), np.inf)

@@ -141,7 +141,8 @@ class Gaussian(RealOrVector, _Unsupervised):
     def exact_law(self, posterior: Product, rows: Rows) -> laws.Law:
         if not self.support.scalar:
             return laws.VectorLaw(lambda y: self._exact_joint(posterior, y)[:, 0])
-        assert isinstance(gaussian := posterior.factors[1], NormalWishart)
+        gaussian = posterior.factors[1]
+        assert isinstance(gaussian, NormalWishart)
         centre, scale, df = gaussian.student()
         return laws.LocationScale(np.full((1, len(rows)), centre), scale, laws.student(df))
 

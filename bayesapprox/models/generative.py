@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bayesapprox.arrays import Array, one_of, positive, whole
+from bayesapprox.errors import NotApplicable
 from bayesapprox.models import laws
 from bayesapprox.models.conjugacy.dirichlet import Dirichlet
 from bayesapprox.models.conjugacy.factor import Product
@@ -27,8 +28,6 @@ class Generative(Factorised):
 
     support: Classes
     generative = True
-    #: Whether no weight but the shares belongs to more than one class.
-    classes_are_separate = True
 
     def __init__(self, labels: Sequence[str] | None) -> None:
         self.labels = None if labels is None else tuple(map(str, labels))
@@ -38,6 +37,10 @@ class Generative(Factorised):
     @abstractmethod
     def _describe_inputs(self, X: Array, prefixes: Sequence[str]) -> list[Part]:
         """The parts of p(x | y); `prefixes` begin the names of each class's weights."""
+
+    @abstractmethod
+    def with_labels(self, labels: Sequence[str]) -> "Generative":
+        """An unbound model of other classes, with the prior that this one settled on."""
 
     def _bind(self, X: Array, y: Array) -> None:
         if not X.shape[1]:
@@ -89,7 +92,14 @@ class GaussianClassifier(Generative):
     ) -> None:
         super().__init__(labels)
         self.covariance = one_of(covariance, ("shared", "separate", "diagonal"), "covariance")
-        self.prior, self.classes_are_separate = gaussian_prior(prior), covariance != "shared"
+        self.prior = gaussian_prior(prior)
+
+    def with_labels(self, labels: Sequence[str]) -> "GaussianClassifier":
+        if self.covariance == "shared":
+            raise NotApplicable(
+                'A new class would change the covariance that all share. Refit, or use "separate" or "diagonal".'
+            )
+        return GaussianClassifier(self.covariance, prior=self.prior, labels=labels)
 
     def _describe_inputs(self, X: Array, prefixes: Sequence[str]) -> list[Part]:
         self.prior, names, parts = self.prior.settled(X), self.inputs.names, []
@@ -132,6 +142,9 @@ class NaiveBayes(Generative):
     ) -> None:
         super().__init__(labels)
         self.levels, self.concentration = levels, positive(concentration, "concentration")
+
+    def with_labels(self, labels: Sequence[str]) -> "NaiveBayes":
+        return NaiveBayes(self.levels, concentration=self.concentration, labels=labels)
 
     def _describe_inputs(self, X: Array, prefixes: Sequence[str]) -> list[Part]:
         names, given = self.inputs.names, self.levels

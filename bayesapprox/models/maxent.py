@@ -98,7 +98,9 @@ class MaxEnt(Model):
 
     def why_no_optimum(self, w: Array | None, y: Array, rows: Rows, beta: float, free: Array) -> str | None:
         found = closure(self.features if free.all() else self.features[:, free], y.astype(int))
-        return None if found.support.all() else found.describe(np.array(self.weights.names)[free].tolist())
+        if found.support.all():
+            return None
+        return f"{found.describe(np.array(self.weights.names)[free].tolist())} (lectures.maximum_entropy gives it)"
 
     def optimum(self, regularizer: Regularizer, y: Array, rows: Rows, temperatures: Temperatures) -> Optimum | None:
         """Under an L1 prior few of many features are in play, and Newton's method need see no others."""
@@ -106,7 +108,9 @@ class MaxEnt(Model):
         if not (H.l1.any() and H.has_gradient and H.convex) or H.weights.bounds:
             return None
         if H.flat.any() and (reason := self.why_no_optimum(None, y, rows, t.energy, H.flat)):
-            raise NotApplicable(f"The posterior's mode does not exist: {reason}. Give every feature a strength above 0.")
+            raise NotApplicable(
+                f"The posterior's mode does not exist: {reason}. Give every feature a strength above 0."
+            )
         data = (y, rows, t.energy)
         w = minimise_with_l1(
             lambda w: t.prior * H(w[None])[0] - t.likelihood * self.log_likelihood(w[None], *data)[0],

@@ -7,8 +7,20 @@ display, and leaves nothing to close.
 
 from bayesapprox.plots.accuracy import error_vs_beta, error_vs_cost, where
 from bayesapprox.plots.curves import predictive
+from bayesapprox.plots.habitat import response_curves, suitability_map
 from bayesapprox.plots.held_out import beta_curve, calibration
 from bayesapprox.plots.styles import style
 from bayesapprox.plots.weights import corner
 
-__all__ = ["beta_curve", "calibration", "corner", "error_vs_beta", "error_vs_cost", "predictive", "style", "where"]
+__all__ = [
+    "beta_curve",
+    "calibration",
+    "corner",
+    "error_vs_beta",
+    "error_vs_cost",
+    "predictive",
+    "response_curves",
+    "style",
+    "suitability_map",
+    "where",
+]

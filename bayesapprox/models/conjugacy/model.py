@@ -61,7 +61,9 @@ class Factorised(Model):
         if rows.cache.get("y") is not y:
             classes, values = self._observed(y, rows)
             factors = [part.prior.likelihood(values[:, part.columns], classes) for part in self._parts]
-            rows.cache.update(y=y, likelihood=Product([self._shares.likelihood(classes[:, None], 0 * classes), *factors]))
+            rows.cache.update(
+                y=y, likelihood=Product([self._shares.likelihood(classes[:, None], 0 * classes), *factors])
+            )
         return rows.cache["likelihood"]
 
     def full_regularizer(self, regularizer: Regularizer) -> Regularizer:
