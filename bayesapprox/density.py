@@ -2,7 +2,8 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -35,6 +36,15 @@ class Meter:
         if count > self.left:
             raise OutOfEvaluations(f"It needs more than {self.limit:,.0f} evaluations. Raise max_evaluations.")
         self.spent += count
+
+    @contextmanager
+    def allowing(self, count: float) -> Iterator[None]:
+        """Hold the work inside the block to `count` evaluations, so that it leaves some for what follows."""
+        limit, self.limit = self.limit, min(self.limit, self.spent + count)
+        try:
+            yield
+        finally:
+            self.limit = limit
 
 
 class Density(ABC):

@@ -7,19 +7,20 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
 
 from bayesapprox.approximation import Approximation
 from bayesapprox.arrays import Array
-from bayesapprox.comparison.metrics import TOLERANCES, Measurement, Ruler, ruler
+from bayesapprox.comparison.metrics import TOLERANCES, ClassDistance, Measurement, Ruler, ruler
 from bayesapprox.comparison.reference import Given, Reference, best_reference
 from bayesapprox.density import Density
 from bayesapprox.errors import DivergentIntegral, NotApplicable
 from bayesapprox.methods.base import Method
 from bayesapprox.models.inputs import Rows
-from bayesapprox.models.supports import Classes
 from bayesapprox.numerics.diagnostics import array_stats
 from bayesapprox.predictive import Predictive
+
+_SURE = 3.0  # standard errors
+_NOISY = "The reference is too noisy to decide; raise max_evaluations."
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,44 +154,42 @@ def _give_verdicts(done: Round, cells: list[Cell], plan: Plan, reference: Refere
     while True:
         yardstick = ruler(plan.metric, reference, plan.judged)
         yardstick.replicates  # noqa: B018  (a fault here is the reference's, not a cell's)
-        sure = max(3.0, stdtrit(max(len(reference.replicates) - 1, 1), 0.99)) if len(reference.replicates) > 1 else 3.0
         for cell in cells:
-            _decide(cell, yardstick, plan, sure)
+            _decide(cell, yardstick, plan)
         cells = [cell for cell in cells if cell.measured]
         close = [cell.measured for cell in cells if cell.measured and cell.verdict == "unsure"]
-        # A call within a twentieth of the tolerance is too close for any effort to be worth it.
-        if (
-            not any(sure * m.se > 0.05 * plan.tolerance and m.se > 1.5 * m.floor for m in close)
-            or not reference.refine()
-        ):
+        # A call within a tenth of the tolerance is too close for any effort to be worth it.
+        if not any(_is_noisy(measured, 0.1 * plan.tolerance) for measured in close) or not reference.refine():
             break
     for cell in cells:
         if cell.verdict == "unsure" and cell.measured:
-            loose = sure * cell.measured.se > 0.2 * plan.tolerance and cell.measured.se > 1.5 * cell.measured.floor
-            why = (
-                "The reference is too noisy to decide; raise max_evaluations."
-                if loose
-                else "Too close to the tolerance to call."
-            )
-            cell.notes.insert(0, reference.doubt or why)
+            noisy = _is_noisy(cell.measured, 0.2 * plan.tolerance)
+            cell.notes.insert(0, reference.doubt or (_NOISY if noisy else "Too close to the tolerance to call."))
     done.reference, done.reference_kind = reference.fit, reference.kind
     done.reference_note = " ".join(filter(None, [reference.note, reference.doubt]))
     if (best := done.cheapest) and best.fit:
-        classes = plan.judged is not None and isinstance(best.fit.model.support, Classes)
-        for metric in {"weights", "log-ratio" if classes else "weights"} - {plan.metric}:
-            other = ruler(metric, reference, plan.judged).measure(best.fit, worst=True)
-            if other.error - 2 * other.se > TOLERANCES[metric]:
-                done.beyond[metric] = other.error
+        others = {"weights": ruler("weights", reference, None)} if plan.metric != "weights" else {}
+        if type(yardstick) is ClassDistance:
+            others["log-ratio"] = yardstick.as_log_ratio()
+        for metric, other in others.items():
+            measured = other.measure(best.fit, worst=True)
+            if measured.error - 2 * measured.se > TOLERANCES[metric]:
+                done.beyond[metric] = measured.error
 
 
-def _decide(cell: Cell, yardstick: Ruler, plan: Plan, sure: float) -> None:
+def _is_noisy(measured: Measurement, limit: float) -> bool:
+    """Whether its margin exceeds `limit`, and a better reference would narrow it."""
+    return _SURE * measured.se > limit and measured.se > 1.5 * measured.floor
+
+
+def _decide(cell: Cell, yardstick: Ruler, plan: Plan) -> None:
     assert cell.fit
     try:
         cell.measured = measured = yardstick.measure(cell.fit, worst=plan.metric != "mean-tv")
     except ValueError as error:
         cell.refuse(error)
         return
-    reference, margin = yardstick.reference, sure * measured.se
+    reference, margin = yardstick.reference, _SURE * measured.se
     if measured.error + margin <= plan.tolerance and not reference.doubt:
         cell.verdict = "ok"
     elif measured.error - margin > plan.tolerance * (3 if reference.doubt else 1) and not reference.lost:

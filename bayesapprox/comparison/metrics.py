@@ -21,8 +21,14 @@ from bayesapprox.predictive import Mixture, Predictive
 #: Each metric's default tolerance.
 TOLERANCES = {"mean-tv": 0.01, "max-tv": 0.01, "log-ratio": 0.1, "weights": 0.1}
 
-_EDGES = (1 - np.cos(np.linspace(0, np.pi, 97))) / 2  # cells of probability, finer in the tails
-_MIDDLES = (_EDGES[1:] + _EDGES[:-1]) / 2
+
+def _cells(count: int) -> tuple[Array, Array]:
+    """The widths and middles of cells of probability, finer in the tails."""
+    edges = (1 - np.cos(np.linspace(0, np.pi, count + 1))) / 2
+    return np.diff(edges), (edges[1:] + edges[:-1]) / 2
+
+
+_WIDTHS, _MIDDLES = _cells(96)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +85,7 @@ class Ruler(ABC):
         without = np.array([(w * rest).sum() for w, rest in zip(witnesses, others, strict=True)])
         lower = min(max(held_out.mean(), 0.0), upper)
         scatter = max((count - 1) * without.var(), held_out.var(ddof=1) / count)
+        scatter *= (count - 1) / max(count - 3, 0.1)  # judged from so few replicates, the error is Student's t
         return Measurement(
             (upper + lower) / 2, float(np.sqrt(scatter + ((upper - lower) / 3) ** 2 + floor**2)), each, floor
         )
@@ -90,6 +97,12 @@ class ClassDistance(Ruler):
     def __init__(self, reference: Reference, rows: Rows) -> None:
         super().__init__(reference)
         self.rows = rows
+
+    def as_log_ratio(self) -> "LogRatio":
+        """Over the same replicates, which are the costly part."""
+        other = LogRatio(self.reference, self.rows)
+        other.replicates = self.replicates
+        return other
 
     def profile(self, fit: Approximation) -> Array:
         return Predictive(fit, self.rows).probabilities.T
@@ -138,7 +151,7 @@ class DensityDistance(ClassDistance):
     @cached_property
     def _shares(self) -> Array:
         """The reference's mass that each node stands for. A count that fills its cell has exactly its own."""
-        cells, y = np.diff(_EDGES)[:, None], self._y
+        cells, y = _WIDTHS[:, None], self._y
         if not isinstance(self.reference.fit.model.support, Counts):
             return cells
         atoms = self._densities.mean(0)
@@ -167,21 +180,37 @@ class WeightDistance(Ruler):
         fit = self.reference.fit
         sd = np.sqrt(np.diag(fit.cov))
         spread = np.diff(fit.quantiles(np.array([0.16, 0.84])), axis=0)[0] / 2
-        return fit.quantiles(_MIDDLES), np.where(np.isfinite(sd), sd, spread)
+        return fit.quantiles(_cells(400)[1]), np.where(np.isfinite(sd), sd, spread)
 
     def profile(self, fit: Approximation) -> Array:
         """∫F over each cell of the grid, and the areas in the two tails."""
         (points, weights), (grid, sd) = fit.nodes, self._grid
-        features = np.empty((len(grid) + 1, len(sd)))
-        for j, (values, edges) in enumerate(zip((points - grid[48]).T, (grid - grid[48]).T, strict=True)):
+        features, middle = np.empty((len(grid) + 1, len(sd))), grid[len(grid) // 2]
+        for j, (values, edges) in enumerate(zip((points - middle).T, (grid - middle).T, strict=True)):
             cell = np.searchsorted(edges, values)
             mass, moment = (np.cumsum(np.bincount(cell, part, len(edges) + 1)) for part in (weights, weights * values))
             area = edges * mass[:-1] - moment[:-1]  # E (edge − w)₊
             features[:, j] = [area[0], *np.diff(area), area[-1] + moment[-1] - edges[-1]]
         return features / np.maximum(sd, 1e-300)
 
+    @cached_property
+    def _sd_errors(self) -> Array:
+        """By what fraction each replicate would change each sd, (replicates, d)."""
+        fits, mean = self.reference.replicates, self.reference.fit.mean
+        variances = np.array([np.diag(fit.cov) + (fit.mean - mean) ** 2 for fit in fits])
+        with np.errstate(invalid="ignore"):
+            return np.nan_to_num(variances / variances.mean(0) - 1) / 2
+
+    def gaps(self, profile: Array) -> Array:
+        gaps = self.replicates - profile
+        return gaps - gaps.mean(0) * self._sd_errors[:, None]
+
     def signs(self, gap: Array) -> Array:
         return np.sign(gap)
+
+    def floor(self, gap: Array) -> Array:
+        """Where the gap changes sign inside a cell, as it does at a point estimate, part of it cancels."""
+        return (np.abs(gap[1:] - gap[:-1]) * (gap[1:] * gap[:-1] < 0)).max(0) / 2
 
 
 def ruler(metric: str, reference: Reference, rows: Rows | None) -> Ruler:

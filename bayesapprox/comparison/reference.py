@@ -8,7 +8,7 @@ import numpy as np
 from bayesapprox.approximation import Approximation, Draws, Point
 from bayesapprox.arrays import Array
 from bayesapprox.comparison.quadrature import lattice
-from bayesapprox.density import Density, OutOfEvaluations
+from bayesapprox.density import Density
 from bayesapprox.errors import NotApplicable, NotConverged
 from bayesapprox.methods.closed_form import ClosedForm
 from bayesapprox.numerics.draws import log_sum_exp
@@ -104,6 +104,7 @@ class Sampled(Reference):
     sampling from the prior ended, and so owes nothing to the Laplace fit."""
 
     kind = "sampling"
+    _unchecked: str | None = None
 
     def __init__(self, survey: Survey, budget: float) -> None:
         from bayesapprox.sampling.ensembles import WALKERS, Ensembles
@@ -114,25 +115,23 @@ class Sampled(Reference):
             guide = survey.mixture()
             start = guide.means[0] + 2 * (guide.sample(REPLICATES * WALKERS, rng) - guide.means[0])
         else:
-            start = self._from_the_prior(WALKERS)
+            try:
+                with self._density.meter.allowing(0.6 * budget):
+                    start = self._from_the_prior(WALKERS)
+            except NotConverged:
+                start, self._unchecked = None, "Tempered sampling from a wide start did not finish within its budget."
         self._sampler = Ensembles(
             self._density, survey.mixture(), REPLICATES, limit - self._density.meter.spent, rng, start
         )
         self.note = f"{survey.describe()} {self.note}".strip()
-        self._run(8000)
+        self._run(4000 if self._density.declared.concave else 8000)
 
-    def _from_the_prior(self, walkers: int) -> Array | None:
+    def _from_the_prior(self, walkers: int) -> Array:
         """Walkers from tempered sampling. Particles that the known modes do not explain lead the search to new ones."""
         from bayesapprox.sampling.annealing import anneal
 
         survey, density = self._survey, self._density
-        try:
-            annealed = anneal(density, survey.wide(), REPLICATES, (4 if density.batched else 2) * walkers, survey.rng)
-        except OutOfEvaluations:
-            raise
-        except NotConverged as error:
-            self.note = str(error)
-            return None
+        annealed = anneal(density, survey.wide(), REPLICATES, (4 if density.batched else 2) * walkers, survey.rng)
         particles = np.unique(annealed.particles.reshape(-1, len(density.weights)), axis=0)
         heights, quiet = density.explore(particles), 0
         while quiet < 4 and len(particles) and survey.starts < 500:
@@ -148,7 +147,7 @@ class Sampled(Reference):
         self.fit = Approximation.from_draws(self._density, chains, method="reference")
         self.fit.exact, self.fit.diagnostics = True, {"ess": found.ess, "r_hat": found.r_hat}
         self.replicates = [Approximation.from_draws(self._density, chain) for chain in chains]
-        self.doubt = self._survey.doubt
+        self.doubt = self._survey.doubt or self._unchecked
         if not self._survey.saturated:
             self.doubt = f"The reference may lack modes: {self._survey.describe()}"
         if found.r_hat > 1.03 or found.ess < 600:
@@ -172,7 +171,7 @@ def best_reference(density: Density, max_evaluations: int | None, rng: np.random
         pass
     free: Any = density.metered(max_evaluations or np.inf).unconstrained()
     budget = max_evaluations or (2_000_000 if density.batched else 500_000)
-    survey = Survey(free, rng).search(patience=32 if len(free.weights) <= 3 else 20, most=400)
+    survey = Survey(free, rng).search(patience=32 if len(free.weights) <= 3 else 20, most=400, budget=budget / 3)
     if len(free.weights) <= 3 and survey.saturated:
         try:
             return Quadrature(survey, min(budget / 3, free.meter.left / 2))

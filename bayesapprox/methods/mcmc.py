@@ -40,7 +40,7 @@ class Emcee:
         density, rng = as_density(posterior).unconstrained(), generator(seed)
         before, budget = density.meter.spent, self.max_evaluations or max(500 * self.min_ess, 10**6)
         self._warn_if_slow(density)
-        survey = Survey(density, rng).search(patience=6, most=60)
+        survey = Survey(density, rng).search(patience=6, most=60, budget=budget / 3)
         sampler = Ensembles(density, survey.mixture(), _ENSEMBLES, budget - (density.meter.spent - before), rng)
         found = sampler.sample(self.min_ess)
         spent, doubts = density.meter.spent - before, [*survey.modes[0].warnings, *sampler.undefined()]

@@ -146,8 +146,12 @@ class Model(Recorded, ABC):
         for part in blocks(len(y), 1, 2**13):
             some = rows[part]
             for batch in blocks(len(W), len(some)):
-                total[batch] += self.log_prob(W[batch], y[part], some, beta).sum(1)
+                total[batch] += self._summed(W[batch], y[part], some, beta)
         return total
+
+    def _summed(self, W: Array, y: Array, rows: Rows, beta: float) -> Array:
+        """`log_likelihood` of one block."""
+        return self.log_prob(W, y, rows, beta).sum(1)
 
     def gradient(self, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         """Of Σ log G_β, (k, d)."""

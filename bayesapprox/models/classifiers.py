@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import expit
 
 from bayesapprox.arrays import Array
 from bayesapprox.models.architectures import Architecture
 from bayesapprox.models.inputs import Rows
-from bayesapprox.models.laws import Categorical
+from bayesapprox.models.laws import Binary, Categorical
 from bayesapprox.models.outputs import OutputModel
 from bayesapprox.models.separation import endless_ascent
 from bayesapprox.models.supports import Classes, Counts
@@ -65,7 +64,7 @@ class Softmax(OutputModel):
         if not self.architecture.linear:
             return None
         # At a true optimum the rows balance with these probabilities as multipliers, which rules separation out.
-        if w is not None and self._log_probabilities(self._outputs(w[None], rows), beta).min() > -15:
+        if w is not None and self.law(w[None], rows, beta).probabilities.min() > 3e-7:
             return None
         classes, observed = np.eye(self.support.k)[:, 1:], y.astype(int)
         row, rival = np.nonzero(observed[:, None] != np.arange(self.support.k))
@@ -86,12 +85,20 @@ class Logistic(Softmax):
         self.support = Classes(2)
         self._bind_architecture(X)
 
-    def _log_probabilities(self, F: Array, beta: float) -> Array:
-        return _log_sigmoid(F * np.array([[-beta], [beta]]))
+    def law_at(self, F: Array, W: Array, rows: Rows, beta: float) -> Categorical:
+        return Binary(beta * F[:, 0])
 
-    def _log_prob(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
-        F *= beta * (2 * y - 1)
-        return _log_sigmoid(F[:, 0])
+    def _summed(self, W: Array, y: Array, rows: Rows, beta: float) -> Array:
+        """One logarithm serves the product over many rows, which is three times as fast."""
+        odds = self._outputs(W, rows)[:, 0]
+        odds *= beta * (1 - 2 * y)
+        np.exp(odds, out=odds)
+        odds += 1
+        total = -np.log(np.multiply.reduceat(odds, np.arange(0, len(y), 64), axis=1)).sum(1)
+        # Far out the product overflows, and for a nearly perfect fit it rounds to 1.
+        if (rough := (total == -np.inf) | (total > -1e-3)).any():
+            total[rough] = super()._summed(W[rough], y, rows, beta)
+        return total
 
     def _slopes(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         sign = beta * (2 * y - 1)
@@ -100,12 +107,5 @@ class Logistic(Softmax):
         return np.divide(sign, odds, out=odds)
 
     def _bends(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
-        p = expit(-beta * np.abs(F))
-        return beta**2 * p * (1 - p)
-
-
-def _log_sigmoid(a: Array) -> Array:
-    """log σ(a), overwriting a. Several times faster than logaddexp."""
-    tail = np.abs(a)
-    np.log1p(np.exp(np.negative(tail, out=tail), out=tail), out=tail)
-    return np.subtract(np.minimum(a, 0, out=a), tail, out=a)
+        odds = np.exp(-beta * np.abs(F))
+        return beta**2 * odds / np.square(1 + odds)

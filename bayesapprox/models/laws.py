@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from bayesapprox.arrays import Array
+from bayesapprox.arrays import Array, blocks
 from bayesapprox.errors import NotApplicable
 from bayesapprox.numerics.draws import quantiles, resample
 
@@ -63,10 +63,11 @@ class Law(ABC):
         return self.sample(components, levels, rng).reshape(count, -1)
 
 
-@dataclass(frozen=True, eq=False)
 class Categorical(Law):
-    log_probabilities: Array  # (k, classes, m)
-    log_inputs: Array | None = None
+    """`log_probabilities` is (k, classes, m)."""
+
+    def __init__(self, log_probabilities: Array, log_inputs: Array | None = None) -> None:
+        self.log_probabilities, self.log_inputs = log_probabilities, log_inputs
 
     @cached_property
     def probabilities(self) -> Array:  # type: ignore[override]
@@ -83,6 +84,32 @@ class Categorical(Law):
     def sample(self, components: Array, levels: Array, rng: np.random.Generator) -> Array:
         below = np.cumsum(self.probabilities[components, :-1], axis=1)
         return (levels[:, :, None] > below).sum(2)
+
+
+class Binary(Categorical):
+    """Two classes, from the `log_odds` (k, m) of the second: one exponential each, and no logarithm."""
+
+    def __init__(self, log_odds: Array) -> None:
+        self.log_odds = log_odds
+
+    @cached_property
+    def probabilities(self) -> Array:  # type: ignore[override]
+        return np.stack(_both_classes(self.log_odds), axis=1)
+
+    def mixed_probabilities(self, weights: Array) -> Array:
+        parts = blocks(*self.log_odds.shape, 2**14)
+        return np.sum([[weights[part] @ p for p in _both_classes(self.log_odds[part])] for part in parts], axis=0)
+
+    def log_prob(self, y: Array) -> Array:
+        a = self.log_odds * (2 * y - 1)
+        return np.minimum(a, 0) - np.log1p(np.exp(-np.abs(a)))  # several times faster than logaddexp
+
+
+def _both_classes(log_odds: Array) -> tuple[Array, Array]:
+    """Neither is taken from 1, so that a rare class keeps its digits."""
+    odds = np.exp(np.minimum(log_odds, 700))
+    first = 1 / (1 + odds)
+    return first, np.multiply(odds, first, out=odds)
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,6 @@ from bayesapprox.arrays import Array, blocks
 from bayesapprox.numerics.curvature import gaussian_log_volume
 from bayesapprox.numerics.draws import log_sum_exp, moments, normalise
 
-_DEFENCE = 0.08  # the share of each component that is wider, with 3 degrees of freedom
 _WIDER = 1.4
 
 
@@ -26,6 +25,7 @@ class StudentMixture:
     weights: Array
     means: Array
     roots: Array
+    defence: float = 0.08  # the share of each component that is wider, with 3 degrees of freedom
 
     @cached_property
     def _whiteners(self) -> Array:
@@ -41,7 +41,7 @@ class StudentMixture:
     def _tails(self) -> list[tuple[float, float, float]]:
         """Degrees of freedom, df · scale², and the log of the share times the normaliser, for the two parts."""
         d = self.means.shape[1]
-        parts = (12.0 + 5 * d, 1.0, 1 - _DEFENCE), (3.0, _WIDER, _DEFENCE)
+        parts = (12.0 + 5 * d, 1.0, 1 - self.defence), (3.0, _WIDER, self.defence)
         return [
             (
                 df,
@@ -53,7 +53,7 @@ class StudentMixture:
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
         (df, spread, _), (heavy_df, heavy_spread, _) = self._tails
-        heavy = rng.random(count) < _DEFENCE
+        heavy = rng.random(count) < self.defence
         z = rng.standard_normal((count, self.means.shape[1]))
         z *= np.sqrt(np.where(heavy, heavy_spread, spread) / rng.chisquare(np.where(heavy, heavy_df, df)))[:, None]
         if len(self.weights) == 1:
@@ -103,6 +103,17 @@ class StudentMixture:
             np.vstack([self.means, other.means]),
             np.vstack([self.roots, other.roots]),
         )
+
+    def sharpened(self, x: Array, log_density: Array) -> "StudentMixture":
+        """For one component that already fits well: shifted and scaled by regressing the log density at `x` (n, d).
+
+        The residual of that regression is small, so it is far less noisy than the moments of the same points.
+        """
+        z = (x - self.means[0]) @ self._whiteners[0].T
+        terms = np.c_[np.ones(len(z)), z, -np.square(z).sum(1) / 2]
+        _, *slope, precision = np.linalg.lstsq(terms, log_density - log_density.max())[0]
+        variance = 1 / np.clip(precision, 0.7, 1.2)
+        return StudentMixture(self.weights, self.means + variance * self.roots @ slope, self.roots * variance**0.5, 0.02)
 
     def refitted(self, x: Array, effective: float, iterations: int = 1) -> "StudentMixture":
         """After steps of EM on points `x` (n, d), worth `effective` independent ones.

@@ -59,16 +59,18 @@ class Survey:
             centre[held], width[held] = top[held], np.maximum(reach.max(0), np.abs(mode.w - top) / 2)[held]
         return StudentMixture(np.ones(1), centre[None], np.diag(width)[None])
 
-    def search(self, patience: int, most: int) -> "Survey":
-        """Climb from wide starts until `patience` in a row find nothing new that matters, or `most` are used."""
+    def search(self, patience: int, most: int, budget: float = np.inf) -> "Survey":
+        """Climb from wide starts until `patience` in a row find nothing new that matters, or the starts run out."""
         if self.density.declared.concave:
             return self
-        wide, quiet = self.wide(), 0
+        wide, quiet, limit = self.wide(), 0, self.density.meter.spent + budget
         for attempt in range(most):
             quiet = 0 if self.climb_from(self._start(attempt, wide)) else quiet + 1
             # Among many modes, a run of repeats is likely even while some are unseen.
             if quiet >= patience + 3 * ((self.shares > _MATTERS).sum() - 1):
                 return self
+            if self.density.meter.spent > limit:
+                break
         self.saturated = quiet >= patience
         return self
 
@@ -126,5 +128,5 @@ class Survey:
             f"{self.starts} climbs from the prior and from wide starts found {count} mode{'s' * (count > 1)} with mass"
         )
         return found + (
-            "; a narrow one elsewhere could still be missed." if self.saturated else ", and were still finding more."
+            "; a narrow one elsewhere could still be missed." if self.saturated else ", and ended too soon to rule out more."
         )

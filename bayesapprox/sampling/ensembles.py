@@ -44,8 +44,8 @@ class Ensembles:
         self._independent, self._differential = Independent(guide, rng), Differential(count, rng)
         self._leapfrog = Leapfrog(density, guide.local_root, rng) if density.has_gradient else None
         self.moves: dict[Move, float] = {self._independent: 0.9, self._differential: 0.1}
-        self.chain, self.thin = np.empty((0, count * WALKERS, guide.means.shape[1] + 1)), 1
         self._warm_up()
+        self.chain, self.thin = np.empty((0, len(self.state.coords), guide.means.shape[1] + 1)), 1
 
     @property
     def guide(self) -> StudentMixture:
@@ -78,9 +78,9 @@ class Ensembles:
         return chain
 
     def _warm_up(self) -> None:
-        chain = self._run({self._independent: 1}, 6)
+        chain = self._run({self._independent: 1}, 5)
         if self._independent.acceptance > 0.6:  # the guide is as good as any that a short run could learn
-            self._run(self.moves, 6)
+            self._settle(chain[2:].reshape(-1, chain.shape[2]))
             return
         travelled, best, steps = np.zeros(chain.shape[2] - 1), 0.0, 8
         for round_ in range(12):
@@ -97,6 +97,22 @@ class Ensembles:
                 break
             self._learn(chain, grow=round_ > 0 and acceptance < 0.55)
             best, steps = max(best, acceptance), min(int(1.5 * steps), 150)
+
+    def _settle(self, visited: Array) -> None:
+        """Finish the warm-up of a posterior that independent draws from the guide will sample."""
+        # With one mode and light tails no walker can be stuck for long, so the defences may be thinner.
+        tame = self.density.declared.concave and self._independent.acceptance > 0.7
+        if not tame:
+            self._run(self.moves, 7)
+            return
+        if len(visited) > 10 * visited.shape[1]:
+            self._independent.guide = self.guide.sharpened(visited[:, :-1], visited[:, -1])
+        self._independent.reset()
+        self.moves = {self._independent: 0.98, self._differential: 0.02}
+        chain = self._run({self._independent: 1}, 3)
+        # A step's overhead rivals its density, so each walker's last few places become walkers of their own.
+        crowd = chain.swapaxes(0, 1).reshape(-1, chain.shape[2])
+        self.state = emcee.State(crowd[:, :-1].copy(), log_prob=crowd[:, -1].copy())
 
     def _try_moves(self, steps: int) -> Array:
         """Give every move a turn, and then run the present mix."""
@@ -140,7 +156,8 @@ class Ensembles:
         else:
             self.target.calls = self.target.undefined = 0
             acceptance = max(self._independent.acceptance, 0.4)
-            self._extend(max(1.45 * min_ess / walkers * (2 - acceptance) / acceptance, 24))
+            # An independence sampler's autocorrelation time, with a margin for the tails that grows as it fits worse.
+            self._extend(max(min_ess / walkers * (2 - acceptance) / acceptance * (2.1 - acceptance), 12))
             found = self.mixing()
         while (factor := self.shortfall(found, min_ess)) > 1:
             run_cost, spent = self.run_cost, self.density.meter.spent - began
@@ -185,7 +202,7 @@ class Ensembles:
         """(ensembles, draws, d), walker after walker, thinned only where that loses next to nothing."""
         stride = max(1, int(len(self.chain) * self.chain.shape[1] / (2 * max(ess, 4000))))
         kept = self.chain[::-stride, :, :-1][::-1]
-        return kept.swapaxes(0, 1).reshape(self.count, WALKERS * len(kept), -1)
+        return kept.swapaxes(0, 1).reshape(self.count, -1, kept.shape[2])
 
     def undefined(self) -> list[str]:
         """A warning if some proposals met an undefined density; an error if it borders on the posterior's bulk."""
