@@ -21,7 +21,7 @@ cases = {
     "Skew": (located(ba.Poisson(), [0, 1], 5), "Poisson log rate, counts 0 and 1", (-6, 2.5)),
     "Separation": (separable, "logistic slope, 6 separable rows", (-8, 30)),
     "Heavy tails": (located(ba.StudentT(df=1), [0], 30), "Cauchy location, one row", (-8, 8)),
-    "Two modes": (located(ba.StudentT(df=2), [-4.3, -3.7, 3.9, 4.1], 10), "Student-t location, 2 clusters", (-8, 8)),
+    "Two modes": (located(ba.StudentT(df=2), [-4.2, -3.8, 3.7, 4.7], 10), "Student-t location, 2 clusters", (-8, 8)),
 }
 
 figure, axes = common.panels(2, 4, size=(12, 7))
@@ -47,10 +47,10 @@ for (top, bottom), (case, (posterior, label, ends)) in zip(axes.T, cases.items()
     bottom.axvline(result.tolerance, color="black", linewidth=0.9, label=f"tolerance, {result.tolerance:g}")
     bottom.axvspan(1e-5, result.tolerance, color="#009E73", alpha=0.08, linewidth=0, label="good enough")
     bottom.set(xscale="log", xlim=(3e-5, 1), ylim=(len(shortcuts) + 0.5, -0.5), xlabel="total variation ± 2 s.e.")
-    bottom.set_yticks(
-        range(len(result.table)), result.table.method if bottom is axes[1, 0] else [""] * len(result.table)
-    )
+    bottom.set_yticks(range(len(result.table)), result.table.method)
+    bottom.tick_params(labelleft=bottom is axes[1, 0])
     bottom.set_xticks([1e-4, 1e-2, 1], ["0.0001", "0.01", "1"])
+    bottom.set_xticks([1e-3, 1e-1], ["", ""], minor=True)
     bottom.grid(axis="y", color="#EEEEEE")
 axes[0, 0].set_ylabel("posterior density")
 axes[1, 0].set_ylabel('error of the predictive\nβ = 1, "energy" tempering')
@@ -59,8 +59,9 @@ table = pd.concat(tables).drop(columns="note")
 broken = table[table.method != "emcee"].groupby("case", sort=False).verdict.agg(lambda verdicts: all(verdicts == "off"))
 laplace = table[table.method == "laplace"]
 finding = (
-    f"Laplace is off on {sum(laplace.verdict == 'off')} of these 4 posteriors, by {laplace.error.min():.2f} to {laplace.error.max():.2f}.\n"
-    f"With {common.listed(broken.index[broken]).lower()}, so is every method that is not MCMC."
+    f"Laplace is off on {sum(laplace.verdict == 'off')} of these {len(cases)} posteriors, "
+    f"by {laplace.error.min():.2f} to {laplace.error.max():.2f} in total variation.\n"
+    f"Where every other shortcut here is off too: {common.listed(broken.index[broken]).lower()}."
 )
 common.legend_below(figure)
 common.save(options, "breakdowns", figure, table, finding)

@@ -8,7 +8,7 @@ from scipy.special import expit
 import bayesapprox as ba
 
 options = common.options(__doc__)
-widths, rows = ([2, 3] if options.quick else [2, 8, 24, 48]), 100
+widths, rows = ([2, 3] if options.quick else [2, 8, 32, 96]), 100
 methods = ["map", ba.Laplace(diagnose=False), ba.Taylor(diagnose=False), "psis", "mean-field-vi", "full-vi"]
 methods.append(ba.Emcee(min_ess=200 if options.quick else 4000))
 rng = np.random.default_rng(0)
@@ -25,8 +25,10 @@ for ax, d in zip(axes, widths, strict=True):
     ba.plots.error_vs_cost(result, ax=ax)
     ax.set_title(f"{d} weights", loc="left")
     ax.axhspan(1e-6, result.tolerance, color="#009E73", alpha=0.06, linewidth=0)
-    ax.set(xlim=(10, 2e5), ylim=(3e-5, 0.1))
-    ax.set_xticks([100, 1000, 10_000])
+    ax.text(15, 4e-5, "good enough", style="italic", color="#00664B")
+    ax.set(xlim=(10, 1e6), ylim=(3e-5, 0.1))
+    ax.set_xticks([100, 10_000], ["100", "10,000"])
+    ax.set_xticks([1000, 100_000], ["", ""], minor=True)
     ax.set_yticks([1e-4, 1e-3, 1e-2, 0.1])
     ax.label_outer()
 axes[0].set_ylabel(f'Logistic on {rows} rows, β = 1, "energy" tempering\nmean total variation ± 2 standard errors')
@@ -35,8 +37,9 @@ table = pd.concat(tables, ignore_index=True).drop(columns="note")
 cheapest = table[table.verdict == "ok"].sort_values("evaluations").groupby("weights").first()
 few, many = cheapest.iloc[0], cheapest.iloc[-1]
 finding = (
-    f"With {few.name} weights, {few.method} is good enough, for {few.evaluations:,} evaluations of the density.\n"
-    f"With {many.name} weights, the cheapest that is good enough is {many.method}, for {many.evaluations:,}."
+    f"With {few.name} weights, the cheapest method that is good enough is {few.method}, "
+    f"at {few.evaluations:,} evaluations of the density.\n"
+    f"With {many.name} weights it is {many.method}, at {many.evaluations:,}."
 )
 common.legend_below(figure, columns=8)
 common.save(options, "dimension", figure, table, finding)

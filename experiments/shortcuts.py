@@ -37,8 +37,8 @@ table = pd.concat(tables)
 off = table.assign(off=table.verdict == "off").groupby(["method", "data"]).off.sum()
 passes = table.dropna(subset="error").groupby("method", sort=False).verdict.agg(lambda found: all(found == "ok"))
 finding = (
-    f"The cheap shortcuts fail in different places: MAP on the regression at {off['map', 'stackloss']} of {len(betas)} β, "
-    f"Laplace on the\nclassification at {off['laplace', 'orings']} of {len(betas)}. "
+    f"MAP is off on the regression at {off['map', 'stackloss']} of {len(betas)} values of β, "
+    f"and Laplace on the classification at {off['laplace', 'orings']}.\n"
     f"Good enough wherever they apply: {common.listed(passes.index[passes])}."
 )
 common.legend_below(figure, columns=5, omit=(":", "adjusted", "s interval"))

@@ -27,7 +27,7 @@ def errors(n):
 
 
 def bare_polynomial(posterior, X):
-    """P(y = 1) under Laplace's Gaussian × (1 − T₃), which is negative in places. The integral is a Gauss–Hermite sum."""
+    """P(y = 1) under Laplace's Gaussian × (1 − T₃), which is negative in places, by a Gauss–Hermite sum."""
     laplace, (z, mass) = ba.Laplace(diagnose=False).fit(posterior), np.polynomial.hermite_e.hermegauss(80)
     steps = np.dstack(np.meshgrid(z, z)).reshape(-1, 2) @ np.linalg.cholesky(laplace.cov).T
     p = expit(posterior.X @ laplace.mean)
@@ -72,7 +72,8 @@ right.set(xlim=(20, 60), ylim=(0.85, 1.04), xlabel="temperature at launch, °F",
 right.set_title('The O-rings, β = 1, "energy" tempering\nA prior sd of 10 on both weights', loc="left")
 
 finding = (
-    f"With more rows, the error falls with slope {slopes['laplace']:.1f} for Laplace and {slopes['taylor']:.1f} for order 4.\n"
+    f"With more rows, the error falls with slope {slopes['laplace']:.1f} for Laplace "
+    f"and {slopes['taylor']:.1f} for order 4.\n"
     f"The bare polynomial is unsafe: at 31 °F it gives a probability of {curves['bare 1 − T₃'][degrees == 31][0]:.3f}."
 ).replace("-", "−")
 orings = pd.DataFrame(curves).assign(temperature=degrees).melt("temperature", var_name="method", value_name="p_damage")
