@@ -49,13 +49,13 @@ def by_importance(posterior: Posterior, W: Array, weights: Array, laws: Callable
         inputs = 0 if law.log_inputs is None else (1 - power) * law.log_inputs
         for log_prob, log_ratio in zip(log_probs.T, (inputs - power * log_probs).T, strict=True):
             smoothed, k = pareto_smooth(np.log(weights) + log_ratio)
-            if k > PARETO_LIMIT:
+            # Where few draws carry the weight, they have not reached the tail, and k comes out too low.
+            if k > (0.5 if 5 * (weights @ weights) < smoothed @ smoothed else PARETO_LIMIT):
                 doubtful.append(len(terms))
             terms.append(log_sum_exp(np.log(smoothed) + log_prob))
     warning = (
         f"Leaving out {len(doubtful)} of the rows (the first is row {min(doubtful, default=0)}) changes the posterior "
-        f"too much for importance sampling, with Pareto k > {PARETO_LIMIT}, so the score is likely too high. "
-        "Use cross_validate."
+        "too much for importance sampling, by its Pareto k, so the score is likely too high. Use cross_validate."
     )
     return Score(np.array(terms), [warning] * bool(doubtful))
 

@@ -18,7 +18,7 @@ def line(n):
 
 def logistic(n):
     X = np.c_[np.ones(n), rng.normal(size=(n, 2))]
-    return X, X @ [0.5, 2, -1] > rng.logistic(size=n)
+    return X, rng.logistic(size=n) < X @ [0.5, 2, -1]
 
 
 def skewed(n):

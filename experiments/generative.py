@@ -37,7 +37,9 @@ curves = curves.groupby(["problem", "model", "rows"], sort=False, as_index=False
 
 # Each prior expects a curve made of other frequencies, and each kind of problem is drawn from one of them.
 frequencies = np.arange(1, 13)
-PRIORS = {name: 0.1 + np.exp(-((frequencies - at) ** 2) / 4) for name, at in {"slow": 1, "medium": 6, "fast": 11}.items()}
+PRIORS = {
+    name: 0.1 + np.exp(-((frequencies - at) ** 2) / 4) for name, at in {"slow": 1, "medium": 6, "fast": 11}.items()
+}
 rows = []
 for problem, truth in PRIORS.items():
     for _ in range(5 * repeats):
@@ -52,7 +54,10 @@ lunch = pd.DataFrame(rows, columns=["problem", "model", "rows", "error"])
 lunch = lunch.groupby(["problem", "model", "rows"], sort=False, as_index=False).error.agg(["mean", "sem"])
 
 figure, (*axes, right) = common.panels(1, 3, size=(13, 5))
-LOOKS = {"naive Bayes": ("generative: naive Bayes, exact", "C0o-"), "logistic": ("discriminative: logistic, MAP", "C1s--")}
+LOOKS = {
+    "naive Bayes": ("generative: naive Bayes, exact", "C0o-"),
+    "logistic": ("discriminative: logistic, MAP", "C1s--"),
+}
 for ax, (problem, found) in zip(axes, curves.groupby("problem", sort=False), strict=True):
     for model, curve in found.groupby("model", sort=False):
         ax.errorbar(curve.rows, curve["mean"], 2 * curve["sem"], label=LOOKS[model][0], fmt=LOOKS[model][1])

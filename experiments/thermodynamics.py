@@ -45,7 +45,7 @@ right.legend(frameon=False, loc="lower right")
 cold = {table.tempering[0]: table.heat_capacity.iloc[-1] for table in tables}
 finding = (
     f"The loss equals temperature × entropy only at β = {meeting:g}, where the weights were fitted.\n"
-    f'At β = {betas[-1]:g} the weights\' heat capacity is {cold["posterior"]:.2f} under "posterior", as a Gaussian\'s '
+    f"At β = {betas[-1]:g} the weights' heat capacity is {cold['posterior']:.2f} under \"posterior\", as a Gaussian's "
     f'is, and {cold["energy"]:.2f} under "energy".'
 )
 table = pd.concat({"logmean": soft, "outputs": outputs, "weights": pd.concat(tables)}, names=["panel"])

@@ -5,6 +5,9 @@ term stays a Gaussian, and the later terms enter through tanh, which agrees with
 """
 
 from dataclasses import KW_ONLY, dataclass
+from functools import cache
+from itertools import combinations_with_replacement
+from math import comb
 
 import numpy as np
 
@@ -41,8 +44,7 @@ class Taylor:
         density, rng = as_density(posterior).unconstrained(), generator(seed)
         mode, warnings = expansion.smooth_mode(density, rng)
         z = normal_nodes(len(mode.w))
-        half = z[: len(z) // 2]
-        omega = self.correction(*expansion.taylor_terms(density, mode, half, self._step(density, mode, half[:32])))
+        omega = self.correction(*_terms(density, mode, z[: len(z) // 2], self._step(density, mode, z[:8])))
         if not np.isfinite(omega).all() or not omega.any():
             raise NotApplicable("The density is zero or undefined close beside its mode. Declare the weights' bounds.")
         with np.errstate(divide="ignore"):
@@ -74,3 +76,23 @@ class Taylor:
                 "density is not smooth enough there. Use Laplace or Emcee."
             )
         return _STEPS[changes.argmin() + 1]
+
+
+def _terms(density: Density, mode: Mode, z: Array, step: float) -> tuple[Array, Array]:
+    """T₃ and T₄ at the nodes z. They are polynomials, so with few weights a few of the nodes settle them at all."""
+    d = z.shape[1]
+    count = 8 + 3 * comb(d + 3, 4) // 2
+    if count > len(z) // 4:
+        return expansion.taylor_terms(density, mode, z, step)
+    third, fourth = expansion.taylor_terms(density, mode, z[:count], step)
+    with np.errstate(invalid="ignore"):
+        return _extension(d, 3, count) @ third, _extension(d, 4, count) @ fourth
+
+
+@cache
+def _extension(d: int, degree: int, count: int) -> Array:
+    """The matrix from a homogeneous polynomial's values at the first `count` nodes to those at half of all nodes."""
+    z = normal_nodes(d)
+    monomials = z[: len(z) // 2, list(combinations_with_replacement(range(d), degree))].prod(2)
+    known = monomials[:count]
+    return monomials @ np.linalg.solve(known.T @ known, known.T)

@@ -48,7 +48,7 @@ class Architecture(Recorded, ABC):
         """What the other methods take as X."""
         return X
 
-    def check(self, w: Array, X: Array, on_entry: bool = False) -> None:  # noqa: B027
+    def check(self, w: Array, X: Array, on_entry: bool = False) -> None:
         """Raise a ValueError that says why F is undefined at w, if it is."""
 
     def pullback(self, W: Array, X: Array, slopes: Array) -> Array:

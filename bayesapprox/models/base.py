@@ -129,7 +129,7 @@ class Model(Recorded, ABC):
         """Do once whatever depends on the inputs (n, p) alone."""
         return Rows(X)
 
-    def check(self, w: Array, y: Array, rows: Rows, beta: float) -> None:  # noqa: B027
+    def check(self, w: Array, y: Array, rows: Rows, beta: float) -> None:
         """Raise a ValueError that says why log G_β is undefined at w, if it is."""
 
     def check_on_entry(self, w: Array, y: Array, rows: Rows, beta: float) -> None:

@@ -97,7 +97,7 @@ class Binary(Categorical):
         return np.stack(_both_classes(self.log_odds), axis=1)
 
     def mixed_probabilities(self, weights: Array) -> Array:
-        parts = blocks(*self.log_odds.shape, 2**14)
+        parts = blocks(len(weights), self.log_odds.shape[1], 2**14)
         return np.sum([[weights[part] @ p for p in _both_classes(self.log_odds[part])] for part in parts], axis=0)
 
     def log_prob(self, y: Array) -> Array:

@@ -38,7 +38,7 @@ class Regularizer(Recorded, ABC):
         bound._bind(len(weights))
         return bound
 
-    def _bind(self, d: int) -> None:  # noqa: B027
+    def _bind(self, d: int) -> None:
         """Check the sizes of its parameters."""
 
     def __add__(self, other: Any) -> "Sum":
@@ -76,7 +76,7 @@ class Regularizer(Recorded, ABC):
         """Strength, center and constant, if H = ½ Σ strength · (w − center)² + constant."""
         return None
 
-    def check(self, w: Array) -> None:  # noqa: B027
+    def check(self, w: Array) -> None:
         """Raise a ValueError that says why H is undefined at w, if it is."""
 
     def log_z(self, power: float, bounds: Bounds) -> float | None:

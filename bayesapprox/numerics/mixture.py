@@ -113,7 +113,9 @@ class StudentMixture:
         terms = np.c_[np.ones(len(z)), z, -np.square(z).sum(1) / 2]
         _, *slope, precision = np.linalg.lstsq(terms, log_density - log_density.max())[0]
         variance = 1 / np.clip(precision, 0.7, 1.2)
-        return StudentMixture(self.weights, self.means + variance * self.roots @ slope, self.roots * variance**0.5, 0.02)
+        return StudentMixture(
+            self.weights, self.means + variance * self.roots @ slope, self.roots * variance**0.5, 0.02
+        )
 
     def refitted(self, x: Array, effective: float, iterations: int = 1) -> "StudentMixture":
         """After steps of EM on points `x` (n, d), worth `effective` independent ones.

@@ -128,5 +128,7 @@ class Survey:
             f"{self.starts} climbs from the prior and from wide starts found {count} mode{'s' * (count > 1)} with mass"
         )
         return found + (
-            "; a narrow one elsewhere could still be missed." if self.saturated else ", and ended too soon to rule out more."
+            "; a narrow one elsewhere could still be missed."
+            if self.saturated
+            else ", and ended too soon to rule out more."
         )

@@ -57,7 +57,9 @@ def test_the_demo_shows_the_shortcuts_disagreeing(run):
     lines = done.out.partition("at temperature = 31")[2].splitlines()[2:6]
     found = {line.split()[0]: float(line.split()[2]) for line in lines}
     assert found == pytest.approx({"reference": 0.9856, "map": 0.9992, "laplace": 0.961, "taylor": 0.9866}, abs=5e-4)
-    assert "'no' is 1 in 69 by the reference, but map says 1 in 1,282, laplace says 1 in 26" in done.out
+    assert "'no' is 1 in 69 by the reference, but map says 1 in 1,282, laplace says 1 in 26" in " ".join(
+        done.out.split()
+    )
     assert "taylor is the cheapest" in done.out.split("\n\n")[-1]
     assert not os.listdir()
 

@@ -117,7 +117,9 @@ def test_the_reference_finds_a_mode_that_no_shortcut_saw(d):
 def test_a_close_call_earns_more_effort_and_then_says_why_it_is_unsure():
     posterior = ba.Posterior(ba.Logistic(), *logistic_data(60, 5), ba.Ridge(0.2))
     clear = ba.compare(posterior, "taylor", 1, tolerance=0.5)
-    close = ba.compare(posterior, "taylor", 1, tolerance=clear.table.error[0], max_evaluations=150_000)
+    long = ba.Emcee(min_ess=100_000).fit(posterior)
+    truth = ba.compare(posterior, "taylor", 1, reference=long).table.error[0]
+    close = ba.compare(posterior, "taylor", 1, tolerance=truth, max_evaluations=150_000)
     assert close.table.verdict[0] == "unsure"
     assert close.table.note[0]
     assert close.table.error_se[0] < clear.table.error_se[0]

@@ -181,7 +181,7 @@ def test_a_flat_direction_is_refused_by_name(model):
     X, y = logistic_data()
     frame = pd.DataFrame(np.c_[X, 3 * X[:, 1]], columns=["one", "a", "b", "twin"])
     for method in EVERY:
-        with pytest.raises(ba.NotApplicable, match="not unique.*along a, twin is flat"):
+        with pytest.raises(ba.NotApplicable, match=r"not unique.*along a, twin is flat"):
             method.fit(ba.Posterior(model, frame, y))
     assert ba.Laplace().fit(ba.Posterior(model, frame, y, ba.Ridge(1))).cov[3, 3] > 0.05
 

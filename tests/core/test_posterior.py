@@ -175,7 +175,7 @@ def test_a_dataframe_names_the_weights_and_is_matched_by_name():
     fit = ba.ClosedForm().fit(ba.Posterior(ba.LeastSquares(), frame, pd.Series(y)))
     assert list(fit.summary().index) == ["one", "dose", "age"]
     assert fit.predict(frame[["age", "one", "dose"]].assign(note="text")).mean == approx(X @ fit.mean)
-    with pytest.raises(ValueError, match="lacks the columns.*dose"):
+    with pytest.raises(ValueError, match=r"lacks the columns.*dose"):
         fit.predict(frame.drop(columns="dose"))
 
 

@@ -88,7 +88,7 @@ def test_nan_in_the_bulk_is_an_error_and_far_from_it_a_warning():
 
     with pytest.raises(ValueError, match=r"NaN at w = \(w0 = -1\) and β = 2, at row 0.*bounds"):
         build([1.0]).log_density([-1])
-    with pytest.raises(ValueError, match="NaN at w.*bounds"):
+    with pytest.raises(ValueError, match=r"NaN at w.*bounds"):
         ba.Emcee(500).fit(build([0.3]))
     assert "undefined at" in ba.Emcee().fit(build([1.5] * 8)).warnings[0]
 
