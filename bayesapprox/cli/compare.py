@@ -34,6 +34,10 @@ def compare(
     max_evaluations: Annotated[int | None, flag("N", "The most density evaluations for each fit.")] = None,
     folds: Annotated[int | None, flag("K", "Score the methods by cross-validation over K folds.")] = None,
     out: Annotated[Path | None, flag("DIR", "A folder for the report, the table, the figures and the fits.")] = None,
+    jobs: Annotated[int, flag("N", "How many processes share the values of beta; -1 for one on each core.")] = 1,
+    checkpoint: Annotated[
+        Path | None, flag("DIR", "Where finished values of beta are kept, to resume from. By default, inside --out.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Say which methods are good enough, at which beta and cost."""
@@ -44,6 +48,7 @@ def compare(
         from bayesapprox.cli import results
 
         files.Folder(out, "compare").check(results.names(chosen))
+    unfinished = out / ".unfinished" if out and not checkpoint else None
     # Whatever a user's own model prints must not end up in the JSON.
     with contextlib.redirect_stdout(sys.stderr if json else sys.stdout):
         problem = table.problem(temperings[0])
@@ -63,6 +68,8 @@ def compare(
             tolerance=tolerance,
             max_evaluations=max_evaluations,
             seed=table.seed,
+            n_jobs=jobs,
+            checkpoint=checkpoint or unfinished,
             progress=True,
         )
         scores = _scores(result, problem, folds)
@@ -78,6 +85,10 @@ def compare(
         with contextlib.redirect_stdout(sys.stderr):
             written = results.contents(result, scores, problem.test_rows, shlex.join(["bayesapprox", *context.obj]))
         files.Folder(out, "compare").write(written)
+        if unfinished:
+            from bayesapprox.io.checkpoint import discard
+
+            discard(unfinished)
         terminal.say(f"\nWrote {out / 'report.html'}, with the table, the figures and the fits beside it.", aside=True)
 
 
