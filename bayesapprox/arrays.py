@@ -25,8 +25,8 @@ def finite_array(values: Any, name: str) -> Array:
             f"{name} must be a rectangular array of real numbers ({error}). "
             "Encode text as numbers and remove missing values, or let from_table do both."
         ) from None
-    bad = np.argwhere(~np.isfinite(np.atleast_1d(array)))
-    if len(bad):
+    if not np.isfinite(array).all():
+        bad = np.argwhere(~np.isfinite(np.atleast_1d(array)))
         place = ", ".join(f"{axis} {index}" for axis, index in zip(("row", "column"), bad[0], strict=False))
         raise ValueError(
             f"{name} must be finite, but holds {np.atleast_1d(array)[tuple(bad[0])]} at {place}, counting from 0 "

@@ -247,6 +247,10 @@ class Density(ABC):
         """Where the likelihood has known kinks: the density with them rounded off over `width`."""
         return None
 
+    def thinned(self, stride: int) -> "Density | None":
+        """Where there are very many rows: the density of one row in `stride`, with a meter of its own."""
+        return None
+
     def optimum(self) -> tuple[Array, tuple[str, ...]] | None:
         """The maximum and its warnings, where the model has its own way to find it."""
         return None

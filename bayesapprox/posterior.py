@@ -165,6 +165,11 @@ class Posterior(Density):
         model = self.model.smoothed(width)
         return self._with()._combine(model, self._H) if model else None
 
+    def thinned(self, stride: int) -> "Posterior | None":
+        if len(self.y) < stride * max(1000, 40 * len(self.weights)):
+            return None
+        return self.on_rows(np.arange(0, len(self.y), stride)).metered()
+
     @np.errstate(all="ignore")
     def optimum(self) -> Optimum | None:
         if (found := self.model.optimum(self._H, self.y, self.rows, self.temperatures)) is not None:

@@ -129,13 +129,15 @@ def sweep(names, options):
         yield row(work, f"{name}: sampling only", "seconds, cold", seconds)
 
 
+def peak(w, x):
+    return w[0] * np.exp(-(((x - w[1]) / np.exp(w[2])) ** 2))
+
+
+#: Each has one mode, since plain emcee would not find a second.
 CURVES = {
     3: (lambda w, x: w[0] * np.exp(-w[1] * x) + w[2], [3, 0.8, 1]),
-    5: (lambda w, x: w[0] * np.exp(-(((x - w[1]) / w[2]) ** 2)) + w[3] + w[4] * x, [2, 3, 0.8, 1, 0.1]),
-    8: (
-        lambda w, x: w[0] * np.exp(-w[1] * x) + sum(a * np.exp(-(((x - b) / c) ** 2)) for a, b, c in (w[2:5], w[5:])),
-        [3, 0.5, 2, 2, 0.5, 1.5, 4, 0.7],
-    ),
+    5: (lambda w, x: peak(w, x) + w[3] + w[4] * x, [2, 3, -0.2, 1, 0.1]),
+    8: (lambda w, x: w[0] * np.exp(-w[1] * x) + peak(w[2:], x) + peak(w[5:], x), [3, 0.5, 3, 1.5, -0.9, 1, 5, -0.4]),
 }
 
 

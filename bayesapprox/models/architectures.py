@@ -105,6 +105,9 @@ class Linear(Architecture):
         return (slopes.reshape(-1, len(X)) @ X).reshape(len(W), -1)
 
     def sandwich(self, w: Array, X: Array, bends: Array) -> Array:
+        if len(bends) == 1 and bends.min() >= 0:
+            root = X * np.sqrt(bends[0, 0, :, None])
+            return root.T @ root  # BLAS computes only half of a symmetric product
         return np.block([[X.T @ (X * bend[:, None]) for bend in row] for row in bends])
 
 

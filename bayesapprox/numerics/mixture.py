@@ -53,9 +53,10 @@ class StudentMixture:
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
         (df, spread, _), (heavy_df, heavy_spread, _) = self._tails
-        heavy = rng.random(count) < self.defence
+        variance, heavy = spread / rng.chisquare(df, count), np.flatnonzero(rng.random(count) < self.defence)
+        variance[heavy] = heavy_spread / rng.chisquare(heavy_df, len(heavy))
         z = rng.standard_normal((count, self.means.shape[1]))
-        z *= np.sqrt(np.where(heavy, heavy_spread, spread) / rng.chisquare(np.where(heavy, heavy_df, df)))[:, None]
+        z *= np.sqrt(variance)[:, None]
         if len(self.weights) == 1:
             return self.means[0] + z @ self.roots[0].T
         which = rng.choice(len(self.weights), count, p=self.weights / self.weights.sum())

@@ -1,6 +1,6 @@
 """Ways to go uphill. Each returns its last point and promises nothing about it; `mode` does the checking."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import optimize
@@ -150,6 +150,9 @@ def newton(density: Density, start: Array, iterations: int = 200) -> Stop:
         # Convergence is quadratic, so a tiny gain that has stopped shrinking is rounding.
         if iteration == iterations or (not landing and (stop.gain < 1e-18 or previous / 2 < stop.gain < 1e-9)):
             break
+        # A step that is lost in the rounding of the height changes the curvature by under a millionth.
+        if density.concave and curvature.positive and not landing and stop.gain < min(1e-13 * abs(level), 1e-8):
+            return replace(stop, w=whole)
         previous, slack = stop.gain, 1e-14 * abs(level) + 1e-9 * (stop.gain < 1e-7)
         for size in 0.3 ** np.arange(45):
             trial = whole if size == 1 else np.clip(w + size * step, low, high)

@@ -14,6 +14,7 @@ from bayesapprox.numerics.curvature import gaussian_log_volume, involved
 from bayesapprox.optimise import climb
 
 _RETRIES = 12
+_STRIDE = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +116,12 @@ def local_mode(density: Density, start: Array, rng: np.random.Generator) -> Mode
 def _rough(density: Density, start: Array) -> Array:
     """A point from which Newton's method is safe."""
     if density.concave:
-        return start
+        if (few := density.thinned(_STRIDE)) is None:
+            return start
+        # Newton's first steps are as good on a part of the rows.
+        near = climb.newton(few, start, 6).w
+        density.meter.charge(few.meter.spent // _STRIDE)
+        return max(start, near, key=lambda w: climb.height(density, w))
     declared = density.declared
     if declared.residuals(density.to_declared(start)) is not None:
         w = climb.least_squares(declared, density.to_declared(start))
