@@ -28,6 +28,8 @@ class Mixing:
 class Ensembles:
     """`count` ensembles of a density without bounds. They share their tuning, but never a walker or a random draw."""
 
+    _gradient_wins = False
+
     def __init__(
         self,
         density: Density,
@@ -89,7 +91,7 @@ class Ensembles:
             travelled += sum(move.travel for move in self.moves) / spread
             acceptance = self._independent.acceptance
             self._choose_moves(spread)
-            learning = acceptance > 1.15 * best + 0.01 and acceptance < 0.55
+            learning = acceptance > 1.15 * best + 0.01 and acceptance < 0.55 and not self._gradient_wins
             # A walker's squared jumps add up to about 2 variances for each independent draw.
             if round_ and travelled.min() > 20 and not learning and _is_steady(chain):
                 break
@@ -129,6 +131,10 @@ class Ensembles:
         # An independent draw that is seldom taken leaves some walkers stuck for far longer than its average suggests.
         pace[self._independent] *= min(1, 3 * self._independent.acceptance)
         fastest = max(pace, key=lambda move: pace[move])
+        if fastest is self._leapfrog and self.density.declared.concave and len(spread) > 20:
+            # Among so many weights the others hardly move, and there is no second mode for them to find.
+            self.moves, self._gradient_wins = {move: 1 if move is fastest else 0.05 for move in pace}, True
+            return
         self.moves = {
             move: (0.7 if move is fastest else 0.15 + 0.2 * pace[move] / (pace[fastest] + 1e-300)) / move.cost
             for move in pace
@@ -155,7 +161,7 @@ class Ensembles:
             found = self.mixing()
         else:
             self.target.calls = self.target.undefined = 0
-            acceptance = max(self._independent.acceptance, 0.4)
+            acceptance = 0.8 if self._gradient_wins else max(self._independent.acceptance, 0.4)
             # An independence sampler's autocorrelation time, with a margin for the tails that grows as it fits worse.
             self._extend(max(min_ess / walkers * (2 - acceptance) / acceptance * (2.1 - acceptance), 12))
             found = self.mixing()
