@@ -64,3 +64,10 @@ def save(options, name, figure, table, finding=None):
     # Seconds differ from run to run, and everything else follows from the seeds.
     table.drop(columns="seconds", errors="ignore").to_csv(options.out / f"{name}.csv", index=False, float_format="%.5g")
     print(f"Wrote {name}.png and {name}.csv to {options.out}")
+
+
+def save_table(options, name, table):
+    """Print a benchmark's DataFrame, and write it as `name`.csv."""
+    print(table.to_string(index=False, float_format="{:.4g}".format))
+    options.out.mkdir(parents=True, exist_ok=True)
+    table.to_csv(options.out / f"{name}.csv", index=False, float_format="%.4g")

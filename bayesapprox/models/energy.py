@@ -1,6 +1,7 @@
 """Any energy, written in plain NumPy, with Z_E found numerically."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -11,12 +12,13 @@ from bayesapprox.arrays import Array, blocks, show
 from bayesapprox.errors import UnknownNormaliser
 from bayesapprox.models.base import Model
 from bayesapprox.models.inputs import Rows
-from bayesapprox.models.laws import Categorical, Law, LocationScale, VectorLaw, normal
+from bayesapprox.models.laws import Categorical, Law, LocationScale, Shape, VectorLaw, normal, numerical
 from bayesapprox.models.regression import divergence
 from bayesapprox.models.supports import Classes, Counts, Real, Support, Vectors
 from bayesapprox.numerics import derivatives
 from bayesapprox.numerics.draws import log_sum_exp, normalise
 from bayesapprox.numerics.line import Line, Piece
+from bayesapprox.numerics.template import Template
 from bayesapprox.user import UserFunction, check_derivative, nudged, with_derivative
 from bayesapprox.weights import Weights
 
@@ -70,6 +72,11 @@ class EnergyModel(Model):
     def _bind(self, X: Array, y: Array) -> None:
         if self.support.scalar:
             self._typical, self._spread = float(np.median(y)), max(float(y.std() or abs(y[0]) or 1), 1e-30)
+        self._first_row, self._templates = Rows(X[:1]), dict[float, Template | None]()
+        self._shapes: dict[float, Shape] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_shapes": {}}  # closures do not pickle
 
     def read_targets(self, y: Any, name: str) -> Array:
         return self.support.read(y, name) if isinstance(self.support, Vectors) else super().read_targets(y, name)
@@ -98,6 +105,26 @@ class EnergyModel(Model):
             rows.cache[times] = repeated
         return rows.cache[times]
 
+    def _template(self, beta: float) -> Template | None:
+        """The shape of the first row's energy at `init`. Most energies keep it, at other places and scales."""
+        if beta not in self._templates:
+            self._templates[beta] = self._line(self.weights.init[None], self._first_row, beta).as_template()
+        return self._templates[beta]
+
+    def _shape(self, beta: float) -> Shape:
+        """The template's distribution, or a Gaussian where there is none."""
+        if (template := self._template(beta)) is None:
+            return normal()
+        first = self._line(self.weights.init[None], self._first_row, beta)
+
+        def rho(u: Array) -> Array:
+            y = template.centre + template.scale * u.reshape(1, -1)
+            return np.fmin(first.energy(np.zeros(1, int), y), np.inf).reshape(u.shape)
+
+        if beta not in self._shapes:
+            self._shapes[beta] = numerical(rho, template.log_z)
+        return self._shapes[beta]
+
     def _line(self, W: Array, rows: Rows, beta: float, start: Array | None = None) -> Line:
         """The distributions of y for each weight vector and row, numbered weight by weight."""
         assert isinstance(self.support, Real | Counts)
@@ -124,7 +151,8 @@ class EnergyModel(Model):
         for part in blocks(len(rows), 1, _INTEGRALS):
             some = rows[part]
             for batch in blocks(len(W), len(some), _INTEGRALS):
-                yield batch, part, self._line(W[batch], some, beta, None if start is None else start[part])
+                line = self._line(W[batch], some, beta, None if start is None else start[part])
+                yield batch, part, replace(line, template=self._template(beta))
 
     def _class_energies(self, W: Array, rows: Rows, beta: float) -> Array:
         """βE of every class, (k, classes, n)."""
@@ -197,12 +225,12 @@ class EnergyModel(Model):
         if isinstance(self.support, Classes):
             scores = -self._class_energies(W, rows, beta)
             return Categorical(scores - log_sum_exp(scores, axis=1)[:, None])
-        mean, sd = np.empty((2, len(W), len(rows)))
+        placed = np.empty((2, len(W), len(rows)))
         for batch, part, line in self._lines(W, rows, beta):
-            if (gaussian := line.gaussian()) is None:
+            if (found := line.location_scale()) is None:
                 return _NumericalLaw(self, W, rows, beta)
-            mean[batch, part], sd[batch, part] = (values.reshape(batch.stop - batch.start, -1) for values in gaussian)
-        return LocationScale(mean, sd, normal())
+            placed[:, batch, part] = np.reshape(found, (2, batch.stop - batch.start, -1))
+        return LocationScale(placed[0], placed[1], self._shape(beta))
 
     def check(self, w: Array, y: Array, rows: Rows, beta: float) -> None:
         names, where = self.weights.names, f" and β = {beta:g}"

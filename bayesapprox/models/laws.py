@@ -11,6 +11,7 @@ from scipy import special
 from bayesapprox.arrays import Array, blocks
 from bayesapprox.errors import NotApplicable
 from bayesapprox.numerics.draws import quantiles, resample
+from bayesapprox.numerics.line import single
 
 _NO_SUMMARY = "y is a vector here, so it has no one mean or interval. Use log_prob or sample."
 
@@ -167,6 +168,13 @@ def student(df: float, scale: float = 1.0) -> Shape:
     )
 
 
+def numerical(energy: Callable[[Array], Array], log_z: float) -> Shape:
+    """∝ exp(−energy(u)), for an elementwise `energy` whose log integral is `log_z`."""
+    line = single(energy)
+    (mean,), (variance,) = line.moments()
+    return Shape(lambda u: -energy(u) - log_z, line.cdf, line.quantile, mean, variance)
+
+
 class LocationScale(Law):
     """y = location + scale · u, with u of one `shape`. `location` is (k, m), and `scale` broadcasts to it."""
 
@@ -191,7 +199,7 @@ class LocationScale(Law):
         return self.location
 
     def mixed_density(self, y: Array, weights: Array) -> Array:
-        width = np.diff(self.shape.quantile(np.array([0.4, 0.6])))[0] / 6  # a twelfth of a Gaussian's sd
+        width = np.diff(self.shape.quantile(np.array([0.2, 0.4, 0.6, 0.8]))).min() / 6  # a twelfth of a Gaussian's sd
         level = np.round(self._log_scale * 20)
         cells = np.round(self.location / (width * np.exp(level / 20))) + 2.0**32 * (level - level[0])
         merged, (location, scale) = merge(cells, weights, self.location, self.scale)

@@ -9,7 +9,7 @@ from bayesapprox.arrays import Array, positive
 from bayesapprox.errors import DivergentIntegral
 from bayesapprox.models.architectures import Architecture
 from bayesapprox.models.inputs import Column, Rows
-from bayesapprox.models.laws import LocationScale, Shape
+from bayesapprox.models.laws import LocationScale, Shape, numerical
 from bayesapprox.models.noise import GammaPrecision, NoiseEnergy, WithNoise
 from bayesapprox.models.outputs import OutputModel
 from bayesapprox.models.regularizers import Regularizer
@@ -55,11 +55,9 @@ class Regression(OutputModel):
 
     def _new_shape(self, beta: float) -> Shape:
         """The law of u, ∝ exp(−βρ(u))."""
-        log_z, line = self._log_z(beta), single(lambda u: beta * self._rho(u))
-        if not np.isfinite(log_z):
+        if not np.isfinite(log_z := self._log_z(beta)):
             raise divergence(beta, "for this ρ")
-        (mean,), (variance,) = line.moments()
-        return Shape(lambda u: -beta * self._rho(u) - log_z, line.cdf, line.quantile, mean, variance)
+        return numerical(lambda u: beta * self._rho(u), log_z)
 
     def _shape(self, beta: float) -> Shape:
         if beta not in self._shapes:

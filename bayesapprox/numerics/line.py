@@ -11,6 +11,7 @@ from bayesapprox.numerics import shortcuts
 from bayesapprox.numerics.bounds import Bounds
 from bayesapprox.numerics.panels import Energies
 from bayesapprox.numerics.search import search
+from bayesapprox.numerics.template import LEVELS, Template
 
 _HERMITE = np.polynomial.hermite_e.hermegauss(8)
 
@@ -30,6 +31,7 @@ class Line:
 
     `start` (N,) holds a plausible y for each and `spread` a plausible distance; they affect only the cost. A bounded
     y is integrated in t = g⁻¹(y), where a singular end becomes an exponential tail. A NaN energy counts as +∞.
+    A `template` is a shape that the energies are likely to have.
     """
 
     energy: Energies
@@ -38,10 +40,16 @@ class Line:
     low: float = -np.inf
     high: float = np.inf
     discrete: bool = False
+    template: Template | None = None
 
     @np.errstate(all="ignore")
     def log_z(self) -> Array:
         """(N,), to 1e-6: +∞ where the integral diverges, NaN where it could not be resolved."""
+        if self.template:
+            log_z, _, _, holds = self.template.match(self.energy, self.start)
+            if len(rest := np.flatnonzero(~holds)):
+                log_z[rest] = Line(lambda index, y: self.energy(rest[index], y), self.start[rest], self.spread).log_z()
+            return log_z
         log_z = np.empty(len(self.start))
         for index, values, _ in self._routes():
             log_z[index] = values
@@ -53,12 +61,26 @@ class Line:
         return [piece() for index, _, piece in self._routes() if len(index)]
 
     @np.errstate(all="ignore")
-    def gaussian(self) -> tuple[Array, Array] | None:
-        """The means and standard deviations, if every one of the distributions is Gaussian."""
+    def location_scale(self) -> tuple[Array, Array] | None:
+        """The locations and scales, if every distribution has the template's shape, or without one a Gaussian's."""
         if self.discrete or self._bounds:
             return None
-        _, mean, sd, holds = shortcuts.parabola(self.energy, self.start, self.spread)
-        return (mean, sd) if holds.all() else None
+        if self.template:
+            _, location, scale, holds = self.template.match(self.energy, self.start)
+        else:
+            _, location, scale, holds = shortcuts.parabola(self.energy, self.start, self.spread)
+        return (location, scale) if holds.all() else None
+
+    @np.errstate(all="ignore")
+    def as_template(self) -> Template | None:
+        """For a single distribution: its shape, unless that is Gaussian or is not found again from a little way off."""
+        if self.discrete or self._bounds or self.location_scale() is not None:
+            return None
+        if not np.isfinite(log_z := search(self._f, self.start, self.spread).log_z[0]):
+            return None
+        (mean,), (median,) = self.moments()[0], self.quantile(np.array([0.5]))
+        found = Template.of(self.energy, median if np.isnan(mean) else mean, self.quantile(LEVELS), log_z)
+        return found if found and found.match(self.energy, np.array([found.centre + found.scale]))[3][0] else None
 
     @np.errstate(all="ignore")
     def moments(self) -> tuple[Array, Array]:

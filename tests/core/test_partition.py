@@ -103,6 +103,45 @@ def test_what_holds_at_init_is_not_assumed_elsewhere():
     assert ba.Posterior(model, x, x).log_density([[0.0], [0.9]])[1] == approx(expected, abs=1e-6)
 
 
+@pytest.mark.parametrize("name", sorted(set(ENERGIES) - {"squared"}))
+def test_rows_of_one_shape_share_an_integral(name):
+    (rho, z, _), rng, calls = ENERGIES[name], np.random.default_rng(0), []
+    x, y = rng.normal(size=(2, 200))
+
+    def energy(w, y, x):
+        calls.append(len(y))
+        return rho((y - w[0] * x) * np.exp(-w[1] * x)) + w[0] * x
+
+    posterior, w = ba.Posterior(ba.EnergyModel(energy, [0, 0]), x, y, beta=2), np.array([0.5, 0.2])
+    calls.clear()
+    expected = -2 * rho((y - w[0] * x) * np.exp(-w[1] * x)).sum() - (w[1] * x + np.log(z(2))).sum()
+    assert posterior.log_density(w) == approx(expected, abs=1e-6 * len(y))
+    assert name == "double well" or sum(calls) < 80 * len(y)
+    ours = ba.Approximation.from_point(posterior, w).predict([1.5])
+    residual = ba.Posterior(ba.Residual(rho, noise=np.exp(0.3)), x, y, beta=2)
+    theirs = ba.Approximation.from_point(residual, w[:1]).predict([1.5])
+    for read in (lambda p: p.mean, lambda p: p.variance, lambda p: p.interval(0.8), lambda p: p.log_prob([0.2])):
+        assert np.ravel(read(ours)) == approx(np.ravel(read(theirs)), rel=1e-3, abs=1e-4)
+    assert ours.curve == approx(ours.mean)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [stats.t(4.001), stats.t(4, 0, 30), stats.t(4, 50), stats.norm(2, 0.3), stats.cauchy()],
+    ids=["nearly the same", "wide outliers", "second peak", "shoulder", "heavier tail"],
+)
+@pytest.mark.parametrize("share", [1e-4, 0.3])
+def test_the_shape_at_init_is_not_assumed_elsewhere(other, share):
+    """At init every row is a Student-t. Elsewhere half of them are mixed with something else, yet still normalised."""
+
+    def energy(w, y, x):
+        return -np.log((1 - w[0] * x) * stats.t.pdf(y, 4) + w[0] * x * other.pdf(y))
+
+    x, y = np.arange(6) % 2, np.linspace(-2, 2, 6)
+    posterior = ba.Posterior(ba.EnergyModel(energy, [0.0]), x, y)
+    assert posterior.log_density([share]) == approx(-energy([share], y, x).sum(), abs=3e-6)
+
+
 @pytest.mark.parametrize("shape", [0.05, 0.5, 1, 7, 5000])
 def test_bounded_supports_with_singular_ends(shape):
     gamma = log_z(lambda w, y, X: y - 2 - (shape - 1) * np.log(y - 2), 2 + shape, support=ba.Real(2))
