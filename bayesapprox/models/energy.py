@@ -108,7 +108,11 @@ class EnergyModel(Model):
     def _template(self, beta: float) -> Template | None:
         """The shape of the first row's energy at `init`. Most energies keep it, at other places and scales."""
         if beta not in self._templates:
-            self._templates[beta] = self._line(self.weights.init[None], self._first_row, beta).as_template()
+            init = self.weights.init
+            template = self._line(init[None], self._first_row, beta).as_template()
+            near = self._line(nudged(init, self.weights.bounds)[None], self._first_row, beta)
+            # Where a weight changes the shape, looking for it again would be wasted work.
+            self._templates[beta] = template if replace(near, template=template).location_scale() else None
         return self._templates[beta]
 
     def _shape(self, beta: float) -> Shape:
