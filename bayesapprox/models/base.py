@@ -2,6 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -55,6 +56,11 @@ class Exact(ABC):
     @abstractmethod
     def predictive(self, rows: Rows) -> Law:
         """The predictive integral, as a law with one component."""
+
+
+def row_blocks(rows: int, batch: int) -> Iterator[slice]:
+    """Few enough rows at once to stay in the cache while many of a batch of weight vectors use them."""
+    return blocks(rows, min(batch, 32), 2**15)
 
 
 #: A maximum (d,), and the warnings that go with it.
@@ -143,7 +149,7 @@ class Model(Recorded, ABC):
     def log_likelihood(self, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         """Σ log G_β, (k,)."""
         total = np.zeros(len(W))
-        for part in blocks(len(y), 1, 2**13):
+        for part in row_blocks(len(y), len(W)):
             some = rows[part]
             for batch in blocks(len(W), len(some)):
                 total[batch] += self._summed(W[batch], y[part], some, beta)

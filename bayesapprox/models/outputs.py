@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesapprox.arrays import Array, blocks
 from bayesapprox.models.architectures import Architecture, Linear
-from bayesapprox.models.base import Model
+from bayesapprox.models.base import Model, row_blocks
 from bayesapprox.models.inputs import Column, Rows
 from bayesapprox.models.laws import Law
 
@@ -93,7 +93,7 @@ class OutputModel(Model):
 
     def gradient(self, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         total = np.zeros(W.shape)
-        for part in blocks(len(y), 1, 2**13):
+        for part in row_blocks(len(y), len(W)):
             some = rows[part]
             for batch in blocks(len(W), len(some)):
                 V, F = W[batch], self._outputs(W[batch], some)
