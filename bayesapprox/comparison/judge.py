@@ -13,14 +13,13 @@ from bayesapprox.arrays import Array
 from bayesapprox.comparison.metrics import TOLERANCES, ClassDistance, Measurement, Ruler, ruler
 from bayesapprox.comparison.reference import Given, Reference, best_reference
 from bayesapprox.density import Density
-from bayesapprox.errors import DivergentIntegral, NotApplicable
+from bayesapprox.errors import DivergentIntegral, NotApplicable, NotConverged
 from bayesapprox.methods.base import Method
 from bayesapprox.models.inputs import Rows
 from bayesapprox.numerics.diagnostics import array_stats
 from bayesapprox.predictive import Predictive
 
 _SURE = 3.0  # standard errors
-_NOISY = "The reference is too noisy to decide; raise max_evaluations."
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,6 +150,8 @@ def _reference(plan: Plan, density: Density) -> Reference:
 
 def _give_verdicts(done: Round, cells: list[Cell], plan: Plan, reference: Reference) -> None:
     """Measure each fit, and improve the reference for as long as that could settle a close call."""
+    if reference.lost:
+        raise NotConverged(reference.doubt)
     while True:
         yardstick = ruler(plan.metric, reference, plan.judged)
         yardstick.replicates  # noqa: B018  (a fault here is the reference's, not a cell's)
@@ -164,7 +165,9 @@ def _give_verdicts(done: Round, cells: list[Cell], plan: Plan, reference: Refere
     for cell in cells:
         if cell.verdict == "unsure" and cell.measured:
             noisy = _is_noisy(cell.measured, 0.2 * plan.tolerance)
-            cell.notes.insert(0, reference.doubt or (_NOISY if noisy else "Too close to the tolerance to call."))
+            remedy = "give a longer one" if reference.kind == "given" else "raise max_evaluations"
+            why = f"The reference is too noisy to decide; {remedy}." if noisy else "Too close to the tolerance to call."
+            cell.notes.insert(0, reference.doubt or why)
     done.reference, done.reference_kind = reference.fit, reference.kind
     done.reference_note = " ".join(filter(None, [reference.note, reference.doubt]))
     if (best := done.cheapest) and best.fit:
@@ -192,7 +195,7 @@ def _decide(cell: Cell, yardstick: Ruler, plan: Plan) -> None:
     reference, margin = yardstick.reference, _SURE * measured.se
     if measured.error + margin <= plan.tolerance and not reference.doubt:
         cell.verdict = "ok"
-    elif measured.error - margin > plan.tolerance * (3 if reference.doubt else 1) and not reference.lost:
+    elif measured.error - margin > plan.tolerance * (3 if reference.doubt else 1):
         cell.verdict = "off"
     else:
         cell.verdict = "unsure"

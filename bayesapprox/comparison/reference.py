@@ -12,6 +12,7 @@ from bayesapprox.density import Density
 from bayesapprox.errors import NotApplicable, NotConverged
 from bayesapprox.methods.closed_form import ClosedForm
 from bayesapprox.numerics.draws import log_sum_exp
+from bayesapprox.numerics.mixture import StudentMixture
 from bayesapprox.optimise.survey import Survey
 
 REPLICATES = 8
@@ -20,7 +21,7 @@ REPLICATES = 8
 class Reference(ABC):
     """`fit` is the mean of the `replicates`; an exact reference is its own only replicate.
 
-    While there is a `doubt`, no row may be called ok. If it is also `lost`, none may be called off.
+    While there is a `doubt`, no row may be called ok. If it is also `lost`, nothing can be measured by it.
     """
 
     kind: str
@@ -110,28 +111,26 @@ class Sampled(Reference):
         from bayesapprox.sampling.ensembles import WALKERS, Ensembles
 
         self._density, self._survey, rng = survey.density, survey, survey.rng
-        limit, self.note = self._density.meter.spent + budget, ""
+        limit, self.note, guide = self._density.meter.spent + budget, "", survey.mixture()
         if self._density.declared.concave:
-            guide = survey.mixture()
             start = guide.means[0] + 2 * (guide.sample(REPLICATES * WALKERS, rng) - guide.means[0])
         else:
             try:
                 with self._density.meter.allowing(0.6 * budget):
-                    start = self._from_the_prior(WALKERS)
+                    guide, start = self._from_the_prior(WALKERS)
             except NotConverged:
                 start, self._unchecked = None, "Tempered sampling from a wide start did not finish within its budget."
-        self._sampler = Ensembles(
-            self._density, survey.mixture(), REPLICATES, limit - self._density.meter.spent, rng, start
-        )
+        self._sampler = Ensembles(survey, REPLICATES, limit - self._density.meter.spent, start, guide)
         self.note = f"{survey.describe()} {self.note}".strip()
         self._run(4000 if self._density.declared.concave else 8000)
 
-    def _from_the_prior(self, walkers: int) -> Array:
-        """Walkers from tempered sampling. Particles that the known modes do not explain lead the search to new ones."""
+    def _from_the_prior(self, walkers: int) -> tuple[StudentMixture, Array]:
+        """A guide and walkers from tempered sampling. Particles that the modes do not explain lead to new ones."""
         from bayesapprox.sampling.annealing import anneal
 
         survey, density = self._survey, self._density
-        annealed = anneal(density, survey.wide(), REPLICATES, (4 if density.batched else 2) * walkers, survey.rng)
+        wide = survey.wide().blended(survey.around_init(), 0.15)
+        annealed = anneal(density, wide, REPLICATES, (4 if density.batched else 2) * walkers, survey.rng)
         particles = np.unique(annealed.particles.reshape(-1, len(density.weights)), axis=0)
         heights, quiet = density.explore(particles), 0
         while quiet < 4 and len(particles) and survey.starts < 500:
@@ -139,7 +138,10 @@ class Sampled(Reference):
             quiet = 0 if survey.climb_from(particles[worst]) else quiet + 1
             particles, heights = np.delete(particles, worst, axis=0), np.delete(heights, worst)
         self.note = f"Tempered sampling from a wide start ran {REPLICATES} times."
-        return annealed.particles[:, :walkers].reshape(REPLICATES * walkers, -1)
+        start = annealed.particles[:, :walkers].reshape(REPLICATES * walkers, -1)
+        # Where the mass is far from every mode, the tempered run's own fit is the better guide.
+        far = np.median(annealed.guide.log_prob(start) - survey.mixture().log_prob(start)) > 10 + len(density.weights)
+        return annealed.guide if far else survey.mixture(), start
 
     def _run(self, min_ess: float) -> None:
         self._mixing = found = self._sampler.sample(min_ess)
@@ -152,7 +154,7 @@ class Sampled(Reference):
             self.doubt = f"The reference may lack modes: {self._survey.describe()}"
         if found.r_hat > 1.03 or found.ess < 600:
             self.doubt = f"The reference did not mix (R-hat {found.r_hat:.2f}, effective sample size {found.ess:.0f})."
-        self.lost = found.density_r_hat > 1.2
+        self.lost = found.density_r_hat > 1.1
         self._sampler.undefined()
 
     def refine(self) -> bool:

@@ -42,7 +42,12 @@ class Scores:
 
     def __repr__(self) -> str:
         notes = [f"{row.method}: {row.note}" for row in self.table.itertuples() if row.note]
-        table = self.table.drop(columns="note").to_string(index=False, float_format="{:.4g}".format, na_rep="")
+        shown = self.table[["method"]].copy()
+        for name in ("log_loss", "log_loss_gap", "accuracy", "rmse", "coverage"):
+            if name in self.table:
+                pairs = zip(self.table[name], self.table[f"{name}_se"], strict=True)
+                shown[name] = [f"{value:.4g} ± {se:.2g}" if np.isfinite(se) else f"{value:.4g}" for value, se in pairs]
+        table = shown.to_string(index=False)
         return "\n".join([f"Scored on {self.data}, with coverage at {self.level:.0%}.", table, *notes])
 
 

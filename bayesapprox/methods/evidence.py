@@ -67,4 +67,4 @@ def _sampled_prior_mass(density: Density, rng: np.random.Generator) -> tuple[flo
     # The tail must fall faster than 1/r along each axis, and than 1/r^d at large.
     if exponents[: 2 * d].min() < 1.001 or exponents[2 * d :].min() < d + 0.001:
         return np.inf, 0.0
-    return _log_integral(prior, Ensembles(prior, survey.mixture(), 4, 200_000, rng).guide, rng)
+    return _log_integral(prior, Ensembles(survey, 4, 200_000).guide, rng)

@@ -41,7 +41,7 @@ class Emcee:
         before, budget = density.meter.spent, self.max_evaluations or max(500 * self.min_ess, 10**6)
         self._warn_if_slow(density)
         survey = Survey(density, rng).search(patience=6, most=60, budget=budget / 3)
-        sampler = Ensembles(density, survey.mixture(), _ENSEMBLES, budget - (density.meter.spent - before), rng)
+        sampler = Ensembles(survey, _ENSEMBLES, budget - (density.meter.spent - before))
         found = sampler.sample(self.min_ess)
         spent, doubts = density.meter.spent - before, [*survey.modes[0].warnings, *sampler.undefined()]
         if found.ess < self.min_ess:

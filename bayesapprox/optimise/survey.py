@@ -59,6 +59,13 @@ class Survey:
             centre[held], width[held] = top[held], np.maximum(reach.max(0), np.abs(mode.w - top) / 2)[held]
         return StudentMixture(np.ones(1), centre[None], np.diag(width)[None])
 
+    def around_init(self) -> StudentMixture:
+        """A start that owes nothing to any mode, for a funnel, whose mode lies deep in the neck and holds no mass."""
+        init = self.density.init
+        unit = np.diag(np.where(init == 0, 1, np.abs(init)))
+        reach = derivatives.reach(self.density.explore, init, np.vstack([unit, -unit])).reshape(2, -1)
+        return StudentMixture(np.ones(1), init[None], unit[None] * np.clip(2 * reach.min(0), 1, 1e6))
+
     def search(self, patience: int, most: int, budget: float = np.inf) -> "Survey":
         """Climb from wide starts until `patience` in a row find nothing new that matters, or the starts run out."""
         if self.density.declared.concave:

@@ -37,6 +37,7 @@ class _Between(Density):
 class Annealed:
     particles: Array  # (replicates, particles, d), equally weighted
     log_z: Array  # (replicates,): the exponential of each estimates the density's integral without bias
+    guide: StudentMixture  # fitted to the last stage but one
 
     @property
     def log_integral(self) -> tuple[float, float]:
@@ -66,7 +67,7 @@ def anneal(
         )
         x, excess = x[chosen], excess[chosen]
         if rise == 1 - t:
-            return Annealed(x.reshape(replicates, particles, -1), log_z)
+            return Annealed(x.reshape(replicates, particles, -1), log_z, guide)
         t += rise
         between, some = _Between(density, start, t), x[:: max(1, len(x) // 4096)]
         guide = guide.refitted(some, len(some) / 2)

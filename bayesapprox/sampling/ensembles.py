@@ -6,10 +6,13 @@ import emcee
 import numpy as np
 
 from bayesapprox.arrays import Array
-from bayesapprox.density import Density, OutOfEvaluations
+from bayesapprox.density import OutOfEvaluations
 from bayesapprox.errors import NotConverged
 from bayesapprox.numerics.diagnostics import mixing
 from bayesapprox.numerics.mixture import StudentMixture
+from bayesapprox.optimise.mode import Mode
+from bayesapprox.optimise.survey import Survey
+from bayesapprox.sampling.funnel import rescaling
 from bayesapprox.sampling.moves import Differential, Independent, Leapfrog, Move, Target, run
 
 WALKERS = 32
@@ -32,13 +35,13 @@ class Ensembles:
 
     def __init__(
         self,
-        density: Density,
-        guide: StudentMixture,
+        survey: Survey,
         count: int,
         budget: float,
-        rng: np.random.Generator,
         start: Array | None = None,
+        guide: StudentMixture | None = None,
     ) -> None:
+        density, rng, guide = survey.density, survey.rng, guide or survey.mixture()
         self.density, self.count, self.rng, self.target = density, count, rng, Target(density)
         self.limit = min(density.meter.limit, density.meter.spent + budget)
         self._anchor = self._fitted = guide
@@ -46,7 +49,8 @@ class Ensembles:
         self._independent, self._differential = Independent(guide, rng), Differential(count, rng)
         self._leapfrog = Leapfrog(density, guide.local_root, rng) if density.has_gradient else None
         self.moves: dict[Move, float] = {self._independent: 0.9, self._differential: 0.1}
-        self._warm_up()
+        self._rescale: Move | None = None
+        self._warm_up(survey.modes[survey.shares.argmax()])
         self.chain, self.thin = np.empty((0, len(self.state.coords), guide.means.shape[1] + 1)), 1
 
     @property
@@ -79,11 +83,12 @@ class Ensembles:
         self.state, chain = run(self.target, self.state, moves, self.rng, steps, thin=thin, tune=tune)
         return chain
 
-    def _warm_up(self) -> None:
+    def _warm_up(self, mode: Mode) -> None:
         chain = self._run({self._independent: 1}, 5)
         if self._independent.acceptance > 0.6:  # the guide is as good as any that a short run could learn
             self._settle(chain[2:].reshape(-1, chain.shape[2]))
             return
+        self._rescale = rescaling(self.density, mode, self.rng)
         travelled, best, steps = np.zeros(chain.shape[2] - 1), 0.0, 8
         for round_ in range(12):
             chain = self._try_moves(steps)
@@ -118,7 +123,8 @@ class Ensembles:
 
     def _try_moves(self, steps: int) -> Array:
         """Give every move a turn, and then run the present mix."""
-        candidates: list[Move] = [move for move in (self._leapfrog, self._differential, self._independent) if move]
+        every = self._leapfrog, self._rescale, self._differential, self._independent
+        candidates: list[Move] = [move for move in every if move]
         for move in candidates:
             move.reset()
         trials = [self._run({move: 1}, 5 if move is self._leapfrog else 3, tune=True) for move in candidates]
@@ -139,6 +145,8 @@ class Ensembles:
             move: (0.7 if move is fastest else 0.15 + 0.2 * pace[move] / (pace[fastest] + 1e-300)) / move.cost
             for move in pace
         }
+        if self._rescale:  # it moves few weights far, and no other move reaches the neck
+            self.moves[self._rescale] = max(self.moves[self._rescale], self._rescale.acceptance)
 
     def _learn(self, chain: Array, grow: bool) -> None:
         """Refit the guide to the walkers' recent places. A part of it always stays at the modes first given."""

@@ -156,6 +156,7 @@ def run(
     """Make steps · thin moves. Returns the last state and the chain (steps, walkers, d + 1), log density last."""
     count, d = state.coords.shape
     sampler = emcee.EnsembleSampler(count, d, target, moves=list(moves.items()), vectorize=True)
+    sampler.log_prob_fn = target  # emcee's own wrapper prints whenever the density raises
     # Without a state of its own, emcee would copy NumPy's global one.
     state.random_state = np.random.RandomState(rng.integers(2**32)).get_state()
     chain = np.empty((steps, count, d + 1))

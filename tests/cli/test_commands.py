@@ -170,11 +170,12 @@ def test_bad_input_exits_2_with_a_message(run, arguments, word):
     assert done.status == 2 and word in done.err and "\x1b" not in done.err
 
 
-@pytest.mark.parametrize("command", ["compare", "choose-beta", "predict"])
+@pytest.mark.parametrize("command", ["compare", "choose-beta", "predict", "habitat"])
 def test_the_manual_names_every_flag(run, command):
-    manual = (Path(__file__).parents[2] / "docs/command-line.md").read_text(encoding="utf-8")
+    page = "habitats" if command == "habitat" else "command-line"
+    manual = (Path(__file__).parents[2] / f"docs/{page}.md").read_text(encoding="utf-8")
     flags = set(re.findall(r"^  (--[\w-]+)", run(command, "--help").out, re.MULTILINE))
-    assert "--json" in flags and flags <= set(re.findall(r"--[\w-]+", manual))
+    assert "--out" in flags and flags <= set(re.findall(r"--[\w-]+", manual))
 
 
 def test_refusals_come_before_the_work(run, tmp_path, monkeypatch):
@@ -194,6 +195,23 @@ def test_ctrl_c_exits_quietly(run, monkeypatch):
     monkeypatch.setattr(ba.MAP, "fit", interrupt)
     assert run("compare", *ORINGS, "--out", "out").status == 130
     assert not os.listdir()
+
+
+def test_an_interrupted_run_resumes_from_its_folder(run, monkeypatch):
+    fit, fitted = ba.MAP.fit, []
+
+    def counted(self, posterior, seed):
+        fitted.append(posterior.beta)
+        if fitted == [1, 2]:
+            raise KeyboardInterrupt
+        return fit(self, posterior, seed)
+
+    monkeypatch.setattr(ba.MAP, "fit", counted)
+    arguments = "compare", *ORINGS, "--methods", "map", "--betas", "1,2", "--json"
+    assert run(*arguments, "--out", "out").status == 130 and os.listdir("out") == [".unfinished"]
+    resumed = run(*arguments, "--out", "out")
+    assert fitted == [1, 2, 2] and ".unfinished" not in os.listdir("out")
+    assert [row["error"] for row in resumed.rows] == [row["error"] for row in run(*arguments, "--jobs", "2").rows]
 
 
 @pytest.mark.parametrize(

@@ -11,12 +11,16 @@ import bayesapprox as ba
 from bayesapprox.methods import mcmc
 from bayesapprox.numerics.diagnostics import mixing
 from bayesapprox.numerics.mixture import StudentMixture
+from bayesapprox.optimise.mode import Mode
+from bayesapprox.optimise.survey import Survey
 from bayesapprox.sampling import moves
 from bayesapprox.sampling.ensembles import Ensembles
+from bayesapprox.sampling.funnel import Rescale
 
 ASKEW = StudentMixture(
     np.array([0.3, 0.7]), np.array([[0.6] * 5, [-0.3] * 5]), np.array([0.8 * np.eye(5), 1.3 * np.eye(5)])
 )
+SHEAR, RATES = np.tril(np.ones((4, 4))), np.array([0.5, 0.3, -0.2, 0])
 
 
 class Uncorrected(moves.Independent):
@@ -41,8 +45,9 @@ def variance_error(build):
         lambda density, rng: moves.Independent(ASKEW, rng),
         lambda density, rng: moves.Differential(32, rng),
         lambda density, rng: moves.Leapfrog(density, np.tril(np.ones((5, 5))) * 0.5, rng),
+        lambda density, rng: Rescale(Mode(np.full(5, 0.3), 0, np.eye(5)), 2, SHEAR, np.linalg.inv(SHEAR), RATES, rng),
     ],
-    ids=["independent", "differential", "leapfrog"],
+    ids=["independent", "differential", "leapfrog", "rescale"],
 )
 def test_every_move_keeps_the_distribution(build):
     assert variance_error(build) < 4
@@ -147,9 +152,31 @@ def test_ensembles_trapped_in_different_modes_are_seen(monkeypatch):
     monkeypatch.setattr(Ensembles, "_learn", lambda *_, **__: None)
     rng, guide = np.random.default_rng(0), StudentMixture(np.ones(1), np.full((1, 2), 20.0), np.eye(2)[None])
     start = rng.normal(size=(128, 2)) + np.repeat([20, 20, -20, -20], 32)[:, None]
-    found = Ensembles(wells(0), guide, 4, 30_000, rng, start).sample(1000)
+    found = Ensembles(Survey(wells(0), rng), 4, 30_000, start, guide).sample(1000)
     assert found.r_hat > 1.5
     assert found.ess < 2 * len(start)
+
+
+def test_a_hierarchy_whose_mode_holds_no_mass():
+    """Eight groups about a common mean. Their log spread is N(0, 1), and the mode has it at −8."""
+
+    def log_prob(W):
+        spread, mean, groups = W[:, 0], W[:, 1], W[:, 2:]
+        return stats.norm.logpdf(W[:, :2]).sum(1) + stats.norm.logpdf(groups.T, mean, np.exp(spread)).sum(0)
+
+    density = ba.LogDensity(log_prob, np.zeros(10), batched=True)
+    fit = ba.Emcee(min_ess=1000).fit(density)
+    assert not fit.warnings
+    assert fit.mean[:2] == approx([0, 0], abs=4 / 1000**0.5)
+    assert np.diag(fit.cov)[:2] ** 0.5 == approx([1, 1], abs=4 / 2000**0.5)
+
+
+def test_an_exception_inside_the_sampler_prints_nothing(capsys):
+    density, state = gaussian(np.eye(2)).metered(100), emcee.State(np.ones((32, 2)), log_prob=np.zeros(32))
+    rng = np.random.default_rng(0)
+    with pytest.raises(ba.NotConverged):
+        moves.run(moves.Target(density), state, {moves.Differential(1, rng): 1}, rng, 10)
+    assert capsys.readouterr() == ("", "")
 
 
 def test_a_short_run_says_how_much_more_it_needs():
