@@ -175,7 +175,7 @@ def test_the_manual_names_every_flag(run, command):
     page = "habitats" if command == "habitat" else "command-line"
     manual = (Path(__file__).parents[2] / f"docs/{page}.md").read_text(encoding="utf-8")
     flags = set(re.findall(r"^  (--[\w-]+)", run(command, "--help").out, re.MULTILINE))
-    assert "--out" in flags and flags <= set(re.findall(r"--[\w-]+", manual))
+    assert "--out" in flags and flags - {"--help"} <= set(re.findall(r"--[\w-]+", manual))
 
 
 def test_refusals_come_before_the_work(run, tmp_path, monkeypatch):

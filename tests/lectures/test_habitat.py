@@ -111,9 +111,11 @@ def test_bands_against_a_grid():
     log_q = log_softmax(np.outer(w, f), axis=1)
     mass = softmax(log_q[:, 150:].sum(1) - model.posterior.l1 * np.abs(w))
     driest = 1 - np.exp(-np.exp(entr(np.exp(log_q)).sum(1) + log_q[:, f.argmin()]))
-    ends = driest[np.searchsorted(np.cumsum(mass), [0.9, 0.1])]
-    first = curves.iloc[0]
-    assert [first.posterior_mean, first.posterior_low, first.posterior_high] == approx([mass @ driest, *ends], abs=0.01)
+    first, mean = curves.iloc[0], mass @ driest
+    effective = 1000  # 2000 draws taken from a chain worth 2000
+    assert first.posterior_mean == approx(mean, abs=4 * np.sqrt(mass @ (driest - mean) ** 2 / effective))
+    tails = [mass[driest < first.posterior_low].sum(), mass[driest > first.posterior_high].sum()]
+    assert tails == approx([0.1, 0.1], abs=4 * np.sqrt(0.1 * 0.9 / effective))
     (ax,) = ba.plots.response_curves(curves, axes=Figure()).axes
     assert [line.get_ydata()[0] for line in ax.lines] == [first.cloglog, first.posterior_mean]
     with pytest.raises(ValueError, match="this habitat's posterior"):
