@@ -102,6 +102,8 @@ def curvature_at(density: Density, w: Array, free: Array) -> Curvature | None:
     if not np.isfinite(A).all():
         return None
     curvature = Curvature.from_matrix(A, 1e-12 if density.has_hessian else 1e-8)
+    if not density.has_hessian and curvature.flat.sum() == 1 and free.all():
+        curvature = _along_the_valley(density, w, curvature)
     if curvature.values.min() > 1e-7 or (M := density.curvature_root(w)) is None or not np.isfinite(M).all():
         return curvature
     M = M[:, free]
@@ -109,6 +111,19 @@ def curvature_at(density: Density, w: Array, free: Array) -> Curvature | None:
     if density.concave or not rooted.positive:
         return curvature if curvature.values.min() < -1e-6 else rooted
     return rooted.plus(A - M.T @ M)
+
+
+def _along_the_valley(density: Density, w: Array, curvature: Curvature) -> Curvature:
+    """A curvature too slight for a differenced Hessian, as in a hierarchy's neck, may show along its own direction."""
+    flat, steps = curvature.flat, np.array([0.01, 0.1])
+    moves = np.outer(steps, curvature.root[:, flat])
+    falls = 2 * height(density, w) - density.explore(w + moves) - density.explore(w - moves)
+    near, far = curvature.floor * falls / steps**2
+    # A level line whose direction is off by rounding climbs the valley's side, and looks curved by about this much.
+    spurious = curvature.floor**2 / curvature.values[~flat].min(initial=1.0)
+    if not (spurious > 0 and far > 1e4 * spurious and abs(near / far - 1) < 0.01):
+        return curvature
+    return replace(curvature, values=np.where(flat, far, curvature.values), floor=far / 100)
 
 
 @dataclass(frozen=True, eq=False)

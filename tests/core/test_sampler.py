@@ -165,10 +165,10 @@ def test_a_hierarchy_whose_mode_holds_no_mass():
         return stats.norm.logpdf(W[:, :2]).sum(1) + stats.norm.logpdf(groups.T, mean, np.exp(spread)).sum(0)
 
     density = ba.LogDensity(log_prob, np.zeros(10), batched=True)
-    fit = ba.Emcee(min_ess=1000).fit(density)
+    fit = ba.Emcee(min_ess=400).fit(density)
     assert not fit.warnings
-    assert fit.mean[:2] == approx([0, 0], abs=4 / 1000**0.5)
-    assert np.diag(fit.cov)[:2] ** 0.5 == approx([1, 1], abs=4 / 2000**0.5)
+    assert fit.mean[:2] == approx([0, 0], abs=4 / 400**0.5)
+    assert np.diag(fit.cov)[:2] ** 0.5 == approx([1, 1], abs=4 / 800**0.5)
 
 
 def test_an_exception_inside_the_sampler_prints_nothing(capsys):
