@@ -26,13 +26,17 @@ audit: .venv/installed
 	$(BIN)/python experiments/audit.py
 
 benchmark: .venv/installed-peers
-	$(BIN)/python experiments/benchmark_peers.py
+	set -e; for name in peers partition scale habitat; do $(BIN)/python experiments/benchmark_$$name.py; done
 
 docs: .venv/installed-docs
+	rm -rf build/manual
+	mkdir -p build/manual/$(DATA)
+	cp -R README.md LICENSE docs experiments figures build/manual
+	cp $(DATA)/README.md build/manual/$(DATA)
 	$(BIN)/mkdocs build --strict --config-file docs/mkdocs.yml
 
 test-installs:
-	PYTHON="$(PYTHON)" .ci/installs
+	.ci/installs
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
