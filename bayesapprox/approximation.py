@@ -48,6 +48,8 @@ class Approximation(ABC):
 
     #: Whether it is the posterior itself, up to Monte Carlo error, and not a shortcut.
     exact = False
+    #: Whether its predictive is one known law, and not a mixture over weights.
+    _integrated = False
 
     def __init__(self, density: Density, *, method: str, warnings: Iterable[str], log_evidence: EvidenceGiven) -> None:
         self.posterior, self.method = density.declared, method
@@ -379,6 +381,8 @@ class NormalGamma(Approximation):
 
 class ExactFamily(Approximation):
     """A closed form that the model itself works out, such as a Beta or a normal-inverse-Wishart posterior."""
+
+    _integrated = True
 
     def __init__(self, density: Density, family: Exact, **labels: Any) -> None:
         super().__init__(density, **labels)

@@ -158,17 +158,20 @@ class Predictive:
     def __repr__(self) -> str:
         return f"Predictive({len(self)} rows, from {self._fit!r})"
 
-    def mixtures(self) -> Iterator[tuple[slice, Mixture]]:
-        parts = list(blocks(len(self), max(self._fit.size, _DRAWS) * self._model.law_size, 2**21))
-        for part in parts:
-            mixture = self._only or self._fit.mixture(self._rows[part])
-            self._only = mixture if len(parts) == 1 else None
-            yield part, mixture
+    def mixtures(self, law_only: bool) -> Iterator[tuple[slice, Mixture]]:
+        # An `Integrated` law holds no draws, so far more rows fit in a block when nothing else is read.
+        components = 8 if law_only and self._fit._integrated else max(self._fit.size, _DRAWS)
+        parts = list(blocks(len(self), components * self._model.law_size, 2**21))
+        if len(parts) == 1:
+            self._only = self._only or self._fit.mixture(self._rows)
+            yield parts[0], self._only
+        else:
+            yield from ((part, self._fit.mixture(self._rows[part])) for part in parts)
 
     @np.errstate(all="ignore")
-    def gather(self, read: Callable[[Mixture, slice], Array], defined: Any = ...) -> Array:
+    def gather(self, read: Callable[[Mixture, slice], Array], defined: Any = ..., law_only: bool = False) -> Array:
         """`read` of every block, joined along the rows. A NaN in the `defined` part is an error."""
-        values = np.concatenate([read(mixture, part) for part, mixture in self.mixtures()], axis=-1)
+        values = np.concatenate([read(mixture, part) for part, mixture in self.mixtures(law_only)], axis=-1)
         if len(bad := np.argwhere(np.isnan(values[defined]))):
             raise ValueError(
                 f"The predictive is undefined at row {bad[0, -1]} of the inputs: the model gives NaN there, or a "
@@ -210,7 +213,7 @@ class Predictive:
         """(m, classes)."""
         if not isinstance(self._model.support, Classes):
             raise AttributeError(f"{self._model!r} has no classes. Use mean, variance, interval or log_prob.")
-        return self.gather(lambda mixture, _: mixture.probabilities()).T
+        return self.gather(lambda mixture, _: mixture.probabilities(), law_only=True).T
 
     def log_prob(self, y: Any) -> Array:
         """The log density or log probability of y (m,) at each row: (m,). With one row, y may be any length."""
@@ -221,7 +224,7 @@ class Predictive:
         if len(y) not in (1, len(self)):
             raise ValueError(f"y must have one value for each of the {len(self)} rows predicted, but has {len(y)}.")
         targets = np.broadcast_to(y, (len(self), *y.shape[1:]))
-        return self.gather(lambda mixture, part: mixture.log_prob(targets[part]))
+        return self.gather(lambda mixture, part: mixture.log_prob(targets[part]), law_only=True)
 
     def sample(self, count: int, seed: Seed = 0) -> Array:
         """(count, m). The rows of one draw share their weights, as the rows of one new data set would."""
