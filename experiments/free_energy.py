@@ -75,7 +75,7 @@ figure.supxlabel(
 
 fixed, skew = (table[table.problem == name].set_index("loss") for name in list(PROBLEMS)[::3])
 finding = (
-    f"Dropping a constant Z_E changes the error by {abs(fixed.gap['energy']):.4f}; where Z_E depends on the weights, "
+    f"Dropping a constant Z_E changes the error by {abs(fixed.gap['energy']):.4f}.\nWhere Z_E depends on the weights, "
     f"the bare energy collapsed in {table[table.loss == 'energy'][['flat', 'unbounded']].sum().sum()} of "
     f"{2 * table.runs[0]} runs.\nOn a wrong model, the margin loss takes the error from {skew.error['map']:.1%} to "
     f"{skew.error['margin']:.1%}."

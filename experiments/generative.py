@@ -80,8 +80,8 @@ few, many = error["independent inputs"][40 if 40 in sizes else sizes[0]], error[
 best = lunch.loc[lunch.groupby("problem")["mean"].idxmin()]
 finding = (
     f"Where naive Bayes is right it learns sooner ({few['naive Bayes']:.0%} against {few['logistic']:.0%} wrong at "
-    f"{40 if 40 in sizes else sizes[0]} rows); where it is not, it stalls ({many['naive Bayes']:.0%} against "
-    f"{many['logistic']:.0%}).\nA prior is best on its own problems in {(best.problem == best.model).sum()} of 3 cases."
+    f"{40 if 40 in sizes else sizes[0]} rows).\nWhere it is not, it stalls ({many['naive Bayes']:.0%} against "
+    f"{many['logistic']:.0%}). A prior is best on its own problems in {(best.problem == best.model).sum()} of 3 cases."
 )
 table = pd.concat({"share misclassified": curves, "log loss": lunch}, names=["score"]).reset_index(level="score")
 common.save(options, "generative", figure, table, finding)

@@ -53,7 +53,7 @@ measured = {"duality_gap": worst, "map_error": verdict.error, "map_error_se": ve
 parts |= {"summary": pd.DataFrame([measured | fit.diagnostics]), "response": curves, "location": places}
 finding = (
     f"Maximum likelihood and maximum entropy agree to {worst:.0e}, but the sloth's habitat is far less sure:\n"
-    f"Maxent's estimate is {verdict.error:.3f} ± {verdict.error_se:.3f} from the posterior in total variation, and "
+    f"Maxent's estimate is {verdict.error:.3f} ± {verdict.error_se:.3f} from the posterior in total variation,\nand "
     f"a location's 90% interval is {width:.2f} wide on average."
 ) + "\nThe sampler had not converged." * bool(fit.warnings)
 table = pd.concat(parts, names=["panel"]).reset_index(level="panel").drop(columns="category")

@@ -27,6 +27,7 @@ middle.plot(outputs.beta, outputs.loss, color="#D55E00", linestyle="--", label="
 middle.plot(outputs.beta, outputs.entropy / outputs.beta, color="black", label="T·S = U − F")
 middle.set(xscale="log", yscale="log", xlabel="β = 1/T", ylabel="energy, summed over the flights")
 middle.set_xticks([0.25, 1, 4], ["1/4", "1", "4"])
+middle.tick_params(axis="x", which="minor", labelbottom=False)
 middle.set_title('O-ring damage at the MLE; "energy"', loc="left")
 middle.legend(frameon=False)
 meeting = outputs.beta[(outputs.loss - outputs.entropy / outputs.beta).abs().idxmin()]
@@ -40,7 +41,7 @@ for tempering, look in {"posterior": "C0o-", "likelihood": "C2^--", "energy": "C
 right.set(xscale="log", xlabel="β", ylabel="heat capacity −β dS/dβ, ± 2 standard errors")
 right.set_xticks([1 / 16, 1 / 4, 1, 4, 16, 64], ["1/16", "1/4", "1", "4", "16", "64"])
 right.set_title("The O-rings' two weights, by convention", loc="left")
-right.legend(frameon=False, loc="lower right")
+right.legend(frameon=False, loc="center right")
 
 cold = {table.tempering[0]: table.heat_capacity.iloc[-1] for table in tables}
 finding = (

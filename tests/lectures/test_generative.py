@@ -59,6 +59,14 @@ def test_the_exact_predictive_is_a_ratio_of_evidences_and_what_draws_give(covari
     assert drawn.predict(NEW[:1]).probabilities[0] == approx(p, abs=0.01)
 
 
+def test_many_inputs_get_what_each_gets_alone():
+    fit, many = ba.ClosedForm().fit(gaussian("diagonal")), np.tile(NEW, (20, 1))
+    together, alone = fit.predict(many), fit.predict(NEW)
+    assert together.probabilities[-10:] == approx(alone.probabilities)
+    # Read second, and in smaller blocks, since it needs draws of the weights.
+    assert together.mean_interval()[0][-10:] == approx(alone.mean_interval()[0])
+
+
 def test_leave_one_out_against_refitting():
     posterior = gaussian("shared")
     refits = [ba.ClosedForm().fit(posterior.on_rows(np.arange(32) != i)) for i in range(32)]
