@@ -41,7 +41,7 @@ coldest = table[table.beta == betas[-1]].groupby("tempering").predictive
 stuck, gone = coldest.min()["energy"], coldest.max().drop("energy").max()
 finding = (
     'MAP is the large-β limit of the weights, but under "energy" not of the predictive.\n'
-    f"At β = {betas[-1]:g} the gap is still {stuck:.3f} or more, against {gone:.5f} under the other two conventions."
+    f"At β = {betas[-1]:g} the gap is still {stuck:.3f} or more, against {gone:.5f} under the other two."
 )
 common.legend_below(figure)
 common.save(options, "map_limit", figure, table, finding)
