@@ -1,6 +1,7 @@
 """How fast is it beside other tools, on the same data, prior, precision and cores? Missing peers are left out."""
 
 import argparse
+import compileall
 import json
 import subprocess
 import sys
@@ -191,8 +192,10 @@ def imports():
         "import bayesapprox": [sys.executable, "-c", "import bayesapprox"],
         "bayesapprox --help": [*COMMAND, "--help"],
     }
-    for name, command in commands.items():
-        yield row("starting", name, "seconds, cold", [process(*command)[0] for _ in range(9)])
+    # They take turns, so that a busy spell of the machine slows all three.
+    seconds = np.array([[process(*command)[0] for command in commands.values()] for _ in range(21)])
+    for name, times in zip(commands, seconds.T, strict=True):
+        yield row("starting", name, "seconds, cold", times)
 
 
 if __name__ == "__main__":
@@ -202,6 +205,7 @@ if __name__ == "__main__":
     parser.add_argument("--only", nargs="+", metavar="PART", help="small, wide, sweep, curves, laplace or imports")
     parser.add_argument("--out", type=Path, default=common.FIGURES)
     options = parser.parse_args()
+    compileall.compile_dir(Path(ba.__file__).parent, quiet=1)  # as pip has done for the peers
     names = [name for name, (_, module) in samplers.SAMPLERS.items() if find_spec(module)]
     parts = {
         "small": sampling((532, 8), names, options),
@@ -213,5 +217,8 @@ if __name__ == "__main__":
         "imports": imports(),
     }
     table = pd.DataFrame(found for part in options.only or parts for found in parts[part])
-    if not options.only:
-        table.to_csv(options.out / "benchmark_peers.csv", index=False, float_format="%.4g")
+    path = options.out / "benchmark_peers.csv"
+    if options.only and path.exists():
+        kept = pd.read_csv(path)
+        table = pd.concat([kept[~kept.work.isin(table.work)], table])
+    table.to_csv(path, index=False, float_format="%.4g")
