@@ -52,11 +52,12 @@ def diagnose(fit: Approximation, density: Density, mode: Mode, rng: np.random.Ge
     fit.diagnostics |= {"third_order": skew, "pareto_k": k, "mass_elsewhere": elsewhere}
     if not skew <= 1:
         fit.warnings.append(
-            f"The posterior is far from Gaussian: its third-order term is {skew:.2g}, above 1. {_ADVICE}"
+            f"The posterior is far from Gaussian: its third-order term is {skew:.3g}, and should be under 1. {_ADVICE}"
         )
     if k > PARETO_LIMIT:
         fit.warnings.append(
-            f"The tails are heavier than the Gaussian's: Pareto k is {k:.2f}, above {PARETO_LIMIT}. {_ADVICE}"
+            f"The tails are heavier than the Gaussian's: Pareto k is {k:.2f}, and should be under {PARETO_LIMIT}. "
+            f"{_ADVICE}"
         )
     elif excess > 2.5:
         fit.warnings.append(
