@@ -171,7 +171,7 @@ def _draw_errors(
     for at, height, cell, size in zip(x, middle, cells, sizes or [6] * len(x), strict=True):
         face = "white" if cell.verdict == "unsure" else look["color"]
         panel.ax.plot(at, height, **look, markersize=size, markerfacecolor=face)
-    panel.entries[method] = Line2D([], [], **look, linewidth=0 if sizes else None)
+    panel.entries[method] = Line2D([], [], **(look | {"linestyle": ""} if sizes else look))
 
 
 def _error_axis(panel: Panel, result: Comparison, noise: float = 0.0) -> None:
