@@ -48,11 +48,11 @@ def groups(fit: Approximation, draws: int, rng: np.random.Generator, cells: int 
         ),
     }
     if isinstance(fit, Point):
-        attrs["log_likelihood"] = "Left out: a point estimate has no leave-one-out score."
+        attrs["log_likelihood_note"] = "Left out: a point estimate has no leave-one-out score."
     elif posterior.model.generative:
-        attrs["log_likelihood"] = "Left out: az.loo would forget a row's class but not its inputs. Use fit.loo()."
+        attrs["log_likelihood_note"] = "Left out: az.loo would forget a row's class but not its inputs. Use fit.loo()."
     elif posterior.temperatures.likelihood != 1:
-        attrs["log_likelihood"] = "Left out: az.loo weights draws by 1/G, which is wrong at this β. Use fit.loo()."
+        attrs["log_likelihood_note"] = "Left out: az.loo weights draws by 1/G, which is wrong at this β. Use fit.loo()."
     else:
         with np.errstate(all="ignore"):
             parts = [fit.laws(W, posterior.rows[part]).log_prob(posterior.y[part]) for part in blocks(n, len(W), 2**20)]

@@ -165,7 +165,7 @@ def test_arviz_reads_every_fit(method):
 def test_arviz_is_not_given_a_log_likelihood_that_it_would_misread():
     cold = ba.Laplace().fit(line(beta=16, tempering="posterior")).to_arviz()
     assert "log_likelihood" not in cold
-    assert "fit.loo()" in cold.posterior.attrs["log_likelihood"]
+    assert "fit.loo()" in cold.posterior.attrs["log_likelihood_note"]
     assert "log_likelihood" in ba.Laplace().fit(line(tempering="posterior")).to_arviz()
 
 
