@@ -221,4 +221,4 @@ if __name__ == "__main__":
     if options.only and path.exists():
         kept = pd.read_csv(path)
         table = pd.concat([kept[~kept.work.isin(table.work)], table])
-    table.to_csv(path, index=False, float_format="%.4g")
+    common.save_table(options, "benchmark_peers", table)
