@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DATA := bayesapprox/datasets
-EXPERIMENTS := $(filter-out experiments/common.py experiments/audit% experiments/benchmark%,$(wildcard experiments/*.py))
+EXPERIMENTS := $(filter-out experiments/common.py,$(wildcard experiments/*.py))
 
 .PHONY: demo test lint figures audit benchmark docs test-installs $(EXPERIMENTS)
 
@@ -23,10 +23,10 @@ $(EXPERIMENTS):
 	OMP_NUM_THREADS=1 $(BIN)/python $@
 
 audit: .venv/installed
-	$(BIN)/python experiments/audit.py
+	$(BIN)/python -m experiments.audit.run
 
 benchmark: .venv/installed-peers
-	set -e; for name in peers partition scale habitat; do $(BIN)/python experiments/benchmark_$$name.py; done
+	set -e; for name in peers partition scale habitat; do $(BIN)/python -m experiments.benchmarks.$$name; done
 
 docs: .venv/installed-docs
 	rm -rf build/manual

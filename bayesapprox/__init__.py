@@ -3,13 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from bayesapprox.approximation import Approximation
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.comparison.scores import cross_validate, score
 from bayesapprox.comparison.sweep import compare
 from bayesapprox.comparison.temperature import choose_beta
-from bayesapprox.errors import DivergentIntegral, NotApplicable, NotConverged
-from bayesapprox.log_density import LogDensity
+from bayesapprox.core.errors import DivergentIntegral, NotApplicable, NotConverged
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.predictive import Predictive
 from bayesapprox.methods import MAP, MLE, ClosedForm, Emcee, Importance, Laplace, LaplaceMixture, Taylor, Variational
 from bayesapprox.models import (
     MLP,
@@ -45,18 +45,18 @@ from bayesapprox.models import (
     StudentT,
     Vectors,
 )
-from bayesapprox.posterior import Posterior
-from bayesapprox.predictive import Predictive
+from bayesapprox.posteriors.log_density import LogDensity
+from bayesapprox.posteriors.posterior import Posterior
 
 if TYPE_CHECKING:
     from bayesapprox import datasets, habitat, lectures, plots
-    from bayesapprox.io.predictions import predict_table
-    from bayesapprox.io.problem import from_table
-    from bayesapprox.io.saving import load
+    from bayesapprox.storage.saving import load
+    from bayesapprox.tables.predictions import predict_table
+    from bayesapprox.tables.problem import from_table
 
 # The edges need pandas or matplotlib, so they load on first use.
 _LAZY_MODULES = ("datasets", "habitat", "lectures", "plots")
-_LAZY_NAMES = {"from_table": "io.problem", "load": "io.saving", "predict_table": "io.predictions"}
+_LAZY_NAMES = {"from_table": "tables.problem", "load": "storage.saving", "predict_table": "tables.predictions"}
 
 __all__ = [
     "MAP",

@@ -6,14 +6,14 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bayesapprox.arrays import Array, one_of, positive
-from bayesapprox.io.design import center_and_scale
-from bayesapprox.io.problem import BUILT_IN, estimate_noise
+from bayesapprox.fits.predictive import Predictive
 from bayesapprox.methods import as_method
 from bayesapprox.models import Logistic, Ridge, Softmax
 from bayesapprox.models.base import Model
-from bayesapprox.posterior import Posterior
-from bayesapprox.predictive import Predictive
+from bayesapprox.numerics.arrays import Array, one_of, positive
+from bayesapprox.posteriors.posterior import Posterior
+from bayesapprox.tables.design.matrix import center_and_scale
+from bayesapprox.tables.problem import BUILT_IN, estimate_noise
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin

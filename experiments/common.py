@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 FIGURES = Path(__file__).resolve().parent.parent / "figures"
 
 
-def options(description):
+def options(description, folder=""):
     """`quick` says whether to use small sizes, and `out` is the folder to write to."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--quick", action="store_true", help="use small sizes, and leave figures/ alone")
@@ -18,7 +18,7 @@ def options(description):
         "--out", type=Path, help="where to write (default: figures/, or with --quick a temporary folder)"
     )
     found = parser.parse_args()
-    found.out = found.out or (Path(tempfile.mkdtemp(prefix="bayesapprox-")) if found.quick else FIGURES)
+    found.out = found.out or (Path(tempfile.mkdtemp(prefix="bayesapprox-")) if found.quick else FIGURES / folder)
     return found
 
 

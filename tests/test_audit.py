@@ -7,12 +7,12 @@ import pytest
 
 
 def test_verdicts_are_true_and_the_control_fails(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "experiments")
-    import audit
+    monkeypatch.syspath_prepend(Path(__file__).parents[1])
+    from experiments.audit import run as audit
 
     table = pd.concat(audit.audit(seed, 5, ["map", "laplace", "taylor", "emcee"]) for seed in range(12))
     real, control = audit.summarise(table[~table.control]), audit.summarise(table[table.control])
-    assert set(table.kind) == set(audit.audit_problems.KINDS) and real["sampled"] >= 3
+    assert set(table.kind) == set(audit.problems.KINDS) and real["sampled"] >= 3
     assert real["false ok"] == real["false off"] == 0 and real["unsure"] < 0.1
     assert real["within 2 se"] == pytest.approx(0.95, abs=0.15)  # of some twenty rows, which share their references
     assert control["false ok"] > 0 and not audit.passes(control)

@@ -10,11 +10,7 @@ import pandas as pd
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
-SCRIPTS = [
-    path
-    for path in sorted((ROOT / "experiments").glob("*.py"))
-    if path.stem != "common" and not path.stem.startswith(("benchmark_", "audit"))
-]
+SCRIPTS = [path for path in sorted((ROOT / "experiments").glob("*.py")) if path.stem != "common"]
 
 
 def committed():

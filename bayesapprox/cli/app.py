@@ -15,7 +15,7 @@ from bayesapprox.cli.choose_beta import choose_beta
 from bayesapprox.cli.compare import compare
 from bayesapprox.cli.habitat import habitat
 from bayesapprox.cli.predict import predict
-from bayesapprox.errors import NotApplicable, NotConverged
+from bayesapprox.core.errors import NotApplicable, NotConverged
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(compare)

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Annotated
 
 import bayesapprox as ba
-from bayesapprox.cli import terminal
+from bayesapprox.cli import memory, terminal
 from bayesapprox.cli.flags import Json, TableFlags, betas_from, flag, with_table_flags
-from bayesapprox.io import files, memory
+from bayesapprox.storage import files
 
 _TABLE, _FIGURE = "beta.csv", "beta.png"
 
@@ -29,7 +29,7 @@ def choose_beta(
     json: Json = False,
 ) -> None:
     """Score each beta on the data, and choose the best."""
-    from bayesapprox.io import units
+    from bayesapprox.tables import units
 
     if folder := out and files.Folder(out, "choose-beta"):
         folder.check([_TABLE, _FIGURE])
@@ -61,7 +61,7 @@ def choose_beta(
     else:
         terminal.say(str(choice).rpartition("\n\n")[0], recommendation)
     if folder:
-        from bayesapprox.io.figures import png
+        from bayesapprox.report.figures import png
 
         folder.write({_TABLE: files.csv_bytes(choice.table), _FIGURE: png(partial(ba.plots.beta_curve, choice))})
         terminal.say(f"\nWrote {_TABLE} and {_FIGURE} to {out}", aside=True)

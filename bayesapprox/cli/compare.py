@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import bayesapprox as ba
-from bayesapprox.cli import terminal
+from bayesapprox.cli import memory, terminal
 from bayesapprox.cli.flags import Json, TableFlags, betas_from, flag, listed, with_table_flags
 from bayesapprox.comparison.scores import Scores
 from bayesapprox.comparison.sweep import as_betas
-from bayesapprox.io import files, memory
 from bayesapprox.methods import BY_NAME, labelled
+from bayesapprox.storage import files
 
 if TYPE_CHECKING:
-    from bayesapprox.io.problem import Problem
+    from bayesapprox.tables.problem import Problem
 
 
 @with_table_flags
@@ -41,7 +41,8 @@ def compare(
     json: Json = False,
 ) -> None:
     """Say which methods are good enough, at which beta and cost."""
-    from bayesapprox.io import display, units
+    from bayesapprox.report import display
+    from bayesapprox.tables import units
 
     temperings, chosen, grid = listed(tempering) or [tempering], labelled(listed(methods)), as_betas(betas_from(betas))
     if out:
@@ -86,7 +87,7 @@ def compare(
             written = results.contents(result, scores, problem.test_rows, shlex.join(["bayesapprox", *context.obj]))
         files.Folder(out, "compare").write(written)
         if unfinished:
-            from bayesapprox.io.checkpoint import discard
+            from bayesapprox.storage.checkpoint import discard
 
             discard(unfinished)
         terminal.say(f"\nWrote {out / 'report.html'}, with the table, the figures and the fits beside it.", aside=True)

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from bayesapprox.cli.own_model import load_own_model, names_a_file
-from bayesapprox.io.names import quote
+from bayesapprox.tables.names import quote
 
 if TYPE_CHECKING:
-    from bayesapprox.io.problem import Problem
+    from bayesapprox.tables.problem import Problem
 
 
 def flag(metavar: str, description: str) -> Any:
@@ -65,7 +65,7 @@ class TableFlags:
     test_sheet: Annotated[str | None, flag("NAME", "--sheet for the --test file, if it differs.")] = None
 
     def problem(self, tempering: str) -> "Problem":
-        from bayesapprox.io.problem import from_table
+        from bayesapprox.tables.problem import from_table
 
         parsed: dict[str, Any] = {
             "features": listed(self.features),

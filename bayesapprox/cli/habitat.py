@@ -10,10 +10,10 @@ import numpy as np
 from typer import Argument, Option
 
 import bayesapprox as ba
-from bayesapprox.arrays import fraction, positive, whole
 from bayesapprox.cli import terminal
 from bayesapprox.cli.flags import Decimal, Separator, TextEncoding, flag, listed
-from bayesapprox.io import files
+from bayesapprox.numerics.arrays import fraction, positive, whole
+from bayesapprox.storage import files
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -154,7 +154,7 @@ def _tables(model: "Habitat", fit: ba.Approximation | None, level: float) -> dic
 
 
 def _write(out: Path, tables: dict[str, "pd.DataFrame"]) -> None:
-    from bayesapprox.io.figures import png
+    from bayesapprox.report.figures import png
 
     contents = {"response-curves.png": png(partial(ba.plots.response_curves, tables["response-curves"]), "axes")}
     for name, table in tables.items():

@@ -6,8 +6,8 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from bayesapprox.io.names import listing, quote
 from bayesapprox.models.base import Model
+from bayesapprox.tables.names import listing, quote
 
 
 def names_a_file(model: str) -> bool:

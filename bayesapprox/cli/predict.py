@@ -8,11 +8,11 @@ from typing import Annotated, Any
 from typer import Argument
 
 import bayesapprox as ba
-from bayesapprox.approximation import Point
 from bayesapprox.cli import terminal
 from bayesapprox.cli.flags import Decimal, HeaderRow, Json, Separator, Sheet, TextEncoding, flag
 from bayesapprox.cli.own_model import load_own_model
-from bayesapprox.io import files
+from bayesapprox.fits.approximation import Point
+from bayesapprox.storage import files
 
 
 def predict(
@@ -32,7 +32,7 @@ def predict(
     sheet: Sheet = None,
 ) -> None:
     """Predict new rows from a saved fit, with intervals, as CSV."""
-    from bayesapprox.io.predictions import predict_table
+    from bayesapprox.tables.predictions import predict_table
 
     with contextlib.redirect_stdout(sys.stderr):  # whatever a user's own model prints
         own, regularizer = load_own_model(model) if model else (None, None)

@@ -6,7 +6,9 @@ import pandas as pd
 
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.comparison.scores import Scores
-from bayesapprox.io import figures, files, report, saving, units
+from bayesapprox.report import figures, page
+from bayesapprox.storage import files, saving
+from bayesapprox.tables import units
 
 
 def names(methods: Iterable[str]) -> list[str]:
@@ -21,7 +23,7 @@ def contents(
     """The files by name. Each method's own file is its fit at the leading β."""
     pictures, missing = figures.pictures(result, scores)
     return {
-        "report.html": report.render(result, scores, test_rows, pictures, missing, command),
+        "report.html": page.render(result, scores, test_rows, pictures, missing, command),
         "table.csv": files.csv_bytes(units.comparison(result).table),
         **({"scores.csv": files.csv_bytes(units.scores(scores, result.posterior).table)} if scores else {}),
         **{f"{picture.name}.png": picture.png for picture in pictures},

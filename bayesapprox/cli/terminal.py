@@ -11,10 +11,10 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from bayesapprox.io.names import printable
+from bayesapprox.tables.names import printable
 
 if TYPE_CHECKING:
-    from bayesapprox.io.display import Panel
+    from bayesapprox.report.display import Panel
 
 _SPELLED = {"β": "beta", "±": "+/-", "²": "^2", "×": "x", "−": "-", "–": "-", "·": "*", "…": "...", "∞": "inf"}
 

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from bayesapprox.approximation import Approximation
-from bayesapprox.arrays import Array
 from bayesapprox.comparison.metrics import TOLERANCES, ClassDistance, Measurement, Ruler, ruler
 from bayesapprox.comparison.reference import Given, Reference, best_reference
-from bayesapprox.density import Density
-from bayesapprox.errors import DivergentIntegral, NotApplicable, NotConverged
+from bayesapprox.core.density import Density
+from bayesapprox.core.errors import DivergentIntegral, NotApplicable, NotConverged
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.predictive import Predictive
 from bayesapprox.methods.base import Method
 from bayesapprox.models.inputs import Rows
+from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.diagnostics import array_stats
-from bayesapprox.predictive import Predictive
 
 _SURE = 3.0  # standard errors
 
@@ -110,7 +110,7 @@ def _load_libraries(plan: Plan) -> None:
     if any(method.name not in ("map", "mle", "closed-form") for method in plan.methods.values()):
         array_stats()
     if any(method.name == "emcee" for method in plan.methods.values()):
-        import bayesapprox.sampling.ensembles  # noqa: F401
+        import bayesapprox.inference.sampling.ensembles  # noqa: F401
 
 
 def _seed(plan: Plan, density: Density, purpose: str) -> int:
@@ -154,7 +154,7 @@ def _give_verdicts(done: Round, cells: list[Cell], plan: Plan, reference: Refere
         raise NotConverged(reference.doubt)
     while True:
         yardstick = ruler(plan.metric, reference, plan.judged)
-        yardstick.replicates  # noqa: B018  (a fault here is the reference's, not a cell's)
+        yardstick.replicates
         for cell in cells:
             _decide(cell, yardstick, plan)
         cells = [cell for cell in cells if cell.measured]

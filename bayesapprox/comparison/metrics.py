@@ -11,12 +11,12 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesapprox.approximation import Approximation
-from bayesapprox.arrays import Array
 from bayesapprox.comparison.reference import Reference
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.predictive import Mixture, Predictive
 from bayesapprox.models.inputs import Rows
 from bayesapprox.models.supports import Classes, Counts
-from bayesapprox.predictive import Mixture, Predictive
+from bayesapprox.numerics.arrays import Array
 
 #: Each metric's default tolerance.
 TOLERANCES = {"mean-tv": 0.01, "max-tv": 0.01, "log-ratio": 0.1, "weights": 0.1}
@@ -141,7 +141,7 @@ class DensityDistance(ClassDistance):
     def _density(self, fit: Approximation) -> Array:
         y = self._y
         return Predictive(fit, self.rows).gather(
-            lambda mixture, part: mixture.law.mixed_density(y[:, part], mixture.weights)
+            lambda mixture, part: mixture.distribution.mixed_density(y[:, part], mixture.weights)
         )
 
     @cached_property

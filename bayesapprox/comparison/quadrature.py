@@ -9,9 +9,9 @@ from itertools import product
 
 import numpy as np
 
-from bayesapprox.arrays import Array
-from bayesapprox.density import Density
-from bayesapprox.errors import NotConverged
+from bayesapprox.core.density import Density
+from bayesapprox.core.errors import NotConverged
+from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.curvature import gaussian_log_volume
 from bayesapprox.numerics.draws import log_sum_exp
 from bayesapprox.numerics.mixture import StudentMixture
@@ -39,7 +39,7 @@ def lattice(density: Density, modes: StudentMixture, step: float, shift: Array, 
                 raise NotConverged("the lattice would need too many nodes")
             t = (index + shift) * step / _STRETCH
             x = modes.means[k] + _STRETCH * np.sinh(t) @ modes.roots[k].T
-            log_mass = density.explore(x) + volume + np.log(np.cosh(t)).sum(1)
+            log_mass = density.values(x) + volume + np.log(np.cosh(t)).sum(1)
             if len(modes.weights) > 1:
                 each = modes.by_component(x)
                 log_mass += each[k] - log_sum_exp(each, axis=0)

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from bayesapprox.approximation import Approximation, Draws, Point
-from bayesapprox.arrays import Array
 from bayesapprox.comparison.quadrature import lattice
-from bayesapprox.density import Density
-from bayesapprox.errors import NotApplicable, NotConverged
+from bayesapprox.core.density import Density
+from bayesapprox.core.errors import NotApplicable, NotConverged
+from bayesapprox.fits.approximation import Approximation, Draws, Point
+from bayesapprox.inference.mode_search import ModeSearch
 from bayesapprox.methods.closed_form import ClosedForm
+from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.draws import log_sum_exp
 from bayesapprox.numerics.mixture import StudentMixture
-from bayesapprox.optimise.survey import Survey
 
 REPLICATES = 8
 
@@ -56,17 +56,17 @@ class Quadrature(Reference):
 
     kind = "quadrature"
 
-    def __init__(self, survey: Survey, budget: float) -> None:
-        self._density, self._modes, self._rng = survey.density, survey.mixture(), survey.rng
+    def __init__(self, search: ModeSearch, budget: float) -> None:
+        self._density, self._modes, self._rng = search.density, search.mixture(), search.rng
         self._limit = self._density.meter.spent + budget
-        self._step, self._cost, self._log_z = (0.5, 1.0, 1.4)[len(self._density.weights) - 1], 0, np.inf
-        self.note, self.doubt = survey.describe(), survey.doubt
+        self._step, self._cost, self._log_z = (0.5, 1.0, 1.4)[len(self._density.space) - 1], 0, np.inf
+        self.note, self.doubt = search.describe(), search.doubt
         while self._sum() > 5e-4:
             self._step /= 1.5
 
     def _sum(self) -> float:
         """Build the lattices at the present step, and return the largest disagreement in log Z."""
-        meter, d, count = self._density.meter, len(self._density.weights), 4
+        meter, d, count = self._density.meter, len(self._density.space), 4
         before = meter.spent
         if self._cost * 1.5**d > self._limit - before:
             raise NotConverged("the lattice would need too many nodes")
@@ -75,7 +75,7 @@ class Quadrature(Reference):
             for _ in range(count)
         ]
         log_z = np.array([log_sum_exp(logs) for _, logs in grids])
-        kept = [_without_dust(points, logs - total) for (points, logs), total in zip(grids, log_z, strict=True)]
+        kept = [_pruned(points, logs - total) for (points, logs), total in zip(grids, log_z, strict=True)]
         self.replicates = [Approximation.from_draws(self._density, *grid) for grid in kept]
         points, logs = (np.concatenate(part) for part in zip(*kept, strict=True))
         self.fit = Approximation.from_draws(self._density, points, logs, method="reference")
@@ -93,7 +93,7 @@ class Quadrature(Reference):
         return True
 
 
-def _without_dust(points: Array, logs: Array) -> tuple[Array, Array]:
+def _pruned(points: Array, logs: Array) -> tuple[Array, Array]:
     """Drop the lightest nodes, up to 1e-8 of the mass in all."""
     order = np.argsort(logs)
     kept = order[np.cumsum(np.exp(logs[order])) > 1e-8]
@@ -107,41 +107,41 @@ class Sampled(Reference):
     kind = "sampling"
     _unchecked: str | None = None
 
-    def __init__(self, survey: Survey, budget: float) -> None:
-        from bayesapprox.sampling.ensembles import WALKERS, Ensembles
+    def __init__(self, search: ModeSearch, budget: float) -> None:
+        from bayesapprox.inference.sampling.ensembles import WALKERS, Ensembles
 
-        self._density, self._survey, rng = survey.density, survey, survey.rng
-        limit, self.note, guide = self._density.meter.spent + budget, "", survey.mixture()
+        self._density, self._search, rng = search.density, search, search.rng
+        limit, self.note, proposal = self._density.meter.spent + budget, "", search.mixture()
         if self._density.declared.concave:
-            start = guide.means[0] + 2 * (guide.sample(REPLICATES * WALKERS, rng) - guide.means[0])
+            start = proposal.means[0] + 2 * (proposal.sample(REPLICATES * WALKERS, rng) - proposal.means[0])
         else:
             try:
                 with self._density.meter.allowing(0.6 * budget):
-                    guide, start = self._from_the_prior(WALKERS)
+                    proposal, start = self._from_the_prior(WALKERS)
             except NotConverged:
                 start, self._unchecked = None, "Tempered sampling from a wide start did not finish within its budget."
-        self._sampler = Ensembles(survey, REPLICATES, limit - self._density.meter.spent, start, guide)
-        self.note = f"{survey.describe()} {self.note}".strip()
+        self._sampler = Ensembles(search, REPLICATES, limit - self._density.meter.spent, start, proposal)
+        self.note = f"{search.describe()} {self.note}".strip()
         self._run(4000 if self._density.declared.concave else 8000)
 
     def _from_the_prior(self, walkers: int) -> tuple[StudentMixture, Array]:
-        """A guide and walkers from tempered sampling. Particles that the modes do not explain lead to new ones."""
-        from bayesapprox.sampling.annealing import anneal
+        """A proposal and walkers from tempered sampling. Particles that the modes do not explain lead to new ones."""
+        from bayesapprox.inference.sampling.annealing import anneal
 
-        survey, density = self._survey, self._density
-        wide = survey.wide().blended(survey.around_init(), 0.15)
-        annealed = anneal(density, wide, REPLICATES, (4 if density.batched else 2) * walkers, survey.rng)
-        particles = np.unique(annealed.particles.reshape(-1, len(density.weights)), axis=0)
-        heights, quiet = density.explore(particles), 0
-        while quiet < 4 and len(particles) and survey.starts < 500:
-            worst = np.argmax(heights - survey.mixture().log_prob(particles))
-            quiet = 0 if survey.climb_from(particles[worst]) else quiet + 1
+        search, density = self._search, self._density
+        wide = search.wide().blended(search.around_init(), 0.15)
+        annealed = anneal(density, wide, REPLICATES, (4 if density.batched else 2) * walkers, search.rng)
+        particles = np.unique(annealed.particles.reshape(-1, len(density.space)), axis=0)
+        heights, quiet = density.values(particles), 0
+        while quiet < 4 and len(particles) and search.starts < 500:
+            worst = np.argmax(heights - search.mixture().log_prob(particles))
+            quiet = 0 if search.climb_from(particles[worst]) else quiet + 1
             particles, heights = np.delete(particles, worst, axis=0), np.delete(heights, worst)
         self.note = f"Tempered sampling from a wide start ran {REPLICATES} times."
         start = annealed.particles[:, :walkers].reshape(REPLICATES * walkers, -1)
-        # Where the mass is far from every mode, the tempered run's own fit is the better guide.
-        far = np.median(annealed.guide.log_prob(start) - survey.mixture().log_prob(start)) > 10 + len(density.weights)
-        return annealed.guide if far else survey.mixture(), start
+        # Where the mass is far from every mode, the tempered run's own fit is the better proposal.
+        far = np.median(annealed.proposal.log_prob(start) - search.mixture().log_prob(start)) > 10 + len(density.space)
+        return annealed.proposal if far else search.mixture(), start
 
     def _run(self, min_ess: float) -> None:
         self._mixing = found = self._sampler.sample(min_ess)
@@ -149,9 +149,9 @@ class Sampled(Reference):
         self.fit = Approximation.from_draws(self._density, chains, method="reference")
         self.fit.exact, self.fit.diagnostics = True, {"ess": found.ess, "r_hat": found.r_hat}
         self.replicates = [Approximation.from_draws(self._density, chain) for chain in chains]
-        self.doubt = self._survey.doubt or self._unchecked
-        if not self._survey.saturated:
-            self.doubt = f"The reference may lack modes: {self._survey.describe()}"
+        self.doubt = self._search.doubt or self._unchecked
+        if not self._search.saturated:
+            self.doubt = f"The reference may lack modes: {self._search.describe()}"
         if found.r_hat > 1.03 or found.ess < 600:
             self.doubt = f"The reference did not mix (R-hat {found.r_hat:.2f}, effective sample size {found.ess:.0f})."
         self.lost = found.density_r_hat > 1.1
@@ -173,11 +173,11 @@ def best_reference(density: Density, max_evaluations: int | None, rng: np.random
         pass
     free: Any = density.metered(max_evaluations or np.inf).unconstrained()
     budget = max_evaluations or (2_000_000 if density.batched else 500_000)
-    survey = Survey(free, rng).search(patience=32 if len(free.weights) <= 3 else 20, most=400, budget=budget / 3)
-    if len(free.weights) <= 3 and survey.saturated:
+    search = ModeSearch(free, rng).run(patience=32 if len(free.space) <= 3 else 20, most=400, budget=budget / 3)
+    if len(free.space) <= 3 and search.saturated:
         try:
-            return Quadrature(survey, min(budget / 3, free.meter.left / 2))
+            return Quadrature(search, min(budget / 3, free.meter.left / 2))
         except NotConverged as error:
             if "improper" in str(error):
-                survey.doubt = f"The posterior cannot be integrated: {error}."
-    return Sampled(survey, budget - free.meter.spent)
+                search.doubt = f"The posterior cannot be integrated: {error}."
+    return Sampled(search, budget - free.meter.spent)

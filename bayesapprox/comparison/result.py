@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesapprox.approximation import Approximation
-from bayesapprox.arrays import Array, one_of
 from bayesapprox.comparison.judge import Cell, Round
-from bayesapprox.density import Density
-from bayesapprox.errors import NotApplicable
+from bayesapprox.core.density import Density
+from bayesapprox.core.errors import NotApplicable
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.numerics.arrays import Array, one_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from bayesapprox.comparison.scores import Scores
-    from bayesapprox.io.files import PathLike
+    from bayesapprox.storage.files import PathLike
 
 METRICS = {
     "mean-tv": "mean total variation",
@@ -147,7 +147,7 @@ class Comparison:
 
     def save(self, path: "PathLike") -> None:
         """Write it, with every fit and the training data, to a netCDF file that `load` and ArviZ both open."""
-        from bayesapprox.io.saving import save
+        from bayesapprox.storage.saving import save
 
         save(self, path)
 
@@ -159,7 +159,7 @@ class Comparison:
         `scores` come from `score` or `cross_validate`. `test_rows`, from `from_table`, adds what each method predicts
         at those rows, if they are few.
         """
-        from bayesapprox.io.report import write_report
+        from bayesapprox.report.page import write_report
 
         write_report(self, path, scores, test_rows)
 

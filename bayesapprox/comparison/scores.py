@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesapprox.approximation import Approximation
-from bayesapprox.arrays import Array, fraction, generator, whole
-from bayesapprox.errors import NotApplicable, NotConverged
+from bayesapprox.core.errors import NotApplicable, NotConverged
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.predictive import Predictive
 from bayesapprox.methods import labelled
 from bayesapprox.models.supports import Classes
-from bayesapprox.posterior import Posterior
-from bayesapprox.predictive import Predictive
+from bayesapprox.numerics.arrays import Array, fraction, generator, whole
+from bayesapprox.posteriors.posterior import Posterior
 
 if TYPE_CHECKING:
     import pandas as pd

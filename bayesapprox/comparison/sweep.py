@@ -7,22 +7,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesapprox.approximation import Approximation, Point
-from bayesapprox.arrays import Array, one_of, positive, whole
 from bayesapprox.comparison.judge import Plan, Round
 from bayesapprox.comparison.metrics import TOLERANCES
+from bayesapprox.comparison.parallel import Temperature, check_workers, finished_rounds
 from bayesapprox.comparison.progress import Progress, reporter
 from bayesapprox.comparison.result import Comparison
-from bayesapprox.comparison.spread import Temperature, check_workers, finished_rounds
-from bayesapprox.density import Density
+from bayesapprox.core.density import Density
+from bayesapprox.fits.approximation import Approximation, Point
 from bayesapprox.methods import labelled
 from bayesapprox.methods.base import as_density
 from bayesapprox.models.inputs import Rows
 from bayesapprox.models.supports import Classes
-from bayesapprox.posterior import TEMPERINGS, Posterior
+from bayesapprox.numerics.arrays import Array, one_of, positive, whole
+from bayesapprox.posteriors.posterior import TEMPERINGS, Posterior
 
 if TYPE_CHECKING:
-    from bayesapprox.io.files import PathLike
+    from bayesapprox.storage.files import PathLike
 
 
 def compare(
@@ -94,7 +94,7 @@ def _sweep(
 ) -> list[Round]:
     rounds, checkpoint = {}, None
     if folder is not None:
-        from bayesapprox.io.checkpoint import Checkpoint
+        from bayesapprox.storage.checkpoint import Checkpoint
 
         checkpoint = Checkpoint(folder, plan)
         rounds = {at: kept for at in temperatures if (kept := checkpoint.find(*at))}

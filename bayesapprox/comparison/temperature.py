@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from bayesapprox.approximation import Approximation
-from bayesapprox.arrays import Array, one_of, whole
 from bayesapprox.comparison.progress import Progress, reporter
 from bayesapprox.comparison.sweep import as_betas, held_out
-from bayesapprox.errors import NotApplicable, NotConverged
+from bayesapprox.core.errors import NotApplicable, NotConverged
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.predictive import Predictive
 from bayesapprox.methods import ClosedForm, Emcee, as_method
 from bayesapprox.methods.base import Method
+from bayesapprox.numerics.arrays import Array, one_of, whole
 from bayesapprox.numerics.draws import normalise
-from bayesapprox.posterior import Posterior
-from bayesapprox.predictive import Predictive
+from bayesapprox.posteriors.posterior import Posterior
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -178,7 +178,7 @@ def _safebayes(posterior: Posterior, method: Method, seed: int) -> _Point:
             W, weights = fit.nodes
             log_weights, effective = np.log(weights), 1 / (weights @ weights)
             notes = notes or [f"On the first {i} rows: {warning}" for warning in fit.warnings[:1]]
-        log_prob = fit.laws(W, posterior.rows[i : i + 1]).log_prob(posterior.y[i : i + 1])[:, 0]
+        log_prob = fit.distributions(W, posterior.rows[i : i + 1]).log_prob(posterior.y[i : i + 1])[:, 0]
         terms.append(weights @ log_prob)
         if "ess" in fit.diagnostics:
             variance += weights @ (log_prob - terms[-1]) ** 2 / fit.diagnostics["ess"] * effective * (weights @ weights)

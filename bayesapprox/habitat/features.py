@@ -7,9 +7,9 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from bayesapprox.arrays import Array, one_of
-from bayesapprox.io import columns
-from bayesapprox.io.names import listing, quote
+from bayesapprox.numerics.arrays import Array, one_of
+from bayesapprox.tables.design import columns
+from bayesapprox.tables.names import listing, quote
 
 #: Each class of numeric features, and the number of presences from which Maxent uses it by default.
 CLASSES = {"linear": 0, "quadratic": 10, "hinge": 15, "product": 80}

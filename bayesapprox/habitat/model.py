@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 from scipy.special import xlogy
 
-from bayesapprox.approximation import Approximation
-from bayesapprox.arrays import Array, blocks, fraction, generator, positive, whole
+from bayesapprox.fits.approximation import Approximation
 from bayesapprox.habitat.features import Features, chosen_classes
 from bayesapprox.habitat.sites import Sites, Source, as_table, as_variables
 from bayesapprox.habitat.suitability import Suitability, gibbs
-from bayesapprox.io.tables import Table
 from bayesapprox.methods import MAP
 from bayesapprox.methods.base import Method
 from bayesapprox.models import Lasso, MaxEnt
-from bayesapprox.posterior import Posterior
+from bayesapprox.numerics.arrays import Array, blocks, fraction, generator, positive, whole
+from bayesapprox.posteriors.posterior import Posterior
+from bayesapprox.tables.reading.reader import Table
 
 _CURVE_POINTS = 61
 
@@ -127,8 +127,8 @@ class Habitat:
             trained = Habitat(training, classes=self.classes, multiplier=self.multiplier, knots=self.knots)
             fit = (method or MAP()).fit(trained.posterior, seed)
             locations, samples = _locations(test)
-            law = gibbs(fit, MaxEnt(trained._features.matrix(test.variables.iloc[locations])))
-            q = law.mixed_probabilities(np.full(len(law.W), 1 / len(law.W)))[:, 0]
+            distribution = gibbs(fit, MaxEnt(trained._features.matrix(test.variables.iloc[locations])))
+            q = distribution.mixed_probabilities(np.full(len(distribution.W), 1 / len(distribution.W)))[:, 0]
             seen, rest, log_loss = q[samples], q[~test.present[locations]], xlogy(-1, q[samples]).mean()
             auc = mannwhitneyu(seen, rest, method="asymptotic").statistic / (len(seen) * len(rest))
             notes = [note for note in trained._features.notices if note not in self.notices] + fit.warnings

@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from bayesapprox.arrays import Array
-from bayesapprox.io import columns
-from bayesapprox.io.names import find_column, key, listing, matches, quote, rows_phrase
-from bayesapprox.io.tables import Table, read_table
+from bayesapprox.numerics.arrays import Array
+from bayesapprox.tables.design import columns
+from bayesapprox.tables.names import find_column, key, listing, matches, quote, rows_phrase
+from bayesapprox.tables.reading.reader import Table, read_table
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 

@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.special import entr
 
-from bayesapprox.approximation import Approximation, Point
-from bayesapprox.arrays import Array
+from bayesapprox.fits.approximation import Approximation, Point
 from bayesapprox.models.maxent import Gibbs, MaxEnt
+from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.draws import quantiles
 
 _DRAWS = 2000
@@ -21,15 +21,17 @@ class Suitability:
     """raw = G(site), against the training locations' Z_E, and cloglog = 1 − exp(−exp(entropy of G) · raw)."""
 
     def __init__(self, fit: Approximation, locations: MaxEnt) -> None:
-        self._law = law = gibbs(fit, locations)
-        self._entropy = np.concatenate([entr(q).sum(1) for _, q, _ in locations.distributions(law.W, law.beta)])
+        self._distribution = distribution = gibbs(fit, locations)
+        self._entropy = np.concatenate(
+            [entr(q).sum(1) for _, q, _ in locations.by_batch(distribution.W, distribution.beta)]
+        )
 
     def _cloglog(self, log_raw: Array) -> Array:
         return -np.expm1(-np.exp(np.minimum(log_raw + self._entropy[:, None], 10)))
 
     def point(self, features: Array) -> dict[str, Array]:
         """Of a point estimate, each (n,)."""
-        log_raw = np.hstack(list(self._law.log_relative(features)))
+        log_raw = np.hstack(list(self._distribution.log_relative(features)))
         return {"raw": np.exp(log_raw[0]), "cloglog": self._cloglog(log_raw)[0]}
 
     def spread(self, features: Array, level: float) -> dict[str, Array]:
@@ -37,7 +39,7 @@ class Suitability:
         count, ends = len(self._entropy), 0.5 + np.array([-0.5, 0.5]) * level
         parts = [
             [draws.mean(0), draws.std(0), *quantiles(draws, np.full(count, 1 / count), ends)]
-            for draws in map(self._cloglog, self._law.log_relative(features))
+            for draws in map(self._cloglog, self._distribution.log_relative(features))
         ]
         names = "posterior_mean", "posterior_sd", "posterior_low", "posterior_high"
         return dict(zip(names, np.hstack(parts), strict=True))

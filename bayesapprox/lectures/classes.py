@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from bayesapprox.approximation import Approximation, ExactFamily, Point
-from bayesapprox.arrays import Array, Seed, generator, one_of, whole
-from bayesapprox.errors import NotApplicable
+from bayesapprox.core.errors import NotApplicable
+from bayesapprox.fits.approximation import Approximation, ExactFamily, Point
 from bayesapprox.methods import MAP, MLE, ClosedForm
 from bayesapprox.models.generative import Generative
-from bayesapprox.posterior import Posterior
+from bayesapprox.numerics.arrays import Array, Seed, generator, one_of, whole
+from bayesapprox.posteriors.posterior import Posterior
 
 
 def sample_inputs(fit: Approximation, label: int | str, count: int, seed: Seed = 0) -> Array:

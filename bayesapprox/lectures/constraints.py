@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesapprox.arrays import Array
 from bayesapprox.models.closure import closure
 from bayesapprox.models.maxent import MaxEnt
 from bayesapprox.models.regularizers import Lasso
-from bayesapprox.posterior import Posterior
+from bayesapprox.numerics.arrays import Array
+from bayesapprox.posteriors.posterior import Posterior
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.special import entr
 
-from bayesapprox.arrays import Array
-from bayesapprox.errors import NotConverged
+from bayesapprox.core.errors import NotConverged
 from bayesapprox.lectures.constraints import Constraints
-from bayesapprox.posterior import Posterior
+from bayesapprox.numerics.arrays import Array
+from bayesapprox.posteriors.posterior import Posterior
 
 
 @dataclass(frozen=True, eq=False)

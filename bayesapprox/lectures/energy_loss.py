@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import minimize
 
-from bayesapprox.arrays import Array, blocks
 from bayesapprox.models.base import Model
 from bayesapprox.models.inputs import Rows
 from bayesapprox.models.supports import Classes
+from bayesapprox.numerics.arrays import Array, blocks
 from bayesapprox.numerics.draws import normalise
-from bayesapprox.posterior import Posterior
+from bayesapprox.posteriors.posterior import Posterior
 
 _FAR, _FAR_IN_LOGS = 1e7, 40.0  # the search's walls, for a free weight and for a bounded one
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import entr, rel_entr, xlogy
 
-from bayesapprox.arrays import Array, finite_array
+from bayesapprox.numerics.arrays import Array, finite_array
 
 
 def logmean(values: Any, beta: float) -> Any:

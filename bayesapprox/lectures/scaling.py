@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bayesapprox.arrays import Array, positive, whole
 from bayesapprox.lectures.constraints import Constraints
+from bayesapprox.numerics.arrays import Array, positive, whole
 from bayesapprox.numerics.draws import normalise
-from bayesapprox.posterior import Posterior
+from bayesapprox.posteriors.posterior import Posterior
 
 
 @dataclass(frozen=True, eq=False)

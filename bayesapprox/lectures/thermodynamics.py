@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesapprox.approximation import Approximation
-from bayesapprox.arrays import Array
 from bayesapprox.comparison.sweep import as_betas
-from bayesapprox.density import Density
-from bayesapprox.errors import NotApplicable
-from bayesapprox.log_density import LogDensity
+from bayesapprox.core.density import Density
+from bayesapprox.core.errors import NotApplicable
+from bayesapprox.fits.approximation import Approximation
 from bayesapprox.methods import ClosedForm, Emcee
 from bayesapprox.methods.base import as_density
-from bayesapprox.posterior import Posterior
+from bayesapprox.numerics.arrays import Array
+from bayesapprox.posteriors.log_density import LogDensity
+from bayesapprox.posteriors.posterior import Posterior
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -69,7 +69,7 @@ def _of_weights(density: Any, sampler: Emcee, seed: int) -> dict[str, Any]:
         if log_prior is None or not np.isfinite(log_prior):
             # The evidence divides by Z_H, which this prior lacks. That of a bare density is Z_W itself.
             bounds = zip(density.bounds.low, density.bounds.high, strict=True)
-            bare = LogDensity(density.explore, fit.mean, bounds=list(bounds), names=density.names, batched=True)
+            bare = LogDensity(density.values, fit.mean, bounds=list(bounds), names=density.names, batched=True)
             fit, log_prior = sampler.fit(bare, seed), 0.0
         found = fit.evidence
         log_z, log_z_se = (np.nan, np.nan) if found.value is None else (found.value + log_prior, found.se or 0.0)

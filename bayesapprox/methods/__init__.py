@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from bayesapprox.arrays import one_of
 from bayesapprox.methods.base import Method
 from bayesapprox.methods.closed_form import ClosedForm
 from bayesapprox.methods.importance import Importance
@@ -13,6 +12,7 @@ from bayesapprox.methods.mcmc import Emcee
 from bayesapprox.methods.point import MAP, MLE
 from bayesapprox.methods.taylor import Taylor
 from bayesapprox.methods.variational import Variational
+from bayesapprox.numerics.arrays import one_of
 
 _DEFAULT: list[Method] = [MAP(), MLE(), ClosedForm(), Laplace(), Taylor(), Emcee()]
 _OTHERS: list[Method] = [

@@ -2,8 +2,8 @@
 
 from typing import Any, Protocol
 
-from bayesapprox.approximation import Approximation
-from bayesapprox.density import Density
+from bayesapprox.core.density import Density
+from bayesapprox.fits.approximation import Approximation
 
 
 class Method(Protocol):

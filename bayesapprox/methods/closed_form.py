@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-from bayesapprox.approximation import Approximation, ExactFamily, Gaussian, NormalGamma
-from bayesapprox.arrays import Seed
-from bayesapprox.density import Density
+from bayesapprox.core.density import Density
+from bayesapprox.fits.approximation import Approximation, ExactFamily, Gaussian, NormalGamma
 from bayesapprox.methods import evidence
 from bayesapprox.methods.base import as_density
 from bayesapprox.models.base import Exact
+from bayesapprox.numerics.arrays import Seed
 
 
 @dataclass(frozen=True)

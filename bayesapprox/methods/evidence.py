@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from bayesapprox.approximation import Evidence
-from bayesapprox.density import Density
-from bayesapprox.errors import NotApplicable, NotConverged
+from bayesapprox.core.density import Density
+from bayesapprox.core.errors import NotApplicable, NotConverged
+from bayesapprox.fits.approximation import Evidence
+from bayesapprox.inference.mode_search import ModeSearch
 from bayesapprox.numerics.mixture import StudentMixture
-from bayesapprox.optimise.survey import Survey
 
 _IMPROPER = "The prior exp(−βH) is improper at this β, so there is no evidence. Use a proper prior, such as Ridge."
 
@@ -19,12 +19,12 @@ def known(density: Density, log_z: float) -> Callable[[], Evidence]:
     return partial(_evidence, density, log_z, None, 0)
 
 
-def annealed(density: Density, guide: StudentMixture, seed: int) -> Callable[[], Evidence]:
-    """The evidence by tempered sampling from `guide`, to be worked out when first asked for."""
-    return partial(_evidence, density, None, guide, seed)
+def annealed(density: Density, proposal: StudentMixture, seed: int) -> Callable[[], Evidence]:
+    """The evidence by tempered sampling from `proposal`, to be worked out when first asked for."""
+    return partial(_evidence, density, None, proposal, seed)
 
 
-def _evidence(density: Density, log_z: float | None, guide: StudentMixture | None, seed: int) -> Evidence:
+def _evidence(density: Density, log_z: float | None, proposal: StudentMixture | None, seed: int) -> Evidence:
     rng, errors = np.random.default_rng(seed), []
     try:
         if (log_prior := density.log_prior_mass()) is None:
@@ -32,8 +32,8 @@ def _evidence(density: Density, log_z: float | None, guide: StudentMixture | Non
             errors.append(se)
         if not np.isfinite(log_prior):
             return Evidence(None, note=_IMPROPER)
-        if guide is not None:
-            log_z, se = _log_integral(density, guide, rng)
+        if proposal is not None:
+            log_z, se = _log_integral(density, proposal, rng)
             errors.append(se)
     except (NotApplicable, NotConverged) as error:
         return Evidence(None, note=f"The evidence could not be computed, and the prior may be improper. {error}")
@@ -43,28 +43,28 @@ def _evidence(density: Density, log_z: float | None, guide: StudentMixture | Non
     return Evidence(float(log_z - log_prior), se if errors else None, note or None)
 
 
-def _log_integral(density: Density, guide: StudentMixture, rng: np.random.Generator) -> tuple[float, float]:
-    from bayesapprox.sampling.annealing import anneal
+def _log_integral(density: Density, proposal: StudentMixture, rng: np.random.Generator) -> tuple[float, float]:
+    from bayesapprox.inference.sampling.annealing import anneal
 
-    particles = 4096 if density.batched and len(density.weights) <= 12 else 1024
-    return anneal(density.metered(), guide, 12, particles, rng).log_integral
+    particles = 4096 if density.batched and len(density.space) <= 12 else 1024
+    return anneal(density.metered(), proposal, 12, particles, rng).log_integral
 
 
 def _sampled_prior_mass(density: Density, rng: np.random.Generator) -> tuple[float, float]:
     """log Z_H of a prior given as a function, after a look at its tails: sampling would miss a divergence."""
-    from bayesapprox.sampling.ensembles import Ensembles
+    from bayesapprox.inference.sampling.ensembles import Ensembles
 
     prior = density.declared.prior()
     assert prior
     prior = prior.unconstrained()
-    survey = Survey(prior, rng).search(patience=4, most=40)
-    mode, d = survey.modes[0], len(prior.weights)
+    search = ModeSearch(prior, rng).run(patience=4, most=40)
+    mode, d = search.modes[0], len(prior.space)
     axes = np.diag(np.linalg.norm(mode.root, axis=1))
     rays = np.vstack([axes, -axes, rng.normal(size=(32, d)) @ mode.root.T])
     with np.errstate(invalid="ignore"):
-        near, far = (prior.explore(mode.w + distance * rays) for distance in (1e6, 1e8))
+        near, far = (prior.values(mode.w + distance * rays) for distance in (1e6, 1e8))
         exponents = np.where(far == -np.inf, np.inf, (near - far) / np.log(100))
     # The tail must fall faster than 1/r along each axis, and than 1/r^d at large.
     if exponents[: 2 * d].min() < 1.001 or exponents[2 * d :].min() < d + 0.001:
         return np.inf, 0.0
-    return _log_integral(prior, Ensembles(survey, 4, 200_000).guide, rng)
+    return _log_integral(prior, Ensembles(search, 4, 200_000).proposal, rng)

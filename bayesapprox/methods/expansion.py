@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from bayesapprox.approximation import Approximation
-from bayesapprox.arrays import Array, show
-from bayesapprox.density import Density
-from bayesapprox.errors import NotApplicable
+from bayesapprox.core.density import Density
+from bayesapprox.core.errors import NotApplicable
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.inference.mode import Mode, find_mode
+from bayesapprox.inference.mode_search import ModeSearch
+from bayesapprox.numerics.arrays import Array, show
 from bayesapprox.numerics.diagnostics import PARETO_LIMIT, pareto_smooth
-from bayesapprox.optimise.mode import Mode, find_mode
-from bayesapprox.optimise.survey import Survey
 
 _ADVICE = "Check it with compare, or use Emcee."
 
@@ -28,14 +28,14 @@ def smooth_mode(density: Density, rng: np.random.Generator) -> tuple[Mode, list[
 def taylor_terms(density: Density, mode: Mode, z: Array, step: float) -> tuple[Array, Array]:
     """T₃ and T₄ (k,): the Taylor coefficients in t of −log density at mode + t · root · z, by central differences."""
     move = step * z @ mode.root.T
-    a, b, c, d = (mode.height - density.explore(mode.w + t * move) for t in (-2, -1, 1, 2))
+    a, b, c, d = (mode.height - density.values(mode.w + t * move) for t in (-2, -1, 1, 2))
     with np.errstate(invalid="ignore"):
         return (d - a - 2 * (c - b)) / (12 * step**3), (a + d - 4 * (b + c)) / (24 * step**4)
 
 
 def log_ratios(density: Density, mode: Mode, z: Array) -> Array:
     """log(density / its Laplace fit) at mode + root · z, up to a constant: (k,)."""
-    return density.explore(mode.w + z @ mode.root.T) - mode.height + np.square(z).sum(1) / 2
+    return density.values(mode.w + z @ mode.root.T) - mode.height + np.square(z).sum(1) / 2
 
 
 def diagnose(fit: Approximation, density: Density, mode: Mode, rng: np.random.Generator) -> None:
@@ -47,8 +47,8 @@ def diagnose(fit: Approximation, density: Density, mode: Mode, rng: np.random.Ge
     # Draws from the Gaussian seldom reach its tails, so look there directly: at 3 sds it has fallen by 4.5.
     axes = 3 * np.eye(len(mode.w))
     excess = float(log_ratios(density, mode, np.vstack([axes, -axes])).max())
-    survey = Survey(density, rng, [mode]).search(patience=4, most=4)
-    elsewhere = float(1 - survey.shares[0])
+    search = ModeSearch(density, rng, [mode]).run(patience=4, most=4)
+    elsewhere = float(1 - search.shares[0])
     fit.diagnostics |= {"third_order": skew, "pareto_k": k, "mass_elsewhere": elsewhere}
     if not skew <= 1:
         fit.warnings.append(
@@ -68,12 +68,12 @@ def diagnose(fit: Approximation, density: Density, mode: Mode, rng: np.random.Ge
             f"The density is zero or undefined under {impossible:.0%} of the Gaussian. Declare the weights' bounds."
         )
     if elsewhere > 0.01:
-        other = survey.modes[1 + survey.shares[1:].argmax()]
+        other = search.modes[1 + search.shares[1:].argmax()]
         fit.warnings.append(
             f"There is another mode at w = {show(density.to_declared(other.w), density.names)}; the modes left out "
             f"hold about {elsewhere:.0%} of the mass. Use LaplaceMixture or Emcee."
         )
-    fit.warnings += [survey.doubt] if survey.doubt else []
+    fit.warnings += [search.doubt] if search.doubt else []
 
 
 def _tail_shape(log_ratios: Array) -> float:

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesapprox.approximation import Approximation
-from bayesapprox.arrays import Seed, generator
-from bayesapprox.density import Density
+from bayesapprox.core.density import Density
+from bayesapprox.fits.approximation import Approximation
 from bayesapprox.methods import evidence, expansion
 from bayesapprox.methods.base import as_density
+from bayesapprox.numerics.arrays import Seed, generator
 from bayesapprox.numerics.diagnostics import PARETO_LIMIT, pareto_smooth
 from bayesapprox.numerics.draws import log_sum_exp, normal_nodes
 

@@ -5,14 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesapprox.approximation import Approximation, Gaussian
-from bayesapprox.arrays import Array, Seed, generator, one_of
-from bayesapprox.density import Density
-from bayesapprox.errors import NotApplicable
+from bayesapprox.core.density import Density
+from bayesapprox.core.errors import NotApplicable
+from bayesapprox.fits.approximation import Approximation, Gaussian
 from bayesapprox.methods import evidence, expansion
 from bayesapprox.methods.base import as_density
+from bayesapprox.models.distributions import Distribution
 from bayesapprox.models.inputs import Rows
-from bayesapprox.models.laws import Law
+from bayesapprox.numerics.arrays import Array, Seed, generator, one_of
 from bayesapprox.numerics.curvature import Curvature
 
 
@@ -68,10 +68,10 @@ class Linearised(Gaussian):
     def _anchor(self) -> Array:
         return self.density.to_declared(self.centre)
 
-    def laws(self, W: Array, rows: Rows) -> Law:
+    def distributions(self, W: Array, rows: Rows) -> Distribution:
         F, J = self.model.linearised(self._anchor, rows)
         outputs = F + np.tensordot((W - self._anchor)[:, : J.shape[2]], J, (1, 2))
-        return self.model.law_at(outputs, W, rows, self.supervised.temperatures.energy)
+        return self.model.distribution_at(outputs, W, rows, self.supervised.temperatures.energy)
 
     def _curve(self, rows: Rows) -> tuple[Array, Array] | None:
         F, J = self.model.linearised(self._anchor, rows)

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesapprox.approximation import Approximation
-from bayesapprox.arrays import Seed, generator
-from bayesapprox.density import Density
-from bayesapprox.errors import NotApplicable
+from bayesapprox.core.density import Density
+from bayesapprox.core.errors import NotApplicable
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.inference.mode_search import ModeSearch
 from bayesapprox.methods import evidence, expansion
 from bayesapprox.methods.base import as_density
+from bayesapprox.numerics.arrays import Seed, generator
 from bayesapprox.numerics.draws import log_sum_exp, normal_nodes
-from bayesapprox.optimise.survey import Survey
 
 
 @dataclass(frozen=True)
@@ -23,12 +23,12 @@ class LaplaceMixture:
     def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
         density, rng = as_density(posterior).unconstrained(), generator(seed)
         first, warnings = expansion.smooth_mode(density, rng)
-        survey = Survey(density, rng, [first]).search(patience=16, most=200)
-        modes = [mode for mode, share in zip(survey.modes, survey.shares, strict=True) if share > 1e-8]
+        search = ModeSearch(density, rng, [first]).run(patience=16, most=200)
+        modes = [mode for mode, share in zip(search.modes, search.shares, strict=True) if share > 1e-8]
         for mode in modes:
             if mode.kind != "peak":
                 raise NotApplicable(f"One of the modes has no curvature to expand with: {mode.reason}. Use Emcee.")
-        warnings += [survey.doubt] if survey.doubt else [] if survey.saturated else [survey.describe()]
+        warnings += [search.doubt] if search.doubt else [] if search.saturated else [search.describe()]
         z, masses = normal_nodes(len(first.w), 4096 if len(modes) < 5 else 512), np.array([m.log_mass for m in modes])
         fit = Approximation.from_draws(
             density,

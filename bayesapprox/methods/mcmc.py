@@ -4,12 +4,12 @@ import time
 import warnings
 from dataclasses import KW_ONLY, dataclass
 
-from bayesapprox.approximation import Approximation
-from bayesapprox.arrays import Seed, generator, whole
-from bayesapprox.density import Density
+from bayesapprox.core.density import Density
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.inference.mode_search import ModeSearch
 from bayesapprox.methods import evidence
 from bayesapprox.methods.base import as_density
-from bayesapprox.optimise.survey import Survey
+from bayesapprox.numerics.arrays import Seed, generator, whole
 
 _ENSEMBLES = 4
 _SLOW = 30  # seconds
@@ -35,15 +35,15 @@ class Emcee:
             whole(self.max_evaluations, "max_evaluations")
 
     def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
-        from bayesapprox.sampling.ensembles import R_HAT_LIMIT, Ensembles
+        from bayesapprox.inference.sampling.ensembles import R_HAT_LIMIT, Ensembles
 
         density, rng = as_density(posterior).unconstrained(), generator(seed)
         before, budget = density.meter.spent, self.max_evaluations or max(500 * self.min_ess, 10**6)
         self._warn_if_slow(density)
-        survey = Survey(density, rng).search(patience=6, most=60, budget=budget / 3)
-        sampler = Ensembles(survey, _ENSEMBLES, budget - (density.meter.spent - before))
+        search = ModeSearch(density, rng).run(patience=6, most=60, budget=budget / 3)
+        sampler = Ensembles(search, _ENSEMBLES, budget - (density.meter.spent - before))
         found = sampler.sample(self.min_ess)
-        spent, doubts = density.meter.spent - before, [*survey.modes[0].warnings, *sampler.undefined()]
+        spent, doubts = density.meter.spent - before, [*search.modes[0].warnings, *sampler.undefined()]
         if found.ess < self.min_ess:
             doubts.append(
                 f"The chain is too short: {found.slowest} has an effective sample size of {found.ess:.0f}, against "
@@ -55,8 +55,8 @@ class Emcee:
                 f"The ensembles have not mixed: R-hat across them is {found.r_hat:.3f}, above {R_HAT_LIMIT}. They are "
                 "still drifting, or some walkers are stranded in different modes."
             )
-        doubts += [survey.doubt] if survey.doubt else [] if survey.saturated else [survey.describe()]
-        log_evidence = evidence.annealed(density, sampler.guide, int(rng.integers(2**63)))
+        doubts += [search.doubt] if search.doubt else [] if search.saturated else [search.describe()]
+        log_evidence = evidence.annealed(density, sampler.proposal, int(rng.integers(2**63)))
         fit = Approximation.from_draws(
             density, sampler.draws(found.ess), method=self.name, warnings=doubts, log_evidence=log_evidence
         )
@@ -71,7 +71,7 @@ class Emcee:
         each, least = float("inf"), 4 * self.min_ess + 4000
         for _ in range(3):
             start = time.perf_counter()
-            density.metered().explore(density.weights.init[None])
+            density.metered().values(density.space.init[None])
             each = min(each, time.perf_counter() - start)
             if each * least < _SLOW:
                 return

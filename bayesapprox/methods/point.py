@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from bayesapprox.approximation import Approximation
-from bayesapprox.arrays import Array, Seed, generator
-from bayesapprox.density import Density
-from bayesapprox.errors import NotApplicable
+from bayesapprox.core.density import Density
+from bayesapprox.core.errors import NotApplicable
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.inference.mode import find_mode
 from bayesapprox.methods.base import as_density
-from bayesapprox.optimise.mode import find_mode
+from bayesapprox.numerics.arrays import Array, Seed, generator
 
 
 @dataclass(frozen=True)

@@ -11,14 +11,14 @@ from math import comb
 
 import numpy as np
 
-from bayesapprox.approximation import Approximation
-from bayesapprox.arrays import Array, Seed, generator
-from bayesapprox.density import Density
-from bayesapprox.errors import NotApplicable
+from bayesapprox.core.density import Density
+from bayesapprox.core.errors import NotApplicable
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.inference.mode import Mode
 from bayesapprox.methods import evidence, expansion
 from bayesapprox.methods.base import as_density
+from bayesapprox.numerics.arrays import Array, Seed, generator
 from bayesapprox.numerics.draws import normal_nodes
-from bayesapprox.optimise.mode import Mode
 
 _STEPS = 0.2 * 0.4 ** np.arange(8)
 

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import minimize
 
-from bayesapprox.approximation import Approximation, Gaussian
-from bayesapprox.arrays import Array, Seed, generator, one_of
-from bayesapprox.density import Density
-from bayesapprox.errors import NotApplicable
+from bayesapprox.core.density import Density
+from bayesapprox.core.errors import NotApplicable
+from bayesapprox.fits.approximation import Approximation, Gaussian
+from bayesapprox.inference.mode import find_mode
 from bayesapprox.methods import evidence
 from bayesapprox.methods.base import as_density
+from bayesapprox.numerics.arrays import Array, Seed, generator, one_of
 from bayesapprox.numerics.curvature import gaussian_log_volume
 from bayesapprox.numerics.draws import normal_nodes
-from bayesapprox.optimise.mode import find_mode
 
 
 @dataclass(frozen=True)
@@ -50,12 +50,12 @@ class Variational:
         def loss(x: Array) -> tuple[float, Array]:
             centre, root = gaussian(x)
             points = centre + z @ root.T
-            value = mode.height - density.explore(points).mean() - x[d : 2 * d].sum()
+            value = mode.height - density.values(points).mean() - x[d : 2 * d].sum()
             if not np.isfinite(value):
                 return 1e10, np.zeros(len(x))
-            slopes = _slopes(density, points, mode.root)
-            in_scale = base.T @ slopes.T @ z / len(z)
-            parts = slopes.mean(0) @ mode.root, np.diag(in_scale) * np.exp(x[d : 2 * d]) + 1, in_scale[below]
+            gradients = _gradients(density, points, mode.root)
+            in_scale = base.T @ gradients.T @ z / len(z)
+            parts = gradients.mean(0) @ mode.root, np.diag(in_scale) * np.exp(x[d : 2 * d]) + 1, in_scale[below]
             return value, -np.concatenate(parts)
 
         found = minimize(
@@ -83,9 +83,9 @@ class Variational:
         )
 
 
-def _slopes(density: Density, points: Array, root: Array) -> Array:
+def _gradients(density: Density, points: Array, root: Array) -> Array:
     """Gradients (k, d). Without exact ones, a fixed step on the posterior's scale serves every point."""
     if density.has_gradient:
-        return density.slopes(points)
-    along = [(density.explore(points + step) - density.explore(points - step)) / 2e-3 for step in 1e-3 * root.T]
+        return density.gradients(points)
+    along = [(density.values(points + step) - density.values(points - step)) / 2e-3 for step in 1e-3 * root.T]
     return np.nan_to_num(np.linalg.solve(root.T, along).T, posinf=0, neginf=0)

@@ -7,18 +7,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from bayesapprox.arrays import Array, blocks
+from bayesapprox.core.space import Space, default_names
+from bayesapprox.core.user import check_derivative, nudged, with_derivative
 from bayesapprox.models.inputs import Inputs
 from bayesapprox.models.recorded import Recorded
 from bayesapprox.numerics import derivatives
-from bayesapprox.user import check_derivative, nudged, with_derivative
-from bayesapprox.weights import Weights, default_names
+from bayesapprox.numerics.arrays import Array, blocks
 
 
 class Architecture(Recorded, ABC):
     """A map from weights and inputs to one or more outputs a row."""
 
-    weights: Weights
+    space: Space
     #: Whether F is linear in w.
     linear = False
     #: Whether `pullback` costs about as much as F, and a batch of weights less than as many single calls.
@@ -51,30 +51,32 @@ class Architecture(Recorded, ABC):
     def check(self, w: Array, X: Array, on_entry: bool = False) -> None:
         """Raise a ValueError that says why F is undefined at w, if it is."""
 
-    def pullback(self, W: Array, X: Array, slopes: Array) -> Array:
-        """Σ slopes · ∂F/∂w over outputs and rows: (k, outputs, n) → (k, d)."""
-        return np.array([np.tensordot(s, self.jacobian(w, X), 2) for w, s in zip(W, slopes, strict=True)])
+    def pullback(self, W: Array, X: Array, gradients: Array) -> Array:
+        """Σ gradients · ∂F/∂w over outputs and rows: (k, outputs, n) → (k, d)."""
+        return np.array([np.tensordot(s, self.jacobian(w, X), 2) for w, s in zip(W, gradients, strict=True)])
 
-    def sandwich(self, w: Array, X: Array, bends: Array) -> Array:
-        """Σ Jᵀ · bends · J over rows: (outputs, outputs, n) → (d, d)."""
+    def sandwich(self, w: Array, X: Array, hessians: Array) -> Array:
+        """Σ Jᵀ · hessians · J over rows: (outputs, outputs, n) → (d, d)."""
         J = self.jacobian(w, X)
-        return J.reshape(-1, len(w)).T @ np.einsum("abn,bnd->and", bends, J).reshape(-1, len(w))
+        return J.reshape(-1, len(w)).T @ np.einsum("abn,bnd->and", hessians, J).reshape(-1, len(w))
 
-    def bend(self, w: Array, X: Array, slopes: Array) -> Array:
-        """Σ slopes · ∂²F/∂w², by differences of the pullback: (outputs, n) → (d, d)."""
+    def hessian(self, w: Array, X: Array, gradients: Array) -> Array:
+        """Σ gradients · ∂²F/∂w², by differences of the pullback: (outputs, n) → (d, d)."""
         if self.linear:
             return np.zeros((len(w), len(w)))
 
         def pulled(W: Array) -> Array:
             parts = (W[part] for part in blocks(len(W), len(X)))
-            return np.vstack([self.pullback(V, X, np.broadcast_to(slopes, (len(V), *slopes.shape))) for V in parts])
+            return np.vstack(
+                [self.pullback(V, X, np.broadcast_to(gradients, (len(V), *gradients.shape))) for V in parts]
+            )
 
-        bend = derivatives.differentiate(pulled, w, self._steps(w, X), self.weights.bounds)
-        return (bend + bend.T) / 2
+        second = derivatives.differentiate(pulled, w, self._steps(w, X), self.space.bounds)
+        return (second + second.T) / 2
 
     def _steps(self, w: Array, X: Array) -> Array:
         """Steps over which F is nearly straight."""
-        bounds = self.weights.bounds
+        bounds = self.space.bounds
         steps = 30 * derivatives.jacobian_and_steps(lambda W: self(W, X).reshape(len(W), -1), w, bounds)[1]
         return np.minimum(steps, (bounds.high - bounds.low) / 4)
 
@@ -88,7 +90,7 @@ class Linear(Architecture):
         if not inputs.width:
             raise ValueError("This architecture needs inputs, but X has none. For a constant, pass a column of ones.")
         names = self._learn(inputs, X)
-        self.weights = Weights.free([prefix + name for prefix in outputs for name in names])
+        self.space = Space.free([prefix + name for prefix in outputs for name in names])
 
     def _learn(self, inputs: Inputs, X: Array) -> Sequence[str]:
         """Fix the features from the training inputs, and name them."""
@@ -101,14 +103,14 @@ class Linear(Architecture):
         outputs = len(w) // X.shape[1]
         return X[None] if outputs == 1 else np.kron(np.eye(outputs), X).reshape(outputs, len(X), -1)
 
-    def pullback(self, W: Array, X: Array, slopes: Array) -> Array:
-        return (slopes.reshape(-1, len(X)) @ X).reshape(len(W), -1)
+    def pullback(self, W: Array, X: Array, gradients: Array) -> Array:
+        return (gradients.reshape(-1, len(X)) @ X).reshape(len(W), -1)
 
-    def sandwich(self, w: Array, X: Array, bends: Array) -> Array:
-        if len(bends) == 1 and bends.min() >= 0:
-            root = X * np.sqrt(bends[0, 0, :, None])
+    def sandwich(self, w: Array, X: Array, hessians: Array) -> Array:
+        if len(hessians) == 1 and hessians.min() >= 0:
+            root = X * np.sqrt(hessians[0, 0, :, None])
             return root.T @ root  # BLAS computes only half of a symmetric product
-        return np.block([[X.T @ (X * bend[:, None]) for bend in row] for row in bends])
+        return np.block([[X.T @ (X * second[:, None]) for second in row] for row in hessians])
 
 
 class Curve(Architecture):
@@ -132,7 +134,7 @@ class Curve(Architecture):
         jacobian: Callable[[Array, Any], Any] | str | None = None,
     ) -> None:
         self._f, self._jacobian = with_derivative(f, jacobian, ("f(w, X)", "jacobian(w, X)"), by_rows=True)
-        self.weights = Weights.declared(init, bounds, names)
+        self.space = Space.declared(init, bounds, names)
         self.has_gradient = jacobian is not None
 
     def _bind(self, inputs: Inputs, X: Array, outputs: Sequence[str]) -> None:
@@ -153,14 +155,14 @@ class Curve(Architecture):
         return J.swapaxes(0, 1)
 
     def _differences(self, w: Array, X: Array) -> Array:
-        slopes = derivatives.jacobian_and_steps(lambda W: self(W, X).reshape(len(W), -1), w, self.weights.bounds)[0]
-        return slopes.T.reshape(self._outputs, len(X), len(w))
+        gradients = derivatives.jacobian_and_steps(lambda W: self(W, X).reshape(len(W), -1), w, self.space.bounds)[0]
+        return gradients.T.reshape(self._outputs, len(X), len(w))
 
     def check(self, w: Array, X: Array, on_entry: bool = False) -> None:
-        given, names = [self._inputs.as_given(X)], self.weights.names
+        given, names = [self._inputs.as_given(X)], self.space.names
         shape = (len(X),) if self._outputs == 1 else (len(X), self._outputs)
         self._f.checked(w, given, names, [shape] if X.shape[1] else [shape, shape[1:]])
         if on_entry and self._jacobian:
-            near = nudged(w, self.weights.bounds)
+            near = nudged(w, self.space.bounds)
             self._jacobian.checked(w, given, names, [(*shape, len(w))])
             check_derivative(self._jacobian, self.jacobian(near, X), self._differences(near, X), names)

@@ -8,14 +8,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from bayesapprox.arrays import Array, blocks, finite_array
-from bayesapprox.errors import NotApplicable
+from bayesapprox.core.errors import NotApplicable
+from bayesapprox.core.space import Space
+from bayesapprox.models.distributions import Distribution
 from bayesapprox.models.inputs import Inputs, Rows
-from bayesapprox.models.laws import Law
 from bayesapprox.models.recorded import Recorded
 from bayesapprox.models.regularizers import Regularizer
 from bayesapprox.models.supports import Classes, Support
-from bayesapprox.weights import Weights
+from bayesapprox.numerics.arrays import Array, blocks, finite_array
 
 
 @dataclass(frozen=True)
@@ -54,8 +54,8 @@ class Exact(ABC):
         """The mean (d,) and covariance (d, d)."""
 
     @abstractmethod
-    def predictive(self, rows: Rows) -> Law:
-        """The predictive integral, as a law with one component."""
+    def predictive(self, rows: Rows) -> Distribution:
+        """The predictive integral, as a distribution with one component."""
 
 
 def row_blocks(rows: int, batch: int) -> Iterator[slice]:
@@ -70,12 +70,12 @@ Optimum = tuple[Array, tuple[str, ...]]
 class Model(Recorded, ABC):
     """G(y | x, w) = exp(−βE(w, y, x)) / Z_E(w, x, β).
 
-    A subclass gives `_bind`, `log_prob` and `law`. The rest are optional hooks that make methods faster or surer.
+    A subclass gives `_bind`, `log_prob` and `distribution`. The rest are optional.
     Throughout, `W` is (k, d), `w` is (d,), `y` is (n,) and `rows` has n rows.
     """
 
     support: Support
-    weights: Weights
+    space: Space
     inputs: Inputs
     #: The names of the classes, for display.
     labels: tuple[str, ...] | None = None
@@ -90,18 +90,18 @@ class Model(Recorded, ABC):
     smooth = False
     #: What makes it have too few derivatives for Laplace's method to be relied on, if that is known.
     roughness: str | None = None
-    #: Whether G is a density over (x, y). Its `law` is then that of y given x, with `log_inputs`.
+    #: Whether G is a density over (x, y). Its `distribution` is then that of y given x, with `log_inputs`.
     generative = False
     #: What every MLE of this model must warn of.
     mle_caveat: str | None = None
 
     @property
-    def law_size(self) -> int:
-        """How many numbers a `law` holds for each weight vector and row, which sets the size of a block."""
+    def distribution_size(self) -> int:
+        """How many numbers a `distribution` holds for each weight vector and row, which sets the size of a block."""
         return self.support.k if isinstance(self.support, Classes) else 1
 
     def bind(self, inputs: Inputs, X: Array, y: Array) -> Self:
-        """A copy that knows its `weights` and `support` for these training data."""
+        """A copy that knows its `space` and `support` for these training data."""
         bound = copy.copy(self)
         bound.inputs = inputs
         bound._bind(X, y)
@@ -109,14 +109,14 @@ class Model(Recorded, ABC):
 
     @abstractmethod
     def _bind(self, X: Array, y: Array) -> None:
-        """Set `weights`, `support` and whatever else depends on the training data."""
+        """Set `space`, `support` and whatever else depends on the training data."""
 
     @abstractmethod
     def log_prob(self, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         """log G_β(y | x, w), (k, n). NaN where it is undefined."""
 
     @abstractmethod
-    def law(self, W: Array, rows: Rows, beta: float) -> Law:
+    def distribution(self, W: Array, rows: Rows, beta: float) -> Distribution:
         """G_β(· | x, w) for each weight vector and row."""
 
     def read_targets(self, y: Any, name: str) -> Array:
@@ -144,7 +144,7 @@ class Model(Recorded, ABC):
 
     def full_regularizer(self, regularizer: Regularizer) -> Regularizer:
         """The user's H, bound to the weights, with any prior of the model's own added."""
-        return regularizer.bind(self.weights)
+        return regularizer.bind(self.space)
 
     def log_likelihood(self, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         """Σ log G_β, (k,)."""
@@ -204,7 +204,7 @@ class Model(Recorded, ABC):
         """The architecture's outputs (outputs, n) at w, and their derivatives (outputs, n, d)."""
         raise NotApplicable(f"{type(self).__name__} has no architecture to linearise.")
 
-    def law_at(self, F: Array, W: Array, rows: Rows, beta: float) -> Law:
+    def distribution_at(self, F: Array, W: Array, rows: Rows, beta: float) -> Distribution:
         """G_β given the architecture's outputs F (k, outputs, n)."""
         raise NotImplementedError
 

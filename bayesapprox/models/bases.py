@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from bayesapprox.arrays import Array, finite_array, positive, whole
 from bayesapprox.models.architectures import Linear
 from bayesapprox.models.inputs import Inputs
+from bayesapprox.numerics.arrays import Array, finite_array, positive, whole
 
 
 def _varying(inputs: Inputs, X: Array) -> list[int]:

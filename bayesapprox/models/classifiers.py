@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bayesapprox.arrays import Array
 from bayesapprox.models.architectures import Architecture
+from bayesapprox.models.distributions import Binary, Categorical
 from bayesapprox.models.inputs import Rows
-from bayesapprox.models.laws import Binary, Categorical
 from bayesapprox.models.outputs import OutputModel
 from bayesapprox.models.separation import endless_ascent
 from bayesapprox.models.supports import Classes, Counts
+from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.draws import log_sum_exp
 
 
@@ -47,16 +47,16 @@ class Softmax(OutputModel):
     def energy(self, W: Array, y: Array, rows: Rows) -> Array:
         return -np.pad(self._outputs(W, rows), ((0, 0), (1, 0), (0, 0)))[:, y.astype(int), np.arange(len(y))]
 
-    def law_at(self, F: Array, W: Array, rows: Rows, beta: float) -> Categorical:
+    def distribution_at(self, F: Array, W: Array, rows: Rows, beta: float) -> Categorical:
         return Categorical(self._log_probabilities(F, beta))
 
     def _log_prob(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
-        return self.law_at(F, W, rows, beta).log_prob(y)
+        return self.distribution_at(F, W, rows, beta).log_prob(y)
 
-    def _slopes(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
+    def _output_gradient(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         return beta * ((y == np.arange(1, self.support.k)[:, None]) - np.exp(self._log_probabilities(F, beta)[:, 1:]))
 
-    def _bends(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
+    def _output_hessian(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         p = np.exp(self._log_probabilities(F, beta)[0, 1:])
         return beta**2 * p * (np.eye(len(p))[..., None] - p[:, None])
 
@@ -64,12 +64,12 @@ class Softmax(OutputModel):
         if not self.architecture.linear:
             return None
         # At a true optimum the rows balance with these probabilities as multipliers, which rules separation out.
-        if w is not None and self.law(w[None], rows, beta).probabilities.min() > 3e-7:
+        if w is not None and self.distribution(w[None], rows, beta).probabilities.min() > 3e-7:
             return None
         classes, observed = np.eye(self.support.k)[:, 1:], y.astype(int)
         row, rival = np.nonzero(observed[:, None] != np.arange(self.support.k))
         gains = ((classes[observed[row]] - classes[rival])[..., None] * rows.X[row, None]).reshape(len(row), -1)
-        found = endless_ascent(gains[:, free], np.array(self.weights.names)[free].tolist())
+        found = endless_ascent(gains[:, free], np.array(self.space.names)[free].tolist())
         if found is None:
             return None
         kind = "complete" if found[1] else "quasi-complete"
@@ -85,7 +85,7 @@ class Logistic(Softmax):
         self.support = Classes(2)
         self._bind_architecture(X)
 
-    def law_at(self, F: Array, W: Array, rows: Rows, beta: float) -> Categorical:
+    def distribution_at(self, F: Array, W: Array, rows: Rows, beta: float) -> Categorical:
         return Binary(beta * F[:, 0])
 
     def _summed(self, W: Array, y: Array, rows: Rows, beta: float) -> Array:
@@ -100,12 +100,12 @@ class Logistic(Softmax):
             total[rough] = super()._summed(W[rough], y, rows, beta)
         return total
 
-    def _slopes(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
+    def _output_gradient(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         sign = beta * (2 * y - 1)
         odds = np.exp(F * sign)
         odds += 1
         return np.divide(sign, odds, out=odds)
 
-    def _bends(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
+    def _output_hessian(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         odds = np.exp(-beta * np.abs(F))
         return beta**2 * odds / np.square(1 + odds)

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from scipy.optimize import linprog
 
-from bayesapprox.arrays import Array, blocks
-from bayesapprox.errors import NotConverged
+from bayesapprox.core.errors import NotConverged
+from bayesapprox.numerics.arrays import Array, blocks
 from bayesapprox.numerics.curvature import involved
 
 _SLACK = 1e-7  # in the features' standard deviations

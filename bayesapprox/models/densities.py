@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesapprox.arrays import Array, finite_array, positive
-from bayesapprox.models import laws
+from bayesapprox.models import distributions
 from bayesapprox.models.base import Model
 from bayesapprox.models.conjugacy.beta import Beta
 from bayesapprox.models.conjugacy.dirichlet import Dirichlet
@@ -15,6 +14,7 @@ from bayesapprox.models.conjugacy.normal_wishart import NormalWishart
 from bayesapprox.models.conjugacy.priors import NormalInverseWishart, gaussian_prior
 from bayesapprox.models.inputs import Rows, refuse_inputs
 from bayesapprox.models.supports import Classes, Counts, Real, Vectors
+from bayesapprox.numerics.arrays import Array, finite_array, positive
 
 
 class _Unsupervised(Factorised):
@@ -28,11 +28,13 @@ class _Discrete(_Unsupervised):
     def _every_value(self) -> Array:
         return np.arange(self.support.k)[:, None]
 
-    def law(self, W: Array, rows: Rows, beta: float) -> laws.Law:
-        return laws.Categorical(np.repeat(self._joint(W, self._every_value(), beta).mT, len(rows), axis=2))
+    def distribution(self, W: Array, rows: Rows, beta: float) -> distributions.Distribution:
+        return distributions.Categorical(np.repeat(self._joint(W, self._every_value(), beta).mT, len(rows), axis=2))
 
-    def exact_law(self, posterior: Product, rows: Rows) -> laws.Law:
-        return laws.Categorical(np.repeat(self._exact_joint(posterior, self._every_value()).mT, len(rows), axis=2))
+    def exact_distribution(self, posterior: Product, rows: Rows) -> distributions.Distribution:
+        return distributions.Categorical(
+            np.repeat(self._exact_joint(posterior, self._every_value()).mT, len(rows), axis=2)
+        )
 
 
 class Bernoulli(_Discrete):
@@ -104,8 +106,8 @@ class RealOrVector(Model):
         return [""] if y.ndim == 1 else [f"[{j}]" for j in range(y.shape[1])]
 
     @property
-    def law_size(self) -> int:
-        return len(self.weights)
+    def distribution_size(self) -> int:
+        return len(self.space)
 
 
 class Gaussian(RealOrVector, _Unsupervised):
@@ -127,24 +129,26 @@ class Gaussian(RealOrVector, _Unsupervised):
 
     def parameters(self, w: Array) -> dict[str, Array]:
         """The `mean` (p,) and `covariance` (p, p) that the weights (d,) stand for, at β = 1."""
-        (mean,), (root,) = (part[0] for part in self._gaussian.gaussians(np.reshape(w, (1, len(self.weights)))))
+        (mean,), (root,) = (part[0] for part in self._gaussian.gaussians(np.reshape(w, (1, len(self.space)))))
         return {"mean": mean, "covariance": root @ root.T}
 
-    def law(self, W: Array, rows: Rows, beta: float) -> laws.Law:
+    def distribution(self, W: Array, rows: Rows, beta: float) -> distributions.Distribution:
         if self.support.scalar:
-            return laws.LocationScale(np.repeat(W[:, :1], len(rows), axis=1), W[:, 1:], laws.normal(beta**-0.5))
-        return laws.VectorLaw(
+            return distributions.LocationScale(
+                np.repeat(W[:, :1], len(rows), axis=1), W[:, 1:], distributions.normal(beta**-0.5)
+            )
+        return distributions.VectorDistribution(
             lambda y: self._joint(W, y, beta)[:, 0],
             lambda which, rng: self.draw(W[which], np.zeros((len(which), len(rows)), int), beta, rng),
         )
 
-    def exact_law(self, posterior: Product, rows: Rows) -> laws.Law:
+    def exact_distribution(self, posterior: Product, rows: Rows) -> distributions.Distribution:
         if not self.support.scalar:
-            return laws.VectorLaw(lambda y: self._exact_joint(posterior, y)[:, 0])
+            return distributions.VectorDistribution(lambda y: self._exact_joint(posterior, y)[:, 0])
         gaussian = posterior.factors[1]
         assert isinstance(gaussian, NormalWishart)
         centre, scale, df = gaussian.student()
-        return laws.LocationScale(np.full((1, len(rows)), centre), scale, laws.student(df))
+        return distributions.LocationScale(np.full((1, len(rows)), centre), scale, distributions.student(df))
 
     def __repr__(self) -> str:
         return "Gaussian()"

@@ -8,19 +8,27 @@ from typing import Any
 
 import numpy as np
 
-from bayesapprox.arrays import Array, blocks, show
-from bayesapprox.errors import UnknownNormaliser
+from bayesapprox.core.errors import UnknownNormaliser
+from bayesapprox.core.space import Space
+from bayesapprox.core.user import UserFunction, check_derivative, nudged, with_derivative
 from bayesapprox.models.base import Model
+from bayesapprox.models.distributions import (
+    Categorical,
+    Distribution,
+    LocationScale,
+    Shape,
+    VectorDistribution,
+    normal,
+    numerical,
+)
 from bayesapprox.models.inputs import Rows
-from bayesapprox.models.laws import Categorical, Law, LocationScale, Shape, VectorLaw, normal, numerical
 from bayesapprox.models.regression import divergence
 from bayesapprox.models.supports import Classes, Counts, Real, Support, Vectors
 from bayesapprox.numerics import derivatives
+from bayesapprox.numerics.arrays import Array, blocks, show
 from bayesapprox.numerics.draws import log_sum_exp, normalise
-from bayesapprox.numerics.line import Line, Piece
-from bayesapprox.numerics.template import Template
-from bayesapprox.user import UserFunction, check_derivative, nudged, with_derivative
-from bayesapprox.weights import Weights
+from bayesapprox.numerics.partition.line import Line, Piece
+from bayesapprox.numerics.partition.template import Template
 
 _INTEGRALS = 1024  # how many are worked on at once
 
@@ -47,7 +55,7 @@ class EnergyModel(Model):
         self,
         energy: Callable[[Array, Array, Any], Any],
         init: Any,
-        support: Support = Real(),  # noqa: B008
+        support: Support = Real(),
         log_partition: Callable[[Array, Any, float], Any] | None = None,
         bounds: Any = None,
         names: Sequence[str] | None = None,
@@ -66,7 +74,7 @@ class EnergyModel(Model):
         roles = "energy(w, y, X)", "gradient(w, y, X)"
         self._energy, self._gradient = with_derivative(energy, gradient, roles, by_rows=True)
         self._partition = None if log_partition is None else UserFunction(log_partition, "log_partition(w, X, beta)")
-        self.support, self.weights = support, Weights.declared(init, bounds, names)
+        self.support, self.space = support, Space.declared(init, bounds, names)
         self.has_gradient = gradient is not None
 
     def _bind(self, X: Array, y: Array) -> None:
@@ -108,9 +116,9 @@ class EnergyModel(Model):
     def _template(self, beta: float) -> Template | None:
         """The shape of the first row's energy at `init`. Most energies keep it, at other places and scales."""
         if beta not in self._templates:
-            init = self.weights.init
+            init = self.space.init
             template = self._line(init[None], self._first_row, beta).as_template()
-            near = self._line(nudged(init, self.weights.bounds)[None], self._first_row, beta)
+            near = self._line(nudged(init, self.space.bounds)[None], self._first_row, beta)
             # Where a weight changes the shape, looking for it again would be wasted work.
             self._templates[beta] = template if replace(near, template=template).location_scale() else None
         return self._templates[beta]
@@ -119,7 +127,7 @@ class EnergyModel(Model):
         """The template's distribution, or a Gaussian where there is none."""
         if (template := self._template(beta)) is None:
             return normal()
-        first = self._line(self.weights.init[None], self._first_row, beta)
+        first = self._line(self.space.init[None], self._first_row, beta)
 
         def rho(u: Array) -> Array:
             y = template.centre + template.scale * u.reshape(1, -1)
@@ -213,31 +221,31 @@ class EnergyModel(Model):
             total[i] -= np.sum(self._gradient(w, *self._arguments(y, rows.X)), axis=0)
             if not self.support.scalar:  # there are no nodes to average over, but log Z_E is given
                 total[i] -= derivatives.gradient_and_steps(
-                    lambda V: self._log_z(V, rows, beta).sum(1) / beta, w, self.weights.bounds
+                    lambda V: self._log_z(V, rows, beta).sum(1) / beta, w, self.space.bounds
                 )[0]
                 continue
             for part in blocks(len(y), 1, _INTEGRALS):
                 for piece in self._pieces(w, rows[part], beta, y[part]):
                     row, node = np.nonzero(piece.mass > 1e-20)
-                    slopes = self._gradient(w, *self._arguments(piece.y[row, node], rows.X[part][piece.index[row]]))
-                    total[i] += piece.mass[row, node] @ np.broadcast_to(slopes, (len(row), len(w)))
+                    gradients = self._gradient(w, *self._arguments(piece.y[row, node], rows.X[part][piece.index[row]]))
+                    total[i] += piece.mass[row, node] @ np.broadcast_to(gradients, (len(row), len(w)))
         return beta * total
 
-    def law(self, W: Array, rows: Rows, beta: float) -> Law:
+    def distribution(self, W: Array, rows: Rows, beta: float) -> Distribution:
         if not self.support.scalar:
-            return VectorLaw(lambda y: self.log_prob(W, y, rows, beta))
+            return VectorDistribution(lambda y: self.log_prob(W, y, rows, beta))
         if isinstance(self.support, Classes):
             scores = -self._class_energies(W, rows, beta)
             return Categorical(scores - log_sum_exp(scores, axis=1)[:, None])
         placed = np.empty((2, len(W), len(rows)))
         for batch, part, line in self._lines(W, rows, beta):
             if (found := line.location_scale()) is None:
-                return _NumericalLaw(self, W, rows, beta)
+                return _Numerical(self, W, rows, beta)
             placed[:, batch, part] = np.reshape(found, (2, batch.stop - batch.start, -1))
         return LocationScale(placed[0], placed[1], self._shape(beta))
 
     def check(self, w: Array, y: Array, rows: Rows, beta: float) -> None:
-        names, where = self.weights.names, f" and β = {beta:g}"
+        names, where = self.space.names, f" and β = {beta:g}"
         self._energy.checked(w, self._arguments(y, rows.X), names, [y.shape[:1]], where)
         if self._partition:
             self._partition.checked(w, [self.inputs.as_given(rows.X), beta], names, [y.shape[:1], ()], where)
@@ -245,7 +253,7 @@ class EnergyModel(Model):
 
     def _check_finite(self, log_z: Array, row_numbers: Array, w: Array, beta: float) -> None:
         if len(bad := np.flatnonzero(~np.isfinite(log_z))):
-            place = f"for row {row_numbers[bad[0]]} and w = {show(w, self.weights.names)}"
+            place = f"for row {row_numbers[bad[0]]} and w = {show(w, self.space.names)}"
             if log_z[bad[0]] == np.inf:
                 raise divergence(beta, f"{place} (if those weights are not allowed, declare bounds)")
             raise ValueError(
@@ -256,27 +264,27 @@ class EnergyModel(Model):
     def check_on_entry(self, w: Array, y: Array, rows: Rows, beta: float) -> None:
         if self.only_beta_one and beta != 1:
             raise UnknownNormaliser
-        names, few = self.weights.names, np.unique(np.linspace(0, len(y) - 1, 5).astype(int))
+        names, few = self.space.names, np.unique(np.linspace(0, len(y) - 1, 5).astype(int))
         energies = self._energy.checked(w, self._arguments(y, rows.X), names, [y.shape[:1]], f" and β = {beta:g}")
         self._check_rows_are_independent(w, y, rows, few, energies)
         self.check(w, y, rows, beta)
-        near = nudged(w, self.weights.bounds)
+        near = nudged(w, self.space.bounds)
         if self._partition and self.support.scalar:
             self._check_partition(np.array([w, near]), y, rows, beta, few)
         if self._gradient:
             arguments = self._arguments(y, rows.X)
             self._gradient.checked(w, arguments, names, [(len(y), len(w))])
-            slopes, _ = derivatives.jacobian_and_steps(
-                lambda W: self._energies(W, y, rows.X), near, self.weights.bounds
+            gradients, _ = derivatives.jacobian_and_steps(
+                lambda W: self._energies(W, y, rows.X), near, self.space.bounds
             )
-            check_derivative(self._gradient, np.asarray(self._gradient(near, *arguments)), slopes.T, names)
+            check_derivative(self._gradient, np.asarray(self._gradient(near, *arguments)), gradients.T, names)
 
     def _check_rows_are_independent(self, w: Array, y: Array, rows: Rows, few: Array, energies: Array) -> None:
         """Call the energy as the integrals will: on other rows than the data's, and at other y."""
         again = np.concatenate([few[::-1], few[:1], few[:1]])
         where = " when given a few repeated rows (it must read its data from y and X alone)"
         repeated = self._energy.checked(
-            w, self._arguments(y[again], rows.X[again]), self.weights.names, [again.shape], where
+            w, self._arguments(y[again], rows.X[again]), self.space.names, [again.shape], where
         )
         if not np.allclose(repeated, energies[again], rtol=1e-7, atol=1e-9):
             raise ValueError(
@@ -290,7 +298,7 @@ class EnergyModel(Model):
                 undefined = np.isnan(self._energies(w[None], others, np.tile(rows.X[:1], (len(others), 1)))[0])
             if undefined.any():
                 raise ValueError(
-                    f"{self._energy} is undefined at y = {others[undefined][0]:g}, w = {show(w, self.weights.names)}, "
+                    f"{self._energy} is undefined at y = {others[undefined][0]:g}, w = {show(w, self.space.names)}, "
                     "but Z_E integrates over every y in the support. Declare support=Real(low, high) or Counts()."
                 )
 
@@ -300,12 +308,12 @@ class EnergyModel(Model):
         for i, row in np.argwhere(np.abs(given - found) > 1e-5 * (1 + np.abs(found)))[:1]:
             raise ValueError(
                 f"{self._partition} gives {given[i, row]:.8g} at β = {beta:g}, for row {few[row]} and w = "
-                f"{show(W[i], self.weights.names)}, but log ∫exp(−βE)dy is {found[i, row]:.8g}. It must hold at every "
+                f"{show(W[i], self.space.names)}, but log ∫exp(−βE)dy is {found[i, row]:.8g}. It must hold at every "
                 "β and w, constants included. Correct it, or leave it out to have it computed."
             )
 
 
-class _NumericalLaw(Law):
+class _Numerical(Distribution):
     sampled_components = 512
 
     def __init__(self, model: EnergyModel, W: Array, rows: Rows, beta: float) -> None:

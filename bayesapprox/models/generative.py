@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bayesapprox.arrays import Array, one_of, positive, whole
-from bayesapprox.errors import NotApplicable
-from bayesapprox.models import laws
+from bayesapprox.core.errors import NotApplicable
+from bayesapprox.models import distributions
 from bayesapprox.models.conjugacy.dirichlet import Dirichlet
 from bayesapprox.models.conjugacy.factor import Product
 from bayesapprox.models.conjugacy.model import Factorised, Part
@@ -16,6 +15,7 @@ from bayesapprox.models.conjugacy.priors import NormalInverseWishart, gaussian_p
 from bayesapprox.models.densities import count_codes
 from bayesapprox.models.inputs import Rows
 from bayesapprox.models.supports import Classes
+from bayesapprox.numerics.arrays import Array, one_of, positive, whole
 from bayesapprox.numerics.draws import log_sum_exp
 
 
@@ -57,22 +57,22 @@ class Generative(Factorised):
         self._assemble(self._describe_inputs(X, [f"{label}:" for label in classes]), y, X, classes)
 
     @property
-    def law_size(self) -> int:
+    def distribution_size(self) -> int:
         return self.support.k * self.inputs.width
 
     def _observed(self, y: Array, rows: Rows) -> tuple[Array, Array]:
         return y.astype(int), rows.X
 
-    def law(self, W: Array, rows: Rows, beta: float) -> laws.Law:
+    def distribution(self, W: Array, rows: Rows, beta: float) -> distributions.Distribution:
         return _bayes_rule(self._joint(W, rows.X, beta))
 
-    def exact_law(self, posterior: Product, rows: Rows) -> laws.Law:
+    def exact_distribution(self, posterior: Product, rows: Rows) -> distributions.Distribution:
         return _bayes_rule(self._exact_joint(posterior, rows.X))
 
 
-def _bayes_rule(joint: Array) -> laws.Categorical:
+def _bayes_rule(joint: Array) -> distributions.Categorical:
     log_inputs = log_sum_exp(joint, axis=1)
-    return laws.Categorical(joint - log_inputs[:, None], log_inputs)
+    return distributions.Categorical(joint - log_inputs[:, None], log_inputs)
 
 
 class GaussianClassifier(Generative):
@@ -112,7 +112,7 @@ class GaussianClassifier(Generative):
 
     def parameters(self, w: Array) -> dict[str, Array]:
         """The `shares` (k,), `means` (k, p) and `covariances` (k, p, p) that the weights (d,) stand for, at β = 1."""
-        (_, odds), *parts = self._prior.split(np.reshape(w, (1, len(self.weights))))
+        (_, odds), *parts = self._prior.split(np.reshape(w, (1, len(self.space))))
         k, p = self.support.k, self.inputs.width
         means, roots = np.empty((k, p)), np.zeros((k, p, p))
         for (factor, V), part in zip(parts, self._parts, strict=True):

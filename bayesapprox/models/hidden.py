@@ -10,20 +10,20 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaln, ndtr, ndtri
 
-from bayesapprox.arrays import Array, whole
-from bayesapprox.errors import UnknownNormaliser
+from bayesapprox.core.errors import UnknownNormaliser
+from bayesapprox.core.space import Space
 from bayesapprox.models.base import Model
 from bayesapprox.models.conjugacy.dirichlet import Dirichlet
 from bayesapprox.models.conjugacy.factor import Product
 from bayesapprox.models.conjugacy.priors import ConjugatePrior, NormalInverseWishart, gaussian_prior
 from bayesapprox.models.densities import RealOrVector
+from bayesapprox.models.distributions import Distribution, VectorDistribution
 from bayesapprox.models.inputs import Rows, refuse_inputs
-from bayesapprox.models.laws import Law, VectorLaw
 from bayesapprox.models.regularizers import Regularizer
 from bayesapprox.models.supports import Vectors
+from bayesapprox.numerics.arrays import Array, whole
 from bayesapprox.numerics.bounds import Bounds
 from bayesapprox.numerics.draws import log_sum_exp, normalise
-from bayesapprox.weights import Weights
 
 
 class _Hidden(Model):
@@ -53,7 +53,7 @@ class _Hidden(Model):
         start = self._prior.times(1, clustered, 1).mode()
         start[self._ordered[1:]] = np.maximum(np.diff(start[self._ordered]), self.prior.sd[0] / 100)
         low[self._ordered[1:]] = 0
-        self.weights = Weights(tuple(names), start, Bounds(low, self._prior.bounds.high))
+        self.space = Space(tuple(names), start, Bounds(low, self._prior.bounds.high))
 
     def _split(self, W: Array) -> tuple[Array, Array]:
         """The log probabilities of the states, and the Gaussians' weights with means in place of gaps."""
@@ -61,12 +61,12 @@ class _Hidden(Model):
         return self._odds.log_probabilities(odds), rest
 
     def _parameters(self, w: Array) -> tuple[Array, Array, Array]:
-        logs, rest = self._split(np.reshape(w, (1, len(self.weights))))
+        logs, rest = self._split(np.reshape(w, (1, len(self.space))))
         means, roots = self._gaussians.gaussians(rest)
         return np.exp(logs[0]), means[0], (roots @ roots.mT)[0]
 
     def full_regularizer(self, regularizer: Regularizer) -> Regularizer:
-        return _OrderedPrior(self._prior, self._ordered).with_users(regularizer, self.weights)
+        return _OrderedPrior(self._prior, self._ordered).with_users(regularizer, self.space)
 
     def check_on_entry(self, w: Array, y: Array, rows: Rows, beta: float) -> None:
         if beta != 1:
@@ -105,9 +105,9 @@ class _OrderedPrior(ConjugatePrior):
         return super().__call__(_with_means(W, self.ordered))
 
     def gradient(self, W: Array) -> Array:
-        slopes = super().gradient(_with_means(W, self.ordered))
-        slopes[:, self.ordered[::-1]] = np.cumsum(slopes[:, self.ordered[::-1]], axis=1)
-        return slopes
+        gradients = super().gradient(_with_means(W, self.ordered))
+        gradients[:, self.ordered[::-1]] = np.cumsum(gradients[:, self.ordered[::-1]], axis=1)
+        return gradients
 
     def log_z(self, power: float, bounds: Bounds) -> float:
         return super().log_z(power, bounds) - gammaln(len(self.ordered) + 1)
@@ -141,7 +141,7 @@ class GaussianMixture(RealOrVector, _Hidden):
         shares, rest = self._split(W)
         return log_sum_exp(shares.mT + self._gaussians.log_prob(rest, y.reshape(len(y), -1)), axis=1)
 
-    def law(self, W: Array, rows: Rows, beta: float) -> Law:
+    def distribution(self, W: Array, rows: Rows, beta: float) -> Distribution:
         shares, rest = self._split(W)
         if self.support.scalar:
             return _ScalarMixture(shares[:, 0], rest[:, : self.states], rest[:, self.states :], len(rows))
@@ -150,7 +150,7 @@ class GaussianMixture(RealOrVector, _Hidden):
             states = _pick(np.exp(shares[which]), (len(which), len(rows)), rng)
             return self._gaussians.draw(rest[which], states, 1.0, rng)
 
-        return VectorLaw(lambda y: self.log_prob(W, y, rows, beta), draw)
+        return VectorDistribution(lambda y: self.log_prob(W, y, rows, beta), draw)
 
 
 def _pick(probabilities: Array, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
@@ -158,7 +158,7 @@ def _pick(probabilities: Array, shape: tuple[int, ...], rng: np.random.Generator
     return (rng.random((*shape, 1)) > np.cumsum(probabilities[..., :-1], axis=-1)).sum(-1)
 
 
-class _ScalarMixture(Law):
+class _ScalarMixture(Distribution):
     """The same mixture at each of m rows. Log shares, means and sds are (k, states)."""
 
     def __init__(self, log_shares: Array, means: Array, sds: Array, m: int) -> None:
@@ -210,7 +210,7 @@ class HiddenMarkov(_Hidden):
         self._assemble(y, y[~np.isnan(y)][:, None], odds, [""])
 
     @property
-    def law_size(self) -> int:
+    def distribution_size(self) -> int:
         return self._length
 
     def _count_states(self, states: Array, y: Array) -> Dirichlet:
@@ -234,7 +234,7 @@ class HiddenMarkov(_Hidden):
             belief, total = onward @ belief, total + step
         return total
 
-    def law(self, W: Array, rows: Rows, beta: float) -> Law:
+    def distribution(self, W: Array, rows: Rows, beta: float) -> Distribution:
         def draw(which: Array, rng: np.random.Generator) -> Array:
             (logs, rest), shape = self._split(W[which]), (len(which), len(rows))
             states, emitted = rng.integers(self.states, size=shape), []
@@ -243,4 +243,4 @@ class HiddenMarkov(_Hidden):
                 states = _pick(np.exp(logs[np.arange(len(which))[:, None], states]), shape, rng)
             return np.concatenate(emitted, axis=2)
 
-        return VectorLaw(lambda y: self.log_prob(W, y, rows, beta), draw)
+        return VectorDistribution(lambda y: self.log_prob(W, y, rows, beta), draw)

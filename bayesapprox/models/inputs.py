@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesapprox.arrays import Array, finite_array
+from bayesapprox.numerics.arrays import Array, finite_array
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,14 @@
 import numpy as np
 from scipy.special import gammaln
 
-from bayesapprox.arrays import Array, blocks
-from bayesapprox.errors import NotApplicable
+from bayesapprox.core.errors import NotApplicable
 from bayesapprox.models.base import Conjugate, Temperatures
+from bayesapprox.models.distributions import Shape, normal
 from bayesapprox.models.inputs import Rows
-from bayesapprox.models.laws import Shape, normal
 from bayesapprox.models.noise import WithNoise
 from bayesapprox.models.regression import Regression
 from bayesapprox.models.regularizers import Regularizer
+from bayesapprox.numerics.arrays import Array, blocks
 from bayesapprox.numerics.curvature import Curvature
 
 
@@ -28,10 +28,10 @@ class LeastSquares(Regression):
     def _rho(self, u: Array) -> Array:
         return u * u / 2
 
-    def _rho_slope(self, u: Array) -> Array:
+    def _rho_derivative(self, u: Array) -> Array:
         return u
 
-    def _rho_bend(self, u: Array) -> Array:
+    def _rho_curvature(self, u: Array) -> Array:
         return np.ones_like(u)
 
     def _new_shape(self, beta: float) -> Shape:
@@ -62,7 +62,7 @@ class LeastSquares(Regression):
             R = np.linalg.qr(np.vstack([data, R]), mode="r")
         curvature = Curvature.from_root(R[:d, :d])
         if curvature.flat.any():
-            raise NotApplicable(f"The posterior is improper: {curvature.describe(self.weights.names)}. Add a Ridge.")
+            raise NotApplicable(f"The posterior is improper: {curvature.describe(self.space.names)}. Add a Ridge.")
         mean, misfit = np.linalg.solve(R[:d, :d], R[:d, d]), R[d, d] ** 2 / 2
         log_z = curvature.log_volume - temperatures.likelihood * np.log(sd * np.sqrt(2 * np.pi)).sum()
         if noise is None:

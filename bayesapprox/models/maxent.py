@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from bayesapprox.arrays import Array, blocks
-from bayesapprox.errors import NotApplicable
+from bayesapprox.core.errors import NotApplicable
+from bayesapprox.core.space import Space
 from bayesapprox.models.base import Model, Optimum, Temperatures
 from bayesapprox.models.closure import closure
+from bayesapprox.models.distributions import Distribution
 from bayesapprox.models.inputs import Inputs, Rows, refuse_inputs
-from bayesapprox.models.laws import Law
 from bayesapprox.models.regularizers import Regularizer
+from bayesapprox.models.sparse_newton import minimise_with_l1
 from bayesapprox.models.supports import Classes
+from bayesapprox.numerics.arrays import Array, blocks
 from bayesapprox.numerics.draws import normalise, quantiles
-from bayesapprox.numerics.sparse_newton import minimise_with_l1
-from bayesapprox.weights import Weights
 
 _BLOCK = 2**21  # numbers; draws × locations is never held whole
 
@@ -30,7 +30,7 @@ class MaxEnt(Model):
 
     support: Classes
     has_gradient = has_hessian = convex = smooth = True
-    law_size = 1
+    distribution_size = 1
 
     def __init__(self, features: Any, *, names: Sequence[str] | None = None) -> None:
         if np.ndim(features) not in (1, 2) or len(features) < 2 or not np.size(features):
@@ -39,7 +39,7 @@ class MaxEnt(Model):
             )
         self._columns, self.features = Inputs.read(features, len(features))
         self.support, start = Classes(len(self.features)), np.zeros(self._columns.width)
-        self.weights = Weights.declared(start, None, self._columns.labels if names is None else names)
+        self.space = Space.declared(start, None, self._columns.labels if names is None else names)
 
     def _bind(self, X: Array, y: Array) -> None:
         refuse_inputs(X, self)
@@ -55,29 +55,29 @@ class MaxEnt(Model):
     def _at(self, y: Array) -> Array:
         return self.features[y.astype(int)]
 
-    def distributions(self, W: Array, beta: float) -> Iterator[tuple[slice, Array, Array]]:
+    def by_batch(self, W: Array, beta: float) -> Iterator[tuple[slice, Array, Array]]:
         """A few weight vectors at a time: which they are, their G_β (c, N) and their log Z_E (c,)."""
         for batch in blocks(len(W), self.support.k, max(2**16, min(64 * self.support.k, 4 * _BLOCK))):
             yield batch, *normalise(beta * W[batch] @ self.features.T)
 
     def log_z(self, W: Array, beta: float) -> Array:
         """log Z_E, (k,)."""
-        return np.concatenate([np.empty(0), *(log_z for _, _, log_z in self.distributions(W, beta))])
+        return np.concatenate([np.empty(0), *(log_z for _, _, log_z in self.by_batch(W, beta))])
 
     def energy(self, W: Array, y: Array, rows: Rows) -> Array:
         return -W @ self._at(y).T
 
     def log_prob(self, W: Array, y: Array, rows: Rows, beta: float) -> Array:
-        return self.law(W, rows, beta).log_prob(y)
+        return self.distribution(W, rows, beta).log_prob(y)
 
-    def law(self, W: Array, rows: Rows, beta: float) -> "Gibbs":
+    def distribution(self, W: Array, rows: Rows, beta: float) -> "Gibbs":
         return Gibbs(self, W, beta, len(rows))
 
     def log_likelihood(self, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         return beta * W @ self._at(y).sum(0) - len(y) * self.log_z(W, beta)
 
     def gradient(self, W: Array, y: Array, rows: Rows, beta: float) -> Array:
-        means = np.vstack([q @ self.features for _, q, _ in self.distributions(W, beta)])
+        means = np.vstack([q @ self.features for _, q, _ in self.by_batch(W, beta)])
         return beta * (self._at(y).sum(0) - len(y) * means)
 
     def _covariance(self, w: Array, beta: float, which: Any = slice(None)) -> Array:
@@ -100,12 +100,12 @@ class MaxEnt(Model):
         found = closure(self.features if free.all() else self.features[:, free], y.astype(int))
         if found.support.all():
             return None
-        return f"{found.describe(np.array(self.weights.names)[free].tolist())} (lectures.maximum_entropy gives it)"
+        return f"{found.describe(np.array(self.space.names)[free].tolist())} (lectures.maximum_entropy gives it)"
 
     def optimum(self, regularizer: Regularizer, y: Array, rows: Rows, temperatures: Temperatures) -> Optimum | None:
         """Under an L1 prior few of many features are in play, and Newton's method need see no others."""
         H, t = regularizer, temperatures
-        if not (H.l1.any() and H.has_gradient and H.convex) or H.weights.bounds:
+        if not (H.l1.any() and H.has_gradient and H.convex) or H.space.bounds:
             return None
         if H.flat.any() and (reason := self.why_no_optimum(None, y, rows, t.energy, H.flat)):
             raise NotApplicable(
@@ -124,7 +124,7 @@ class MaxEnt(Model):
         return w, ()
 
 
-class Gibbs(Law):
+class Gibbs(Distribution):
     """G_β over the locations for each weight vector, the same at each of m rows, worked out in blocks on demand."""
 
     def __init__(self, model: MaxEnt, W: Array, beta: float, m: int) -> None:
@@ -146,7 +146,7 @@ class Gibbs(Law):
         return np.hstack(list(self.log_relative(self.model.features[y.astype(int)])))
 
     def mixed_probabilities(self, weights: Array) -> Array:
-        parts = self.model.distributions(self.W, self.beta)
+        parts = self.model.by_batch(self.W, self.beta)
         return self._at_each_row(np.asarray(sum(weights[batch] @ q for batch, q, _ in parts)))
 
     def probability_quantiles(self, weights: Array, levels: Array) -> Array:
@@ -155,12 +155,12 @@ class Gibbs(Law):
 
     def moments(self) -> tuple[Array, Array]:
         powers = np.arange(self.model.support.k, dtype=float)[:, None] ** [1, 2]
-        mean, square = np.vstack([q @ powers for _, q, _ in self.model.distributions(self.W, self.beta)]).T
+        mean, square = np.vstack([q @ powers for _, q, _ in self.model.by_batch(self.W, self.beta)]).T
         return self._at_each_row(mean), self._at_each_row(np.maximum(square - mean**2, 0))
 
     def sample(self, components: Array, levels: Array, rng: np.random.Generator) -> Array:
         y = np.empty((len(levels), len(components), self.m), int)
-        for batch, qs, _ in self.model.distributions(self.W[components], self.beta):
+        for batch, qs, _ in self.model.by_batch(self.W[components], self.beta):
             for i, q in enumerate(qs, batch.start):
                 y[:, i] = np.searchsorted(np.cumsum(q[:-1]), levels[:, i])
         return y

@@ -5,11 +5,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from bayesapprox.arrays import Array, blocks, generator, whole
+from bayesapprox.core.space import Space
 from bayesapprox.models.architectures import Architecture
 from bayesapprox.models.inputs import Inputs
+from bayesapprox.numerics.arrays import Array, blocks, generator, whole
 from bayesapprox.numerics.bounds import Bounds
-from bayesapprox.weights import Weights
 
 
 class MLP(Architecture):
@@ -32,7 +32,7 @@ class MLP(Architecture):
             names += [f"layer{layer}[{i},{j}]" for i in range(fan_out) for j in range(fan_in)]
             names += [f"bias{layer}[{i}]" for i in range(fan_out)]
             spread += [fan_in**-0.5] * (fan_in + 1) * fan_out
-        self.weights = Weights(tuple(names), generator(self.seed).normal(0, spread), Bounds.free(len(names)))
+        self.space = Space(tuple(names), generator(self.seed).normal(0, spread), Bounds.free(len(names)))
 
     def _layers(self, W: Array) -> Iterator[tuple[Array, Array]]:
         start = 0
@@ -49,19 +49,19 @@ class MLP(Architecture):
             activations.append(np.tanh(total) if depth < len(self.hidden) else total)
         return activations
 
-    def _backward(self, W: Array, X: Array, slopes: Array) -> list[tuple[Array, Array]]:
-        """For each layer, the slopes at its units and the activations that feed it."""
+    def _backward(self, W: Array, X: Array, gradients: Array) -> list[tuple[Array, Array]]:
+        """For each layer, the gradients at its units and the activations that feed it."""
         pairs = []
         for (matrix, _), below in reversed(list(zip(self._layers(W), self._activations(W, X), strict=False))):
-            pairs.append((slopes, below))
-            slopes = matrix.swapaxes(1, 2) @ slopes * (1 - below * below)
+            pairs.append((gradients, below))
+            gradients = matrix.swapaxes(1, 2) @ gradients * (1 - below * below)
         return pairs[::-1]
 
     def __call__(self, W: Array, X: Array) -> Array:
         return np.concatenate([self._activations(W[part], X)[-1] for part in blocks(len(W), len(X) * 8)])
 
-    def pullback(self, W: Array, X: Array, slopes: Array) -> Array:
-        pairs = self._backward(W, X, slopes)
+    def pullback(self, W: Array, X: Array, gradients: Array) -> Array:
+        pairs = self._backward(W, X, gradients)
         return np.hstack([p.reshape(len(W), -1) for s, below in pairs for p in (s @ below.swapaxes(1, 2), s.sum(2))])
 
     def jacobian(self, w: Array, X: Array) -> Array:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaln
 
-from bayesapprox.arrays import Array, positive
+from bayesapprox.core.space import Space
 from bayesapprox.models.regularizers import Distributions, Regularizer, Ridge
+from bayesapprox.numerics.arrays import Array, positive
 from bayesapprox.numerics.bounds import Bounds
-from bayesapprox.numerics.line import single
-from bayesapprox.weights import Weights
+from bayesapprox.numerics.partition.line import single
 
 
 @dataclass(frozen=True)
@@ -49,19 +49,19 @@ class WithNoise(Regularizer):
     All of it is tempered, as any H is. `prior` is a NoiseEnergy or a SciPy distribution.
     """
 
-    def __init__(self, regularizer: Regularizer, prior: Any, weights: Weights) -> None:
+    def __init__(self, regularizer: Regularizer, prior: Any, space: Space) -> None:
         self.relative = isinstance(regularizer, Ridge) and regularizer.relative
         if isinstance(regularizer, Ridge) and self.relative:
             regularizer = Ridge(regularizer.strength, regularizer.center)
-        self.inner = inner = regularizer.bind(Weights(weights.names[:-1], weights.init[:-1], weights.bounds[:-1]))
+        self.inner = inner = regularizer.bind(Space(space.names[:-1], space.init[:-1], space.bounds[:-1]))
         self.known = prior if isinstance(prior, NoiseEnergy) else NoiseEnergy()
         self.other: Regularizer | None = None
-        last = Weights(weights.names[-1:], weights.init[-1:], weights.bounds[-1:])
+        last = Space(space.names[-1:], space.init[-1:], space.bounds[-1:])
         if prior is not self.known:
             self.other = Distributions([prior]).bind(last)
-            last = self.other.weights
-        bounds = inner.weights.bounds.extended(last.bounds.low[0], last.bounds.high[0])
-        self.weights = Weights(weights.names, np.append(inner.weights.init, last.init), bounds)
+            last = self.other.space
+        bounds = inner.space.bounds.extended(last.bounds.low[0], last.bounds.high[0])
+        self.space = Space(space.names, np.append(inner.space.init, last.init), bounds)
         #: The power of s in exp(H).
         self.power = self.known.power + self.relative * (~inner.flat).sum()
         self.has_gradient, self.smooth = (known and not self.other for known in (inner.has_gradient, inner.smooth))
@@ -110,4 +110,4 @@ class WithNoise(Regularizer):
         def energy(s: Array) -> Array:
             return power * self._noise_terms(s.ravel(), left).reshape(s.shape)
 
-        return inner + single(energy, bounds.low[-1], bounds.high[-1], self.weights.init[-1]).log_z()[0]
+        return inner + single(energy, bounds.low[-1], bounds.high[-1], self.space.init[-1]).log_z()[0]

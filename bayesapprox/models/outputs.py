@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from bayesapprox.arrays import Array, blocks
 from bayesapprox.models.architectures import Architecture, Linear
 from bayesapprox.models.base import Model, row_blocks
+from bayesapprox.models.distributions import Distribution
 from bayesapprox.models.inputs import Column, Rows
-from bayesapprox.models.laws import Law
+from bayesapprox.numerics.arrays import Array, blocks
 
 
 class OutputModel(Model):
@@ -37,22 +37,22 @@ class OutputModel(Model):
         """log G_β, (k, n). It may overwrite F."""
 
     @abstractmethod
-    def _slopes(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
+    def _output_gradient(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         """Its first derivatives, (k, outputs + own, n)."""
 
     @abstractmethod
-    def _bends(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
+    def _output_hessian(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         """Minus its second derivatives for k = 1, (outputs + own, outputs + own, n)."""
 
     def _fisher(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
-        """The mean of `_bends` over y. In an exponential family they do not depend on y."""
-        return self._bends(F, W, y, rows, beta)
+        """The mean of `_output_hessian` over y. In an exponential family they do not depend on y."""
+        return self._output_hessian(F, W, y, rows, beta)
 
     def _bind_architecture(self, X: Array, outputs: Sequence[str] = ("",)) -> None:
         self._position = None if self._column is None else self._column.position(self.inputs)
         inputs = self.inputs if self._position is None else self.inputs.without(self._position)
         self.architecture = architecture = self.architecture.bind(inputs, self._split(X)[0], outputs)
-        self.weights, self._seen = architecture.weights, len(architecture.weights)
+        self.space, self._seen = architecture.space, len(architecture.space)
         self.has_gradient, self.batched = architecture.has_gradient, architecture.batched
         self.smooth = self.smooth and architecture.smooth
         self.convex = self.convex_in_output and architecture.linear
@@ -85,8 +85,8 @@ class OutputModel(Model):
     def log_prob(self, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         return self._log_prob(self._outputs(W, rows), W, y, rows, beta)
 
-    def law(self, W: Array, rows: Rows, beta: float) -> Law:
-        return self.law_at(self._outputs(W, rows), W, rows, beta)
+    def distribution(self, W: Array, rows: Rows, beta: float) -> Distribution:
+        return self.distribution_at(self._outputs(W, rows), W, rows, beta)
 
     def linearised(self, w: Array, rows: Rows) -> tuple[Array, Array]:
         return self._outputs(w[None], rows)[0], self.architecture.jacobian(w[: self._seen], rows.X)
@@ -97,39 +97,39 @@ class OutputModel(Model):
             some = rows[part]
             for batch in blocks(len(W), len(some)):
                 V, F = W[batch], self._outputs(W[batch], some)
-                slopes = self._slopes(F, V, y[part], some, beta)
+                gradients = self._output_gradient(F, V, y[part], some, beta)
                 total[batch, : self._seen] += self.architecture.pullback(
-                    V[:, : self._seen], some.X, slopes[:, : F.shape[1]]
+                    V[:, : self._seen], some.X, gradients[:, : F.shape[1]]
                 )
                 if self.own:
-                    total[batch, self._seen :] += slopes[:, F.shape[1] :].sum(2)
+                    total[batch, self._seen :] += gradients[:, F.shape[1] :].sum(2)
         return total
 
     def _by_block(
         self, w: Array, y: Array, rows: Rows, beta: float
     ) -> Iterator[tuple[Array, Array, Array, Rows, float]]:
-        """The arguments of `_slopes` and `_bends` at w, a block of rows at a time."""
+        """The arguments of `_output_gradient` and `_output_hessian` at w, a block of rows at a time."""
         for part in blocks(len(y), len(w), 2**17):
             yield self._outputs(w[None], rows[part]), w[None], y[part], rows[part], beta
 
-    def _sandwich(self, w: Array, rows: Rows, bends: Array) -> Array:
-        seen, outputs = w[: self._seen], len(bends) - self.own
-        inner = self.architecture.sandwich(seen, rows.X, bends[:outputs, :outputs])
+    def _sandwich(self, w: Array, rows: Rows, hessians: Array) -> Array:
+        seen, outputs = w[: self._seen], len(hessians) - self.own
+        inner = self.architecture.sandwich(seen, rows.X, hessians[:outputs, :outputs])
         if not self.own:
             return inner
-        cross = self.architecture.pullback(np.tile(seen, (self.own, 1)), rows.X, bends[outputs:, :outputs])
-        return np.block([[inner, cross.T], [cross, bends[outputs:, outputs:].sum(2)]])
+        cross = self.architecture.pullback(np.tile(seen, (self.own, 1)), rows.X, hessians[outputs:, :outputs])
+        return np.block([[inner, cross.T], [cross, hessians[outputs:, outputs:].sum(2)]])
 
-    def _architecture_bend(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
+    def _architecture_hessian(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         if self.architecture.linear:
             return np.zeros((W.shape[1], W.shape[1]))
-        slopes = self._slopes(F, W, y, rows, beta)[0, : F.shape[1]]
-        return np.pad(self.architecture.bend(W[0, : self._seen], rows.X, slopes), (0, self.own))
+        gradients = self._output_gradient(F, W, y, rows, beta)[0, : F.shape[1]]
+        return np.pad(self.architecture.hessian(W[0, : self._seen], rows.X, gradients), (0, self.own))
 
     def hessian(self, w: Array, y: Array, rows: Rows, beta: float) -> Array:
         total = np.zeros((len(w), len(w)))
         for at in self._by_block(w, y, rows, beta):
-            total += self._architecture_bend(*at) - self._sandwich(w, at[3], self._bends(*at))
+            total += self._architecture_hessian(*at) - self._sandwich(w, at[3], self._output_hessian(*at))
         return total
 
     def gauss_newton(self, w: Array, y: Array, rows: Rows, beta: float) -> Array:
@@ -139,10 +139,10 @@ class OutputModel(Model):
         return total
 
     def curvature_root(self, w: Array, y: Array, rows: Rows, beta: float) -> Array | None:
-        bends = self._bends(self._outputs(w[None], rows), w[None], y, rows, beta)
-        if len(bends) > 1 or not self.convex_in_output:
+        hessians = self._output_hessian(self._outputs(w[None], rows), w[None], y, rows, beta)
+        if len(hessians) > 1 or not self.convex_in_output:
             return None
-        return np.sqrt(bends[0, 0, :, None]) * self.architecture.jacobian(w, rows.X)[0]
+        return np.sqrt(hessians[0, 0, :, None]) * self.architecture.jacobian(w, rows.X)[0]
 
     def __repr__(self) -> str:
         architecture = "" if type(self.architecture) is Linear else type(self.architecture).__name__

@@ -1,18 +1,18 @@
-"""Poisson regression. Under the lecture's tempering G_β is a Conway–Maxwell–Poisson law, whose mean is not the rate."""
+"""Poisson regression. Under the lecture's tempering G_β is Conway–Maxwell–Poisson, whose mean is not the rate."""
 
 from functools import lru_cache
 
 import numpy as np
 from scipy import special
 
-from bayesapprox.arrays import Array, blocks
 from bayesapprox.models.architectures import Architecture
+from bayesapprox.models.distributions import Distribution, merge
 from bayesapprox.models.inputs import Column, Rows
-from bayesapprox.models.laws import Law, merge
 from bayesapprox.models.outputs import OutputModel
 from bayesapprox.models.separation import endless_ascent
 from bayesapprox.models.supports import Counts
-from bayesapprox.numerics.line import Line
+from bayesapprox.numerics.arrays import Array, blocks
+from bayesapprox.numerics.partition.line import Line
 
 
 class Poisson(OutputModel):
@@ -29,24 +29,27 @@ class Poisson(OutputModel):
     def _bind(self, X: Array, y: Array) -> None:
         self._bind_architecture(X)
 
-    def law_at(self, F: Array, W: Array, rows: Rows, beta: float) -> "TemperedPoisson":
+    def distribution_at(self, F: Array, W: Array, rows: Rows, beta: float) -> "TemperedPoisson":
         return TemperedPoisson(F[:, 0] if rows.scale is None else F[:, 0] + np.log(rows.scale), beta)
 
     def _log_prob(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
-        return self.law_at(F, W, rows, beta).log_prob(y)
+        return self.distribution_at(F, W, rows, beta).log_prob(y)
 
-    def _slopes(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
-        return beta * (y - self.law_at(F, W, rows, beta).mean())[:, None]
+    def _output_gradient(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
+        return beta * (y - self.distribution_at(F, W, rows, beta).mean())[:, None]
 
-    def _bends(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
-        return beta**2 * self.law_at(F, W, rows, beta).moments()[1][None]
+    def _output_hessian(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
+        return beta**2 * self.distribution_at(F, W, rows, beta).moments()[1][None]
 
     def why_no_optimum(self, w: Array | None, y: Array, rows: Rows, beta: float, free: Array) -> str | None:
         if not self.architecture.linear or y.all():
             return None
-        if w is not None and self.law_at(self._outputs(w[None], rows), w[None], rows, beta).mean().min() > 1e-6:
+        if (
+            w is not None
+            and self.distribution_at(self._outputs(w[None], rows), w[None], rows, beta).mean().min() > 1e-6
+        ):
             return None
-        X, names = rows.X[:, free], np.array(self.weights.names)[free].tolist()
+        X, names = rows.X[:, free], np.array(self.space.names)[free].tolist()
         found = endless_ascent(-X[y == 0], names, X[y > 0] if y.any() else None)
         return found and f"some rows hold only zero counts, so the likelihood rises for ever along {found[0]}"
 
@@ -105,7 +108,7 @@ class _Normaliser:
 _normaliser = lru_cache(maxsize=64)(_Normaliser)
 
 
-class TemperedPoisson(Law):
+class TemperedPoisson(Distribution):
     """G_β(y) ∝ (μ^y / y!)^β, for a = log μ of shape (k, m)."""
 
     def __init__(self, a: Array, beta: float) -> None:
@@ -142,7 +145,7 @@ class TemperedPoisson(Law):
         return y
 
     def _distance(self, a: Array) -> Array:
-        """A rising function of a that changes by about 1 or more when the law moves by one sd."""
+        """A rising function of a that changes by about 1 or more when the distribution moves by one sd."""
         return 2 * np.sqrt(self.beta * np.exp(a)) + self.beta * np.maximum(a, -20 / self.beta) + 3 * np.arcsinh(a)
 
     def mixed_density(self, y: Array, weights: Array) -> Array:

@@ -5,17 +5,17 @@ from typing import Any, Literal
 
 import numpy as np
 
-from bayesapprox.arrays import Array, positive
-from bayesapprox.errors import DivergentIntegral
+from bayesapprox.core.errors import DivergentIntegral
+from bayesapprox.core.space import Space
 from bayesapprox.models.architectures import Architecture
+from bayesapprox.models.distributions import LocationScale, Shape, numerical
 from bayesapprox.models.inputs import Column, Rows
-from bayesapprox.models.laws import LocationScale, Shape, numerical
 from bayesapprox.models.noise import GammaPrecision, NoiseEnergy, WithNoise
 from bayesapprox.models.outputs import OutputModel
 from bayesapprox.models.regularizers import Regularizer
 from bayesapprox.models.supports import Real
-from bayesapprox.numerics.line import single
-from bayesapprox.weights import Weights
+from bayesapprox.numerics.arrays import Array, positive
+from bayesapprox.numerics.partition.line import single
 
 Noise = float | Column | Literal["learn"]
 
@@ -45,16 +45,16 @@ class Regression(OutputModel):
     def _rho(self, u: Array) -> Array: ...
 
     @abstractmethod
-    def _rho_slope(self, u: Array) -> Array: ...
+    def _rho_derivative(self, u: Array) -> Array: ...
 
     @abstractmethod
-    def _rho_bend(self, u: Array) -> Array: ...
+    def _rho_curvature(self, u: Array) -> Array: ...
 
     def _log_z(self, beta: float) -> float:
         return single(lambda u: beta * self._rho(u)).log_z()[0]
 
     def _new_shape(self, beta: float) -> Shape:
-        """The law of u, ∝ exp(−βρ(u))."""
+        """The distribution of u, ∝ exp(−βρ(u))."""
         if not np.isfinite(log_z := self._log_z(beta)):
             raise divergence(beta, "for this ρ")
         return numerical(lambda u: beta * self._rho(u), log_z)
@@ -67,11 +67,11 @@ class Regression(OutputModel):
     def _bind(self, X: Array, y: Array) -> None:
         self._bind_architecture(X)
         if self.own:
-            if "noise" in self.weights.names:
+            if "noise" in self.space.names:
                 raise ValueError('noise="learn" adds a weight named "noise", a name already in use. Rename that one.')
             self._spread = float(y.std() or abs(y[0]) or 1)
-            known = self.weights
-            self.weights = Weights(
+            known = self.space
+            self.space = Space(
                 (*known.names, "noise"), np.append(known.init, self._spread), known.bounds.extended(0, np.inf)
             )
             self.convex = self.linear = False
@@ -84,9 +84,7 @@ class Regression(OutputModel):
             prior = GammaPrecision(0.5, 0.5 * (self._spread / 100) ** 2)
         if prior is None:  # an exponential stays proper under any tempering, which heavy-tailed priors do not
             prior = NoiseEnergy(slope=1 / self._spread, constant=np.log(self._spread))
-        return WithNoise(
-            regularizer, NoiseEnergy.of(prior) if isinstance(prior, GammaPrecision) else prior, self.weights
-        )
+        return WithNoise(regularizer, NoiseEnergy.of(prior) if isinstance(prior, GammaPrecision) else prior, self.space)
 
     def check_on_entry(self, w: Array, y: Array, rows: Rows, beta: float) -> None:
         super().check_on_entry(w, y, rows, beta)
@@ -103,27 +101,27 @@ class Regression(OutputModel):
     def energy(self, W: Array, y: Array, rows: Rows) -> Array:
         return self._rho(self._standardised(self._outputs(W, rows), W, y, rows)[0])
 
-    def law_at(self, F: Array, W: Array, rows: Rows, beta: float) -> LocationScale:
+    def distribution_at(self, F: Array, W: Array, rows: Rows, beta: float) -> LocationScale:
         return LocationScale(F[:, 0], self._scale(W, rows), self._shape(beta))
 
     def _log_prob(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         u, scale = self._standardised(F, W, y, rows)
         return self._shape(beta).log_prob(u) - np.log(scale)
 
-    def _slopes(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
+    def _output_gradient(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         u, scale = self._standardised(F, W, y, rows)
-        pull = self._rho_slope(u) * (beta / scale)
+        pull = self._rho_derivative(u) * (beta / scale)
         return np.stack([pull, pull * u - 1 / scale], axis=1) if self.own else pull[:, None]
 
     def _second_derivatives(self, u: Array, beta: float) -> Array:
         """Minus those of log G in F and in a learned noise, at unit noise."""
-        bend = beta * self._rho_bend(u)
+        second = beta * self._rho_curvature(u)
         if not self.own:
-            return bend[None, None]
-        slope = beta * self._rho_slope(u)
-        return np.array([[bend, bend * u + slope], [bend * u + slope, bend * u * u + 2 * slope * u - 1]])
+            return second[None, None]
+        slope = beta * self._rho_derivative(u)
+        return np.array([[second, second * u + slope], [second * u + slope, second * u * u + 2 * slope * u - 1]])
 
-    def _bends(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
+    def _output_hessian(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         u, scale = self._standardised(F, W, y, rows)
         return self._second_derivatives(u[0], beta) / np.square(scale)
 
@@ -131,7 +129,7 @@ class Regression(OutputModel):
         information = np.zeros((1 + self.own, 1 + self.own))
         for piece in single(lambda u: beta * self._rho(u)).pieces():
             u, mass = piece.y[piece.mass > 1e-30], piece.mass[piece.mass > 1e-30]
-            pull = beta * self._rho_slope(u)
+            pull = beta * self._rho_derivative(u)
             scores = np.array([pull, pull * u - 1][: 1 + self.own])
             information += scores * mass @ scores.T
         return information[..., None] * np.ones(len(y)) / np.square(self._scale(W, rows))

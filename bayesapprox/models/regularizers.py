@@ -8,12 +8,12 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import log_ndtr
 
-from bayesapprox.arrays import Array, finite_array
+from bayesapprox.core.space import Space
+from bayesapprox.core.user import UserFunction
 from bayesapprox.models.recorded import Recorded
+from bayesapprox.numerics.arrays import Array, finite_array
 from bayesapprox.numerics.bounds import Bounds
-from bayesapprox.numerics.line import single
-from bayesapprox.user import UserFunction
-from bayesapprox.weights import Weights
+from bayesapprox.numerics.partition.line import single
 
 
 class Regularizer(Recorded, ABC):
@@ -22,7 +22,7 @@ class Regularizer(Recorded, ABC):
     The attributes and methods below `bind` are for a bound copy; `W` is (k, d).
     """
 
-    weights: Weights
+    space: Space
     #: Whether it has `gradient` and `hessian`. Both leave out the L1 part.
     has_gradient = True
     batched = True
@@ -31,11 +31,11 @@ class Regularizer(Recorded, ABC):
     #: Whether `terms` is defined: H is a sum of one function for each weight.
     separable = True
 
-    def bind(self, weights: Weights) -> Self:
-        """A copy for these weights, whose own `weights` are confined to the prior's support."""
+    def bind(self, space: Space) -> Self:
+        """A copy for these weights, whose own `space` are confined to the prior's support."""
         bound = copy.copy(self)
-        bound.weights = weights
-        bound._bind(len(weights))
+        bound.space = space
+        bound._bind(len(space))
         return bound
 
     def _bind(self, d: int) -> None:
@@ -69,7 +69,7 @@ class Regularizer(Recorded, ABC):
     @property
     def l1(self) -> Array:
         """The strength (d,) of its part Σ strength · |w|."""
-        return np.zeros(len(self.weights))
+        return np.zeros(len(self.space))
 
     @property
     def quadratic(self) -> tuple[Array, Array, float] | None:
@@ -85,15 +85,15 @@ class Regularizer(Recorded, ABC):
             return np.inf
         if not self.separable:
             return None
-        d = len(self.weights)
+        d = len(self.space)
 
         def integral(j: int) -> float:
             def energy(values: Array) -> Array:
-                W = np.tile(self.weights.init, (values.size, 1))
+                W = np.tile(self.space.init, (values.size, 1))
                 W[:, j] = values.ravel()
                 return power * self.terms(W)[:, j].reshape(values.shape)
 
-            return single(energy, bounds.low[j], bounds.high[j], self.weights.init[j]).log_z()[0]
+            return single(energy, bounds.low[j], bounds.high[j], self.space.init[j]).log_z()[0]
 
         return sum(map(integral, range(d)))
 
@@ -105,13 +105,13 @@ def _strength(values: Any, owner: str) -> Array:
     return strength
 
 
-def _one_a_weight(values: Array, weights: Weights, name: str) -> Array:
-    if values.shape not in ((), (len(weights),)):
+def _one_a_weight(values: Array, space: Space, name: str) -> Array:
+    if values.shape not in ((), (len(space),)):
         raise ValueError(
-            f"{name} must be one number, or one for each of the {len(weights)} weights "
-            f"({', '.join(weights.names[:8])}{', …' * (len(weights) > 8)}), but has shape {values.shape}."
+            f"{name} must be one number, or one for each of the {len(space)} weights "
+            f"({', '.join(space.names[:8])}{', …' * (len(space) > 8)}), but has shape {values.shape}."
         )
-    return np.full(len(weights), values)
+    return np.full(len(space), values)
 
 
 class Ridge(Regularizer):
@@ -128,8 +128,8 @@ class Ridge(Regularizer):
     def _bind(self, d: int) -> None:
         if self.relative:
             raise ValueError('Ridge(relative=True) scales with a learned noise: pass noise="learn" to the model.')
-        self.strength = _one_a_weight(self.strength, self.weights, "Ridge's strength")
-        self.center = _one_a_weight(self.center, self.weights, "Ridge's center")
+        self.strength = _one_a_weight(self.strength, self.space, "Ridge's strength")
+        self.center = _one_a_weight(self.center, self.space, "Ridge's center")
 
     def __call__(self, W: Array) -> Array:
         return np.square(W - self.center) @ self.strength / 2
@@ -171,7 +171,7 @@ class Lasso(Regularizer):
         self.strength = _strength(strength, "Lasso")
 
     def _bind(self, d: int) -> None:
-        self.strength = _one_a_weight(self.strength, self.weights, "Lasso's strength")
+        self.strength = _one_a_weight(self.strength, self.space, "Lasso's strength")
 
     def terms(self, W: Array) -> Array:
         return self.strength * np.abs(W)
@@ -212,10 +212,10 @@ class Function(Regularizer):
 
     @property
     def flat(self) -> Array:
-        return np.zeros(len(self.weights), bool)
+        return np.zeros(len(self.space), bool)
 
     def check(self, w: Array) -> None:
-        self._function.checked(w, [], self.weights.names, [()])
+        self._function.checked(w, [], self.space.names, [()])
 
 
 class Distributions(Regularizer):
@@ -229,12 +229,10 @@ class Distributions(Regularizer):
     def _bind(self, d: int) -> None:
         listed = isinstance(self._given, Sequence)
         if listed and len(self._given) != d:
-            raise ValueError(
-                f"Give one prior for each of the {d} weights {self.weights.names}, got {len(self._given)}."
-            )
+            raise ValueError(f"Give one prior for each of the {d} weights {self.space.names}, got {len(self._given)}.")
         parts: list[tuple[slice, Any]] = [(slice(j, j + 1), p) for j, p in enumerate(self._given)] if listed else []
         self._parts = [(where, p) for where, p in parts or [(slice(None), self._given)] if p is not None]
-        low, high, middle = np.full(d, -np.inf), np.full(d, np.inf), self.weights.init.copy()
+        low, high, middle = np.full(d, -np.inf), np.full(d, np.inf), self.space.init.copy()
         for where, prior in self._parts:
             try:
                 (low[where], high[where]), middle[where] = prior.support(), prior.median()
@@ -246,8 +244,8 @@ class Distributions(Regularizer):
                     f"scipy.stats.norm(0, 1), or None; got {prior!r}. For a joint prior p, pass the function "
                     "lambda w: -p.logpdf(w)."
                 )
-        start = np.where((self.weights.init > low) & (self.weights.init < high), self.weights.init, middle)
-        self.weights = Weights(self.weights.names, start, self.weights.bounds).within(Bounds(low, high))
+        start = np.where((self.space.init > low) & (self.space.init < high), self.space.init, middle)
+        self.space = Space(self.space.names, start, self.space.bounds).within(Bounds(low, high))
 
     def terms(self, W: Array) -> Array:
         terms = np.zeros(W.shape)
@@ -257,7 +255,7 @@ class Distributions(Regularizer):
 
     @property
     def flat(self) -> Array:
-        flat = np.ones(len(self.weights), bool)
+        flat = np.ones(len(self.space), bool)
         for where, _ in self._parts:
             flat[where] = False
         return flat
@@ -274,8 +272,8 @@ class Sum(Regularizer):
     def _bind(self, d: int) -> None:
         bound = []
         for part in self.parts:
-            bound.append(part.bind(self.weights))
-            self.weights = bound[-1].weights
+            bound.append(part.bind(self.space))
+            self.space = bound[-1].space
         self.parts = bound
         for quality in ("has_gradient", "batched", "convex", "smooth", "separable"):
             setattr(self, quality, all(getattr(part, quality) for part in bound))

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bayesapprox.arrays import Array, fraction, positive
+from bayesapprox.core.user import UserFunction
 from bayesapprox.models.architectures import Architecture
+from bayesapprox.models.distributions import Shape, student
 from bayesapprox.models.inputs import Rows
-from bayesapprox.models.laws import Shape, student
 from bayesapprox.models.regression import Noise, Regression, divergence
-from bayesapprox.user import UserFunction
+from bayesapprox.numerics.arrays import Array, fraction, positive
 
 
 class StudentT(Regression):
@@ -33,10 +33,10 @@ class StudentT(Regression):
     def _rho(self, u: Array) -> Array:
         return (self.df + 1) / 2 * np.log1p(u * u / self.df)
 
-    def _rho_slope(self, u: Array) -> Array:
+    def _rho_derivative(self, u: Array) -> Array:
         return (self.df + 1) * u / (self.df + u * u)
 
-    def _rho_bend(self, u: Array) -> Array:
+    def _rho_curvature(self, u: Array) -> Array:
         return (self.df + 1) * (self.df - u * u) / (self.df + u * u) ** 2
 
     def _new_shape(self, beta: float) -> Shape:
@@ -65,10 +65,10 @@ class Huber(Regression):
     def _rho(self, u: Array) -> Array:
         return special.huber(self.delta, u)
 
-    def _rho_slope(self, u: Array) -> Array:
+    def _rho_derivative(self, u: Array) -> Array:
         return np.clip(u, -self.delta, self.delta)
 
-    def _rho_bend(self, u: Array) -> Array:
+    def _rho_curvature(self, u: Array) -> Array:
         return 1.0 * (np.abs(u) <= self.delta)
 
     def _log_z(self, beta: float) -> float:
@@ -88,11 +88,11 @@ class _Kinked(Regression):
     def _rho(self, u: Array) -> Array:
         return (self.above + self.below) / 2 * self._size(u) + (self.above - self.below) / 2 * u
 
-    def _rho_slope(self, u: Array) -> Array:
+    def _rho_derivative(self, u: Array) -> Array:
         sign = u / self._size(u) if self._rounding else np.sign(u)
         return (self.above + self.below) / 2 * sign + (self.above - self.below) / 2
 
-    def _rho_bend(self, u: Array) -> Array:
+    def _rho_curvature(self, u: Array) -> Array:
         return (self.above + self.below) / 2 * self._rounding**2 / self._size(u) ** 3 if self._rounding else 0 * u
 
     def _new_shape(self, beta: float) -> Shape:
@@ -161,11 +161,11 @@ class Residual(Regression):
         values.reshape(-1)[:] = self._function(u.ravel())
         return values
 
-    def _rho_slope(self, u: Array) -> Array:
+    def _rho_derivative(self, u: Array) -> Array:
         h = 1e-5 * (1 + np.abs(u))
         return (self._rho(u + h) - self._rho(u - h)) / (2 * h)
 
-    def _rho_bend(self, u: Array) -> Array:
+    def _rho_curvature(self, u: Array) -> Array:
         h = 2e-4 * (1 + np.abs(u))
         return (self._rho(u + h) + self._rho(u - h) - 2 * self._rho(u)) / h**2
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.optimize import linprog
 
-from bayesapprox.arrays import Array
+from bayesapprox.numerics.arrays import Array
 
 
 def endless_ascent(gains: Array, names: Sequence[str], fixed: Array | None = None) -> tuple[str, bool] | None:

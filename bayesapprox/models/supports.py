@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesapprox.arrays import Array, finite_array, whole
+from bayesapprox.numerics.arrays import Array, finite_array, whole
 from bayesapprox.numerics.bounds import Bounds
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, log_expit
 
-from bayesapprox.arrays import Array
+from bayesapprox.numerics.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)

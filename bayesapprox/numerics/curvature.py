@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesapprox.arrays import Array
+from bayesapprox.numerics.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)

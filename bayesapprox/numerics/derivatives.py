@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bayesapprox.arrays import Array, blocks
+from bayesapprox.numerics.arrays import Array, blocks
 from bayesapprox.numerics.bounds import Bounds
 
 Batched = Callable[[Array], Array]
@@ -52,12 +52,12 @@ def gradient_and_steps(f: Batched, w: Array, bounds: Bounds) -> tuple[Array, Arr
         middle = np.full(len(axes), level)
         if (moved := shift != 0).any():
             middle[moved] = _along_axes(f, w, axes[moved], shift[moved, None])[:, 0]
-        bend = a + d - 2 * middle
-        gradient[axes], used[axes] = (8 * (c - b) - (d - a)) / (6 * h) - shift * bend / h**2, h
+        second = a + d - 2 * middle
+        gradient[axes], used[axes] = (8 * (c - b) - (d - a)) / (6 * h) - shift * second / h**2, h
         # Where the function is straight, it is the first difference that limits the step.
-        factor = np.clip(np.sqrt(target / np.maximum(np.abs(bend), 1e-3 * np.abs(d - a))), 1e-3, 1e3)
-        misfit = np.abs(bend - 4 * (b + c - 2 * middle)) + np.abs(d - a - 2 * (c - b))
-        rough = ~(misfit <= 0.02 * np.abs(bend) + noise)
+        factor = np.clip(np.sqrt(target / np.maximum(np.abs(second), 1e-3 * np.abs(d - a))), 1e-3, 1e3)
+        misfit = np.abs(second - 4 * (b + c - 2 * middle)) + np.abs(d - a - 2 * (c - b))
+        rough = ~(misfit <= 0.02 * np.abs(second) + noise)
         largest[axes[rough]] = h[rough] / 8
         steps[axes] = np.fmin(h * factor, largest[axes])
         settled = ~rough & (steps[axes] > h / 4) & (steps[axes] < 4 * h)
@@ -75,12 +75,12 @@ def hessian(f: Batched, w: Array, bounds: Bounds) -> Array:
     level, (i, j) = f(centre[None])[0], np.triu_indices(len(w))
 
     def differences(h: Array) -> Array:
-        axes, bends = np.diag(h), np.empty((len(w), len(w)))
+        axes, hessians = np.diag(h), np.empty((len(w), len(w)))
         for part in blocks(len(i), len(w), 2**20):
             moves = axes[i[part]] + axes[j[part]]
-            bends[i[part], j[part]] = bends[j[part], i[part]] = f(centre + moves) + f(centre - moves) - 2 * level
+            hessians[i[part], j[part]] = hessians[j[part], i[part]] = f(centre + moves) + f(centre - moves) - 2 * level
         single = f(centre + axes) + f(centre - axes) - 2 * level
-        return (bends - single - single[:, None]) / (2 * np.outer(h, h))
+        return (hessians - single - single[:, None]) / (2 * np.outer(h, h))
 
     return (4 * differences(steps / 4) - differences(steps / 2)) / 3
 
@@ -98,22 +98,22 @@ def jacobian_and_steps(f: Batched, w: Array, bounds: Bounds) -> tuple[Array, Arr
     """The derivatives (d, n) of a vector function, and steps that clear its rounding yet stay where it is straight."""
     level = f(w[None])[0]
     steps, largest = _first_steps(w, 1e-5, bounds)
-    slopes, axes, used = np.empty((len(w), len(level))), np.arange(len(w)), steps.copy()
+    gradients, axes, used = np.empty((len(w), len(level))), np.arange(len(w)), steps.copy()
     for _ in range(8):
         h, shift = steps[axes], _inward(w, steps, bounds)[axes]
         below, above = _along_axes(f, w, axes, shift[:, None] + h[:, None] * [-1, 1]).swapaxes(0, 1)
-        slopes[axes], used[axes] = (above - below) / (2 * h[:, None]), h
+        gradients[axes], used[axes] = (above - below) / (2 * h[:, None]), h
         change = np.abs(above - below).max(1)
-        bend = np.where(shift == 0, np.abs(above + below - 2 * level).max(1), 0)
+        second = np.where(shift == 0, np.abs(above + below - 2 * level).max(1), 0)
         rounding = 1e-15 * np.abs(level).max()
-        curved = ~(bend <= 1e-4 * change + 100 * rounding)
+        curved = ~(second <= 1e-4 * change + 100 * rounding)
         faint = ~curved & (change < 1e8 * rounding) & (10 * h < largest[axes])
         largest[axes[curved]] = h[curved] / 20
         steps[axes] = np.minimum(np.where(faint, 300 * h, h), largest[axes])
         axes = axes[curved | faint]
         if not len(axes):
             break
-    return slopes, used
+    return gradients, used
 
 
 @np.errstate(all="ignore")

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from bayesapprox.arrays import Array
+from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.draws import normalise
 
 #: Above this Pareto shape, importance weights are too heavy-tailed to be trusted.

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 from scipy.special import ndtri
 
-from bayesapprox.arrays import Array
+from bayesapprox.numerics.arrays import Array
 
 
 @cache

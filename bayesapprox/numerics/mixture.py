@@ -1,4 +1,4 @@
-"""A heavy-tailed mixture that can be sampled, evaluated and fitted: the guide of every sampler here."""
+"""A heavy-tailed mixture that can be sampled, evaluated and fitted: the proposal of every sampler here."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaln
 
-from bayesapprox.arrays import Array, blocks
+from bayesapprox.numerics.arrays import Array, blocks
 from bayesapprox.numerics.curvature import gaussian_log_volume
 from bayesapprox.numerics.draws import log_sum_exp, moments, normalise
 

@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from bayesapprox.arrays import Array, one_of
 from bayesapprox.comparison.judge import Cell, Round
 from bayesapprox.comparison.result import METRICS, Comparison
+from bayesapprox.numerics.arrays import Array, one_of
 from bayesapprox.plots.canvas import GREY, PALE, Panel, absent, beta_axis, literal, logarithmic, temperature
 from bayesapprox.plots.inputs import Units, checked_units, chosen_input, varying, with_data
 from bayesapprox.plots.styles import style

@@ -7,17 +7,17 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bayesapprox.approximation import Approximation
-from bayesapprox.arrays import Array, fraction
 from bayesapprox.comparison.judge import Round
 from bayesapprox.comparison.result import Comparison
+from bayesapprox.fits.approximation import Approximation
 from bayesapprox.models.inputs import Column
 from bayesapprox.models.supports import Classes, Counts, Real
+from bayesapprox.numerics.arrays import Array, fraction
 from bayesapprox.plots.canvas import GREY, PALE, Panel, absent, literal, temperature
 from bayesapprox.plots.inputs import Units, checked_units, chosen_input, varying, with_data
 from bayesapprox.plots.smoothing import drawable_reference
 from bayesapprox.plots.styles import style
-from bayesapprox.posterior import Posterior
+from bayesapprox.posteriors.posterior import Posterior
 
 _POINTS = 61
 _MOST_ROWS = 1000
@@ -117,7 +117,7 @@ def _intervals(panel: Panel, done: Round, X: Array, x: Array, level: float, unit
         found = fit.predict(X)
         return units[0] + units[1] * np.array([found.curve, *found.interval(level)])
 
-    data = panel.ax.dataLim.intervaly.copy()
+    data = np.array(panel.ax.dataLim.intervaly)
     if (truth := _lines(panel, done, x, read, thin=True)) is not None:
         panel.entries["reference's interval"] = panel.ax.fill_between(x, *truth[1:], color=PALE, linewidth=0)
         _keep_in_view(panel, min(data[0], truth[1].min()), max(data[1], truth[2].max()))

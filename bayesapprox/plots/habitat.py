@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from bayesapprox.errors import NotApplicable
+from bayesapprox.core.errors import NotApplicable
 from bayesapprox.plots.canvas import Entries, blank, legend, literal, root
 from bayesapprox.plots.styles import style
 

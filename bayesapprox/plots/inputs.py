@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from bayesapprox.arrays import Array, finite_array
 from bayesapprox.comparison.result import Comparison
-from bayesapprox.errors import NotApplicable
+from bayesapprox.core.errors import NotApplicable
 from bayesapprox.models.inputs import Column
-from bayesapprox.posterior import Posterior
+from bayesapprox.numerics.arrays import Array, finite_array
+from bayesapprox.posteriors.posterior import Posterior
 
 #: (centre, scale): a value v is shown as centre + scale · v.
 Units = tuple[float, float]

@@ -3,10 +3,10 @@
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from bayesapprox.approximation import Approximation
-from bayesapprox.arrays import Array
 from bayesapprox.comparison.judge import Round
+from bayesapprox.fits.approximation import Approximation
 from bayesapprox.numerics import draws
+from bayesapprox.numerics.arrays import Array
 
 
 def drawable_reference(done: Round) -> Approximation | None:
@@ -15,10 +15,10 @@ def drawable_reference(done: Round) -> Approximation | None:
         return done.reference
     density, rng = done.reference.posterior.metered(), np.random.default_rng(0)
     points = done.reference.sample(8000, rng)
-    heights, root = density.explore(points), _root(*done.reference.nodes)[1]
+    heights, root = density.values(points), _root(*done.reference.nodes)[1]
     for step in (0.7, 0.5, 0.3):  # Metropolis steps blur the lattice and leave the posterior as it is
         proposed = points + step * rng.standard_normal(points.shape) @ root.T
-        found = density.explore(proposed)
+        found = density.values(proposed)
         moved = found > heights - rng.exponential(size=len(points))
         points[moved], heights[moved] = proposed[moved], found[moved]
     return Approximation.from_draws(density, points)

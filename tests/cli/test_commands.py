@@ -12,8 +12,7 @@ import pandas as pd
 import pytest
 
 import bayesapprox as ba
-from bayesapprox.cli import main
-from bayesapprox.io import memory
+from bayesapprox.cli import main, memory
 
 ORINGS = ba.datasets.path("orings"), "--target", "damaged"
 LAUNCH, ENGEL, PENGUINS = map(ba.datasets.path, ("orings-launch", "engel", "penguins"))

@@ -8,7 +8,7 @@ from pytest import approx
 from scipy import special, stats
 
 import bayesapprox as ba
-from bayesapprox.numerics.line import single
+from bayesapprox.numerics.partition.line import single
 
 
 def huber_z(beta, delta=1.345):
@@ -37,7 +37,7 @@ ENERGIES = {  # ρ(u), z(β), and the built-in model where there is one
 }
 
 
-def log_z(energy, y, beta=1.0, w=(0.0,), support=ba.Real()):  # noqa: B008
+def log_z(energy, y, beta=1.0, w=(0.0,), support=ba.Real()):
     """Read off the posterior of one row."""
     y, w = np.array([y], float), np.array(w, float)
     posterior = ba.Posterior(ba.EnergyModel(energy, w, support), None, y, beta=beta)

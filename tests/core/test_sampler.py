@@ -8,14 +8,14 @@ from pytest import approx
 from scipy import stats
 
 import bayesapprox as ba
+from bayesapprox.inference.mode import Mode
+from bayesapprox.inference.mode_search import ModeSearch
+from bayesapprox.inference.sampling import moves
+from bayesapprox.inference.sampling.ensembles import Ensembles
+from bayesapprox.inference.sampling.funnel import Rescale
 from bayesapprox.methods import mcmc
 from bayesapprox.numerics.diagnostics import mixing
 from bayesapprox.numerics.mixture import StudentMixture
-from bayesapprox.optimise.mode import Mode
-from bayesapprox.optimise.survey import Survey
-from bayesapprox.sampling import moves
-from bayesapprox.sampling.ensembles import Ensembles
-from bayesapprox.sampling.funnel import Rescale
 
 ASKEW = StudentMixture(
     np.array([0.3, 0.7]), np.array([[0.6] * 5, [-0.3] * 5]), np.array([0.8 * np.eye(5), 1.3 * np.eye(5)])
@@ -58,14 +58,14 @@ def test_a_wrong_move_would_be_caught():
 
 
 def test_the_guide_is_the_density_that_it_samples():
-    guide = StudentMixture(ASKEW.weights, ASKEW.means[:, :2], ASKEW.roots[:, :2, :2] + [[0, 0], [0.5, 0]])
-    assert log_integral(guide.log_prob, [0, 0], [100, 100], 801) == approx(0, abs=1e-5)
-    x = guide.sample(50_000, np.random.default_rng(0))
-    ratios = np.exp(stats.norm.logpdf(x, 0, 1.5).sum(1) - guide.log_prob(x))
+    proposal = StudentMixture(ASKEW.space, ASKEW.means[:, :2], ASKEW.roots[:, :2, :2] + [[0, 0], [0.5, 0]])
+    assert log_integral(proposal.log_prob, [0, 0], [100, 100], 801) == approx(0, abs=1e-5)
+    x = proposal.sample(50_000, np.random.default_rng(0))
+    ratios = np.exp(stats.norm.logpdf(x, 0, 1.5).sum(1) - proposal.log_prob(x))
     assert abs(ratios.mean() - 1) < 4 * stats.sem(ratios)
     step = np.array([1e-6, 0])
-    assert guide.gradient(x[:5])[:, 0] == approx(
-        (guide.log_prob(x[:5] + step) - guide.log_prob(x[:5] - step)) / 2e-6, abs=1e-6
+    assert proposal.gradient(x[:5])[:, 0] == approx(
+        (proposal.log_prob(x[:5] + step) - proposal.log_prob(x[:5] - step)) / 2e-6, abs=1e-6
     )
 
 
@@ -148,11 +148,11 @@ def test_walkers_find_the_other_well_and_share_themselves_by_mass(depth, share):
 
 
 def test_ensembles_trapped_in_different_modes_are_seen(monkeypatch):
-    """Each ensemble alone looks perfect. The guide is kept from learning of the second mode."""
+    """Each ensemble alone looks perfect. The proposal is kept from learning of the second mode."""
     monkeypatch.setattr(Ensembles, "_learn", lambda *_, **__: None)
-    rng, guide = np.random.default_rng(0), StudentMixture(np.ones(1), np.full((1, 2), 20.0), np.eye(2)[None])
+    rng, proposal = np.random.default_rng(0), StudentMixture(np.ones(1), np.full((1, 2), 20.0), np.eye(2)[None])
     start = rng.normal(size=(128, 2)) + np.repeat([20, 20, -20, -20], 32)[:, None]
-    found = Ensembles(Survey(wells(0), rng), 4, 30_000, start, guide).sample(1000)
+    found = Ensembles(ModeSearch(wells(0), rng), 4, 30_000, start, proposal).sample(1000)
     assert found.r_hat > 1.5
     assert found.ess < 2 * len(start)
 
@@ -194,11 +194,11 @@ def test_a_short_run_says_how_much_more_it_needs():
 def test_one_seed_gives_one_result_and_global_state_is_left_alone():
     posterior, results = orings(), []
     for disturbance in (1, 2):
-        np.random.seed(disturbance)  # noqa: NPY002
-        before = np.random.get_state()[1].copy(), np.geterr()  # noqa: NPY002
+        np.random.seed(disturbance)
+        before = np.random.get_state()[1].copy(), np.geterr()
         fit = ba.Emcee(500).fit(posterior, seed=7)
         results.append((fit.chains.tolist(), fit.log_evidence))
-        assert (np.random.get_state()[1] == before[0]).all()  # noqa: NPY002
+        assert (np.random.get_state()[1] == before[0]).all()
         assert np.geterr() == before[1]
     assert results[0] == results[1]
     assert ba.Emcee(500).fit(posterior, seed=8).chains.tolist() != results[0][0]

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 from scipy.special import betaincinv, betaln, expit, logit, ndtr, xlogy
 
-from bayesapprox.arrays import Array
 from bayesapprox.models.conjugacy.factor import Factor, NoMaximum
+from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.bounds import Bounds
 
 
@@ -27,7 +27,7 @@ class Beta(Factor):
     def log_kernel(self, W: Array) -> Array:
         return xlogy(self.counts, _sides(W)).sum(1)
 
-    def slopes(self, W: Array) -> Array:
+    def gradient(self, W: Array) -> Array:
         return np.diff(np.where(self.counts == 0, 0, self.counts / _sides(W)))
 
     def log_z(self) -> float:
@@ -58,7 +58,7 @@ class Beta(Factor):
     def log_partition(self, W: Array, beta: float) -> Array:
         return np.logaddexp(beta * np.log(W), beta * np.log1p(-W))
 
-    def partition_slopes(self, W: Array, beta: float, shares: Array) -> Array:
+    def partition_gradient(self, W: Array, beta: float, shares: Array) -> Array:
         return beta * shares * (expit(beta * logit(W)) - W) / (W * (1 - W))
 
     def untempered(self, w: Array, beta: float) -> Array:

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import betaincinv, digamma, gammaln, ndtr, polygamma
 
-from bayesapprox.arrays import Array
 from bayesapprox.models.conjugacy.factor import Factor
+from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.bounds import Bounds
 from bayesapprox.numerics.draws import log_sum_exp, normalise
 
@@ -37,7 +37,7 @@ class Dirichlet(Factor):
     def log_kernel(self, W: Array) -> Array:
         return np.tensordot(self.log_probabilities(W), self.counts, 2)
 
-    def slopes(self, W: Array) -> Array:
+    def gradient(self, W: Array) -> Array:
         expected = np.exp(self.log_probabilities(W)) * self.counts.sum(1, keepdims=True)
         return (self.counts - expected)[..., 1:].reshape(W.shape)
 
@@ -76,7 +76,7 @@ class Dirichlet(Factor):
     def log_partition(self, W: Array, beta: float) -> Array:
         return log_sum_exp(beta * self.log_probabilities(W))
 
-    def partition_slopes(self, W: Array, beta: float, shares: Array) -> Array:
+    def partition_gradient(self, W: Array, beta: float, shares: Array) -> Array:
         change = np.exp(self.log_probabilities(W, beta)) - np.exp(self.log_probabilities(W))
         return beta * (shares[..., None] * change)[..., 1:].reshape(W.shape)
 

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from scipy.linalg import block_diag
 
-from bayesapprox.arrays import Array
+from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.bounds import Bounds
 
 
@@ -31,7 +31,7 @@ class Factor(ABC):
         """(k,)."""
 
     @abstractmethod
-    def slopes(self, W: Array) -> Array:
+    def gradient(self, W: Array) -> Array:
         """The gradient of `log_kernel`, (k, size)."""
 
     @abstractmethod
@@ -71,7 +71,7 @@ class Factor(ABC):
         """log ∫p^β over the values, (k, G)."""
 
     @abstractmethod
-    def partition_slopes(self, W: Array, beta: float, shares: Array) -> Array:
+    def partition_gradient(self, W: Array, beta: float, shares: Array) -> Array:
         """The gradient (k, size) of Σ shares · `log_partition`, with `shares` (k, G) held fixed."""
 
     @abstractmethod
@@ -114,8 +114,8 @@ class Product:
     def log_kernel(self, W: Array) -> Array:
         return np.sum([factor.log_kernel(V) for factor, V in self.split(W)], axis=0)
 
-    def slopes(self, W: Array) -> Array:
-        return np.hstack([factor.slopes(V) for factor, V in self.split(W)])
+    def gradient(self, W: Array) -> Array:
+        return np.hstack([factor.gradient(V) for factor, V in self.split(W)])
 
     def log_z(self) -> float:
         return sum(factor.log_z() for factor in self.factors)

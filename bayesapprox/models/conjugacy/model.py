@@ -6,17 +6,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesapprox.arrays import Array
-from bayesapprox.errors import NotApplicable
+from bayesapprox.core.errors import NotApplicable
+from bayesapprox.core.space import Space
 from bayesapprox.models.base import Exact, Model, Optimum, Temperatures
 from bayesapprox.models.conjugacy.dirichlet import Dirichlet
 from bayesapprox.models.conjugacy.factor import Factor, NoMaximum, Product
 from bayesapprox.models.conjugacy.priors import ConjugatePrior
+from bayesapprox.models.distributions import Distribution
 from bayesapprox.models.inputs import Rows
-from bayesapprox.models.laws import Law
 from bayesapprox.models.regularizers import Regularizer
+from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.draws import log_sum_exp, normalise
-from bayesapprox.weights import Weights
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Part:
 class Factorised(Model):
     """E = −log p(class, values | w), so Z_E is 1 at β = 1, and known in closed form at any other.
 
-    A subclass says where the classes and values are, calls `_assemble` from `_bind`, and gives the two laws.
+    A subclass says where the classes and values are, calls `_assemble` from `_bind`, and gives the two distributions.
     """
 
     has_gradient = smooth = True
@@ -42,7 +42,7 @@ class Factorised(Model):
         """The classes (n,) and the values (n, p)."""
 
     @abstractmethod
-    def exact_law(self, posterior: Product, rows: Rows) -> Law:
+    def exact_distribution(self, posterior: Product, rows: Rows) -> Distribution:
         """The predictive under a conjugate posterior."""
 
     def _assemble(self, parts: Sequence[Part], y: Array, X: Array, classes: Sequence[str] = ("",)) -> None:
@@ -55,7 +55,7 @@ class Factorised(Model):
             start = posterior.mode()
         except NoMaximum:
             start = posterior.moments()[0]
-        self.weights = Weights(names, self._prior.bounds.interior(start), self._prior.bounds)
+        self.space = Space(names, self._prior.bounds.interior(start), self._prior.bounds)
 
     def _likelihood(self, y: Array, rows: Rows) -> Product:
         if rows.cache.get("y") is not y:
@@ -67,7 +67,7 @@ class Factorised(Model):
         return rows.cache["likelihood"]
 
     def full_regularizer(self, regularizer: Regularizer) -> Regularizer:
-        return ConjugatePrior(self._prior).with_users(regularizer, self.weights)
+        return ConjugatePrior(self._prior).with_users(regularizer, self.space)
 
     def _class_masses(self, W: Array, beta: float) -> Array:
         """log ∫exp(−βE) over the values, for each class: (k, classes)."""
@@ -109,13 +109,13 @@ class Factorised(Model):
         return beta * self._likelihood(y, rows).log_kernel(W) - len(y) * self._log_z(W, beta)
 
     def gradient(self, W: Array, y: Array, rows: Rows, beta: float) -> Array:
-        slopes = beta * self._likelihood(y, rows).slopes(W)
+        gradients = beta * self._likelihood(y, rows).gradient(W)
         if beta == 1:
-            return slopes
+            return gradients
         (_, odds), *parts = self._prior.split(W)
         shares = normalise(self._class_masses(W, beta))[0]
         by_odds = beta * (shares - np.exp(self._shares.log_probabilities(odds)[:, 0]))[:, 1:]
-        return slopes - len(y) * np.hstack([by_odds, *(f.partition_slopes(V, beta, shares) for f, V in parts)])
+        return gradients - len(y) * np.hstack([by_odds, *(f.partition_gradient(V, beta, shares) for f, V in parts)])
 
     def optimum(self, regularizer: Regularizer, y: Array, rows: Rows, temperatures: Temperatures) -> Optimum | None:
         t, likelihood = temperatures, self._likelihood(y, rows)
@@ -180,5 +180,5 @@ class _Posterior(Exact):
     def moments(self) -> tuple[Array, Array]:
         return self.product.moments()
 
-    def predictive(self, rows: Rows) -> Law:
-        return self.model.exact_law(self.product, rows)
+    def predictive(self, rows: Rows) -> Distribution:
+        return self.model.exact_distribution(self.product, rows)

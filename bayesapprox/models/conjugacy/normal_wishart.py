@@ -15,8 +15,8 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import betaln, gammainccinv, gammaln, ndtr
 
-from bayesapprox.arrays import Array
 from bayesapprox.models.conjugacy.factor import Factor, NoMaximum
+from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.bounds import Bounds
 
 
@@ -104,7 +104,7 @@ class NormalWishart(Factor):
         values = self.constant - (self.powers * np.log(sds) + squares / (2 * sds**2)).sum((1, 2))
         return np.where((sds > 0).all((1, 2)), values, -np.inf)
 
-    def slopes(self, W: Array) -> Array:
+    def gradient(self, W: Array) -> Array:
         means, T, sds = self._unpack(W)
         pulled = T @ self._spread(means) / sds[..., None] ** 2
         d = (self.counts[:, None] * (means - self.centres))[..., None]
@@ -205,7 +205,7 @@ class NormalWishart(Factor):
         each = ((1 - beta) * np.log(sds * np.sqrt(2 * np.pi)) - np.log(beta) / 2).sum(2)
         return np.broadcast_to(each, means.shape[:2])
 
-    def partition_slopes(self, W: Array, beta: float, shares: Array) -> Array:
+    def partition_gradient(self, W: Array, beta: float, shares: Array) -> Array:
         means, T, sds = self._unpack(W)
         return self._pack(0 * means, 0 * T, (1 - beta) * self._pooled(shares, axis=1)[..., None] / sds)
 

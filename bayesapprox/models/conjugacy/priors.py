@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from bayesapprox.arrays import Array, finite_array, positive
+from bayesapprox.core.space import Space
 from bayesapprox.models.conjugacy.factor import Product
 from bayesapprox.models.conjugacy.normal_wishart import NormalWishart
 from bayesapprox.models.regularizers import Regularizer
 from bayesapprox.numerics import derivatives
+from bayesapprox.numerics.arrays import Array, finite_array, positive
 from bayesapprox.numerics.bounds import Bounds
 
 
@@ -65,9 +66,9 @@ class ConjugatePrior(Regularizer):
     def __init__(self, product: Product) -> None:
         self.product = product
 
-    def with_users(self, regularizer: Regularizer, weights: Any) -> Regularizer:
+    def with_users(self, regularizer: Regularizer, space: Space) -> Regularizer:
         """Bound to the weights, with the user's regularizer added unless that is flat."""
-        return (self if regularizer.bind(weights).flat.all() else self + regularizer).bind(weights)
+        return (self if regularizer.bind(space).flat.all() else self + regularizer).bind(space)
 
     def _bind(self, d: int) -> None:
         self.separable = d == 1
@@ -79,16 +80,16 @@ class ConjugatePrior(Regularizer):
         return self(W)[:, None]
 
     def gradient(self, W: Array) -> Array:
-        return -self.product.slopes(W)
+        return -self.product.gradient(W)
 
     def hessian(self, w: Array) -> Array:
-        steps = derivatives.gradient_and_steps(lambda W: -self(W), w, self.weights.bounds)[1]
-        rough = derivatives.differentiate(self.gradient, w, steps / 4, self.weights.bounds)
+        steps = derivatives.gradient_and_steps(lambda W: -self(W), w, self.space.bounds)[1]
+        rough = derivatives.differentiate(self.gradient, w, steps / 4, self.space.bounds)
         return (rough + rough.T) / 2
 
     @property
     def flat(self) -> Array:
-        return np.zeros(len(self.weights), bool)
+        return np.zeros(len(self.space), bool)
 
     def log_z(self, power: float, bounds: Bounds) -> float:
         return self.product.times(power, self.product, 0).log_z()

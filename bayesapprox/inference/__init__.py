@@ -1,0 +1,1 @@
+"""Modes and the search for them, and the samplers."""

@@ -1,0 +1,191 @@
+"""Ways to go uphill. Each returns its last point and promises nothing about it; `mode` does the checking."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import optimize
+
+from bayesapprox.core.density import Density
+from bayesapprox.numerics import derivatives
+from bayesapprox.numerics.arrays import Array
+from bayesapprox.numerics.curvature import Curvature
+
+
+def height(density: Density, w: Array) -> float:
+    return float(density.values(w[None])[0])
+
+
+def least_squares(density: Density, start: Array, method: str = "trf") -> Array:
+    """Optimise on the residuals, which never squares the Jacobian's condition number."""
+    bounds = density.bounds
+
+    def residuals(w: Array) -> Array:
+        return np.clip(np.nan_to_num(density.residuals(w), nan=1e100), -1e100, 1e100)  # type: ignore[arg-type]
+
+    def jacobian(w: Array) -> Array:
+        return np.nan_to_num(density.curvature_root(w), posinf=0, neginf=0)  # type: ignore[arg-type]
+
+    tight = {"ftol": 1e-14, "xtol": 1e-14, "gtol": None if method == "trf" else 1e-15}
+    try:
+        return optimize.least_squares(
+            residuals, start, jacobian, (bounds.low, bounds.high), method, x_scale="jac", max_nfev=3000, **tight
+        ).x
+    except (ValueError, np.linalg.LinAlgError):
+        return start
+
+
+def quasi_newton(density: Density, start: Array, root: Array | None = None, rounds: int = 5) -> Array:
+    """L-BFGS in unbounded coordinates, without their Jacobian, rescaled at each round unless `root` whitens them."""
+    bounds, u = density.bounds, density.bounds.unconstrain(start)
+    free = type(bounds).free(len(u))
+
+    def f(U: Array) -> Array:
+        return density.values(bounds.constrain(U) if bounds else U)
+
+    level = f(u[None])[0]
+    for _ in range(rounds if np.isfinite(level + u.sum()) else 0):
+        basis = np.diag(100 * derivatives.gradient_and_steps(f, u, free)[1]) if root is None else root
+        probes = 1e-4 * np.vstack([basis.T, -basis.T])
+
+        def descent(
+            z: Array, u: Array = u, basis: Array = basis, probes: Array = probes, level: float = level
+        ) -> tuple[float, Array]:
+            at = u + basis @ z
+            value = f(at[None])[0]
+            if value == -np.inf:
+                slope = np.zeros(len(z))
+            elif density.has_gradient:
+                slope = density.gradients(bounds.constrain(at)[None])[0] * bounds.derivatives(at)[0] @ basis
+            else:
+                slope = np.subtract(*f(at + probes).reshape(2, -1)) / 2e-4
+            # A finite wall makes the line search back off, where an infinite one makes it give up.
+            return min(level - value, 1e3 + abs(level)), -np.nan_to_num(slope, posinf=0, neginf=0)
+
+        options = {"maxiter": 60 + 20 * len(u), "maxcor": 30, "ftol": 1e-10, "gtol": 1e-4}
+        found = optimize.minimize(descent, np.zeros(len(u)), jac=True, method="L-BFGS-B", options=options)
+        moved = u + basis @ found.x
+        gain = f(moved[None])[0] - level
+        if gain > 0:
+            u, level = moved, level + gain
+        if not gain > 1.0:
+            break
+    return bounds.constrain(u) if np.isfinite(u).all() else start
+
+
+def direct_search(density: Density, start: Array, scale: Array, rng: np.random.Generator) -> tuple[Array, bool]:
+    """Nelder–Mead from fresh random simplices, for kinks and walls. Also says whether it stopped gaining."""
+    w, level, d, quiet = start, height(density, start), len(start), 0
+    for attempt in range(40):
+        basis = scale[:, None] * np.linalg.qr(rng.normal(size=(d, d)))[0] * 10.0 ** -(attempt % 3)
+        options = {
+            "initial_simplex": np.eye(d + 1, d, -1),
+            "xatol": 1e-7,
+            "fatol": 1e-9,
+            "adaptive": d > 2,
+            "maxfev": 400 * d,
+        }
+        found = optimize.minimize(
+            lambda z, w, basis: -height(density, w + basis @ z), np.zeros(d), (w, basis), "Nelder-Mead", options=options
+        )
+        quiet = quiet + 1 if -found.fun - level < 1e-6 else 0
+        w, level = w + basis @ found.x, -found.fun
+        if quiet == 3:
+            return w, True
+        if not np.abs(w).max() < 1e100:
+            break
+    return w, False
+
+
+def curvature_at(density: Density, w: Array, free: Array) -> Curvature | None:
+    """Of −log density among the `free` weights; None if it is not finite."""
+    A = -density.hessian_at(w)[np.ix_(free, free)]
+    if not np.isfinite(A).all():
+        return None
+    curvature = Curvature.from_matrix(A, 1e-12 if density.has_hessian else 1e-8)
+    if not density.has_hessian and curvature.flat.sum() == 1 and free.all():
+        curvature = _along_the_valley(density, w, curvature)
+    if curvature.values.min() > 1e-7 or (M := density.curvature_root(w)) is None or not np.isfinite(M).all():
+        return curvature
+    M = M[:, free]
+    rooted = Curvature.from_root(M, 1e-24 if density.has_gradient else 1e-15)
+    if density.concave or not rooted.positive:
+        return curvature if curvature.values.min() < -1e-6 else rooted
+    return rooted.plus(A - M.T @ M)
+
+
+def _along_the_valley(density: Density, w: Array, curvature: Curvature) -> Curvature:
+    """A curvature too slight for a differenced Hessian, as in a hierarchy's neck, may show along its own direction."""
+    flat, steps = curvature.flat, np.array([0.01, 0.1])
+    moves = np.outer(steps, curvature.root[:, flat])
+    falls = 2 * height(density, w) - density.values(w + moves) - density.values(w - moves)
+    near, far = curvature.floor * falls / steps**2
+    # A level line whose direction is off by rounding climbs the valley's side, and looks curved by about this much.
+    spurious = curvature.floor**2 / curvature.values[~flat].min(initial=1.0)
+    if not (spurious > 0 and far > 1e4 * spurious and abs(near / far - 1) < 0.01):
+        return curvature
+    return replace(curvature, values=np.where(flat, far, curvature.values), floor=far / 100)
+
+
+@dataclass(frozen=True, eq=False)
+class Stop:
+    """Where Newton's method stopped."""
+
+    w: Array
+    height: float
+    free: Array  # the weights not held by a bound or an L1 kink
+    curvature: Curvature | None  # among the free weights
+    step: Array  # the step that it would take next
+    landing: bool  # whether that step would put a weight on a bound or a kink
+    gain: float  # twice the rise that it expects of that step: the squared distance to the optimum, in sds
+
+
+def newton(density: Density, start: Array, iterations: int = 200) -> Stop:
+    """Newton's method within the bounds and the current orthant of the L1 part, with a line search."""
+    w, level, l1, previous = start, height(density, start), density.l1, np.inf
+    for iteration in range(iterations + 1):
+        slope, low, high = density.gradients(w[None])[0], density.bounds.low, density.bounds.high
+        if l1.any():
+            slope = np.where(w == 0, np.sign(slope) * np.maximum(np.abs(slope) - l1, 0), slope)
+            side = np.where(w == 0, np.sign(slope), np.sign(w))
+            low = np.where((l1 > 0) & (side >= 0), np.maximum(low, 0), low)
+            high = np.where((l1 > 0) & (side <= 0), np.minimum(high, 0), high)
+        free, step = ~(((w <= low) & (slope <= 0)) | ((w >= high) & (slope >= 0))), np.zeros(len(w))
+        if not free.any():
+            return Stop(w, level, free, None, step, False, 0.0)
+        curvature = curvature_at(density, w, free) if np.isfinite(slope[free]).all() else None
+        if curvature is None:
+            return Stop(w, level, free, None, step, False, np.inf)
+        step[free] = _step(curvature, slope[free], (low - w)[free], (high - w)[free])
+        # Land on an edge exactly, whatever the rounding.
+        whole = np.where(
+            step <= (low - w) * (1 - 1e-12), low, np.where(step >= (high - w) * (1 - 1e-12), high, w + step)
+        )
+        landing = bool((((whole == low) | (whole == high)) & (whole != w)).any())
+        stop = Stop(w, level, free, curvature, step, landing, float(slope[free] @ step[free]))
+        # Convergence is quadratic, so a tiny gain that has stopped shrinking is rounding.
+        if iteration == iterations or (not landing and (stop.gain < 1e-18 or previous / 2 < stop.gain < 1e-9)):
+            break
+        # A step that is lost in the rounding of the height changes the curvature by under a millionth.
+        if density.concave and curvature.positive and not landing and stop.gain < min(1e-13 * abs(level), 1e-8):
+            return replace(stop, w=whole)
+        previous, slack = stop.gain, 1e-14 * abs(level) + 1e-9 * (stop.gain < 1e-7)
+        for size in 0.3 ** np.arange(45):
+            trial = whole if size == 1 else np.clip(w + size * step, low, high)
+            if (found := height(density, trial)) > level - slack * (size == 1):
+                break
+        else:
+            break
+        w, level = trial, found
+    return stop
+
+
+def _step(curvature: Curvature, slope: Array, low: Array, high: Array) -> Array:
+    """The step between `low` and `high` that maximises the quadratic model."""
+    pull = curvature.root.T @ slope
+    pull[curvature.flat & (np.abs(curvature.directions.T @ slope) < 1e-9)] = 0  # rounding would send it far away
+    step = curvature.root @ pull
+    if ((step >= low) & (step <= high)).all() or not np.isfinite(step).all():
+        return step
+    scale = curvature.scale
+    within = optimize.lsq_linear(curvature.whitener / scale, pull, (low * scale, high * scale), "bvls", tol=1e-14)
+    return np.where(within.active_mask < 0, low, np.where(within.active_mask > 0, high, within.x / scale))

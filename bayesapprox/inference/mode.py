@@ -1,0 +1,265 @@
+"""A verified mode: gradient and curvature are checked at the answer, and a failure is tried again from elsewhere."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from bayesapprox.core.density import Density
+from bayesapprox.core.errors import NotApplicable, NotConverged
+from bayesapprox.inference import climb
+from bayesapprox.numerics import derivatives
+from bayesapprox.numerics.arrays import Array, show
+from bayesapprox.numerics.curvature import gaussian_log_volume, involved
+
+_RETRIES = 12
+_STRIDE = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Mode:
+    """A local maximum, or the place where the search for one ended.
+
+    `kind` is "peak" for a smooth maximum, where root·rootᵀ is the inverse Hessian of −log density. It is "corner" at a
+    kink or a boundary and "flat" on a bounded plateau, where `root` only suggests the widths. The other kinds are no
+    maximum: "ridge" is level without end, "endless" rises for ever, and "failed" is none of these.
+    """
+
+    w: Array
+    height: float
+    root: Array
+    kind: Literal["peak", "corner", "flat", "ridge", "endless", "failed"] = "peak"
+    reason: str = ""
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def log_mass(self) -> float:
+        """Laplace's approximation of the log of the density's integral about this mode."""
+        return self.height + gaussian_log_volume(self.root)
+
+
+def find_mode(density: Density, rng: np.random.Generator, subject: str = "The posterior's mode") -> Mode:
+    """The maximum reached from `init`: a peak, a corner or a plateau. `subject` names it in the refusals."""
+    tried: list[Mode] = []
+    for start in _starts(density, rng):
+        tried.append(mode := local_mode(density, start, rng))
+        if len(tried) == 1 and (reason := density.why_no_optimum(mode.w if mode.kind == "peak" else None)):
+            raise _no_mode(subject, "does not exist", reason)
+        highest = max(tried, key=lambda found: found.height)
+        if mode.kind in ("peak", "corner") and mode.height >= highest.height - 1e-6:
+            return mode
+        # A plateau reached three times over is the answer, not bad luck.
+        if density.concave or sum(m.kind in ("flat", "ridge") and m.height > highest.height - 1e-6 for m in tried) >= 3:
+            break
+    if local := [mode for mode in tried if mode.kind in ("peak", "corner")]:
+        warning = f"This optimum is only local: {_place(density, highest.w)} is higher, though {highest.reason}."
+        return replace(max(local, key=lambda found: found.height), warnings=(warning,))
+    if highest.kind == "flat":
+        return highest
+    if highest.kind != "failed":
+        raise _no_mode(subject, "is not unique" if highest.kind == "ridge" else "does not exist", highest.reason)
+    raise NotConverged(
+        f"The optimiser failed from {len(tried)} starts. Its best point was {_place(density, highest.w)}, where "
+        f"{highest.reason}. Try another init, bounds on the weights, or a regularizer."
+    )
+
+
+def _place(density: Density, w: Array) -> str:
+    return f"w = {show(density.to_declared(w), density.names)}"
+
+
+def _no_mode(subject: str, fault: str, reason: str) -> NotApplicable:
+    improper = "" if subject == "The MLE" else " The posterior is improper."
+    return NotApplicable(
+        f"{subject} {fault}: {reason}.{improper} A proper prior, such as Ridge(1.0), gives a finite answer."
+    )
+
+
+def _starts(density: Density, rng: np.random.Generator) -> Iterator[Array]:
+    """`init`, and then points scattered ever more widely about it, each weight on its own scale."""
+    yield density.init
+    bounds = density.bounds
+    u = bounds.unconstrain(density.space.init)
+    for spread in np.geomspace(0.2, 3, _RETRIES):
+        noise = spread * rng.normal(size=(8, len(u)))
+        candidates = bounds.constrain(np.where((u == 0) | bounds.bounded, u + noise, u * np.exp(noise)))
+        heights = density.values(candidates)
+        if heights.max() > -np.inf:
+            yield candidates[heights.argmax()]
+
+
+@np.errstate(all="ignore")
+def local_mode(density: Density, start: Array, rng: np.random.Generator) -> Mode:
+    """Climb from one start by whichever route suits the density, and say what was reached."""
+    if density.smoothed(1.0):
+        return _through_smoothing(density, start)
+    stop = _polish(density, _rough(density, start))
+    for _ in range(5):
+        if (higher := _higher_point(density, stop)) is None:
+            break
+        stop = _polish(density, _rough(density, higher))
+    mode = _classify(density, stop)
+    if mode.kind != "failed" or density.smooth or len(start) > 40:
+        return mode
+    # Perhaps a kink or a wall of −∞, about which derivatives say nothing.
+    widths = _widths(density, stop.w)
+    w, settled = climb.direct_search(density, stop.w, np.where(np.isfinite(widths), widths, 1), rng)
+    if not settled or not np.isfinite(widths := _widths(density, w)).all():
+        return mode
+    if (again := _classify(density, climb.newton(density, w, 3))).kind == "peak":
+        return again
+    reason = "the log density has a kink, a wall of −∞ or no curvature there"
+    return Mode(w, climb.height(density, w), np.diag(widths), "corner", reason)
+
+
+def _rough(density: Density, start: Array) -> Array:
+    """A point from which Newton's method is safe."""
+    if density.concave:
+        if (few := density.thinned(_STRIDE)) is None:
+            return start
+        # Newton's first steps are as good on a part of the rows.
+        near = climb.newton(few, start, 6).w
+        density.meter.charge(few.meter.spent // _STRIDE)
+        return max(start, near, key=lambda w: climb.height(density, w))
+    declared = density.declared
+    if declared.residuals(density.to_declared(start)) is not None:
+        w = climb.least_squares(declared, density.to_declared(start))
+        if declared is density:
+            return w
+        u = declared.bounds.unconstrain(w)
+        start = u if np.isfinite(u).all() and climb.height(density, u) > climb.height(density, start) else start
+    return climb.quasi_newton(density, start)
+
+
+def _polish(density: Density, w: Array) -> climb.Stop:
+    # Where the misfit is tiny, the residuals have already resolved more than the log density can.
+    if not density.concave and density.residuals(w) is not None:
+        stop = climb.newton(density, w, 0)
+        if stop.gain < 1e-14 and not stop.landing:
+            return stop
+    return climb.newton(density, w, 200 if density.has_hessian else 30)
+
+
+def _through_smoothing(density: Density, start: Array) -> Mode:
+    """Follow the optimum as the kinks are rounded off less and less, as an interior-point method does."""
+    w, root = start, np.eye(len(start))
+    for width in 10.0 ** np.arange(0 if not density.concave else 4, -10, -1):
+        rounded = density.smoothed(width)
+        assert rounded
+        stop = climb.newton(rounded, _rough(rounded, w) if width >= 1 else w)
+        w = stop.w
+        if width == 1:
+            if (soft := _classify(rounded, stop)).kind not in ("peak", "corner"):
+                return soft
+            root = soft.root
+    if not stop.gain < 1e-4:
+        return Mode(w, climb.height(density, w), root, "failed", "the gradient is not zero")
+    return Mode(w, climb.height(density, w), root, "corner", "the energy has a kink there")
+
+
+def _higher_point(density: Density, stop: climb.Stop) -> Array | None:
+    """A way off a saddle, if Newton's method stopped on one."""
+    if density.concave or stop.curvature is None or stop.curvature.values.min() >= -stop.curvature.floor:
+        return None
+    direction = np.zeros(len(stop.w))
+    direction[stop.free] = stop.curvature.root[:, stop.curvature.values.argmin()]
+    points = stop.w + np.outer(np.outer([1, -1], 0.3 ** np.arange(12)), direction)
+    heights = density.values(points)
+    return points[heights.argmax()] if heights.max() > stop.height + 1e-9 else None
+
+
+def _widths(density: Density, w: Array) -> Array:
+    """How far each weight can move alone, on its wider side, before the log density has fallen by ½."""
+    scale = np.where(w == 0, 1, np.abs(w)) / 100
+    return scale * derivatives.reach(density.values, w, np.vstack([np.diag(scale), -np.diag(scale)])).reshape(
+        2, -1
+    ).max(0)
+
+
+def _classify(density: Density, stop: climb.Stop) -> Mode:
+    w, curvature, names = stop.w, stop.curvature, np.array(density.names)
+    root = np.eye(len(w))
+    if curvature is not None:
+        root[np.ix_(stop.free, stop.free)] = curvature.root
+    mode = Mode(w, stop.height, root)
+    converged = stop.gain < 1e-7 + 1e-13 * abs(stop.height)
+    if converged and curvature is not None and not curvature.positive:
+        if not curvature.flat[curvature.values <= curvature.floor].all() and _higher_point(density, stop) is not None:
+            return replace(mode, kind="failed", reason="the curvature is that of a saddle")
+        # Far along an asymptote the density is level to rounding.
+        climbed = not density.concave and stop.height > climb.height(density, density.space.init) + 1e-6
+        if climbed and (reason := _never_falls(density, stop, (w - density.space.init)[None], np.ones(len(w)))):
+            return replace(mode, kind="endless", reason=reason)
+        return _plateau(density, stop, mode)
+    if not (density.concave and density.smooth) and (reason := _rises_for_ever(density, stop, root)):
+        return replace(mode, kind="endless", reason=reason)
+    if not converged:
+        return replace(mode, kind="failed", reason="the gradient is not zero")
+    if not stop.free.all():
+        held, at_bound = ~stop.free, (w <= density.bounds.low) | (w >= density.bounds.high)
+        root[held, held] = np.nan_to_num(_widths(density, w)[held], posinf=1)
+        bounded = bool((held & at_bound).any())
+        which = involved(1.0 * (held & at_bound if bounded else held), density.names)
+        reason = (
+            f"it lies on the bound of {which}" if bounded else f"it lies on the L1 prior's kink, at zero in {which}"
+        )
+        return replace(
+            mode, kind="corner", reason=reason, warnings=(f"The optimum is no smooth peak: {reason}.",) * bounded
+        )
+    if not density.smooth and density.roughness is None and not _is_parabolic(density, mode):
+        return replace(
+            mode, kind="failed", reason=f"the curvature along {involved(np.ones(len(w)), names.tolist())} is unclear"
+        )
+    return mode
+
+
+def _plateau(density: Density, stop: climb.Stop, mode: Mode) -> Mode:
+    """Tell a level stretch that ends, which can still be sampled, from one that does not."""
+    assert stop.curvature
+    reason = stop.curvature.describe(np.array(density.names)[stop.free].tolist())
+    level = np.flatnonzero(stop.free)[stop.curvature.values <= stop.curvature.floor]
+    directions = mode.root[:, level].T
+    lengths = derivatives.reach(density.values, stop.w, np.vstack([directions, -directions])).reshape(2, -1).max(0)
+    ends = stop.w + 2 * np.nan_to_num(lengths, posinf=0)[:, None] * directions
+    # A level line that is known only to rounding meets the valley's side in the end; a true wall comes much sooner.
+    walled = (
+        (lengths < 1e-2)
+        | ((density.values(ends) == -np.inf) & (lengths < np.inf))
+        | (not density.smooth and lengths.max() < 1)
+    )
+    if not walled.all():
+        return replace(mode, kind="ridge", reason=reason)
+    root = mode.root.copy()
+    root[:, level] *= lengths
+    return replace(mode, root=root, kind="flat", reason=reason)
+
+
+def _rises_for_ever(density: Density, stop: climb.Stop, root: Array) -> str | None:
+    """On an asymptote the gradient vanishes too. Go on the way that the search was heading, and see if it falls."""
+    if stop.curvature is None:
+        return None
+    onward = [stop.step / np.sqrt(stop.gain)] if stop.gain > 0 else []
+    directions = np.array([*onward, stop.w - density.space.init, *root.T[stop.free], *-root.T[stop.free]])
+    return _never_falls(
+        density, stop, directions[np.isfinite(directions).all(1) & directions.any(1)], np.abs(root).max(1)
+    )
+
+
+def _never_falls(density: Density, stop: climb.Stop, directions: Array, scale: Array) -> str | None:
+    for distance in (1.0, 30.0, 1e3):
+        directions = directions[density.values(stop.w + distance * directions) > stop.height - 1e-4]
+        if not len(directions):
+            return None
+    return f"the density never falls along {involved(np.abs(directions[0]) / scale, density.names)}"
+
+
+def _is_parabolic(density: Density, mode: Mode) -> bool:
+    """Whether the density falls as its Hessian says, at two small distances. At a kink it cannot at both."""
+    steps = np.array([2e-3, 2e-2]) * max(1, np.sqrt(1e-8 * abs(mode.height)))
+    moves = (steps[:, None, None] * mode.root.T).reshape(-1, len(mode.w))
+    fall = 2 * mode.height - density.values(mode.w + moves) - density.values(mode.w - moves)
+    ratios = fall.reshape(2, -1) / steps[:, None] ** 2
+    if density.residuals(mode.w) is not None:  # with noise far above the misfit, one sd can be a long way
+        return bool((ratios > 0).all())
+    return bool((np.abs(ratios - 1) < 0.25).all())

@@ -1,0 +1,1 @@
+"""Sampling through emcee. Imported on first use, as emcee loads slowly."""

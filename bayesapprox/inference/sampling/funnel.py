@@ -1,0 +1,62 @@
+"""A move along a funnel: where one weight sets the spread of others, it changes, and they stretch with it."""
+
+import numpy as np
+
+from bayesapprox.core.density import Density
+from bayesapprox.inference.mode import Mode
+from bayesapprox.inference.sampling.moves import Move
+from bayesapprox.numerics.arrays import Array
+from bayesapprox.numerics.curvature import Curvature
+
+_MOST_WEIGHTS = 100  # looking for a funnel takes 2d² evaluations
+
+
+class Rescale(Move):
+    """Shift `weight` by δ, and stretch the rest about the mode by exp(δ · rates) along `axes`.
+
+    Those steps form a group, so the move is valid whatever the rates are. Good ones only make it accepted.
+    """
+
+    def __init__(
+        self, mode: Mode, weight: int, axes: Array, inverse: Array, rates: Array, rng: np.random.Generator
+    ) -> None:
+        super().__init__(rng)
+        self.centre, self.weight, self.size = mode.w, weight, np.linalg.norm(mode.root[weight])
+        self.rest, self.axes, self.inverse, self.rates = np.arange(len(mode.w)) != weight, axes, inverse, rates
+
+    def get_proposal(self, coords: Array, walkers: slice) -> tuple[Array, Array]:
+        delta = self.size * self.rng.normal(size=len(coords)) * np.exp(self.rng.normal(-0.3, 0.7, len(coords)))
+        along, new = (coords - self.centre)[:, self.rest] @ self.inverse.T, coords.copy()
+        new[:, self.rest] += (along * np.expm1(np.outer(delta, self.rates))) @ self.axes.T
+        new[:, self.weight] += delta
+        return new, delta * self.rates.sum()
+
+
+@np.errstate(all="ignore")
+def rescaling(density: Density, mode: Mode, rng: np.random.Generator) -> Rescale | None:
+    """The move for the weight that most changes the others' curvature at the mode, if any does so by much."""
+    d = len(mode.w)
+    if mode.kind != "peak" or density.declared.concave or not 1 < d <= _MOST_WEIGHTS:
+        return None
+    here, steps = -density.hessian_at(mode.w), np.linalg.norm(mode.root, axis=1) / 4
+    probes = np.vstack([np.zeros(d), *(sign * np.diag(np.diag(here) ** -0.5) for sign in (0.2, -0.2))])
+    if not np.isfinite(probes).all():
+        return None
+
+    def log_curvatures(w: Array) -> Array:
+        values = density.values(w + probes)
+        return np.log(2 * values[0] - values[1:].reshape(2, d).sum(0))
+
+    changes = np.array([log_curvatures(w) for w in mode.w + np.diag(steps)]) - log_curvatures(mode.w)
+    strength = np.square(np.where(np.isfinite(changes), changes, 0) * (1 - np.eye(d))).sum(1)
+    if strength.max() < 0.05:
+        return None
+    weight = int(strength.argmax())
+    rest = np.ix_(*[np.arange(d) != weight] * 2)
+    there, base = -density.hessian_at(mode.w + np.diag(steps)[weight])[rest], Curvature.from_matrix(here[rest], 1e-13)
+    if not (base.positive and np.isfinite(there).all()):
+        return None
+    ratios, turn = np.linalg.eigh(base.root.T @ there @ base.root)
+    if not ratios.min() > 0:
+        return None
+    return Rescale(mode, weight, base.root @ turn, turn.T @ base.whitener, -np.log(ratios) / 2 / steps[weight], rng)

@@ -1,1 +1,0 @@
-"""The edges: tables in; netCDF, ArviZ and the report out."""

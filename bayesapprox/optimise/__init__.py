@@ -1,1 +1,0 @@
-"""Finding modes, and checking that they are modes."""

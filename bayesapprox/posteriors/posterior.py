@@ -1,0 +1,211 @@
+"""The one posterior, and the only place where the three temperature conventions are spelled out."""
+
+from typing import Any
+
+import numpy as np
+
+from bayesapprox.core.density import Density, Meter
+from bayesapprox.models.base import Conjugate, Exact, Model, Optimum, Temperatures
+from bayesapprox.models.inputs import Inputs, Rows
+from bayesapprox.models.regularizers import Regularizer, Ridge, as_regularizer
+from bayesapprox.numerics.arrays import Array, one_of, positive
+
+TEMPERINGS = ("energy", "posterior", "likelihood")
+
+
+class Posterior(Density):
+    """P(W|S) ∝ exp(−β[Σ(E + (1/β) log Z_E) + H]), or one of two other ways to temper the same model.
+
+    With G_β = exp(−βE)/Z_E and ℓ_β = Σ log G_β(y|x,w), `tempering` sets `log_density` and what predicts:
+
+    ============  ============  ========
+    "energy"      ℓ_β − βH      G_β       the lecture's
+    "posterior"   β(ℓ₁ − H)     G₁        the cold posterior
+    "likelihood"  βℓ₁ − H       G₁        the power likelihood
+    ============  ============  ========
+
+    All three are ordinary Bayes at β = 1. `X` is (n, p), used as given, or None; a DataFrame's columns name the
+    weights. `y` is (n,). `regularizer` is H: `Ridge`, `Lasso`, a function H(w), a SciPy distribution or a list with
+    one a weight, a sum of these, or None for a flat prior. A Posterior is immutable and keeps its own copy of the data.
+    """
+
+    model: Model
+    X: Array
+    y: Array
+    regularizer: Any
+    rows: Rows
+    _H: Regularizer
+
+    def __init__(
+        self, model: Model, X: Any, y: Any, regularizer: Any = None, *, beta: float = 1.0, tempering: str = "energy"
+    ) -> None:
+        if not isinstance(model, Model):
+            raise ValueError(
+                f"model must be a model such as LeastSquares(), Logistic() or EnergyModel(energy, init), got {model!r}."
+            )
+        y = model.read_targets(y, "y")
+        inputs, X = Inputs.read(X, len(y))
+        model = model.bind(inputs, X, y)
+        model.support.check(y)
+        self._set(X=X, y=y, rows=model.prepare(X), regularizer=regularizer, meter=Meter())
+        self._combine(model, model.full_regularizer(as_regularizer(regularizer)))
+        self._H.check(self.space.init)
+        self._temper(beta, tempering)
+
+    def _combine(self, model: Model, H: Regularizer) -> "Posterior":
+        return self._set(
+            model=model,
+            _H=H,
+            space=H.space,
+            has_gradient=model.has_gradient and H.has_gradient,
+            has_hessian=model.has_hessian and H.has_gradient,
+            batched=model.batched and H.batched,
+            concave=model.convex and H.convex,
+            smooth=model.smooth and H.smooth,
+            roughness=model.roughness or ("the L1 prior has a kink at zero" if H.l1.any() else None),
+        )
+
+    def _temper(self, beta: float, tempering: str) -> "Posterior":
+        self._set(beta=positive(beta, "beta"), tempering=one_of(tempering, TEMPERINGS, "tempering"))
+        with np.errstate(all="ignore"):
+            self.model.check_on_entry(self.space.init, *self._data)
+        self.metered()._check_start()
+        return self
+
+    def at(self, beta: float, *, tempering: str | None = None) -> "Posterior":
+        """The same posterior at another β, and under another convention if `tempering` is given."""
+        return self._with()._temper(beta, self.tempering if tempering is None else tempering)
+
+    def on_rows(self, which: Array) -> "Posterior":
+        """The posterior from some of the training rows, with the same weights, classes and features."""
+        return self._with(X=self.X[which], y=self.y[which], rows=self.rows[which])
+
+    @property
+    def temperatures(self) -> Temperatures:
+        """β inside G, the likelihood's power, and the prior's."""
+        match self.tempering:
+            case "energy":
+                return Temperatures(self.beta, 1.0, self.beta)
+            case "posterior":
+                return Temperatures(1.0, self.beta, self.beta)
+        return Temperatures(1.0, self.beta, 1.0)
+
+    @property
+    def _data(self) -> tuple[Array, Rows, float]:
+        return self.y, self.rows, self.temperatures.energy
+
+    def loss(self, w: Any) -> Any:
+        """The lecture's L_MAP, −log_density/β: under "energy", Σ(E + (1/β) log Z_E) + H. w is (d,) or (k, d)."""
+        return -self.log_density(w) / self.beta
+
+    def _evaluate(self, W: Array) -> Array:
+        t = self.temperatures
+        values = -t.prior * self._H(W)
+        # The model is not asked about weights that the prior rules out.
+        possible = slice(None) if values.min() > -np.inf else values > -np.inf
+        values[possible] += t.likelihood * self.model.log_likelihood(W[possible], *self._data)
+        return values
+
+    def _gradient(self, W: Array) -> Array:
+        t = self.temperatures
+        return t.likelihood * self.model.gradient(W, *self._data) - t.prior * self._H.gradient(W) - self.l1 * np.sign(W)
+
+    def _hessian(self, w: Array) -> Array:
+        t = self.temperatures
+        return t.likelihood * self.model.hessian(w, *self._data) - t.prior * self._H.hessian(w)
+
+    @property
+    def l1(self) -> Array:
+        return self.temperatures.prior * self._H.l1
+
+    @np.errstate(all="ignore")
+    def explain(self, w: Array) -> None:
+        self._H.check(w)
+        self.model.check(w, *self._data)
+        super().explain(w)
+
+    def prior(self) -> Density:
+        return Prior(self._H, self.temperatures.prior)
+
+    @np.errstate(all="ignore")
+    def log_prior_mass(self) -> float | None:
+        return self._H.log_z(self.temperatures.prior, self.bounds)
+
+    def without_prior(self) -> "Posterior":
+        return self._with(regularizer=None)._combine(self.model, Ridge(0.0).bind(self.model.space))
+
+    @np.errstate(all="ignore")
+    def why_no_optimum(self, w: Array | None) -> str | None:
+        free = self._H.flat & ~self.bounds.bounded
+        return self.model.why_no_optimum(w, *self._data, free) if free.any() else None
+
+    @np.errstate(all="ignore")
+    def residuals(self, w: Array) -> Array | None:
+        if self._H.quadratic is None or (data := self.model.residuals(w, *self._data)) is None:
+            return None
+        self.meter.charge(1)
+        (strength, center, _), t = self._H.quadratic, self.temperatures
+        return np.concatenate([np.sqrt(t.likelihood) * data, np.sqrt(t.prior * strength) * (w - center)])
+
+    @np.errstate(all="ignore")
+    def curvature_root(self, w: Array) -> Array | None:
+        if self._H.quadratic is None or (data := self.model.curvature_root(w, *self._data)) is None:
+            return None
+        self.meter.charge(max(len(w), self._gradient_cost))
+        t = self.temperatures
+        prior = np.diag(np.sqrt(t.prior * self._H.quadratic[0]))
+        return np.vstack([np.sqrt(t.likelihood) * data, prior])
+
+    @np.errstate(all="ignore")
+    def gauss_newton(self, w: Array) -> Array:
+        self.meter.charge(max(len(w), self._gradient_cost))
+        return self.temperatures.likelihood * self.model.gauss_newton(w, *self._data) - self.prior().hessian_at(w)
+
+    def smoothed(self, width: float) -> "Posterior | None":
+        model = self.model.smoothed(width)
+        return self._with()._combine(model, self._H) if model else None
+
+    def thinned(self, stride: int) -> "Posterior | None":
+        if len(self.y) < stride * max(1000, 40 * len(self.space)):
+            return None
+        return self.on_rows(np.arange(0, len(self.y), stride)).metered()
+
+    @np.errstate(all="ignore")
+    def optimum(self) -> Optimum | None:
+        if (found := self.model.optimum(self._H, self.y, self.rows, self.temperatures)) is not None:
+            self.meter.charge(len(self.space))
+        return found
+
+    def conjugate(self) -> Conjugate | Exact:
+        exact = self.model.conjugate(self._H, self.y, self.rows, self.temperatures)
+        self.meter.charge(len(self.space))
+        return exact
+
+    def __repr__(self) -> str:
+        return (
+            f"Posterior({self.model!r}, {len(self.y)} rows, {len(self.space)} weights, beta={self.beta:g}, "
+            f"tempering={self.tempering!r})"
+        )
+
+
+class Prior(Density):
+    """exp(−power · H). Its evaluations touch no data, so they are not charged to the posterior."""
+
+    _H: Regularizer
+
+    def __init__(self, H: Regularizer, power: float) -> None:
+        self._set(_H=H, beta=power, space=H.space, meter=Meter(), batched=H.batched, smooth=H.smooth)
+        self._set(has_gradient=H.has_gradient, has_hessian=H.has_gradient, concave=H.convex)
+
+    @property
+    def l1(self) -> Array:
+        return self.beta * self._H.l1
+
+    def _evaluate(self, W: Array) -> Array:
+        return -self.beta * self._H(W)
+
+    def _gradient(self, W: Array) -> Array:
+        return -self.beta * self._H.gradient(W) - self.l1 * np.sign(W)
+
+    def _hessian(self, w: Array) -> Array:
+        return -self.beta * self._H.hessian(w)

@@ -1,0 +1,77 @@
+"""The figures of a comparison as PNG, with their captions, in the user's units."""
+
+import io
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from matplotlib.figure import Figure
+
+from bayesapprox import plots
+from bayesapprox.comparison.result import Comparison
+from bayesapprox.comparison.scores import Scores
+from bayesapprox.core.errors import NotApplicable
+from bayesapprox.plots.inputs import chosen_input
+from bayesapprox.tables.problem import TablePosterior
+
+CAPTIONS = {
+    "error-vs-beta": "Each method's error as β changes. A method is good enough where it lies below the tolerance.",
+    "error-vs-cost": "Error against cost. The best buy is the leftmost large marker below the tolerance.",
+    "predictive": "What each method predicts, over the data.",
+    "where": "Where each method strays from the reference.",
+    "corner": "The weights, with each method laid over the reference.",
+    "calibration": "What happened on rows that were not fitted, against what was predicted. The diagonal is ideal.",
+}
+
+
+class Picture(NamedTuple):
+    name: str
+    caption: str
+    png: bytes
+
+
+def png(draw: Callable[..., Figure], place: str = "ax") -> bytes:
+    """What `draw` puts on a blank figure. Without pyplot it needs no display, and leaves nothing open."""
+    buffer = io.BytesIO()
+    draw(**{place: Figure()}).savefig(buffer, format="png", dpi=140, facecolor="white")
+    return buffer.getvalue()
+
+
+def pictures(result: Comparison, scores: Scores | None) -> tuple[list[Picture], list[str]]:
+    """The figures that apply, and a sentence for each that could not be drawn."""
+    x_axis, y_axis = _axes(result)
+    wanted: dict[str, Callable[..., Figure]] = {}
+    if any(cell.measured for done in result.rounds for cell in done.cells):
+        if len({done.beta for done in result.rounds}) > 1:
+            wanted["error-vs-beta"] = partial(plots.error_vs_beta, result, tempering=result.round().tempering)
+        wanted["error-vs-cost"] = partial(plots.error_vs_cost, result)
+    if result.inputs is not None:
+        wanted["predictive"] = partial(plots.predictive, result, **x_axis, **y_axis)
+    if result.metric == "weights":
+        wanted["where"] = partial(plots.where, result)
+    elif result.inputs is not None and len(result.inputs) > 1:
+        wanted["where"] = partial(plots.where, result, **x_axis)
+    wanted["corner"] = partial(plots.corner, result)
+    if scores:
+        wanted["calibration"] = partial(plots.calibration, scores)
+    drawn, missing = [], []
+    for name, draw in wanted.items():
+        scaled = name == "corner" and isinstance(result.posterior, TablePosterior) and result.posterior.standardised
+        caption = CAPTIONS[name] + " These are the weights of the standardised inputs." * scaled
+        try:
+            drawn.append(Picture(name, caption, png(draw, "axes" if name == "corner" else "ax")))
+        except (NotApplicable, ValueError) as error:  # the verdicts are worth having without it
+            missing.append(f"The figure {name!r} is left out. {error}")
+    return drawn, missing
+
+
+def _axes(result: Comparison) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The arguments that put an input and the target in the table's own units."""
+    if not isinstance(result.posterior, TablePosterior):
+        return {}, {}
+    encoding, column = result.posterior.encoding, chosen_input(result, None)
+    y_axis = {"y_units": (encoding.target.center, encoding.target.scale), "y_label": encoding.target.name}
+    if column is None or column >= len(encoding.names):
+        return {}, y_axis
+    feature = encoding.design.features[column]
+    return {"along": column, "x_units": (feature.center, feature.scale), "x_label": feature.name}, y_axis

@@ -1,1 +1,0 @@
-"""Sampling through emcee: moves, self-tuning ensembles, and annealing. Imported on first use, as emcee loads slowly."""

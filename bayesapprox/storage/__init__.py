@@ -1,0 +1,1 @@
+"""Saved files, checkpoints and ArviZ."""

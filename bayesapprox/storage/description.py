@@ -1,0 +1,121 @@
+"""Objects as plain data, and back. Only the classes listed here are ever built, and only from plain data."""
+
+import dataclasses
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesapprox import models
+from bayesapprox.comparison.judge import Cell, Round
+from bayesapprox.comparison.metrics import Measurement
+from bayesapprox.fits.approximation import Evidence
+from bayesapprox.models.recorded import Recorded
+from bayesapprox.models.regularizers import Distributions, Sum
+from bayesapprox.numerics.arrays import Array
+
+# A model joins by being exported from `models`. Its name and its parameters' names then become part of the format.
+_PUBLIC = [getattr(models, name) for name in models.__all__]
+_ALLOWED = {kind.__name__: kind for kind in (*_PUBLIC, Distributions, Sum, Cell, Evidence, Measurement, Round)}
+
+
+class Indescribable(ValueError):
+    """The object is, or holds, the user's own code."""
+
+
+class Writer:
+    """Describes objects as JSON values. The contents of arrays go to one list of `numbers`."""
+
+    def __init__(self) -> None:
+        self._arrays: list[Array] = [np.zeros(1)]  # netCDF has no empty variables
+        self._size = 1
+
+    @property
+    def numbers(self) -> Array:
+        return np.concatenate(self._arrays)
+
+    def describe(self, value: Any) -> Any:
+        if isinstance(value, np.generic):
+            value = value.item()
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        if isinstance(value, list | range | pd.Index):
+            return [self.describe(item) for item in value]
+        if isinstance(value, tuple):
+            return {"tuple": self.describe(list(value))}
+        if isinstance(value, Mapping):
+            return {"dict": [self.describe([key, item]) for key, item in value.items()]}
+        if isinstance(value, pd.DataFrame):
+            return {"frame": self.describe({name: value[name].to_numpy() for name in value})}
+        if isinstance(value, np.ndarray | pd.Series):
+            return self._array(np.asarray(value))
+        if _ALLOWED.get(type(value).__name__) is type(value):
+            return {"class": type(value).__name__, "with": {k: self.describe(v) for k, v in _arguments(value).items()}}
+        if _scipy_family(name := getattr(getattr(value, "dist", None), "name", "")) and hasattr(value, "kwds"):
+            return {"scipy": name, "args": self.describe(value.args), "keywords": self.describe(value.kwds)}
+        raise Indescribable(f"A {type(value).__name__} cannot be saved as plain data.")
+
+    def _array(self, array: np.ndarray) -> Any:
+        if array.dtype.kind not in "biuf":
+            return self.describe(array.tolist())
+        # The layout is kept because it decides the last bits of a matrix product.
+        order: Any = "F" if array.flags.f_contiguous and not array.flags.c_contiguous else "C"
+        self._arrays.append(array.astype(float).ravel(order))
+        start, self._size = self._size, self._size + array.size
+        return {"array": start, "shape": array.shape, "order": order, "whole": array.dtype.kind != "f"}
+
+
+class Reader:
+    """Rebuilds what a `Writer` described."""
+
+    def __init__(self, numbers: Array) -> None:
+        self._numbers = numbers
+
+    def build(self, description: Any) -> Any:
+        match description:
+            case list():
+                return [self.build(item) for item in description]
+            case {"tuple": items}:
+                return tuple(self.build(items))
+            case {"dict": pairs}:
+                return dict(self.build(pairs))
+            case {"frame": columns}:
+                return pd.DataFrame(self.build(columns))
+            case {"array": start, "shape": shape, "order": order, "whole": whole}:
+                values = self._numbers[start : start + int(np.prod(shape))]
+                return values.astype(int if whole else float).reshape(shape, order=order)
+            case {"class": name, "with": arguments} if name in _ALLOWED:
+                built = {key: self.build(value) for key, value in arguments.items()}
+                return _ALLOWED[name](*built.pop("*", ()), **built)
+            case {"scipy": name, "args": args, "keywords": keywords} if family := _scipy_family(name):
+                return family(*self.build(args), **self.build(keywords))
+            case dict():
+                kind = description.get("class", description.get("scipy"))
+                raise ValueError(f"it holds a {str(kind)[:40]!r}, which this release does not know")
+        return description
+
+
+def _arguments(value: Any) -> dict[str, Any]:
+    """What to call its class with. Defaults are spelled out, so that a later change to one leaves old files right."""
+    if not isinstance(value, Recorded):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
+    args, keywords = value._made_with
+    if type(value).__init__ is object.__init__:
+        return {}
+    signature = inspect.signature(value.__init__)  # type: ignore[misc]
+    bound = signature.bind(*args, **keywords)
+    bound.apply_defaults()
+    starred = {name for name, each in signature.parameters.items() if each.kind is each.VAR_POSITIONAL}
+    return {"*" if name in starred else name: given for name, given in bound.arguments.items()}
+
+
+def _scipy_family(name: Any) -> Any:
+    """The continuous distribution of this name in scipy.stats, or None."""
+    if not isinstance(name, str) or not name:
+        return None
+    from scipy import stats
+
+    family = vars(stats).get(name)
+    return family if isinstance(family, stats.rv_continuous) else None

@@ -1,0 +1,144 @@
+"""Writing files whole or not at all, and never over the user's own."""
+
+import csv
+import hashlib
+import json
+import os
+import secrets
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bayesapprox.tables.names import listing
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+PathLike = str | os.PathLike[str]
+
+#: In an output folder: for each command, the SHA-256 of every file that it wrote there.
+LEDGER = ".bayesapprox.json"
+
+
+def write(path: PathLike, contents: bytes) -> None:
+    """Replace the file in one step, so that a kill or a full disk leaves the earlier one whole."""
+    with _staged({Path(path): contents}) as staged:
+        os.replace(staged[Path(path)], path)
+
+
+def write_new(path: Path, contents: bytes) -> None:
+    """`write`, unless something else is there already."""
+    if os.path.lexists(path) and _digest_of(path) != _digest(contents):
+        raise ValueError(f"{str(path)!r} exists, and --out does not overwrite it. Remove it, or choose another name.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write(path, contents)
+
+
+@contextmanager
+def _staged(files: Mapping[Path, bytes]) -> Iterator[dict[Path, Path]]:
+    """Each file's contents on disk beside it, under a temporary name."""
+    staged: dict[Path, Path] = {}
+    try:
+        for path, contents in files.items():
+            temporary = path.with_name(f".bayesapprox-{secrets.token_hex(6)}.tmp")
+            try:
+                with temporary.open("xb") as file:
+                    staged[path] = temporary
+                    file.write(contents)
+                    file.flush()
+                    os.fsync(file.fileno())
+            except OSError as error:
+                raise OSError(error.errno, error.strerror, str(path)) from None
+        yield staged
+    finally:
+        for temporary in staged.values():
+            temporary.unlink(missing_ok=True)
+
+
+class Folder:
+    """Where one command's results go. A file is the product's only while it is exactly as the product wrote it."""
+
+    def __init__(self, path: Path, command: str) -> None:
+        self.path, self.command = path, command
+
+    def check(self, names: Iterable[str]) -> None:
+        """Refuse if these files could not be written, or only over the user's own. Nothing is created."""
+        nearest = next(place for place in (self.path, *self.path.absolute().parents) if os.path.lexists(place))
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+            raise ValueError(f"Expected --out to be a folder that can be written to, but {str(nearest)!r} is not.")
+        ours = self._ours()
+        if foreign := [name for name in names if os.path.lexists(self.path / name) and name not in ours]:
+            raise ValueError(
+                f"{str(self.path)!r} holds {listing(foreign)}, which bayesapprox did not write or which changed "
+                "since. Move what you want to keep out of the way, or choose another --out."
+            )
+
+    def write(self, files: Mapping[str, bytes]) -> None:
+        """Replace this command's earlier results. None of them is touched until all the new ones are on disk."""
+        self.check(files)
+        self.path.mkdir(parents=True, exist_ok=True)
+        old, new = self._ours(), {name: _digest(contents) for name, contents in files.items()}
+        with _staged({self.path / name: contents for name, contents in files.items()}) as staged:
+            # Both generations are on record while they are swapped, so that a kill here does not orphan either.
+            self._record([*old.items(), *new.items()])
+            for path, temporary in staged.items():
+                os.replace(temporary, path)
+        for name in old.keys() - new.keys():
+            (self.path / name).unlink(missing_ok=True)
+        self._record(list(new.items()))
+
+    def _ledger(self) -> dict[str, list[tuple[str, str]]]:
+        path = self.path / LEDGER
+        if not os.path.lexists(path):
+            return {}
+        try:
+            written = json.loads(path.read_bytes())["written"]
+            return {command: [(str(name), digest) for name, digest in pairs] for command, pairs in written.items()}
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise ValueError(f"{str(path)!r} is not a list of bayesapprox's results. Choose another --out.") from None
+
+    def _ours(self) -> dict[str, str]:
+        listed = self._ledger().get(self.command, [])
+        return {
+            name: digest
+            for name, digest in listed
+            if Path(name).name == name and _digest_of(self.path / name) == str(digest)
+        }
+
+    def _record(self, pairs: list[tuple[str, str]]) -> None:
+        write(self.path / LEDGER, json.dumps({"written": self._ledger() | {self.command: pairs}}).encode())
+
+
+def _digest(contents: bytes) -> str:
+    return hashlib.sha256(contents).hexdigest()
+
+
+def _digest_of(path: Path) -> str | None:
+    if path.is_symlink() or not path.is_file():
+        return None
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def csv_text(table: "pd.DataFrame") -> str:
+    """CSV in which no text can pass for a formula: such a cell gets a leading apostrophe."""
+    from bayesapprox.tables.reading.cells import is_number
+
+    def safe(cell: object) -> object:
+        risky = isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@＝＋－＠")) and not is_number(cell)
+        return f"'{cell}" if risky else cell
+
+    texts = table.select_dtypes(exclude="number")
+    table = table.assign(**{name: texts[name].map(safe) for name in texts})
+    to_csv = partial(table.rename(columns=safe).to_csv, index=False, lineterminator="\n")
+    text = to_csv()
+    # Python may leave a carriage return unquoted, and a spreadsheet then starts a new row inside the cell.
+    return to_csv(quoting=csv.QUOTE_NONNUMERIC) if "\r" in text else text
+
+
+def csv_bytes(table: "pd.DataFrame") -> bytes:
+    """`csv_text` in UTF-8, with the mark that Excel needs if there is more than ASCII."""
+    text = csv_text(table)
+    return text.encode("utf-8" if text.isascii() else "utf-8-sig")

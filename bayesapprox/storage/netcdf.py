@@ -1,0 +1,70 @@
+"""The file: ArviZ's groups, and beside them one group that holds a JSON document and its numbers."""
+
+import hashlib
+import io
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesapprox.numerics.arrays import Array
+
+FORMAT_VERSION = 1
+_GROUP = "bayesapprox"
+
+
+def pack(groups: dict[str, xr.Dataset], document: Any, numbers: Array) -> bytes:
+    text = json.dumps(document)
+    attrs = {"format_version": FORMAT_VERSION, "document": text, "sha256": _checksum(text, numbers)}
+    own = xr.Dataset({"numbers": ("position", numbers)}, attrs=attrs)
+    return bytes(xr.DataTree.from_dict({**groups, _GROUP: own}).to_netcdf(engine="h5netcdf"))
+
+
+def unpack(path: Path) -> tuple[Any, Array]:
+    """The document and its numbers, exactly as they were packed."""
+    name = repr(str(path))
+    try:
+        contents = path.read_bytes()
+    except OSError as error:
+        raise ValueError(f"Cannot read {name}: {error.strerror}. Check the path.") from None
+    foreign = f"Expected a fit or a comparison that bayesapprox saved, but {name} is"
+    damaged = f"{name} is damaged or incomplete. Copy it again, or fit again."
+    if not contents.startswith(b"\x89HDF"):
+        raise ValueError(f"{foreign} not a netCDF-4 file. Give a .nc file from save() or --out.")
+    try:
+        found = _read_group(contents)
+    except Exception as error:  # HDF5 reports damage through many kinds of exception
+        raise ValueError(damaged) from error
+    if found is None:
+        raise ValueError(f"{foreign} another kind of netCDF file. Give one from save() or --out.")
+    version, text, checksum, numbers = found
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"{name} has format version {version}, and this release reads up to {FORMAT_VERSION}. Upgrade bayesapprox."
+        )
+    if checksum != _checksum(text, numbers):
+        raise ValueError(damaged)
+    return json.loads(text), numbers
+
+
+def _read_group(contents: bytes) -> tuple[int, str, str, Array] | None:
+    import h5py
+
+    with h5py.File(io.BytesIO(contents)) as file:
+        if not isinstance(file.get(_GROUP, getlink=True), h5py.HardLink):
+            return None
+        group = file[_GROUP]
+        version = int(np.asarray(group.attrs["format_version"]).item())
+        if version > FORMAT_VERSION:
+            return version, "", "", np.empty(0)
+        if group["numbers"].nbytes > len(contents):
+            raise ValueError("It claims more numbers than it could hold.")
+        return version, str(group.attrs["document"]), str(group.attrs["sha256"]), group["numbers"][:]
+
+
+def _checksum(text: str, numbers: Array) -> str:
+    digest = hashlib.sha256(text.encode(errors="replace"))
+    digest.update(np.ascontiguousarray(numbers, "<f8").data)
+    return digest.hexdigest()

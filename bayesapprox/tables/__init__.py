@@ -1,0 +1,1 @@
+"""From a table to a posterior, and from a fit back to the table's units."""

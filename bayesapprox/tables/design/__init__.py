@@ -1,0 +1,1 @@
+"""From a DataFrame's columns to X and y."""

@@ -1,0 +1,168 @@
+"""One column of a DataFrame as a model needs it: finite numbers, or the codes of categories."""
+
+import re
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+
+from bayesapprox.tables import limits
+from bayesapprox.tables.names import key, listing, quote, tidy
+from bayesapprox.tables.reading.cells import MISSING, is_gap, is_number, split_unit, to_number
+
+_IDENTIFIER = re.compile(
+    r"(?i:(.*[ _.-])?id|id[ _.-].*|index|idx|row|rownames?|row[ _.]?(number|no)|no\.?|nr\.?|#)|.*[a-z]I[Dd]"
+)
+_DATE = re.compile(r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2})([ t].*)?")
+
+
+def with_text_names(frame: pd.DataFrame) -> pd.DataFrame:
+    """The frame with its columns named by distinct strings."""
+    if not isinstance(frame, pd.DataFrame):
+        raise ValueError(f"Expected a pandas DataFrame, got {type(frame).__name__}.")
+    if frame.empty:
+        raise ValueError(f"Expected rows and columns of data, got an empty table of shape {frame.shape}.")
+    limits.check_shape(*frame.shape)
+    frame = frame.set_axis([tidy(str(name)) for name in frame.columns], axis="columns")
+    if frame.columns.has_duplicates:
+        repeated = frame.columns[frame.columns.duplicated()].unique()
+        raise ValueError(f"Expected each column to have its own name, but {listing(repeated)} repeats. Rename one.")
+    return frame
+
+
+def refuse(column: pd.Series, bad: np.ndarray, expected: str, advice: str = "Correct the cell, or empty it.") -> None:
+    """Raise ValueError, naming the first row where `bad` holds, if there is one."""
+    if bad.any():
+        first, others = int(bad.argmax()), int(bad.sum()) - 1
+        value = column.iloc[first]
+        raise ValueError(
+            f"Row {column.index[first]}, column {quote(column.name)}: expected {expected}, got "
+            f"{quote(value if isinstance(value, str) else label(value))}"
+            f"{f' (and {others:,} more such)' if others else ''}. {advice}"
+        )
+
+
+def label(value: object) -> str:
+    """A value as the name of a category: 7.0 is "7"."""
+    if isinstance(value, float | np.floating):
+        return str(value).removesuffix(".0")
+    return tidy(str(value))
+
+
+def is_plain_number(name: str) -> bool:
+    """Whether a category's name comes back unchanged from being read as a number."""
+    return (value := to_number(name)) is not None and label(value) == name
+
+
+def labels(column: pd.Series) -> np.ndarray:
+    """Each cell as the name of a category, with "" where it is missing."""
+    missing = column.isna().to_numpy()
+    values = column[~missing].tolist()
+    if column.dtype == object and pd.api.types.infer_dtype(values) != "string":
+        values = list(map(label, values))  # as keys, True and 1 would be one, and a list none
+    known = {value: "" if (name := label(value)) in MISSING else name for value in set(values)}
+    names = np.full(len(column), "", dtype=object)
+    names[~missing] = np.array(list(map(known.__getitem__, values)), dtype=object)
+    return names
+
+
+def is_missing(column: pd.Series) -> np.ndarray:
+    """Where `labels` would be empty."""
+    return column.isna().to_numpy() if _has_number_type(column) else labels(column) == ""
+
+
+def holds_numbers(column: pd.Series) -> bool:
+    """Whether the column is meant as numbers, even if some words have strayed into it."""
+    if _has_number_type(column):
+        return True
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return False
+    counts = Counter({name: count for name, count in Counter(labels(column)).items() if not is_gap(name)})
+    numeric = [name for name in counts if is_number(name)]
+    most_cells = 2 * sum(counts[name] for name in numeric) >= max(counts.total(), 1)
+    quantities = sum(split_unit(name) is not None for name in counts)
+    return most_cells or len(numeric) + quantities > max(10, len(counts) / 2)
+
+
+def numbers(column: pd.Series) -> np.ndarray:
+    """The column as floats, NaN where a value is missing. A word or an infinity is refused."""
+    if _has_number_type(column):
+        values = column.to_numpy(dtype=float, na_value=np.nan)
+    else:
+        names = labels(column)
+        advice = "Correct the cell or empty it; if the column holds categories, name it with --categorical."
+        refuse(column, np.array([not (is_gap(name) or is_number(name)) for name in names]), "a number", advice)
+        refuse(column, np.array(["," in name for name in names]), "a number with a decimal point and no commas")
+        values = np.array([to_number(name) for name in names], dtype=float)
+        refuse(column, np.isnan(values) & np.array([not is_gap(name) for name in names]), "a number")
+    refuse(column, np.abs(values) > 1e150, "a finite number, at most 1e150 in size")
+    return values
+
+
+def learn_levels(column: pd.Series, notices: list[str]) -> tuple[str, ...]:
+    """The column's categories in order, each in its commonest spelling."""
+    counts = Counter(filter(None, labels(column)))
+    spellings: dict[str, list[str]] = {}
+    for name, _ in counts.most_common():
+        spellings.setdefault(key(name), []).append(name)
+    if len(spellings) > limits.LEVELS:
+        raise ValueError(
+            f"Expected at most {limits.LEVELS} categories in the column {quote(column.name)}, got {len(spellings):,}. "
+            "Group them, or leave the column out with --features."
+        )
+    for first, *others in spellings.values():
+        if others:
+            notices.append(f"In {quote(column.name)}, read {listing(others)} as {quote(first)}.")
+    if rare := [name for name, *others in spellings.values() if counts[name] == 1 and not others]:
+        notices.append(f"In {quote(column.name)}, only one row has {listing(rare)}; check the spelling.")
+    levels = sorted((names[0] for names in spellings.values()), key=key)
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        order = [label(category) for category in column.cat.categories]
+        return tuple(sorted(levels, key=order.index))
+    if all(to_number(level) is not None for level in levels):
+        levels.sort(key=lambda level: to_number(level) or 0.0)
+    return tuple(levels)
+
+
+def find_level(name: str, levels: tuple[str, ...]) -> int | None:
+    """The position of a category. Digits also match by value, since "07" becomes 7 in a column of digits alone."""
+    found = [i for i, level in enumerate(levels) if key(level) == key(name)]
+    if not found and (value := to_number(name)) is not None:
+        found = [i for i, level in enumerate(levels) if to_number(level) == value]
+    return found[0] if len(found) == 1 else None
+
+
+def codes(column: pd.Series, levels: tuple[str, ...]) -> np.ndarray:
+    """Each cell's position among the levels as a float, NaN where it is missing. An unseen category is refused."""
+    names = labels(column)
+    positions = {}
+    for name in dict.fromkeys(names):
+        positions[name] = find_level(name, levels) if name else np.nan
+        if positions[name] is None:
+            expected = f"a category seen in training ({listing(levels)})"
+            refuse(column, names == name, expected, "Correct the cell, or fit again on rows that include it.")
+    return np.array(list(map(positions.__getitem__, names)), dtype=float)
+
+
+def why_useless(column: pd.Series) -> str | None:
+    """Why the column makes no sense as an input that nobody asked for, or None if it does."""
+    present, numeric = column[~is_missing(column)], _has_number_type(column)
+    distinct = present.unique() if numeric else set(map(key, set(labels(present))))
+    if present.empty:
+        return "it is empty"
+    if 2 * len(present) < len(column):
+        return "most of its values are missing"
+    if len(distinct) == 1:
+        return "it is constant"
+    if holds_numbers(column):
+        is_named_so = _IDENTIFIER.fullmatch(str(column.name)) is not None
+        is_identifier = is_named_so and len(distinct) == len(present) and all(label(x).isdigit() for x in distinct)
+    elif all(_DATE.fullmatch(cell) for cell in distinct):
+        return "it holds dates"
+    else:
+        is_identifier = len(distinct) == len(present) or len(distinct) > max(20, len(present) / 2)
+    return "it looks like an identifier" if is_identifier else None
+
+
+def _has_number_type(column: pd.Series) -> bool:
+    return pd.api.types.is_any_real_numeric_dtype(column.dtype)

@@ -1,0 +1,202 @@
+"""Model formulas such as `y ~ a * b + log(c)`.
+
+formulaic runs its input as Python, so it never sees a user's text. Each column or call becomes a placeholder, and
+formulaic only expands the operators between placeholders.
+"""
+
+import ast
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import pandas as pd
+
+from bayesapprox.tables.design.transforms import TRANSFORMS, Call
+from bayesapprox.tables.names import find_column, quote
+
+_TOKEN = re.compile(r"`(?:[^`]|``)+`|[^\W\d][\w.]*|(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|\*\*|\S")
+_NAME = re.compile(r"`.+`|[^\W\d][\w.]*", re.S)
+_NUMBER = re.compile(r"\.?[0-9].*")
+_MOST_CHARACTERS = 5_000
+_MOST_TERMS = 10_000
+# Python operators that bind in the same order as a formula's, so that `ast` can check the grammar.
+_AS_PYTHON = {"+": "|", "-": "|", "*": "+", "/": "+", ":": "*"}
+
+Term = tuple[tuple[int, slice], ...]
+"""A product of factors: each one's position, and which of its columns take part."""
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A checked formula. `factors` maps the text of each to a column's name or to a call."""
+
+    response: str | None
+    factors: dict[str, str | Call]
+    categorical: frozenset[str]
+    skeleton: str
+
+    @classmethod
+    def parse(cls, text: str, columns: Collection[str] | None, others: Sequence[str] = ()) -> "Formula":
+        """Check a formula against the table's `columns`, if given. A "." in it stands for the columns `others`."""
+        if len(text) > _MOST_CHARACTERS:
+            raise ValueError(f"Expected a formula of at most {_MOST_CHARACTERS:,} characters, got {len(text):,}.")
+        tokens = ["**" if token == "^" else token for token in _TOKEN.findall(text)]
+        response = None
+        if tokens[1:2] == ["~"]:
+            response, tokens = _column(tokens[0], columns), tokens[2:]
+        elif tokens[:1] == ["~"]:
+            tokens = tokens[1:]
+        factors: dict[str, str | Call] = {}
+        categorical, skeleton = set(), []
+
+        def placeholder(name: str, factor: str | Call) -> str:
+            factors.setdefault(name, factor)
+            return f"f{list(factors).index(name)}"
+
+        for piece in _pieces(tokens):
+            if len(piece) > 1:
+                call = _call(piece, columns)
+                if call.name == "C":
+                    (name,) = call.columns.values()
+                    categorical.add(name)
+                    skeleton.append(placeholder(name, name))
+                else:
+                    skeleton.append(placeholder("".join(piece).replace(",", ", "), call))
+            elif _NAME.fullmatch(piece[0]):
+                name = _column(piece[0], columns)
+                skeleton.append(placeholder(name, name))
+            elif piece == ["."]:
+                skeleton.append(f"( {' + '.join(placeholder(name, name) for name in others) or '1'} )")
+            else:
+                skeleton.append(_operator(piece[0], skeleton))
+        _check_grammar(" ".join(skeleton), text)
+        return cls(response, factors, frozenset(categorical), " ".join(skeleton))
+
+    @staticmethod
+    def has_dot(text: str) -> bool:
+        """Whether a formula uses "." for all the other columns."""
+        return "." in _TOKEN.findall(text)
+
+    @property
+    def columns(self) -> list[str]:
+        """The table's columns that the right-hand side reads."""
+        groups = ([source] if isinstance(source, str) else source.columns.values() for source in self.factors.values())
+        return list(dict.fromkeys(name for group in groups for name in group))
+
+    def expanded(self) -> "Formula":
+        """The formula as a plain sum of products, without the factors that "-" took out."""
+        import formulaic
+
+        try:
+            terms = [re.findall(r"f(\d+)", str(term)) for term in formulaic.Formula(self.skeleton)]
+        except formulaic.errors.FormulaicError:
+            raise ValueError("Expected columns on both sides of each of the formula's * : and /. Check them.") from None
+        kept = sorted({int(i) for term in terms for i in term})
+        products = [":".join(f"f{kept.index(int(i))}" for i in term) for term in terms if term]
+        factors = {text: source for i, (text, source) in enumerate(self.factors.items()) if i in kept}
+        return replace(self, factors=factors, skeleton=" + ".join(["1", *products]))
+
+    def terms(self, is_category: Sequence[bool]) -> list[Term]:
+        """The products of an expanded formula, with each category coded so that no column is redundant."""
+        import formulaic
+
+        # Two levels are enough to learn whether a category keeps its first level in each term.
+        sample = pd.DataFrame(
+            {f"f{i}": pd.Categorical(["first", "rest"]) if flag else [1.0, 2.0] for i, flag in enumerate(is_category)},
+            index=range(2),
+        )
+        names = formulaic.Formula(self.skeleton).get_model_matrix(sample, context={}).columns
+        parts = {"": slice(None), "first": slice(1), "rest": slice(1, None)}
+        terms = [
+            tuple((int(i), parts[level]) for i, level in re.findall(r"f(\d+)(?:\[(?:T\.)?(\w+)\])?", name))
+            for name in names
+        ]
+        return [term for term in terms if term]
+
+
+def parse_call(text: str, columns: Collection[str]) -> Call:
+    """Check the text of one call, as `Formula.factors` names it."""
+    factor = Formula.parse(text, columns).factors.get(text)
+    if not isinstance(factor, Call):
+        raise ValueError(f"Expected a transform such as log(x), got {quote(text)}.")
+    return factor
+
+
+def _column(token: str, columns: Collection[str] | None) -> str:
+    name = token[1:-1].replace("``", "`") if token.startswith("`") else token
+    try:
+        return name if columns is None else find_column(name, columns)
+    except ValueError as error:
+        raise ValueError(f"{error} In a formula, put a name with spaces or signs in `backticks`.") from None
+
+
+def _pieces(tokens: list[str]) -> Iterator[list[str]]:
+    """The tokens one by one, except that a call's stay together."""
+    start = 0
+    while start < len(tokens):
+        end = start + 1
+        if _NAME.fullmatch(tokens[start]) and tokens[end : end + 1] == ["("]:
+            depth, end = 1, end + 1
+            while depth and end < len(tokens):
+                depth += (tokens[end] == "(") - (tokens[end] == ")")
+                end += 1
+        yield tokens[start:end]
+        start = end
+
+
+def _call(tokens: list[str], columns: Collection[str] | None) -> Call:
+    code: list[str] = []
+    placeholders = {}
+    for token, following in zip(tokens, [*tokens[1:], ""], strict=True):
+        if not _NAME.fullmatch(token):
+            if token not in ("+", "-", "*", "/", "**", "(", ")", ",", "=") and not _NUMBER.fullmatch(token):
+                raise ValueError(f"Expected columns, numbers and + - * / ** in {tokens[0]}(), got {quote(token)}.")
+        elif following == "(":
+            if token not in TRANSFORMS:
+                raise ValueError(f"Expected a transform ({', '.join(TRANSFORMS)}) in the formula, got {quote(token)}.")
+        elif following != "=":
+            placeholders[f"c{len(code)}"] = _column(token, columns)
+            token = f"c{len(code)}"
+        code.append(token)
+    return Call.parse(" ".join(code), placeholders, "".join(tokens))
+
+
+def _operator(token: str, before: list[str]) -> str:
+    previous = before[-1] if before else ""
+    if previous == "**" and token in ("2", "3", "4"):
+        return token
+    if token == "0" or (token == "1" and previous == "-"):
+        raise ValueError("The model always has an intercept: take the '0' or '- 1' out of the formula.")
+    if token not in ("+", "-", "*", "/", ":", "**", "(", ")", "1"):
+        raise ValueError(
+            f"Expected columns, transforms and the operators + - * : / ** in the formula, got {quote(token)}. "
+            "Arithmetic goes inside I(), a name with spaces or signs in `backticks`, and only the target before '~'."
+        )
+    return token
+
+
+def _check_grammar(skeleton: str, text: str) -> None:
+    def most_terms(node: ast.expr) -> int:
+        match node:
+            case ast.Name() | ast.Constant():
+                return 1
+            case ast.BinOp(left=left, op=ast.Pow(), right=ast.Constant(value=int(power))):
+                if (count := most_terms(left)) == 1:
+                    raise ValueError("In a formula, x**2 would mean just x. For the square, write I(x**2).")
+                return min(count**power, _MOST_TERMS + 1)
+            case ast.BinOp(left=left, op=ast.BitOr() | ast.Add() | ast.Mult() as op, right=right):
+                a, b = most_terms(left), most_terms(right)
+                return {ast.BitOr: a + b, ast.Add: a + b + a * b, ast.Mult: a * b}[type(op)]
+        raise SyntaxError
+
+    try:
+        if re.search(r"(^|[-+*/:(] )[-+*/:]|[\w)] \(", skeleton):
+            raise SyntaxError
+        code = " ".join(_AS_PYTHON.get(token, token) for token in skeleton.split())
+        count = most_terms(ast.parse(code, mode="eval").body)
+    except (SyntaxError, RecursionError, MemoryError):
+        raise ValueError(
+            f"Expected a formula such as 'a + b + a:b', got {quote(text)}. Check its operators and brackets."
+        ) from None
+    if count > _MOST_TERMS:
+        raise ValueError(f"The formula expands to more than {_MOST_TERMS:,} terms. Ask for fewer interactions.")

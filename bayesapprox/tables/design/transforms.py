@@ -1,0 +1,123 @@
+"""The calls that a formula may hold, such as `log(x)` or `poly(x, 3)`. They are interpreted here, never by `eval`."""
+
+import ast
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesapprox.tables.names import quote
+
+_ELEMENTWISE: dict[str, Callable[..., np.ndarray]] = {
+    "I": np.positive,
+    "abs": np.abs,
+    "cos": np.cos,
+    "exp": np.exp,
+    "log": np.log,
+    "log10": np.log10,
+    "log1p": np.log1p,
+    "log2": np.log2,
+    "sin": np.sin,
+    "sqrt": np.sqrt,
+}
+_OPERATORS: dict[type, Callable[..., np.ndarray]] = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.Pow: np.power,
+    ast.USub: np.negative,
+    ast.UAdd: np.positive,
+}
+# For each basis: the keyword that gives its number of columns, and that number's range.
+_BASES = {"poly": ("degree", 1, 10), "bs": ("df", 3, 50)}
+TRANSFORMS = ("C", "center", "scale", *_BASES, *_ELEMENTWISE)
+
+Values = Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Call:
+    """A checked call: the function `name` of an arithmetic `argument`, giving `size` columns."""
+
+    name: str
+    argument: ast.expr
+    size: int
+    columns: Mapping[str, str]  # From the placeholders in `argument` to the table's columns.
+
+    @classmethod
+    def parse(cls, code: str, columns: Mapping[str, str], text: str) -> "Call":
+        """Check `code`, which is the user's `text` with placeholders for its columns."""
+        try:
+            node = ast.parse(code, mode="eval").body
+        except (SyntaxError, RecursionError, MemoryError):
+            node = None
+        if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.args and columns):
+            raise ValueError(f"Expected a transform of a column, such as log(x), in the formula, got {quote(text)}.")
+        name, size = node.func.id, 1
+        extra = [*node.args[1:], *(keyword.value for keyword in node.keywords)]
+        if name in _BASES:
+            keyword, low, high = _BASES[name]
+            given = extra[0].value if len(extra) == 1 and isinstance(extra[0], ast.Constant) else None
+            if not (isinstance(given, int) and low <= given <= high) or any(k.arg != keyword for k in node.keywords):
+                raise ValueError(f"Expected {name}(x, {keyword}=k) with k from {low} to {high}, got {quote(text)}.")
+            size = given
+        elif extra or (name == "C" and not isinstance(node.args[0], ast.Name)):
+            raise ValueError(
+                f"Expected {name}(x) with one {'column' if name == 'C' else 'argument'}, got {quote(text)}."
+            )
+        call = cls(name, node.args[0], size, columns)
+        try:
+            call._argument(dict.fromkeys(columns.values(), np.ones(1)))
+        except (LookupError, OverflowError, RecursionError):
+            raise ValueError(
+                f"Expected only columns, numbers, + - * / ** and {', '.join(_ELEMENTWISE)} inside {quote(text)}."
+            ) from None
+        return call
+
+    def learn(self, values: Values) -> tuple[float, ...]:
+        """What the call remembers of the training rows: a mean and a standard deviation, or a spline's knots."""
+        x = self._argument(values)
+        x = x[np.isfinite(x)]  # The rest are refused, by row, when the call is applied.
+        if self.name in _ELEMENTWISE:
+            return ()
+        if len(np.unique(x)) <= self.size:
+            raise ValueError(
+                f"Expected more than {self.size} different values under {self.name}() in the formula, "
+                f"got {len(np.unique(x))}. Ask for fewer terms."
+            )
+        if self.name == "bs":
+            return tuple(np.quantile(np.unique(x), np.linspace(0, 1, self.size - 1)).tolist())
+        return float(x.mean()), 1.0 if self.name == "center" else float(x.std(ddof=1))
+
+    def apply(self, values: Values, state: tuple[float, ...]) -> np.ndarray:
+        """The call's (n, size) values; not finite where it is undefined."""
+        x = self._argument(values)[:, None]
+        with np.errstate(all="ignore"):
+            if self.name in _ELEMENTWISE:
+                return _ELEMENTWISE[self.name](x)
+            if self.name == "bs":
+                from scipy.interpolate import BSpline
+
+                # The first basis function is left out: with it they would sum to the intercept.
+                return BSpline(np.pad(state, 3, mode="edge"), np.eye(self.size + 1), 3)(x[:, 0])[:, 1:]
+            center, scale = state
+            return ((x - center) / scale) ** np.arange(1, self.size + 1)
+
+    def _argument(self, values: Values) -> np.ndarray:
+        def value(node: ast.expr) -> np.ndarray:
+            match node:
+                case ast.Name(id=placeholder):
+                    return values[self.columns[placeholder]]
+                case ast.Constant(value=int(number) | float(number)):
+                    return np.array(float(number))
+                case ast.UnaryOp(op=op, operand=operand):
+                    return _OPERATORS[type(op)](value(operand))
+                case ast.BinOp(left=left, op=op, right=right):
+                    return _OPERATORS[type(op)](value(left), value(right))
+                case ast.Call(func=ast.Name(id=name), args=[argument], keywords=[]):
+                    return _ELEMENTWISE[name](value(argument))
+            raise LookupError(node)
+
+        with np.errstate(all="ignore"):
+            return value(self.argument)

@@ -1,0 +1,140 @@
+"""From the bytes of a text file to rows of cells: its encoding and its separator."""
+
+import codecs
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterator
+
+from bayesapprox.tables import limits
+from bayesapprox.tables.names import quote, tidy
+from bayesapprox.tables.reading.cells import is_number, is_word
+from bayesapprox.tables.reading.layout import Row
+
+# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8",
+}
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+_NO_SEPARATOR = "\x1f"
+_EXCEL_HINT = re.compile(r'"?sep=([^\w\s"]|\t)"?[,;\t ]*(?=\n|$)', re.I)
+_CONTROL = re.compile(r"[\0-\x08\x0e-\x19\x1c-\x1f]")
+
+
+def decode(data: bytes, encoding: str | None) -> tuple[str, list[str]]:
+    """The file's text, with every line ending in "\\n", and a notice if the encoding was a guess."""
+    notices = []
+    chosen = encoding or _evident_encoding(data)
+    try:
+        try:
+            text = data.decode(chosen or "utf-8")
+        except UnicodeDecodeError:
+            if chosen:
+                raise
+            text = data.decode("cp1252")
+            notices.append(
+                "The file is not UTF-8, so it was read as Windows-1252. If text looks wrong, pass --encoding."
+            )
+    except LookupError:
+        raise ValueError(f"Expected --encoding to be a name such as utf-8 or cp1251, got {quote(encoding)}.") from None
+    except UnicodeDecodeError as error:
+        row = data.count(b"\n", 0, error.start) + 1
+        raise ValueError(
+            f"Row {row} is not {chosen or 'UTF-8 or Windows-1252'} text. "
+            "Name the file's encoding with --encoding, or save it as UTF-8."
+        ) from None
+    head = text[:10_000]
+    if len(_CONTROL.findall(head)) > max(2, len(head) / 20):
+        raise ValueError("Expected a CSV, TSV, Excel or Parquet file, got binary data. If it is text, pass --encoding.")
+    # DOS programs end a file with Ctrl-Z.
+    return text.lstrip("\ufeff").removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n"), notices
+
+
+def split(text: str, separator: str | None) -> tuple[list[Row], str]:
+    """The rows that are not empty, and the separator between their cells."""
+    if hint := _EXCEL_HINT.match(text):
+        text, separator = text[hint.end() :], separator or hint[1]
+    if separator is None:
+        separator = _detect_separator(text[:200_000])
+    separator = _SEPARATOR_NAMES.get(separator, separator)
+    if len(separator) != 1 or separator in '"\r\n':
+        raise ValueError(f"Expected --separator to be one character, 'tab' or 'space', got {quote(separator)}.")
+    lines = text.count("\n")
+    # The margin leaves room for the header and for titles; the exact count is checked once they are known.
+    limits.check_shape(max(lines - 1000, 1), text.count(separator) // (lines + 1) if separator != " " else 1)
+    return list(_rows(text, separator)), separator
+
+
+def _evident_encoding(data: bytes) -> str | None:
+    for mark, name in _MARKS.items():
+        if data.startswith(mark):
+            return name
+    # Without a mark, UTF-16 shows itself by the zero half of every digit and separator.
+    even, odd = data[:2000:2].count(0), data[1:2000:2].count(0)
+    if abs(even - odd) > min(len(data), 2000) / 5:
+        return "utf-16-be" if even > odd else "utf-16-le"
+    return None
+
+
+def _rows(text: str, separator: str) -> Iterator[Row]:
+    lines = io.StringIO(text).readlines()
+    if separator == " ":
+        lines = [line.replace("\t", " ").strip() + "\n" for line in lines]
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    start = 0
+    try:
+        for cells in reader:
+            if reader.line_num > start + 1:
+                # A stray quote swallows the rows below it, so a record of several lines must be quoted properly.
+                next(
+                    csv.reader(lines[start : reader.line_num], delimiter=separator, skipinitialspace=True, strict=True)
+                )
+            # Few rows need tidying, and one look at the whole row tells.
+            if tidy(joined := " ".join(filter(None, cells))) != joined:
+                cells = [tidy(cell) for cell in cells]
+            if any(cells):
+                yield Row(start + 1, cells)
+            start = reader.line_num
+    except csv.Error:
+        raise ValueError(
+            f"Row {start + 1} opens a quotation mark that does not close at the end of a cell, or holds a cell of more "
+            "than 100,000 characters. Correct that row."
+        ) from None
+
+
+def _detect_separator(sample: str) -> str:
+    """The separator that gives the longest run of equally wide rows. A wrong one fails at the header, if not before."""
+    lines = [line for line in sample.split("\n")[:300] if line.strip()]
+    heading = next((line for line in reversed(lines) if is_word(tidy(line).strip('"'))), "")
+    if lines and heading != lines[-1] and not re.search(r"[,;\t|]", re.sub(r'".*"', "", heading)):
+        numbers = lines[lines.index(heading) + 1 :] if heading else lines
+        if heading and not any(re.search(r"\d\s+[-+\d]", line) for line in numbers):
+            return _NO_SEPARATOR  # One column, whose commas are decimal marks.
+    splits = {separator: _sample_rows(lines, separator) for separator in "\t;|, "}
+    # Commas come last among equals, since they also occur in numbers and in prose.
+    best = max("\t;|,", key=lambda separator: (_longest_run(splits[separator]), -_leftovers(splits[separator])))
+    if _longest_run(splits[best]) < 2 <= _longest_run(splits[" "]) and any(map(is_number, splits[" "][-1])):
+        return " "
+    return best if _longest_run(splits[best]) else ","
+
+
+def _sample_rows(lines: list[str], separator: str) -> list[list[str]]:
+    try:
+        lines = [line.strip(" ") for line in lines]
+        return list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+    except csv.Error:
+        return []
+
+
+def _longest_run(rows: list[list[str]]) -> int:
+    return max((len(list(run)) for width, run in itertools.groupby(map(len, rows)) if width > 1), default=0)
+
+
+def _leftovers(rows: list[list[str]]) -> int:
+    """The number of cells that still hold a separator, decimal commas aside."""
+    return sum(bool(re.search(r"[;\t|]|,(?! )", cell)) and not is_number(cell.strip()) for row in rows for cell in row)

@@ -1,0 +1,182 @@
+import datetime
+import sys
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+from bayesapprox.tables import limits
+from bayesapprox.tables.reading.reader import read_table
+
+TABLE = pd.DataFrame({"dose": [1.5, 2.25, 1200.0, -4.0], "age": [31.0, 45.0, 27.0, 60.0], "site": ["é", "b", "b", "é"]})
+CLEAN = TABLE.to_csv(index=False)
+HEADER, BODY = CLEAN.split("\n", 1)
+EUROPEAN = TABLE.to_csv(index=False, sep=";", decimal=",")
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(contents, **options):
+        (tmp_path / "table").write_bytes(contents.encode() if isinstance(contents, str) else contents)
+        return read_table(tmp_path / "table", **options)
+
+    return read
+
+
+ORDINARY = {
+    "clean": CLEAN,
+    "decimal commas": EUROPEAN,
+    "quoted decimal commas": TABLE.to_csv(index=False, decimal=","),
+    "a title with commas": "Trial, first arm\nNorth, 2020\n" + EUROPEAN,
+    "thousands": EUROPEAN.replace("1200,0", "1.200,0"),
+    "currency": CLEAN.replace("1200.0", '"$1,200.00"').replace("-4.0", "-$4"),
+    "spaces between cells": CLEAN.replace(",", "   "),
+    "UTF-16 without a mark": CLEAN.encode("utf-16-be"),
+    "UTF-32": CLEAN.encode("utf-32"),
+    "Windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
+    "separator line": "sep=;\n" + EUROPEAN,
+    "padded title": "Trial,,\n,,\n" + CLEAN + ",,\n",
+    "export details": "Exported,today,noon\nRows,4,\n\n" + CLEAN,
+    "comments": "# one, two, three\n" + CLEAN.replace("\n2.25", "\n# checked\n2.25"),
+    "header as a comment": "# " + CLEAN,
+    "units": f"{HEADER}\n(mg),(years),\n{BODY}",
+    "units in the cells": TABLE.assign(dose=[f"{dose} mg" for dose in TABLE.dose]).to_csv(index=False),
+    "footnote": CLEAN + "\nSource: the clinic\n",
+    "total": CLEAN + "Total,163,\n",
+    "header repeated": CLEAN.replace("\n1200", f"\n{HEADER}\n1200"),
+    "index": TABLE.to_csv(),
+    "R's row names": TABLE.set_axis([1, 2, 3, 4]).to_csv(index_label=False),
+    "stray spaces": CLEAN.replace(",", " , ").replace("\n", ",\n"),
+}
+
+
+@pytest.mark.parametrize("name", ORDINARY)
+def test_ordinary_files_give_the_clean_table(read, name):
+    assert read(ORDINARY[name]).frame.to_dict("list") == TABLE.to_dict("list")
+
+
+@pytest.mark.parametrize("name", ["Windows", "padded title", "comments", "units", "footnote", "total", "index"])
+def test_what_is_skipped_or_guessed_is_said(read, name):
+    assert read(ORDINARY[name]).notices
+    assert not read(CLEAN).notices
+
+
+def test_rows_keep_the_numbers_that_an_editor_shows(read):
+    assert read('Title\n\nx,note\n1,"two\nlines"\n\n2,b\n').frame.index.tolist() == [4, 7]
+
+
+@pytest.mark.parametrize(
+    ("contents", "expected"),
+    [
+        ("temperature\n31", {"temperature": [31]}),
+        ("air temperature\n31,5\n28\n", {"air temperature": [31.5, 28]}),
+        ("Forecast\n\ntemperature\n31\n", {"temperature": [31]}),
+        ("island\nBiscoe", {"island": ["Biscoe"]}),
+        ("island,sex\nBiscoe,male", {"island": ["Biscoe"], "sex": ["male"]}),
+        ("mass, g;length, mm\n1,5;2,5\n", {"mass, g": [1.5], "length, mm": [2.5]}),
+        ("x,tags\n1,a;b\n2,c;d\n", {"x": [1, 2], "tags": ["a;b", "c;d"]}),
+        ("x,2020\n1,2\n3,4\n", {"x": [1, 3], "2020": [2, 4]}),
+        ("x,colour\n1,None\n2,#fff\n", {"x": [1, 2], "colour": ["None", "#fff"]}),
+        ("x;y\n1.234;0,5\n", {"x": [1234], "y": [0.5]}),
+        ("drive\n2WD\n4WD\n", {"drive": ["2WD", "4WD"]}),
+        ("share\n12%\n50%\n", {"share": [0.12, 0.5]}),
+    ],
+)
+def test_small_files(read, contents, expected):
+    assert read(contents).frame.to_dict("list") == expected
+
+
+def test_missing_values_stay_in_place(read):
+    frame = read("x,g\nNA,a\n-,NA\n3,b\n").frame
+    assert frame.isna().to_dict("list") == {"x": [True, True, False], "g": [False, True, False]}
+
+
+def test_digits_can_stay_text(read):
+    assert read("Code\n007\n", text_columns=["code"]).frame["Code"].tolist() == ["007"]
+
+
+@pytest.mark.parametrize(
+    ("contents", "message", "option", "expected"),
+    [
+        ("x;y\n1.234;2\n", r"Row 2, column 'x'.*--decimal", {"decimal": ","}, [1234]),
+        ('x,y\n"1,234",2\n', r"Row 2, column 'x'.*--decimal", {"decimal": "."}, [1234]),
+        ("Size,Weight\nx,y\n1,2\n", "--header-row 1 or --header-row 2", {"header_row": 2}, [1]),
+        ("x,y\nkg,cm\n1,2\n", "--header-row 1 or --header-row 2", {"header_row": 1}, [1]),
+        ("x,y\n1,Ѓ\n".encode("cp1251"), "Row 2.*--encoding", {"encoding": "cp1251"}, [1]),
+    ],
+)
+def test_ambiguity_names_the_flag_that_settles_it(read, contents, message, option, expected):
+    with pytest.raises(ValueError, match=message):
+        read(contents)
+    assert read(contents, **option).frame["x"].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        ("", "empty"),
+        ("x,y\n", "empty"),
+        (BODY, "Add a row of names"),
+        ("x,x\n1,2\n", "'x' is used more than once"),
+        ("x,y\n1,2\n3,4\n5,6,7\n", "Row 4 has 3 cells"),
+        ('x,y\n1,"a\n2,b\n3,c\n', "Row 2 opens a quotation mark"),
+        ("x;y\n1,5;1\n2.5;1\n3,5;1\n", "Row 3, column 'x'"),
+        (bytes(range(32)) * 9, "binary"),
+        (b"\xd0\xcf\x11\xe0", "xlsx"),
+        (b"PK\x03\x04", "damaged"),
+        (b"PAR1\0", "damaged"),
+    ],
+)
+def test_broken_files(read, contents, message):
+    with pytest.raises(ValueError, match=message):
+        read(contents)
+
+
+@pytest.mark.parametrize("option", ["separator", "decimal", "encoding", "header_row"])
+def test_bad_options_are_named(read, option):
+    with pytest.raises(ValueError, match="--" + option.replace("_", "-")):
+        read(CLEAN, **{option: "nonsense"})
+
+
+def test_a_path_that_is_no_file(tmp_path):
+    for path in (tmp_path, tmp_path / "absent.csv"):
+        with pytest.raises(ValueError, match="Cannot read"):
+            read_table(path)
+
+
+@pytest.mark.parametrize("limit", ["FILE_BYTES", "ROWS", "COLUMNS", "CELLS"])
+def test_limits(read, monkeypatch, limit):
+    monkeypatch.setattr(limits, limit, 2)
+    with pytest.raises(ValueError, match="at most"):
+        read(CLEAN)
+
+
+def test_excel(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Exported on Monday"])
+    sheet = book.create_sheet("Trial")
+    for row in (["Results"], [], ["x", "typed", "day"], [1.234, "2,5", datetime.datetime(2020, 1, 2)], [2, "3,5"]):
+        sheet.append([None, *row])
+    book.create_sheet("Other").append(["z"])
+    book["Other"].append([7])
+    book.save(path := tmp_path / "book.xlsx")
+    frame, notices = read_table(path)
+    assert frame[["x", "typed"]].to_dict("index") == {4: {"x": 1.234, "typed": 2.5}, 5: {"x": 2, "typed": 3.5}}
+    assert frame["day"][4] == "2020-01-02" and "--sheet" in notices[0]
+    assert read_table(path, sheet="other").frame["z"][2] == read_table(path, sheet=3).frame["z"][2] == 7
+    with pytest.raises(ValueError, match="'Trial'"):
+        read_table(path, sheet="absent")
+
+
+def test_parquet(tmp_path):
+    TABLE.set_index("site").to_parquet(tmp_path / "table.parquet")
+    frame = read_table(tmp_path / "table.parquet").frame
+    assert frame.to_dict("list") == TABLE.to_dict("list")
+    assert np.array_equal(frame.index, [1, 2, 3, 4])
+
+
+def test_a_missing_extra_says_how_to_install_it(read, monkeypatch):
+    monkeypatch.setitem(sys.modules, "openpyxl", None)
+    with pytest.raises(ValueError, match=r'pip install "\.\[excel\]"'):
+        read(b"PK\x03\x04")
