@@ -15,6 +15,7 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 figures: .venv/installed
 	$(MAKE) --no-print-directory -j 2 $(EXPERIMENTS)

@@ -10,7 +10,14 @@ from bayesapprox.comparison.temperature import choose_beta
 from bayesapprox.core.errors import DivergentIntegral, NotApplicable, NotConverged
 from bayesapprox.fits.approximation import Approximation
 from bayesapprox.fits.predictive import Predictive
-from bayesapprox.methods import MAP, MLE, ClosedForm, Emcee, Importance, Laplace, LaplaceMixture, Taylor, Variational
+from bayesapprox.methods.closed_form import ClosedForm
+from bayesapprox.methods.importance import Importance
+from bayesapprox.methods.laplace import Laplace
+from bayesapprox.methods.laplace_mixture import LaplaceMixture
+from bayesapprox.methods.mcmc import Emcee
+from bayesapprox.methods.point import MAP, MLE
+from bayesapprox.methods.taylor import Taylor
+from bayesapprox.methods.variational import Variational
 from bayesapprox.models import (
     MLP,
     Absolute,

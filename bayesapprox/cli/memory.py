@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
-from bayesapprox.posteriors.posterior import Posterior
+from bayesapprox.posteriors.predicts import Predicts
 
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 _LIBRARIES = 200_000_000  # bytes
@@ -13,7 +13,7 @@ _KEPT_DRAWS = 30_000  # by one sampled fit or reference
 _WORKING_DRAWS = 400_000  # by the sampler while it runs
 
 
-def check(posterior: Posterior, methods: Collection[str], rounds: int, test_rows: int = 0) -> None:
+def check(posterior: Predicts, methods: Collection[str], rounds: int, test_rows: int = 0) -> None:
     """Refuse to fit these methods at `rounds` temperatures if the machine is too small to hold the result."""
     need, have = needed(posterior, methods, rounds, test_rows), installed()
     if have is not None and need > have:
@@ -24,7 +24,7 @@ def check(posterior: Posterior, methods: Collection[str], rounds: int, test_rows
         )
 
 
-def needed(posterior: Posterior, methods: Collection[str], rounds: int, test_rows: int = 0) -> int:
+def needed(posterior: Predicts, methods: Collection[str], rounds: int, test_rows: int = 0) -> int:
     """Roughly the peak, in bytes. It errs low, so that a job that might fit is let through."""
     (n, p), d = posterior.X.shape, len(posterior.names)
     data = 4 * n * p + test_rows * (2 * p + 100)

@@ -8,10 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from bayesapprox.comparison.metrics import TOLERANCES, ClassDistance, Measurement, Ruler, ruler
-from bayesapprox.comparison.reference import Given, Reference, best_reference
+from bayesapprox.comparison import metrics
+from bayesapprox.comparison.metrics.base import Distance, Measurement, Metric, Subject
+from bayesapprox.comparison.metrics.predictive import ClassDistance
+from bayesapprox.comparison.references import best_reference
+from bayesapprox.comparison.references.base import Given, Reference
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import DivergentIntegral, NotApplicable, NotConverged
+from bayesapprox.core.findings import Findings
 from bayesapprox.fits.approximation import Approximation
 from bayesapprox.fits.predictive import Predictive
 from bayesapprox.methods.base import Method
@@ -20,6 +24,9 @@ from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.diagnostics import array_stats
 
 _SURE = 3.0  # standard errors
+# As shares of the tolerance: a margin so thin that no effort is worth spending on it, and one put down to noise.
+_THIN, _NOISY = 0.1, 0.2
+_SAME_COST = 1.2  # counts of evaluations differ by this much for no reason that matters
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,9 +35,9 @@ class Plan:
 
     posterior: Any
     methods: dict[str, Method]
-    metric: str
+    metric: Metric
     tolerance: float
-    judged: Rows | None
+    subject: Subject
     test: tuple[Rows, Array] | None
     reference: Approximation | None
     max_evaluations: int | None
@@ -76,7 +83,9 @@ class Round:
         good = [(cell, cell.measured.error) for cell in self.cells if cell.verdict == "ok" and cell.measured]
         least = min((cell.evaluations for cell, _ in good), default=0)
         return min(
-            (pair for pair in good if pair[0].evaluations <= 1.2 * least), key=lambda pair: pair[1], default=(None,)
+            (pair for pair in good if pair[0].evaluations <= _SAME_COST * least),
+            key=lambda pair: pair[1],
+            default=(None,),
         )[0]
 
 
@@ -84,8 +93,7 @@ def judge(plan: Plan, beta: float, tempering: str, report: Callable[[float, str]
     """`report` is told of each step as it begins. The result depends on the plan and the temperature alone."""
     done = Round(beta, tempering, [Cell(label) for label in plan.methods])
     try:
-        given = plan.posterior
-        density = given.at(beta) if tempering == given.tempering else given.at(beta, tempering=tempering)
+        density = plan.posterior.at(beta, tempering=tempering).metered(findings=Findings())
     except ValueError as error:
         for cell in done.cells:
             cell.refuse(error)
@@ -98,7 +106,7 @@ def judge(plan: Plan, beta: float, tempering: str, report: Callable[[float, str]
     if fitted := [cell for cell in done.cells if cell.fit and cell.verdict == "unsure"]:
         try:
             _give_verdicts(done, fitted, plan, _reference(plan, density))
-        except Exception as error:
+        except (NotApplicable, NotConverged, ValueError) as error:
             for cell in fitted:
                 cell.verdict, cell.measured = "unsure", None
                 cell.notes.insert(0, f"There is no reference to judge it by. {error}")
@@ -128,13 +136,13 @@ def _fit(cell: Cell, plan: Plan, density: Density) -> None:
             raise ValueError(
                 f"fit must return an Approximation, such as Approximation.from_point gives, not {type(fit).__name__}."
             )
-        cell.fit, cell.notes, fit.method = fit, list(fit.warnings), cell.method
+        cell.fit, cell.notes = fit.labelled(cell.method), list(fit.warnings)
         if plan.test:
             cell.log_loss = -float(Predictive(fit, plan.test[0]).log_prob(plan.test[1]).mean())
     except Exception as error:  # one cell's failure, even in a user's own method, never stops the sweep
         cell.seconds = cell.seconds or time.perf_counter() - start
         cell.refuse(error)
-    cell.evaluations, metered.meter.limit = metered.meter.spent, np.inf
+    cell.evaluations = metered.meter.spent
 
 
 def _reference(plan: Plan, density: Density) -> Reference:
@@ -145,7 +153,9 @@ def _reference(plan: Plan, density: Density) -> Reference:
         and (given.posterior.tempering == density.tempering or density.beta == 1)
     ):
         return Given(given, "given")
-    return best_reference(density, plan.max_evaluations, np.random.default_rng(_seed(plan, density, "reference")))
+    found = best_reference(density, plan.max_evaluations, np.random.default_rng(_seed(plan, density, "reference")))
+    found.doubt = found.doubt or density.findings.doubt
+    return found
 
 
 def _give_verdicts(done: Round, cells: list[Cell], plan: Plan, reference: Reference) -> None:
@@ -153,31 +163,30 @@ def _give_verdicts(done: Round, cells: list[Cell], plan: Plan, reference: Refere
     if reference.lost:
         raise NotConverged(reference.doubt)
     while True:
-        yardstick = ruler(plan.metric, reference, plan.judged)
-        yardstick.replicates
+        distance = plan.metric.distance(reference, plan.subject)
+        distance.replicates  # noqa: B018  (a fault here is the reference's, not a cell's)
         for cell in cells:
-            _decide(cell, yardstick, plan)
+            _decide(cell, distance, plan)
         cells = [cell for cell in cells if cell.measured]
         close = [cell.measured for cell in cells if cell.measured and cell.verdict == "unsure"]
-        # A call within a tenth of the tolerance is too close for any effort to be worth it.
-        if not any(_is_noisy(measured, 0.1 * plan.tolerance) for measured in close) or not reference.refine():
+        if not any(_is_noisy(measured, _THIN * plan.tolerance) for measured in close) or not reference.refine():
             break
     for cell in cells:
         if cell.verdict == "unsure" and cell.measured:
-            noisy = _is_noisy(cell.measured, 0.2 * plan.tolerance)
+            noisy = _is_noisy(cell.measured, _NOISY * plan.tolerance)
             remedy = "give a longer one" if reference.kind == "given" else "raise max_evaluations"
             why = f"The reference is too noisy to decide; {remedy}." if noisy else "Too close to the tolerance to call."
             cell.notes.insert(0, reference.doubt or why)
     done.reference, done.reference_kind = reference.fit, reference.kind
     done.reference_note = " ".join(filter(None, [reference.note, reference.doubt]))
     if (best := done.cheapest) and best.fit:
-        others = {"weights": ruler("weights", reference, None)} if plan.metric != "weights" else {}
-        if type(yardstick) is ClassDistance:
-            others["log-ratio"] = yardstick.as_log_ratio()
-        for metric, other in others.items():
+        for name in ["weights"] * (plan.metric.place == "input") + ["log-ratio"] * (type(distance) is ClassDistance):
+            other = metrics.BY_NAME[name].distance(reference, plan.subject)
+            if isinstance(other, ClassDistance):
+                other.replicates = distance.replicates  # they are the costly part
             measured = other.measure(best.fit, worst=True)
-            if measured.error - 2 * measured.se > TOLERANCES[metric]:
-                done.beyond[metric] = measured.error
+            if measured.error - 2 * measured.se > metrics.BY_NAME[name].tolerance:
+                done.beyond[name] = measured.error
 
 
 def _is_noisy(measured: Measurement, limit: float) -> bool:
@@ -185,14 +194,14 @@ def _is_noisy(measured: Measurement, limit: float) -> bool:
     return _SURE * measured.se > limit and measured.se > 1.5 * measured.floor
 
 
-def _decide(cell: Cell, yardstick: Ruler, plan: Plan) -> None:
+def _decide(cell: Cell, distance: Distance, plan: Plan) -> None:
     assert cell.fit
     try:
-        cell.measured = measured = yardstick.measure(cell.fit, worst=plan.metric != "mean-tv")
+        cell.measured = measured = distance.measure(cell.fit, plan.metric.worst)
     except ValueError as error:
         cell.refuse(error)
         return
-    reference, margin = yardstick.reference, _SURE * measured.se
+    reference, margin = distance.reference, _SURE * measured.se
     if measured.error + margin <= plan.tolerance and not reference.doubt:
         cell.verdict = "ok"
     elif measured.error - margin > plan.tolerance * (3 if reference.doubt else 1):

@@ -73,7 +73,7 @@ def _pack(plan: Plan) -> bytes:
 def _shared(plan: Plan) -> dict[str, Any]:
     """What both sides hold already. Fits refer to it by name, so that the data are not copied back with each."""
     parts = vars(plan.posterior).items()
-    return {name: part for name, part in parts if name != "meter" and not isinstance(part, float | int | str | None)}
+    return {name: part for name, part in parts if not isinstance(part, float | int | str | None)}
 
 
 def _judge_packed(packed: bytes, beta: float, tempering: str) -> bytes:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bayesapprox.comparison import metrics
 from bayesapprox.comparison.judge import Cell, Round
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
@@ -18,13 +19,6 @@ if TYPE_CHECKING:
 
     from bayesapprox.comparison.scores import Scores
     from bayesapprox.storage.files import PathLike
-
-METRICS = {
-    "mean-tv": "mean total variation",
-    "max-tv": "largest total variation",
-    "log-ratio": "largest |log p/p_ref|",
-    "weights": "largest Wasserstein distance of a weight, in sds",
-}
 
 
 class Comparison:
@@ -44,7 +38,8 @@ class Comparison:
         seed: int,
     ) -> None:
         self.posterior, self.rounds, self.metric, self.tolerance = posterior, rounds, metric, tolerance
-        self.inputs, self.judged, self.seed = inputs, "the weights" if metric == "weights" else judged, seed
+        self.measure = metrics.BY_NAME[metric]
+        self.inputs, self.judged, self.seed = inputs, "the weights" if self.measure.place == "weight" else judged, seed
 
     def records(self) -> list[dict[str, Any]]:
         """The rows of `table`."""
@@ -118,13 +113,13 @@ class Comparison:
         import pandas as pd
 
         columns = {cell.method: cell.measured.each for cell in self.round(beta, tempering).cells if cell.measured}
-        return pd.DataFrame(columns, index=list(self.posterior.names) if self.metric == "weights" else None)
+        return pd.DataFrame(columns, index=list(self.posterior.names) if self.measure.place == "weight" else None)
 
     @property
     def recommendation(self) -> str:
         """Which method is the cheapest that is good enough, at which β, and on which inputs that was judged."""
         lead = self.round()
-        standard = f"within {self.tolerance:g} ({METRICS[self.metric]}) of the reference, judged on {self.judged}"
+        standard = f"within {self.tolerance:g} ({self.measure.description}) of the reference, judged on {self.judged}"
         place, best = f'At β = {lead.beta:g} under "{lead.tempering}" tempering', lead.cheapest
         if best is None or best.measured is None:
             sentences = [f"{place}, no method is surely {standard}."]
@@ -166,7 +161,7 @@ class Comparison:
     def _limits(self, done: Round, best: Cell) -> list[str]:
         assert best.measured
         each = best.measured.each
-        worst = f", and {each.max():.2g} at the worst input" * (self.metric == "mean-tv" and len(each) > 1)
+        worst = f", and {each.max():.2g} at the worst input" * (not self.measure.worst and len(each) > 1)
         limits = [f"Its error is {best.measured.error:.2g}{worst}."]
         if "log-ratio" in done.beyond:
             factor = np.exp(min(done.beyond["log-ratio"], 700))

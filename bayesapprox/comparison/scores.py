@@ -12,7 +12,7 @@ from bayesapprox.fits.predictive import Predictive
 from bayesapprox.methods import labelled
 from bayesapprox.models.supports import Classes
 from bayesapprox.numerics.arrays import Array, fraction, generator, whole
-from bayesapprox.posteriors.posterior import Posterior
+from bayesapprox.posteriors.predicts import Predicts
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -73,13 +73,13 @@ def score(
 
 
 def cross_validate(
-    posterior: Posterior, methods: Any = None, *, folds: int = 5, level: float = 0.9, seed: int = 0
+    posterior: Predicts, methods: Any = None, *, folds: int = 5, level: float = 0.9, seed: int = 0
 ) -> Scores:
     """Refit each method without each of `folds` random parts of the data, and score it on that part.
 
     Classes are spread evenly over the folds. A method that fails on any fold gets no score, and a note says why.
     """
-    if not isinstance(posterior, Posterior):
+    if not isinstance(posterior, Predicts):
         raise ValueError(f"Cross-validation needs a Posterior with data, got {type(posterior).__name__}.")
     n, rng, level = len(posterior.y), generator(seed), fraction(level, "level")
     if whole(folds, "folds", least=2) > n:
@@ -150,7 +150,7 @@ def _calibration(found: dict[str, Array]) -> list[dict[str, float]]:
     ]
 
 
-def _summarise(results: dict[str, tuple[Posterior, dict[str, Array], list[str]]], level: float, data: str) -> Scores:
+def _summarise(results: dict[str, tuple[Predicts, dict[str, Array], list[str]]], level: float, data: str) -> Scores:
     import pandas as pd
 
     scored = [found for _, found, _ in results.values() if found]

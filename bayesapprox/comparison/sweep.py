@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bayesapprox.comparison import metrics
 from bayesapprox.comparison.judge import Plan, Round
-from bayesapprox.comparison.metrics import TOLERANCES
+from bayesapprox.comparison.metrics.base import Metric, Subject
 from bayesapprox.comparison.parallel import Temperature, check_workers, finished_rounds
 from bayesapprox.comparison.progress import Progress, reporter
 from bayesapprox.comparison.result import Comparison
@@ -19,7 +20,7 @@ from bayesapprox.methods.base import as_density
 from bayesapprox.models.inputs import Rows
 from bayesapprox.models.supports import Classes
 from bayesapprox.numerics.arrays import Array, one_of, positive, whole
-from bayesapprox.posteriors.posterior import TEMPERINGS, Posterior
+from bayesapprox.posteriors.predicts import Predicts
 
 if TYPE_CHECKING:
     from bayesapprox.storage.files import PathLike
@@ -66,14 +67,14 @@ def compare(
     posterior = as_density(posterior).declared
     chosen, seed = labelled(methods), whole(seed, "seed", least=0)
     temperatures = _temperatures(posterior, betas, temperings)
-    metric = _metric(posterior, metric)
+    measure = _metric(posterior, metric)
     X, described, test = _inputs(posterior, X_test, y_test)
     plan = Plan(
         posterior,
         chosen,
-        metric,
-        TOLERANCES[metric] if tolerance is None else positive(tolerance, "tolerance"),
-        posterior.model.prepare(X) if isinstance(posterior, Posterior) and X is not None else None,
+        measure,
+        measure.tolerance if tolerance is None else positive(tolerance, "tolerance"),
+        Subject(posterior.model.prepare(X) if isinstance(posterior, Predicts) and X is not None else None),
         test,
         _checked_reference(reference, posterior, temperatures),
         None if max_evaluations is None else whole(max_evaluations, "max_evaluations"),
@@ -81,7 +82,7 @@ def compare(
     )
     check_workers(n_jobs, executor)
     rounds = _sweep(plan, temperatures, n_jobs, executor, checkpoint, progress)
-    return Comparison(posterior, rounds, metric, plan.tolerance, X, described, seed)
+    return Comparison(posterior, rounds, measure.name, plan.tolerance, X, described, seed)
 
 
 def _sweep(
@@ -135,27 +136,29 @@ def _temperatures(posterior: Density, betas: Any, temperings: Any) -> list[Tempe
     listed = (
         [posterior.tempering] if temperings is None else [temperings] if isinstance(temperings, str) else temperings
     )
-    allowed = TEMPERINGS if isinstance(posterior, Posterior) else (posterior.tempering,)
+    allowed = posterior.temperings
     conventions = dict.fromkeys(one_of(tempering, allowed, "tempering") for tempering in listed)
     if not conventions:
         raise ValueError(f"temperings is empty. Choose from: {', '.join(allowed)}.")
     return [(beta, tempering) for tempering in conventions for beta in betas]
 
 
-def _metric(posterior: Density, metric: str | None) -> str:
-    if not isinstance(posterior, Posterior):
-        return one_of("weights" if metric is None else metric, ["weights"], "metric for a density without a model")
-    if not posterior.model.support.scalar:
-        return one_of("weights" if metric is None else metric, ["weights"], "metric for a y that is a vector")
-    metric = one_of("mean-tv" if metric is None else metric, list(TOLERANCES), "metric")
-    if metric == "log-ratio" and not isinstance(posterior.model.support, Classes):
-        raise ValueError(f'"log-ratio" compares class probabilities, which {posterior.model!r} lacks. Use "max-tv".')
+def _metric(posterior: Density, name: str | None) -> Metric:
+    support = posterior.model.support if isinstance(posterior, Predicts) else None
+    if support and support.scalar:
+        offered, default, what = list(metrics.BY_NAME), "mean-tv", "metric"
+    else:
+        offered, default = [key for key, each in metrics.BY_NAME.items() if each.place != "input"], "weights"
+        what = "metric for a y that is a vector" if support else "metric for a density without a model"
+    metric = metrics.BY_NAME[one_of(default if name is None else name, offered, what)]
+    if metric.classes_only and not isinstance(support, Classes):
+        raise ValueError(f'"{name}" compares class probabilities, and y here is no class. Use "max-tv".')
     return metric
 
 
 def _inputs(posterior: Density, X_test: Any, y_test: Any) -> tuple[Array | None, str, Any]:
     """The inputs to judge at, a phrase for them, and the test rows with their targets."""
-    if not isinstance(posterior, Posterior):
+    if not isinstance(posterior, Predicts):
         if X_test is not None or y_test is not None:
             raise ValueError("A LogDensity has no predictive, so it takes no X_test or y_test.")
         return None, "", None
@@ -176,7 +179,7 @@ def _inputs(posterior: Density, X_test: Any, y_test: Any) -> tuple[Array | None,
     return X, described if model.inputs.width else "the distribution of y", test
 
 
-def held_out(posterior: Posterior, X_test: Any, y_test: Any) -> tuple[Array, tuple[Rows, Array] | None]:
+def held_out(posterior: Predicts, X_test: Any, y_test: Any) -> tuple[Array, tuple[Rows, Array] | None]:
     """The test inputs (m, p); and, if there are targets, the prepared rows with those."""
     model = posterior.model
     X = model.inputs.parse(X_test, "X_test")

@@ -12,11 +12,13 @@ from bayesapprox.comparison.sweep import as_betas, held_out
 from bayesapprox.core.errors import NotApplicable, NotConverged
 from bayesapprox.fits.approximation import Approximation
 from bayesapprox.fits.predictive import Predictive
-from bayesapprox.methods import ClosedForm, Emcee, as_method
+from bayesapprox.methods import as_method
 from bayesapprox.methods.base import Method
+from bayesapprox.methods.closed_form import ClosedForm
+from bayesapprox.methods.mcmc import Emcee
 from bayesapprox.numerics.arrays import Array, one_of, whole
 from bayesapprox.numerics.draws import normalise
-from bayesapprox.posteriors.posterior import Posterior
+from bayesapprox.posteriors.predicts import Predicts
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -74,7 +76,7 @@ class _Point:
 
 
 def choose_beta(
-    posterior: Posterior,
+    posterior: Predicts,
     by: str = "loo",
     betas: Iterable[float] | None = None,
     *,
@@ -124,7 +126,7 @@ def choose_beta(
 
 
 def _check_validity(posterior: Any, by: str, y_test: Any) -> None:
-    if not isinstance(posterior, Posterior):
+    if not isinstance(posterior, Predicts):
         raise ValueError(f"Choosing β needs a Posterior with data, got {type(posterior).__name__}.")
     if by == "evidence" and posterior.tempering != "energy":
         raise NotApplicable(
@@ -140,15 +142,15 @@ def _check_validity(posterior: Any, by: str, y_test: Any) -> None:
         raise ValueError('Choosing by "held-out" needs test rows with their targets, and no other criterion uses them.')
 
 
-def _best_method(posterior: Posterior) -> Method:
+def _best_method(posterior: Predicts) -> Method:
     try:
-        posterior.conjugate()
+        ClosedForm().fit(posterior)
     except NotApplicable:
         return Emcee()
     return ClosedForm()
 
 
-def _score(posterior: Posterior, by: str, method: Method, test: Any, seed: int) -> _Point:
+def _score(posterior: Predicts, by: str, method: Method, test: Any, seed: int) -> _Point:
     if by == "safebayes":
         return _safebayes(posterior, method, seed)
     fit = method.fit(posterior, seed)
@@ -165,7 +167,7 @@ def _score(posterior: Posterior, by: str, method: Method, test: Any, seed: int) 
 
 
 @np.errstate(all="ignore")
-def _safebayes(posterior: Posterior, method: Method, seed: int) -> _Point:
+def _safebayes(posterior: Predicts, method: Method, seed: int) -> _Point:
     """A fit is carried from row to row by reweighting, and made afresh once its weights grow uneven."""
     n, terms, variance = len(posterior.y), [], 0.0
     notes: list[str] = []
@@ -180,7 +182,7 @@ def _safebayes(posterior: Posterior, method: Method, seed: int) -> _Point:
             notes = notes or [f"On the first {i} rows: {warning}" for warning in fit.warnings[:1]]
         log_prob = fit.distributions(W, posterior.rows[i : i + 1]).log_prob(posterior.y[i : i + 1])[:, 0]
         terms.append(weights @ log_prob)
-        if "ess" in fit.diagnostics:
+        if fit.sampler:
             variance += weights @ (log_prob - terms[-1]) ** 2 / fit.diagnostics["ess"] * effective * (weights @ weights)
         log_weights = log_weights + posterior.beta * log_prob
         weights = normalise(log_weights)[0]

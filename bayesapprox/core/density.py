@@ -2,62 +2,38 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 
-from bayesapprox.core.errors import NotApplicable, NotConverged
+from bayesapprox.core.findings import Findings
+from bayesapprox.core.meter import Meter
 from bayesapprox.core.space import Space
+from bayesapprox.core.temperatures import Temperatures
 from bayesapprox.core.user import BOUNDS_HINT
 from bayesapprox.numerics import derivatives
-from bayesapprox.numerics.arrays import Array, finite_array, show
+from bayesapprox.numerics.arrays import Array, finite_array, one_of, positive, show
 from bayesapprox.numerics.bounds import Bounds
-
-
-class OutOfEvaluations(NotConverged):
-    """The next step would pass `max_evaluations`."""
-
-
-@dataclass
-class Meter:
-    """Work done, in evaluations: a value or an exact gradient counts 1, and an exact Hessian d."""
-
-    limit: float = np.inf
-    spent: int = 0
-
-    @property
-    def left(self) -> float:
-        return self.limit - self.spent
-
-    def charge(self, count: int) -> None:
-        if count > self.left:
-            raise OutOfEvaluations(f"It needs more than {self.limit:,.0f} evaluations. Raise max_evaluations.")
-        self.spent += count
-
-    @contextmanager
-    def allowing(self, count: float) -> Iterator[None]:
-        """Hold the work inside the block to `count` evaluations, so that it leaves some for what follows."""
-        limit, self.limit = self.limit, min(self.limit, self.spent + count)
-        try:
-            yield
-        finally:
-            self.limit = limit
+from bayesapprox.numerics.transforms import Transform
 
 
 class Density(ABC):
-    """An immutable, unnormalised log density. A subclass gives `space`, `meter` and `_evaluate`.
+    """An immutable, unnormalised log density. A subclass gives `space` and `_evaluate`.
 
     `log_density`, `gradient` and `hessian` check their argument and take one point or a batch. Inside the package,
-    `evaluate`, `values`, `gradients` and `hessian_at` do the same work unchecked. The rest are optional hooks.
+    `values`, `gradients` and `hessian_at` do the same work unchecked. Whatever else it can do is in `capabilities`.
     """
 
     space: Space
-    meter: Meter
     beta = 1.0
     tempering = "posterior"
+    #: The conventions under which it can be tempered.
+    temperings: tuple[str, ...] = ("posterior",)
+    #: Only a `metered` copy keeps accounts, so the user's own density can be shared between threads.
+    _meter: Meter | None = None
+    _findings: Findings | None = None
+    _unmetered: Any = None
     #: Whether `_gradient` exists and costs about one evaluation.
     has_gradient = False
     #: Whether `_hessian` and `_gradient` exist, at whatever cost. Finite differences stand in for them otherwise.
@@ -78,7 +54,7 @@ class Density(ABC):
         return self
 
     def _with(self, **values: Any) -> Self:
-        return copy.copy(self)._set(**values)
+        return copy.copy(self)._set(**{"_unmetered": None, **values})
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -93,6 +69,28 @@ class Density(ABC):
     @property
     def bounds(self) -> Bounds:
         return self.space.bounds
+
+    @property
+    def meter(self) -> Meter:
+        return self._meter or Meter()
+
+    @property
+    def findings(self) -> Findings:
+        return self._findings or Findings()
+
+    @property
+    def temperatures(self) -> Temperatures:
+        """β inside G, the likelihood's power, and the prior's."""
+        return Temperatures.of(self.beta, self.tempering)
+
+    def at(self, beta: float, *, tempering: str | None = None) -> Self:
+        """The same density at another β, and under another convention if `tempering` is given."""
+        tempering = one_of(self.tempering if tempering is None else tempering, self.temperings, "tempering")
+        return self._with(beta=positive(beta, "beta"), tempering=tempering)
+
+    def variables(self, W: Array) -> dict[str, Array]:
+        """What the user calls by name, at weights (k, d): each (k, *shape)."""
+        return self.space.split(W)
 
     @property
     def l1(self) -> Array:
@@ -116,8 +114,8 @@ class Density(ABC):
         return self._derivative(lambda W: np.array([self.hessian_at(point) for point in W]), w)
 
     def unconstrained(self) -> "Density":
-        """The same distribution in coordinates without bounds, Jacobian included."""
-        return Unconstrained(self) if self.bounds else self
+        """The same distribution in coordinates without constraints, Jacobian included."""
+        return Unconstrained(self) if self.space.constrained else self
 
     def _points(self, w: Any) -> tuple[Array, tuple[int, ...]]:
         given, d = np.atleast_1d(finite_array(w, "w")), len(self.space)
@@ -128,7 +126,7 @@ class Density(ABC):
     def _derivative(self, function: Callable[[Array], Array], w: Any) -> Array:
         W, shape = self._points(w)
         values = function(W)
-        undefined = ~np.isfinite(values).reshape(len(W), -1).all(1) | ~self.bounds.contains(W)
+        undefined = ~np.isfinite(values).reshape(len(W), -1).all(1) | ~self.space.transform.contains(W)
         for point in W[undefined][:1]:
             self.log_density(point)
             raise ValueError(
@@ -149,7 +147,7 @@ class Density(ABC):
     def evaluate(self, W: Array) -> Array:
         """(k, d) → (k,), with NaN where the density is undefined."""
         self.meter.charge(len(W))
-        if not self.bounds or (inside := self.bounds.contains(W)).all():
+        if not self.space.constrained or (inside := self.space.transform.contains(W)).all():
             return self._evaluate(W)
         values = np.full(len(W), -np.inf)
         if inside.any():
@@ -203,9 +201,13 @@ class Density(ABC):
                 "which the prior and every row of data are possible."
             )
 
-    def metered(self, limit: float = np.inf) -> Self:
-        """A copy with a meter of its own, which refuses work beyond `limit`."""
-        return self._with(meter=Meter(limit))
+    def metered(self, limit: float = np.inf, findings: Findings | None = None) -> Self:
+        """A working copy with a meter of its own, which refuses work beyond `limit`. It keeps any findings so far."""
+        return self._with(_meter=Meter(limit), _findings=findings or self.findings, _unmetered=self.unmetered())
+
+    def unmetered(self) -> Self:
+        """The density of which this is a working copy."""
+        return self._unmetered or (self._with(_meter=None, _findings=None) if self._meter else self)
 
     @property
     def declared(self) -> "Density":
@@ -215,114 +217,76 @@ class Density(ABC):
     def to_declared(self, W: Array) -> Array:
         return W
 
-    def prior(self) -> "Density | None":
-        """The tempered prior, in the same coordinates."""
-        return None
-
-    def log_prior_mass(self) -> float | None:
-        """log Z_H: +∞ for an improper prior, None where it takes sampling."""
-        return 0.0
-
-    def without_prior(self) -> "Density":
-        """The likelihood alone."""
-        raise NotApplicable("A log density has no likelihood apart from its prior, so it has no MLE.")
-
-    def why_no_optimum(self, w: Array | None) -> str | None:
-        """Why the density rises for ever, where the model can tell. `w` is an apparent optimum."""
-        return None
-
-    def residuals(self, w: Array) -> Array | None:
-        """r, where the log density is −½|r|² plus a constant."""
-        return None
-
-    def curvature_root(self, w: Array) -> Array | None:
-        """M, where −Hessian is MᵀM plus any curvature of the architecture. It is the Jacobian of `residuals`."""
-        return None
-
-    def gauss_newton(self, w: Array) -> Array:
-        """−Hessian, with the architecture taken as linear about w and the data replaced by their expectation."""
-        raise NotApplicable("A log density has no architecture, so it has no Gauss-Newton curvature.")
-
-    def smoothed(self, width: float) -> "Density | None":
-        """Where the likelihood has known kinks: the density with them rounded off over `width`."""
-        return None
-
-    def thinned(self, stride: int) -> "Density | None":
-        """Where there are very many rows: the density of one row in `stride`, with a meter of its own."""
-        return None
-
-    def optimum(self) -> tuple[Array, tuple[str, ...]] | None:
-        """The maximum and its warnings, where the model has its own way to find it."""
-        return None
-
-    def conjugate(self) -> Any:
-        """The distribution in closed form, as a `Conjugate` or an `Exact`."""
-        raise NotApplicable("A log density given as a function has no closed form.")
-
 
 class Unconstrained(Density):
-    """A bounded density in u, where w = g(u): its value at g(u) plus log |det g′(u)|, which β never multiplies."""
+    """A constrained density in u, where w = g(u): its value at g(u) plus log |det g′(u)|, which β never multiplies.
+
+    Without the `jacobian`, its maximum is that of the declared density.
+    """
 
     _inner: Density
+    _jacobian: bool
+    _map: Transform
 
-    def __init__(self, inner: Density) -> None:
-        space = Space(inner.names, inner.bounds.unconstrain(inner.space.init), Bounds.free(len(inner.space)))
-        shared = ("meter", "beta", "tempering", "has_gradient", "has_hessian", "batched", "smooth", "roughness")
-        self._set(_inner=inner, space=space, **{name: getattr(inner, name) for name in shared})
+    def __init__(self, inner: Density, jacobian: bool = True) -> None:
+        start = inner.space.transform.unconstrain(inner.space.init)
+        names = inner.names if len(start) == len(inner.names) else tuple(f"u{j}" for j in range(len(start)))
+        shared = "_meter", "_findings", "beta", "tempering", "has_gradient", "has_hessian", "batched", "roughness"
+        self._set(_inner=inner, _jacobian=jacobian, _map=inner.space.transform)
+        self._set(space=Space(names, start, Bounds.free(len(start))), **{name: getattr(inner, name) for name in shared})
         # The map carries a log-concave density to one that is often not, and an L1 kink to an unknown place.
-        self._set(smooth=inner.smooth and not inner.l1[inner.bounds.bounded].any())
+        self._set(smooth=inner.smooth and np.count_nonzero(inner.l1) == np.count_nonzero(self.l1))
 
     @property
     def declared(self) -> Density:
         return self._inner
 
     def to_declared(self, W: Array) -> Array:
-        return self._inner.bounds.constrain(W)
+        return self._map.constrain(W)
 
-    def metered(self, limit: float = np.inf) -> Self:
-        return type(self)(self._inner.metered(limit))
+    def around(self, declared: Density) -> "Unconstrained":
+        """Another density over the same weights, in these coordinates."""
+        return type(self)(declared, self._jacobian)
+
+    def at(self, beta: float, *, tempering: str | None = None) -> Any:
+        return self.around(self._inner.at(beta, tempering=tempering))
+
+    def metered(self, limit: float = np.inf, findings: Findings | None = None) -> Any:
+        return self.around(self._inner.metered(limit, findings))
+
+    def unmetered(self) -> Any:
+        return self.around(self._inner.unmetered())
 
     @property
     def l1(self) -> Array:
-        return np.where(self._inner.bounds.bounded, 0, self._inner.l1)
+        space = self._inner.space
+        return np.zeros(len(self.space)) if space.blocks else np.where(space.bounds.bounded, 0, self._inner.l1)
 
     def _evaluate(self, W: Array) -> Array:
         declared, bounds = self.to_declared(W), self._inner.bounds
         inside = ((declared > bounds.low) & (declared < bounds.high)).all(1)  # far out, g(u) rounds onto a bound
         if inside.all():
-            return self._inner._evaluate(declared) + bounds.log_jacobian(W)
+            return self._inner._evaluate(declared) + self._jacobian * self._map.log_jacobian(W)
         values = np.full(len(W), -np.inf)
         if inside.any():
             values[inside] = self._evaluate(W[inside])
         return values
 
     def _gradient(self, W: Array) -> Array:
-        slope, first, _ = self._inner.bounds.derivatives(W)
-        return self._inner._gradient(self.to_declared(W)) * slope + first
+        inner = self._inner._gradient(self.to_declared(W))
+        return self._map.pullback(W, inner) + self._jacobian * self._map.log_jacobian_gradient(W)
 
     def _hessian(self, w: Array) -> Array:
-        (slope, first, second), declared = self._inner.bounds.derivatives(w), self.to_declared(w)
-        through_map = self._inner._gradient(declared[None])[0] * slope * first + second
-        return self._inner._hessian(declared) * np.outer(slope, slope) + np.diag(through_map)
+        declared = self.to_declared(w)
+        return self.pulled_back(w, self._inner._hessian(declared), self._inner._gradient(declared[None])[0])
 
-    def gauss_newton(self, w: Array) -> Array:
-        slope, first, second = self._inner.bounds.derivatives(w)
-        # At a mode the declared gradient times g′ is −first, which turns the map's own curvature into this.
-        return self._inner.gauss_newton(self.to_declared(w)) * np.outer(slope, slope) + np.diag(first**2 - second)
+    def pulled_back(self, u: Array, hessian: Array, gradient: Array | None = None) -> Array:
+        """A Hessian in the declared coordinates, carried to these. Without its `gradient`, u is taken for a mode."""
+        J = self._map.pullback(np.tile(u, (len(hessian), 1)), np.eye(len(hessian)))
+        if gradient is None:
+            size = np.abs(J).max(1)
+            gradient = np.linalg.lstsq(J.T / size, -self._map.log_jacobian_gradient(u))[0] / size
+        return J.T @ hessian @ J + self._map.hessian(u, gradient, self._jacobian)
 
     def explain(self, w: Array) -> None:
         self._inner.explain(self.to_declared(w))
-
-    def prior(self) -> Density | None:
-        inner = self._inner.prior()
-        return inner and inner.unconstrained()
-
-    def log_prior_mass(self) -> float | None:
-        return self._inner.log_prior_mass()
-
-    def why_no_optimum(self, w: Array | None) -> str | None:
-        return self._inner.why_no_optimum(None if w is None else self.to_declared(w))
-
-    def smoothed(self, width: float) -> Density | None:
-        inner = self._inner.smoothed(width)
-        return inner and inner.unconstrained()

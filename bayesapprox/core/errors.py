@@ -9,6 +9,18 @@ class NotConverged(RuntimeError):
     """The method applies but did not finish: the optimiser failed, or the evaluations ran out."""
 
 
+class OutOfEvaluations(NotConverged):
+    """The next step would pass `max_evaluations`."""
+
+
+class NoMode(NotApplicable):
+    """The density rises for ever, or is level without end. It may still have a finite integral."""
+
+
+class Improper(NotApplicable):
+    """The density has no finite integral."""
+
+
 class DivergentIntegral(ValueError):
     """exp(−βE) has no finite integral over y, so there is no posterior at this β."""
 

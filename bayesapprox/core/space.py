@@ -1,20 +1,32 @@
-"""What is known about the weights before any data: their names, a place to start, and their bounds."""
+"""The parameter space: named, shaped variables laid end to end as one flat vector of weights."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from bayesapprox.numerics.arrays import Array, finite_array, show
 from bayesapprox.numerics.bounds import Bounds
+from bayesapprox.numerics.transforms import Blocks, Transform
 
 
 @dataclass(frozen=True, eq=False)
 class Space:
+    """`names`, `init` and `bounds` have an entry for each weight."""
+
     names: tuple[str, ...]
     init: Array
     bounds: Bounds
+    #: Stretches of the weights that a box cannot describe, in order, each with its transform.
+    blocks: tuple[tuple[slice, Transform], ...] = ()
+    #: The variables in order, with their shapes. By default each weight is a scalar variable.
+    shapes: Mapping[str, tuple[int, ...]] | None = None
+    #: As in ArviZ: the names of some variables' axes, and the labels along some axes.
+    dims: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    coords: Mapping[str, Sequence[Any]] = field(default_factory=dict)
 
     @classmethod
     def declared(cls, init: Any, bounds: Any, names: Sequence[str] | None) -> "Space":
@@ -38,12 +50,35 @@ class Space:
     def __len__(self) -> int:
         return len(self.names)
 
+    @property
+    def constrained(self) -> bool:
+        return bool(self.blocks or self.bounds)
+
+    @cached_property
+    def transform(self) -> Transform:
+        """The map onto the allowed weights from coordinates without constraints."""
+        parts: list[tuple[Transform, int, int]] = []
+        end = 0
+        for span, own in self.blocks:
+            parts.append((self.bounds[end : span.start], span.start - end, span.start - end))
+            parts.append((own, len(own.unconstrain(self.init[span])), span.stop - span.start))
+            end = span.stop
+        parts.append((self.bounds[end:], len(self) - end, len(self) - end))
+        parts = [part for part in parts if part[2]]
+        return Blocks(parts) if len(parts) > 1 else parts[0][0]
+
+    def split(self, W: Array) -> dict[str, Array]:
+        """Weights (k, d) as variables, each (k, *shape)."""
+        shapes = self.shapes or dict.fromkeys(self.names, ())
+        pieces = np.split(W, np.cumsum([math.prod(shape) for shape in shapes.values()])[:-1], axis=1)
+        return {name: piece.reshape(len(W), *shapes[name]) for name, piece in zip(shapes, pieces, strict=True)}
+
     def within(self, bounds: Bounds) -> "Space":
         """Confined further."""
         box = self.bounds & bounds
         if len(empty := np.flatnonzero(box.low >= box.high)):
             raise ValueError(f"The bounds of {self.names[empty[0]]} lie outside its prior's support. Widen either.")
-        return Space(self.names, box.interior(self.init), box)
+        return replace(self, init=box.interior(self.init), bounds=box)
 
 
 def default_names(d: int) -> tuple[str, ...]:

@@ -1,24 +1,27 @@
 """What every method returns: a point, a Gaussian or weighted draws, behind one interface."""
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from scipy.special import gammainccinv, gammaln, ndtr, ndtri
+from scipy.special import ndtri
 
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.fits.leave_one_out import Score, by_importance, gaussian_score
-from bayesapprox.fits.predictive import Conditioned, Convolved, Integrated, Mixture, Predictive
-from bayesapprox.models.base import Exact, Model
-from bayesapprox.models.distributions import Distribution, Shape, normal, student
+from bayesapprox.fits.predictive import Conditioned, Convolved, Mixture, Predictive
+from bayesapprox.inference.sampler import Chains
+from bayesapprox.models.base import Model
+from bayesapprox.models.distributions import Distribution, normal
 from bayesapprox.models.inputs import Rows
 from bayesapprox.numerics import draws as weighted
 from bayesapprox.numerics.arrays import Array, Seed, blocks, finite_array, fraction, generator, show, whole
-from bayesapprox.posteriors.posterior import Posterior
+from bayesapprox.numerics.curvature import Curvature, Dense
+from bayesapprox.posteriors.predicts import Predicts
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,7 +38,7 @@ class Evidence:
     note: str | None = None
 
 
-EvidenceGiven = float | Callable[[], Evidence] | None
+EvidenceGiven = float | Evidence | Callable[[], Evidence] | None
 
 
 class Approximation(ABC):
@@ -46,16 +49,30 @@ class Approximation(ABC):
     that objects, and `diagnostics` the figures behind them.
     """
 
-    #: Whether it is the posterior itself, up to Monte Carlo error, and not a shortcut.
-    exact = False
     #: Whether its predictive is one known distribution, and not a mixture over weights.
     _integrated = False
 
-    def __init__(self, density: Density, *, method: str, warnings: Iterable[str], log_evidence: EvidenceGiven) -> None:
-        self.posterior, self.method = density.declared, method
+    def __init__(
+        self,
+        density: Density,
+        *,
+        method: str,
+        warnings: Iterable[str] = (),
+        log_evidence: EvidenceGiven = None,
+        diagnostics: Mapping[str, float] | None = None,
+        exact: bool = False,
+        sampler: str | None = None,
+    ) -> None:
+        """`exact`: it is the posterior itself, up to Monte Carlo error. `sampler` says what its chains are, if ours."""
+        self.posterior, self.method, self.exact, self.sampler = density.declared.unmetered(), method, exact, sampler
         self.warnings = [warnings] if isinstance(warnings, str) else list(warnings)
-        self.diagnostics: dict[str, float] = {}
-        self._given_evidence = log_evidence
+        self.diagnostics, self._given_evidence = dict(diagnostics or {}), log_evidence
+
+    def labelled(self, method: str) -> Self:
+        """A copy under another name."""
+        other = copy.copy(self)
+        other.method = method
+        return other
 
     @staticmethod
     def from_point(
@@ -82,7 +99,7 @@ class Approximation(ABC):
     ) -> "Approximation":
         """N(mean, cov), with shapes (d,) and (d, d). A posterior with bounds needs its `unconstrained()` here."""
         mean, cov = _checked(posterior, mean, "mean", 1), np.atleast_2d(finite_array(cov, "cov"))
-        if posterior.bounds:
+        if posterior.space.constrained:
             raise ValueError("A Gaussian would reach beyond the bounds. Fit it to posterior.unconstrained().")
         if cov.shape != 2 * mean.shape:
             raise ValueError(f"cov must have shape {2 * mean.shape}, but has shape {cov.shape}.")
@@ -92,7 +109,7 @@ class Approximation(ABC):
         if values.min() < -1e-8 or not np.allclose(correlation, correlation.T, atol=1e-6):
             raise ValueError("cov must be symmetric and positive semi-definite. From a Hessian H, it is inv(−H).")
         root = sd[:, None] * vectors * np.sqrt(values.clip(0))
-        return Gaussian(posterior, mean, root, method=method, warnings=warnings, log_evidence=log_evidence)
+        return Gaussian(posterior, mean, Dense(root), method=method, warnings=warnings, log_evidence=log_evidence)
 
     @staticmethod
     def from_draws(
@@ -137,12 +154,21 @@ class Approximation(ABC):
     @property
     def mean(self) -> Array:
         """(d,)."""
+        if len(self.posterior.names) > weighted.DENSE_LIMIT:
+            return self.nodes[1] @ self.nodes[0]
         return self._moments[0].copy()
 
     @property
     def cov(self) -> Array:
         """(d, d); zero for a point estimate."""
         return self._moments[1].copy()
+
+    def sd(self) -> Array:
+        """Of each weight, (d,), without the d × d covariance where there are many."""
+        if len(self.posterior.names) <= weighted.DENSE_LIMIT:
+            return np.sqrt(np.diag(self.cov))
+        points, weights = self.nodes
+        return np.sqrt(weights @ np.square(points - self.mean))
 
     def quantiles(self, levels: Array) -> Array:
         """Of each weight, (levels, d)."""
@@ -153,7 +179,7 @@ class Approximation(ABC):
         import pandas as pd
 
         low, high = self.quantiles(0.5 + np.array([-0.5, 0.5]) * fraction(level, "level"))
-        columns = {"mean": self.mean, "sd": np.sqrt(np.diag(self.cov)), "low": low, "high": high}
+        columns = {"mean": self.mean, "sd": self.sd(), "low": low, "high": high}
         table = pd.DataFrame(columns, index=pd.Index(self.posterior.names, name="weight"))
         table.columns.name = f"{self.method}, β = {self.posterior.beta:g} ({self.posterior.tempering}), {level:.0%}"
         table.attrs = {"method": self.method, "beta": self.posterior.beta, "tempering": self.posterior.tempering}
@@ -169,7 +195,7 @@ class Approximation(ABC):
         given = self._given_evidence
         if given is None:
             return Evidence(None, note=f"The method {self.method!r} gives no evidence.")
-        return given() if callable(given) else Evidence(float(given))
+        return given() if callable(given) else given if isinstance(given, Evidence) else Evidence(float(given))
 
     @property
     def log_evidence(self) -> float | None:
@@ -177,10 +203,10 @@ class Approximation(ABC):
         return self.evidence.value
 
     @property
-    def supervised(self) -> Posterior:
+    def supervised(self) -> Predicts:
         """The posterior, if it has a model and data."""
-        if not isinstance(self.posterior, Posterior):
-            raise NotApplicable("A LogDensity has no model of y, so no predictive. Use sample, mean, cov or summary.")
+        if not isinstance(self.posterior, Predicts):
+            raise NotApplicable("This density has no model of y, so no predictive. Use sample, mean, cov or summary.")
         return self.posterior
 
     @property
@@ -246,7 +272,7 @@ def _checked(density: Density, values: Any, name: str, *ndim: int) -> Array:
         raise ValueError(
             f"{name} must have shape {f'({d},)' if ndim == (1,) else f'(k, {d})'}, but has {points.shape}."
         )
-    if len(outside := points.reshape(-1, d)[~density.bounds.contains(points.reshape(-1, d))]):
+    if len(outside := points.reshape(-1, d)[~density.space.transform.contains(points.reshape(-1, d))]):
         raise ValueError(f"{name} must lie within the bounds, but holds {show(outside[0], density.names)}.")
     return points
 
@@ -257,6 +283,17 @@ class Draws(Approximation):
     def __init__(self, density: Density, chains: Array, weights: Array | None, **labels: Any) -> None:
         super().__init__(density, **labels)
         self.chains, self.weights = density.to_declared(chains), weights
+
+    @classmethod
+    def weighted(cls, density: Density, points: Array, log_weights: Array, **labels: Any) -> Self:
+        """From points (k, d) with unnormalised log weights (k,)."""
+        return cls(density, points[None], weighted.normalise(log_weights)[0], **labels)
+
+    @classmethod
+    def sampled(cls, density: Density, chains: Chains, diagnostics: Any = (), **labels: Any) -> Self:
+        """From one of our samplers."""
+        found = {"ess": chains.ess, "r_hat": chains.r_hat, **dict(diagnostics)}
+        return cls(density, chains.draws, None, diagnostics=found, exact=True, sampler=chains.description, **labels)
 
     @cached_property
     def nodes(self) -> tuple[Array, Array]:  # type: ignore[override]
@@ -275,39 +312,56 @@ class Point(Draws):
         raise NotApplicable("A point estimate has no leave-one-out score without refitting. Use cross_validate.")
 
 
-class Gaussian(Approximation):
-    """centre + root · z, with z standard normal, in the coordinates of `density`."""
+class Transformed(Approximation):
+    """A function of standard normals, one for each unconstrained coordinate."""
 
-    def __init__(self, density: Density, centre: Array, root: Array, **labels: Any) -> None:
-        super().__init__(density, **labels)
-        self.density, self.centre, self.root = density, centre, root
+    size = 4096
+
+    @abstractmethod
+    def from_normals(self, z: Array) -> Array:
+        """The weights (k, d) that standard normals stand for."""
+
+    @cached_property
+    def dimension(self) -> int:
+        return len(self.posterior.unconstrained().space)
 
     @cached_property
     def nodes(self) -> tuple[Array, Array]:  # type: ignore[override]
-        z = weighted.normal_nodes(len(self.centre))
-        return self.density.to_declared(self.centre + z @ self.root.T), np.full(len(z), 1 / len(z))
+        z = weighted.normal_nodes(self.dimension)
+        return self.from_normals(z), np.full(len(z), 1 / len(z))
 
-    @property
-    def size(self) -> int:
-        return 4096
+    def _sample(self, count: int, rng: np.random.Generator) -> Array:
+        return self.from_normals(rng.standard_normal((count, self.dimension)))
+
+
+class Gaussian(Transformed):
+    """N(centre, curvature⁻¹) in the coordinates of `density`."""
+
+    def __init__(self, density: Density, centre: Array, curvature: Curvature, **labels: Any) -> None:
+        super().__init__(density, **labels)
+        self.density, self.centre, self.curvature = density.unmetered(), centre, curvature
+
+    def from_normals(self, z: Array) -> Array:
+        return self.density.to_declared(self.centre + self.curvature.draw(z))
 
     @cached_property
     def _moments(self) -> tuple[Array, Array]:
-        return weighted.moments(*self.nodes) if self.posterior.bounds else (self.centre, self.root @ self.root.T)
+        if self.posterior.space.constrained:
+            return weighted.moments(*self.nodes)
+        return self.centre, self.curvature.solve(np.eye(len(self.centre)))
 
     def quantiles(self, levels: Array) -> Array:
-        ends = self.density.to_declared(self.centre + np.outer(ndtri(levels), np.linalg.norm(self.root, axis=1)))
+        if self.posterior.space.blocks:
+            return super().quantiles(levels)
+        ends = self.density.to_declared(self.centre + np.outer(ndtri(levels), self.curvature.sd()))
         return np.sort(ends, axis=0)  # below an upper bound the map runs backwards
-
-    def _sample(self, count: int, rng: np.random.Generator) -> Array:
-        return self.density.to_declared(self.centre + rng.standard_normal((count, len(self.centre))) @ self.root.T)
 
     def _curve(self, rows: Rows) -> tuple[Array, Array] | None:
         """The mean and sd (m,) of the architecture's output, where that is Gaussian too."""
-        if not self.model.linear or self.posterior.bounds:
+        if not self.model.linear or self.posterior.space.constrained:
             return None
         F, J = self.model.linearised(self.centre, rows)
-        return F[0], np.linalg.norm(J[0] @ self.root, axis=1)
+        return F[0], np.linalg.norm(self.curvature.pullback(J[0]), axis=1)
 
     def mixture(self, rows: Rows) -> Mixture:
         if (curve := self._curve(rows)) is None:
@@ -325,84 +379,3 @@ class Gaussian(Approximation):
         curve = self._curve(posterior.rows)
         noise = self.model.gaussian_noise(posterior.rows, posterior.temperatures.energy)
         return gaussian_score(posterior, *curve, noise) if curve and noise is not None else super().loo()
-
-
-class NormalGamma(Approximation):
-    """w = centre + s · root · z, and a last weight s with 1/s² ~ Gamma(shape, rate)."""
-
-    def __init__(self, density: Density, centre: Array, root: Array, shape: float, rate: float, **labels: Any) -> None:
-        super().__init__(density, **labels)
-        self.centre, self.root, self.shape, self.rate = centre, root, shape, rate
-
-    @property
-    def _student(self) -> Shape:
-        return student(2 * self.shape, np.sqrt(self.rate / self.shape))
-
-    def _noise(self, levels: Array) -> Array:
-        return np.sqrt(self.rate / gammainccinv(self.shape, levels))
-
-    def _from_normals(self, z: Array) -> Array:
-        s = self._noise(ndtr(z[:, :1]))
-        return np.c_[self.centre + s * z[:, 1:] @ self.root.T, s]
-
-    @cached_property
-    def nodes(self) -> tuple[Array, Array]:  # type: ignore[override]
-        z = weighted.normal_nodes(len(self.centre) + 1)
-        return self._from_normals(z), np.full(len(z), 1 / len(z))
-
-    @cached_property
-    def _moments(self) -> tuple[Array, Array]:
-        s = np.sqrt(self.rate) * np.exp(gammaln(self.shape - 0.5) - gammaln(self.shape)) if self.shape > 0.5 else np.inf
-        if self.shape <= 1:
-            return np.append(self.centre, s), np.full((len(self.centre) + 1,) * 2, np.inf)
-        cov = np.pad(self._student.variance * self.root @ self.root.T, (0, 1))
-        cov[-1, -1] = self._student.variance - s * s
-        return np.append(self.centre, s), cov
-
-    def quantiles(self, levels: Array) -> Array:
-        spread = np.outer(self._student.quantile(levels), np.linalg.norm(self.root, axis=1))
-        return np.c_[self.centre + spread, self._noise(levels)]
-
-    def _sample(self, count: int, rng: np.random.Generator) -> Array:
-        return self._from_normals(rng.standard_normal((count, len(self.centre) + 1)))
-
-    def _at_unit_noise(self, rows: Rows) -> tuple[Array, Array, Array]:
-        F, J = self.model.linearised(np.append(self.centre, 1), rows)
-        noise = self.model.gaussian_noise(rows, self.supervised.temperatures.energy)
-        assert noise is not None
-        return F[0], np.linalg.norm(J[0] @ self.root, axis=1), noise
-
-    def mixture(self, rows: Rows) -> Mixture:
-        return Convolved(*self._at_unit_noise(rows), self._student)
-
-    def loo(self) -> Score:
-        return gaussian_score(self.supervised, *self._at_unit_noise(self.supervised.rows), (self.shape, self.rate))
-
-
-class ExactFamily(Approximation):
-    """A closed form that the model itself works out, such as a Beta or a normal-inverse-Wishart posterior."""
-
-    _integrated = True
-
-    def __init__(self, density: Density, family: Exact, **labels: Any) -> None:
-        super().__init__(density, **labels)
-        self.family = family
-
-    @cached_property
-    def nodes(self) -> tuple[Array, Array]:  # type: ignore[override]
-        z = weighted.normal_nodes(len(self.posterior.names))
-        return self.family.from_normals(z), np.full(len(z), 1 / len(z))
-
-    @property
-    def size(self) -> int:
-        return 4096
-
-    @cached_property
-    def _moments(self) -> tuple[Array, Array]:
-        return self.family.moments()
-
-    def _sample(self, count: int, rng: np.random.Generator) -> Array:
-        return self.family.from_normals(rng.standard_normal((count, len(self.posterior.names))))
-
-    def mixture(self, rows: Rows) -> Mixture:
-        return Integrated(self.family.predictive(rows), lambda: Approximation.mixture(self, rows))

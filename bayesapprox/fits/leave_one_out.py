@@ -12,7 +12,7 @@ from bayesapprox.models.inputs import Rows
 from bayesapprox.numerics.arrays import Array, blocks
 from bayesapprox.numerics.diagnostics import PARETO_LIMIT, pareto_smooth
 from bayesapprox.numerics.draws import log_sum_exp
-from bayesapprox.posteriors.posterior import Posterior
+from bayesapprox.posteriors.predicts import Predicts
 
 
 class Score(float):
@@ -39,7 +39,7 @@ class Score(float):
 
 @np.errstate(all="ignore")
 def by_importance(
-    posterior: Posterior, W: Array, weights: Array, distributions: Callable[[Array, Rows], Distribution]
+    posterior: Predicts, W: Array, weights: Array, distributions: Callable[[Array, Rows], Distribution]
 ) -> Score:
     """By Pareto-smoothed importance sampling from weighted points."""
     power, doubtful = posterior.temperatures.likelihood, []
@@ -63,7 +63,7 @@ def by_importance(
 
 
 def gaussian_score(
-    posterior: Posterior, curve: Array, curve_sd: Array, noise_sd: Array, precision: tuple[float, float] | None = None
+    posterior: Predicts, curve: Array, curve_sd: Array, noise_sd: Array, precision: tuple[float, float] | None = None
 ) -> Score:
     """Exactly, for a Gaussian curve under Gaussian noise; both in units of s if 1/s² is Gamma(*precision)."""
     power = posterior.temperatures.likelihood

@@ -12,8 +12,8 @@ from bayesapprox.fits.approximation import Approximation
 from bayesapprox.habitat.features import Features, chosen_classes
 from bayesapprox.habitat.sites import Sites, Source, as_table, as_variables
 from bayesapprox.habitat.suitability import Suitability, gibbs
-from bayesapprox.methods import MAP
 from bayesapprox.methods.base import Method
+from bayesapprox.methods.point import MAP
 from bayesapprox.models import Lasso, MaxEnt
 from bayesapprox.numerics.arrays import Array, blocks, fraction, generator, positive, whole
 from bayesapprox.posteriors.posterior import Posterior

@@ -1,34 +1,45 @@
 """Ways to go uphill. Each returns its last point and promises nothing about it; `mode` does the checking."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import optimize
 
+from bayesapprox.core.capabilities import SumOverRows
 from bayesapprox.core.density import Density
 from bayesapprox.numerics import derivatives
 from bayesapprox.numerics.arrays import Array
-from bayesapprox.numerics.curvature import Curvature
+from bayesapprox.numerics.spectrum import Spectrum
 
 
 def height(density: Density, w: Array) -> float:
     return float(density.values(w[None])[0])
 
 
-def least_squares(density: Density, start: Array, method: str = "trf") -> Array:
+def structure(density: Density) -> SumOverRows | None:
+    """The density's own help to an optimiser, which holds only in the declared coordinates."""
+    return density if isinstance(density, SumOverRows) else None
+
+
+def is_least_squares(density: Density, w: Array) -> bool:
+    return (rows := structure(density)) is not None and rows.residuals(w) is not None
+
+
+def least_squares(density: Any, start: Array) -> Array:
     """Optimise on the residuals, which never squares the Jacobian's condition number."""
     bounds = density.bounds
 
     def residuals(w: Array) -> Array:
-        return np.clip(np.nan_to_num(density.residuals(w), nan=1e100), -1e100, 1e100)  # type: ignore[arg-type]
+        return np.clip(np.nan_to_num(density.residuals(w), nan=1e100), -1e100, 1e100)
 
     def jacobian(w: Array) -> Array:
-        return np.nan_to_num(density.curvature_root(w), posinf=0, neginf=0)  # type: ignore[arg-type]
+        return np.nan_to_num(density.curvature_root(w), posinf=0, neginf=0)
 
-    tight = {"ftol": 1e-14, "xtol": 1e-14, "gtol": None if method == "trf" else 1e-15}
+    tight = {"ftol": 1e-14, "xtol": 1e-14, "gtol": None}
     try:
         return optimize.least_squares(
-            residuals, start, jacobian, (bounds.low, bounds.high), method, x_scale="jac", max_nfev=3000, **tight
+            residuals, start, jacobian, (bounds.low, bounds.high), x_scale="jac", max_nfev=3000, **tight
         ).x
     except (ValueError, np.linalg.LinAlgError):
         return start
@@ -55,7 +66,7 @@ def quasi_newton(density: Density, start: Array, root: Array | None = None, roun
             if value == -np.inf:
                 slope = np.zeros(len(z))
             elif density.has_gradient:
-                slope = density.gradients(bounds.constrain(at)[None])[0] * bounds.derivatives(at)[0] @ basis
+                slope = bounds.pullback(at, density.gradients(bounds.constrain(at)[None])[0]) @ basis
             else:
                 slope = np.subtract(*f(at + probes).reshape(2, -1)) / 2e-4
             # A finite wall makes the line search back off, where an infinite one makes it give up.
@@ -96,24 +107,25 @@ def direct_search(density: Density, start: Array, scale: Array, rng: np.random.G
     return w, False
 
 
-def curvature_at(density: Density, w: Array, free: Array) -> Curvature | None:
+def curvature_at(density: Density, w: Array, free: Array) -> Spectrum | None:
     """Of −log density among the `free` weights; None if it is not finite."""
     A = -density.hessian_at(w)[np.ix_(free, free)]
     if not np.isfinite(A).all():
         return None
-    curvature = Curvature.from_matrix(A, 1e-12 if density.has_hessian else 1e-8)
+    curvature = Spectrum.from_matrix(A, 1e-12 if density.has_hessian else 1e-8)
     if not density.has_hessian and curvature.flat.sum() == 1 and free.all():
         curvature = _along_the_valley(density, w, curvature)
-    if curvature.values.min() > 1e-7 or (M := density.curvature_root(w)) is None or not np.isfinite(M).all():
+    M = rows.curvature_root(w) if curvature.values.min() <= 1e-7 and (rows := structure(density)) else None
+    if M is None or not np.isfinite(M).all():
         return curvature
     M = M[:, free]
-    rooted = Curvature.from_root(M, 1e-24 if density.has_gradient else 1e-15)
+    rooted = Spectrum.from_root(M, 1e-24 if density.has_gradient else 1e-15)
     if density.concave or not rooted.positive:
         return curvature if curvature.values.min() < -1e-6 else rooted
     return rooted.plus(A - M.T @ M)
 
 
-def _along_the_valley(density: Density, w: Array, curvature: Curvature) -> Curvature:
+def _along_the_valley(density: Density, w: Array, curvature: Spectrum) -> Spectrum:
     """A curvature too slight for a differenced Hessian, as in a hierarchy's neck, may show along its own direction."""
     flat, steps = curvature.flat, np.array([0.01, 0.1])
     moves = np.outer(steps, curvature.root[:, flat])
@@ -133,7 +145,7 @@ class Stop:
     w: Array
     height: float
     free: Array  # the weights not held by a bound or an L1 kink
-    curvature: Curvature | None  # among the free weights
+    curvature: Spectrum | None  # among the free weights
     step: Array  # the step that it would take next
     landing: bool  # whether that step would put a weight on a bound or a kink
     gain: float  # twice the rise that it expects of that step: the squared distance to the optimum, in sds
@@ -179,7 +191,7 @@ def newton(density: Density, start: Array, iterations: int = 200) -> Stop:
     return stop
 
 
-def _step(curvature: Curvature, slope: Array, low: Array, high: Array) -> Array:
+def _step(curvature: Spectrum, slope: Array, low: Array, high: Array) -> Array:
     """The step between `low` and `high` that maximises the quadratic model."""
     pull = curvature.root.T @ slope
     pull[curvature.flat & (np.abs(curvature.directions.T @ slope) < 1e-9)] = 0  # rounding would send it far away

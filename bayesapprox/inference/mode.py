@@ -6,12 +6,13 @@ from typing import Literal
 
 import numpy as np
 
-from bayesapprox.core.density import Density
-from bayesapprox.core.errors import NotApplicable, NotConverged
+from bayesapprox.core.capabilities import Solvable
+from bayesapprox.core.density import Density, Unconstrained
+from bayesapprox.core.errors import NoMode, NotConverged
 from bayesapprox.inference import climb
 from bayesapprox.numerics import derivatives
 from bayesapprox.numerics.arrays import Array, show
-from bayesapprox.numerics.curvature import gaussian_log_volume, involved
+from bayesapprox.numerics.spectrum import gaussian_log_volume, involved
 
 _RETRIES = 12
 _STRIDE = 16
@@ -39,13 +40,15 @@ class Mode:
         return self.height + gaussian_log_volume(self.root)
 
 
-def find_mode(density: Density, rng: np.random.Generator, subject: str = "The posterior's mode") -> Mode:
-    """The maximum reached from `init`: a peak, a corner or a plateau. `subject` names it in the refusals."""
+def find_mode(density: Density, rng: np.random.Generator, likelihood: bool = False) -> Mode:
+    """The maximum reached from `init`: a peak, a corner or a plateau. That of a `likelihood` is called the MLE."""
     tried: list[Mode] = []
     for start in _starts(density, rng):
         tried.append(mode := local_mode(density, start, rng))
-        if len(tried) == 1 and (reason := density.why_no_optimum(mode.w if mode.kind == "peak" else None)):
-            raise _no_mode(subject, "does not exist", reason)
+        if len(tried) == 1 and isinstance(declared := density.declared, Solvable):
+            apparent = density.to_declared(mode.w) if mode.kind == "peak" else None
+            if reason := declared.why_no_optimum(apparent):
+                raise _no_mode(likelihood, "does not exist", reason)
         highest = max(tried, key=lambda found: found.height)
         if mode.kind in ("peak", "corner") and mode.height >= highest.height - 1e-6:
             return mode
@@ -58,7 +61,7 @@ def find_mode(density: Density, rng: np.random.Generator, subject: str = "The po
     if highest.kind == "flat":
         return highest
     if highest.kind != "failed":
-        raise _no_mode(subject, "is not unique" if highest.kind == "ridge" else "does not exist", highest.reason)
+        raise _no_mode(likelihood, "is not unique" if highest.kind == "ridge" else "does not exist", highest.reason)
     raise NotConverged(
         f"The optimiser failed from {len(tried)} starts. Its best point was {_place(density, highest.w)}, where "
         f"{highest.reason}. Try another init, bounds on the weights, or a regularizer."
@@ -69,11 +72,14 @@ def _place(density: Density, w: Array) -> str:
     return f"w = {show(density.to_declared(w), density.names)}"
 
 
-def _no_mode(subject: str, fault: str, reason: str) -> NotApplicable:
-    improper = "" if subject == "The MLE" else " The posterior is improper."
-    return NotApplicable(
-        f"{subject} {fault}: {reason}.{improper} A proper prior, such as Ridge(1.0), gives a finite answer."
-    )
+def _no_mode(likelihood: bool, fault: str, reason: str) -> NoMode:
+    subject, improper = ("The MLE", "") if likelihood else ("The posterior's mode", " The posterior is improper.")
+    return NoMode(f"{subject} {fault}: {reason}.{improper} A proper prior, such as Ridge(1.0), gives a finite answer.")
+
+
+def _smoothed(density: Density, width: float) -> Density | None:
+    rounded = rows.smoothed(width) if (rows := climb.structure(density.declared)) else None
+    return density.around(rounded) if rounded and isinstance(density, Unconstrained) else rounded
 
 
 def _starts(density: Density, rng: np.random.Generator) -> Iterator[Array]:
@@ -92,7 +98,7 @@ def _starts(density: Density, rng: np.random.Generator) -> Iterator[Array]:
 @np.errstate(all="ignore")
 def local_mode(density: Density, start: Array, rng: np.random.Generator) -> Mode:
     """Climb from one start by whichever route suits the density, and say what was reached."""
-    if density.smoothed(1.0):
+    if _smoothed(density, 1.0):
         return _through_smoothing(density, start)
     stop = _polish(density, _rough(density, start))
     for _ in range(5):
@@ -116,14 +122,14 @@ def local_mode(density: Density, start: Array, rng: np.random.Generator) -> Mode
 def _rough(density: Density, start: Array) -> Array:
     """A point from which Newton's method is safe."""
     if density.concave:
-        if (few := density.thinned(_STRIDE)) is None:
+        if not ((rows := climb.structure(density)) and (few := rows.thinned(_STRIDE))):
             return start
         # Newton's first steps are as good on a part of the rows.
         near = climb.newton(few, start, 6).w
         density.meter.charge(few.meter.spent // _STRIDE)
         return max(start, near, key=lambda w: climb.height(density, w))
     declared = density.declared
-    if declared.residuals(density.to_declared(start)) is not None:
+    if not declared.space.blocks and climb.is_least_squares(declared, density.to_declared(start)):
         w = climb.least_squares(declared, density.to_declared(start))
         if declared is density:
             return w
@@ -134,7 +140,7 @@ def _rough(density: Density, start: Array) -> Array:
 
 def _polish(density: Density, w: Array) -> climb.Stop:
     # Where the misfit is tiny, the residuals have already resolved more than the log density can.
-    if not density.concave and density.residuals(w) is not None:
+    if not density.concave and climb.is_least_squares(density, w):
         stop = climb.newton(density, w, 0)
         if stop.gain < 1e-14 and not stop.landing:
             return stop
@@ -145,7 +151,7 @@ def _through_smoothing(density: Density, start: Array) -> Mode:
     """Follow the optimum as the kinks are rounded off less and less, as an interior-point method does."""
     w, root = start, np.eye(len(start))
     for width in 10.0 ** np.arange(0 if not density.concave else 4, -10, -1):
-        rounded = density.smoothed(width)
+        rounded = _smoothed(density, width)
         assert rounded
         stop = climb.newton(rounded, _rough(rounded, w) if width >= 1 else w)
         w = stop.w
@@ -260,6 +266,6 @@ def _is_parabolic(density: Density, mode: Mode) -> bool:
     moves = (steps[:, None, None] * mode.root.T).reshape(-1, len(mode.w))
     fall = 2 * mode.height - density.values(mode.w + moves) - density.values(mode.w - moves)
     ratios = fall.reshape(2, -1) / steps[:, None] ** 2
-    if density.residuals(mode.w) is not None:  # with noise far above the misfit, one sd can be a long way
+    if climb.is_least_squares(density, mode.w):  # with noise far above the misfit, one sd can be a long way
         return bool((ratios > 0).all())
     return bool((np.abs(ratios - 1) < 0.25).all())

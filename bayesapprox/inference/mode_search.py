@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from bayesapprox.core.capabilities import HasPrior
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.inference import climb
@@ -51,7 +52,8 @@ class ModeSearch:
         mode = self.modes[0]
         sd = np.linalg.norm(mode.root, axis=1)
         centre, width = mode.w.copy(), np.maximum(10 * sd, np.abs(mode.w))
-        if (prior := self.density.prior()) is not None:
+        if isinstance(declared := self.density.declared, HasPrior):
+            prior = declared.prior().unconstrained()
             with np.errstate(all="ignore"):
                 top = climb.quasi_newton(prior, mode.w, rounds=2)
             reach = sd * derivatives.reach(prior.values, top, np.vstack([np.diag(sd), -np.diag(sd)])).reshape(2, -1)

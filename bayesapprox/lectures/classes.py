@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 
 from bayesapprox.core.errors import NotApplicable
-from bayesapprox.fits.approximation import Approximation, ExactFamily, Point
-from bayesapprox.methods import MAP, MLE, ClosedForm
+from bayesapprox.fits.approximation import Approximation, Point
+from bayesapprox.fits.conjugate import ExactFamily
+from bayesapprox.methods.closed_form import ClosedForm
+from bayesapprox.methods.point import MAP, MLE
 from bayesapprox.models.generative import Generative
 from bayesapprox.numerics.arrays import Array, Seed, generator, one_of, whole
 from bayesapprox.posteriors.posterior import Posterior
@@ -30,7 +32,7 @@ def add_class(fit: Approximation, X: Any, label: str | None = None, seed: Seed =
     model, old = _generative(fit), fit.supervised
     labels = model.labels or tuple(map(str, range(model.support.k)))
     larger, X = model.with_labels([*labels, str(len(labels)) if label is None else label]), model.inputs.parse(X, "X")
-    old.conjugate()  # refuses a prior or a temperature that ties the classes together
+    ClosedForm().fit(old)  # refuses a prior or a temperature that ties the classes together
     inputs: Any = np.vstack([old.X, X])
     if model.inputs.labels:
         import pandas as pd

@@ -9,11 +9,11 @@ import numpy as np
 from bayesapprox.comparison.sweep import held_out
 from bayesapprox.core.errors import NotApplicable, NotConverged
 from bayesapprox.lectures.energy_loss import EnergyLoss, energies, every_class
-from bayesapprox.methods import MAP
+from bayesapprox.methods.point import MAP
 from bayesapprox.models.inputs import Rows
 from bayesapprox.models.supports import Classes, Counts, Real
 from bayesapprox.numerics.arrays import Array, one_of, positive
-from bayesapprox.numerics.curvature import involved
+from bayesapprox.numerics.spectrum import involved
 from bayesapprox.posteriors.posterior import Posterior
 
 if TYPE_CHECKING:

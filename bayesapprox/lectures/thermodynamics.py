@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesapprox.comparison.sweep import as_betas
+from bayesapprox.core.capabilities import log_prior_mass
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.fits.approximation import Approximation
-from bayesapprox.methods import ClosedForm, Emcee
 from bayesapprox.methods.base import as_density
+from bayesapprox.methods.closed_form import ClosedForm
+from bayesapprox.methods.mcmc import Emcee
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.posteriors.log_density import LogDensity
 from bayesapprox.posteriors.posterior import Posterior
@@ -65,7 +67,7 @@ def _of_weights(density: Any, sampler: Emcee, seed: int) -> dict[str, Any]:
     try:
         fit, log_z, log_z_se = ClosedForm().fit(density), density.conjugate().log_z, 0.0
     except NotApplicable:
-        fit, log_prior = sampler.fit(density, seed), density.log_prior_mass()
+        fit, log_prior = sampler.fit(density, seed), log_prior_mass(density)
         if log_prior is None or not np.isfinite(log_prior):
             # The evidence divides by Z_H, which this prior lacks. That of a bare density is Z_W itself.
             bounds = zip(density.bounds.low, density.bounds.high, strict=True)

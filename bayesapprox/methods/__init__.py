@@ -1,31 +1,14 @@
-"""The methods, one a file, and the names by which `compare` and the command line know them."""
+"""The methods, one a file. Those in a file's `METHODS` are known by name to `compare` and the command line."""
 
 from collections.abc import Mapping
 from typing import Any
 
+from bayesapprox.core.registry import registered
 from bayesapprox.methods.base import Method
-from bayesapprox.methods.closed_form import ClosedForm
-from bayesapprox.methods.importance import Importance
-from bayesapprox.methods.laplace import Laplace
-from bayesapprox.methods.laplace_mixture import LaplaceMixture
-from bayesapprox.methods.mcmc import Emcee
-from bayesapprox.methods.point import MAP, MLE
-from bayesapprox.methods.taylor import Taylor
-from bayesapprox.methods.variational import Variational
 from bayesapprox.numerics.arrays import one_of
 
-_DEFAULT: list[Method] = [MAP(), MLE(), ClosedForm(), Laplace(), Taylor(), Emcee()]
-_OTHERS: list[Method] = [
-    Importance(),
-    Variational("mean-field"),
-    Variational("full"),
-    Laplace(curvature="gauss-newton"),
-    Laplace(curvature="diagonal"),
-    Laplace(linearised=True),
-    Laplace(curvature="gauss-newton", linearised=True),
-    LaplaceMixture(),
-]
-BY_NAME = {method.name: method for method in _DEFAULT + _OTHERS}
+BY_NAME: dict[str, Method] = registered(__name__, "METHODS")
+DEFAULT = "map", "mle", "closed-form", "laplace", "taylor", "emcee"
 
 
 def as_method(given: Any) -> Method:
@@ -48,13 +31,8 @@ def labelled(methods: Any) -> dict[str, Method]:
     if isinstance(methods, Mapping):
         chosen = {str(label): as_method(method) for label, method in methods.items()}
     else:
-        listed = (
-            _DEFAULT
-            if methods is None
-            else [methods]
-            if isinstance(methods, str) or hasattr(methods, "fit")
-            else methods
-        )
+        single = isinstance(methods, str) or hasattr(methods, "fit")
+        listed = DEFAULT if methods is None else [methods] if single else methods
         chosen = {}
         for method in map(as_method, listed):
             if method.name in chosen:

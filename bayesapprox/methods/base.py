@@ -19,3 +19,9 @@ def as_density(posterior: Any) -> Density:
     if not isinstance(posterior, Density):
         raise ValueError(f"Expected a Posterior or a LogDensity, got {type(posterior).__name__}. Build one first.")
     return posterior
+
+
+def working(posterior: Any) -> Density:
+    """What a method works on: the copy that `compare` is metering, or else one with a meter of its own."""
+    density = as_density(posterior)
+    return density if density._meter else density.metered()

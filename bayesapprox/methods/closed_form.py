@@ -3,12 +3,16 @@
 from dataclasses import dataclass
 from typing import Any
 
+from bayesapprox.core.capabilities import Solvable
 from bayesapprox.core.density import Density
-from bayesapprox.fits.approximation import Approximation, ExactFamily, Gaussian, NormalGamma
+from bayesapprox.core.errors import NotApplicable
+from bayesapprox.fits.approximation import Approximation, Gaussian
+from bayesapprox.fits.conjugate import ExactFamily, NormalGamma
 from bayesapprox.methods import evidence
 from bayesapprox.methods.base import as_density
 from bayesapprox.models.base import Exact
 from bayesapprox.numerics.arrays import Seed
+from bayesapprox.numerics.curvature import Dense
 
 
 @dataclass(frozen=True)
@@ -23,18 +27,19 @@ class ClosedForm:
 
     def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
         posterior = as_density(posterior).declared
+        if not isinstance(posterior, Solvable):
+            raise NotApplicable("A density given as a function has no closed form.")
         exact = posterior.conjugate()
         labels: dict[str, Any] = {
             "method": self.name,
-            "warnings": (),
+            "exact": True,
             "log_evidence": evidence.known(posterior, exact.log_z),
         }
-        fit: Approximation
         if isinstance(exact, Exact):
-            fit = ExactFamily(posterior, exact, **labels)
-        elif exact.precision:
-            fit = NormalGamma(posterior, exact.mean, exact.root, *exact.precision, **labels)
-        else:
-            fit = Gaussian(posterior, exact.mean, exact.root, **labels)
-        fit.exact = True
-        return fit
+            return ExactFamily(posterior, exact, **labels)
+        if exact.precision:
+            return NormalGamma(posterior, exact.mean, exact.root, *exact.precision, **labels)
+        return Gaussian(posterior, exact.mean, Dense(exact.root), **labels)
+
+
+METHODS = [ClosedForm()]

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from bayesapprox.core.capabilities import HasPrior, log_prior_mass
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable, NotConverged
 from bayesapprox.fits.approximation import Evidence
@@ -16,18 +17,18 @@ _IMPROPER = "The prior exp(−βH) is improper at this β, so there is no eviden
 
 def known(density: Density, log_z: float) -> Callable[[], Evidence]:
     """The evidence of a method that has its log Z_W already, to be worked out when first asked for."""
-    return partial(_evidence, density, log_z, None, 0)
+    return partial(_evidence, density.unmetered(), log_z, None, 0)
 
 
 def annealed(density: Density, proposal: StudentMixture, seed: int) -> Callable[[], Evidence]:
     """The evidence by tempered sampling from `proposal`, to be worked out when first asked for."""
-    return partial(_evidence, density, None, proposal, seed)
+    return partial(_evidence, density.unmetered(), None, proposal, seed)
 
 
 def _evidence(density: Density, log_z: float | None, proposal: StudentMixture | None, seed: int) -> Evidence:
     rng, errors = np.random.default_rng(seed), []
     try:
-        if (log_prior := density.log_prior_mass()) is None:
+        if (log_prior := log_prior_mass(density)) is None:
             log_prior, se = _sampled_prior_mass(density, rng)
             errors.append(se)
         if not np.isfinite(log_prior):
@@ -54,9 +55,8 @@ def _sampled_prior_mass(density: Density, rng: np.random.Generator) -> tuple[flo
     """log Z_H of a prior given as a function, after a look at its tails: sampling would miss a divergence."""
     from bayesapprox.inference.sampling.ensembles import Ensembles
 
-    prior = density.declared.prior()
-    assert prior
-    prior = prior.unconstrained()
+    assert isinstance(density.declared, HasPrior)
+    prior = density.declared.prior().metered().unconstrained()
     search = ModeSearch(prior, rng).run(patience=4, most=40)
     mode, d = search.modes[0], len(prior.space)
     axes = np.diag(np.linalg.norm(mode.root, axis=1))

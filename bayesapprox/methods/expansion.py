@@ -4,7 +4,6 @@ import numpy as np
 
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
-from bayesapprox.fits.approximation import Approximation
 from bayesapprox.inference.mode import Mode, find_mode
 from bayesapprox.inference.mode_search import ModeSearch
 from bayesapprox.numerics.arrays import Array, show
@@ -38,8 +37,8 @@ def log_ratios(density: Density, mode: Mode, z: Array) -> Array:
     return density.values(mode.w + z @ mode.root.T) - mode.height + np.square(z).sum(1) / 2
 
 
-def diagnose(fit: Approximation, density: Density, mode: Mode, rng: np.random.Generator) -> None:
-    """Add to `fit` what can be learned without sampling about whether a Gaussian at `mode` suits the density."""
+def diagnose(density: Density, mode: Mode, rng: np.random.Generator) -> tuple[list[str], dict[str, float]]:
+    """Whether a Gaussian at `mode` suits the density, without sampling: warnings, and the figures behind them."""
     z = rng.standard_normal((256, len(mode.w)))
     skew = float(np.sqrt(np.mean(np.square(taylor_terms(density, mode, z[:32], 0.05)[0]))))
     ratios = log_ratios(density, mode, np.vstack([z, -z]))
@@ -49,31 +48,29 @@ def diagnose(fit: Approximation, density: Density, mode: Mode, rng: np.random.Ge
     excess = float(log_ratios(density, mode, np.vstack([axes, -axes])).max())
     search = ModeSearch(density, rng, [mode]).run(patience=4, most=4)
     elsewhere = float(1 - search.shares[0])
-    fit.diagnostics |= {"third_order": skew, "pareto_k": k, "mass_elsewhere": elsewhere}
+    warnings = []
     if not skew <= 1:
-        fit.warnings.append(
+        warnings.append(
             f"The posterior is far from Gaussian: its third-order term is {skew:.3g}, and should be under 1. {_ADVICE}"
         )
     if k > PARETO_LIMIT:
-        fit.warnings.append(
+        warnings.append(
             f"The tails are heavier than the Gaussian's: Pareto k is {k:.2f}, and should be under {PARETO_LIMIT}. "
             f"{_ADVICE}"
         )
     elif excess > 2.5:
-        fit.warnings.append(
-            f"The tails are heavier than the Gaussian's: {np.exp(excess):.0f} times at 3 sds. {_ADVICE}"
-        )
+        warnings.append(f"The tails are heavier than the Gaussian's: {np.exp(excess):.0f} times at 3 sds. {_ADVICE}")
     if impossible > 0.005:
-        fit.warnings.append(
+        warnings.append(
             f"The density is zero or undefined under {impossible:.0%} of the Gaussian. Declare the weights' bounds."
         )
     if elsewhere > 0.01:
         other = search.modes[1 + search.shares[1:].argmax()]
-        fit.warnings.append(
+        warnings.append(
             f"There is another mode at w = {show(density.to_declared(other.w), density.names)}; the modes left out "
             f"hold about {elsewhere:.0%} of the mass. Use LaplaceMixture or Emcee."
         )
-    fit.warnings += [search.doubt] if search.doubt else []
+    return [*warnings, *filter(None, [search.doubt])], {"third_order": skew, "pareto_k": k, "mass_elsewhere": elsewhere}
 
 
 def _tail_shape(log_ratios: Array) -> float:

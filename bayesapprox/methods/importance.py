@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesapprox.core.density import Density
-from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.approximation import Approximation, Draws
 from bayesapprox.methods import evidence, expansion
-from bayesapprox.methods.base import as_density
+from bayesapprox.methods.base import working
 from bayesapprox.numerics.arrays import Seed, generator
 from bayesapprox.numerics.diagnostics import PARETO_LIMIT, pareto_smooth
 from bayesapprox.numerics.draws import log_sum_exp, normal_nodes
@@ -20,7 +20,7 @@ class Importance:
     name = "psis"
 
     def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
-        density = as_density(posterior).unconstrained()
+        density = working(posterior).unconstrained()
         mode, warnings = expansion.smooth_mode(density, generator(seed))
         z = normal_nodes(len(mode.w))
         ratios = expansion.log_ratios(density, mode, z)
@@ -30,14 +30,8 @@ class Importance:
                 f"The importance weights cannot be trusted: Pareto k is {k:.2f}, above {PARETO_LIMIT}. Use Emcee."
             )
         log_evidence = evidence.known(density, mode.log_mass + log_sum_exp(ratios) - np.log(len(z)))
-        with np.errstate(divide="ignore"):
-            fit = Approximation.from_draws(
-                density,
-                mode.w + z @ mode.root.T,
-                np.log(weights),
-                method=self.name,
-                warnings=warnings,
-                log_evidence=log_evidence,
-            )
-        fit.diagnostics["pareto_k"] = k
-        return fit
+        points, labels = mode.w + z @ mode.root.T, {"warnings": warnings, "diagnostics": {"pareto_k": k}}
+        return Draws(density, points[None], weights, method=self.name, log_evidence=log_evidence, **labels)
+
+
+METHODS = [Importance()]

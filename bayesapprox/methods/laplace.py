@@ -1,19 +1,21 @@
 """Laplace's method: the Gaussian with the posterior's own curvature at its mode."""
 
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
-from bayesapprox.core.density import Density
+from bayesapprox.core.capabilities import SumOverRows
+from bayesapprox.core.density import Density, Unconstrained
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.fits.approximation import Approximation, Gaussian
+from bayesapprox.fits.linearised import Linearised
 from bayesapprox.methods import evidence, expansion
-from bayesapprox.methods.base import as_density
-from bayesapprox.models.distributions import Distribution
-from bayesapprox.models.inputs import Rows
+from bayesapprox.methods.base import working
 from bayesapprox.numerics.arrays import Array, Seed, generator, one_of
-from bayesapprox.numerics.curvature import Curvature
+from bayesapprox.numerics.curvature import Dense
+from bayesapprox.numerics.spectrum import Spectrum
+
+_CURVATURES = "hessian", "gauss-newton", "diagonal"
 
 
 @dataclass(frozen=True)
@@ -31,48 +33,40 @@ class Laplace:
     diagnose: bool = True
 
     def __post_init__(self) -> None:
-        one_of(self.curvature, ("hessian", "gauss-newton", "diagonal"), "curvature")
+        one_of(self.curvature, _CURVATURES, "curvature")
 
     @property
     def name(self) -> str:
         return "linearised-" * self.linearised + f"{self.curvature}-" * (self.curvature != "hessian") + "laplace"
 
     def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
-        density, rng = as_density(posterior).unconstrained(), generator(seed)
+        density, rng = working(posterior).unconstrained(), generator(seed)
         mode, warnings = expansion.smooth_mode(density, rng)
         if self.curvature != "hessian":
-            A = density.gauss_newton(mode.w)
-            curvature = Curvature.from_matrix(np.diag(np.diag(A)) if self.curvature == "diagonal" else A, 1e-13)
+            A = _gauss_newton(density, mode.w)
+            curvature = Spectrum.from_matrix(np.diag(np.diag(A)) if self.curvature == "diagonal" else A, 1e-13)
             if not curvature.positive:
                 raise NotApplicable(f"Under this curvature {curvature.describe(density.names)}. Add a Ridge.")
             mode = replace(mode, root=curvature.root)
-        fit = (Linearised if self.linearised else Gaussian)(
-            density,
-            mode.w,
-            mode.root,
-            method=self.name,
-            warnings=warnings,
-            log_evidence=evidence.known(density, mode.log_mass),
-        )
+        doubts, diagnostics = expansion.diagnose(density, mode, rng) if self.diagnose else ([], {})
+        labels = {"warnings": warnings + doubts, "log_evidence": evidence.known(density, mode.log_mass)}
+        form = Linearised if self.linearised else Gaussian
+        fit = form(density, mode.w, Dense(mode.root), method=self.name, diagnostics=diagnostics, **labels)
         if self.linearised:
-            fit.model.linearised(density.to_declared(mode.w), fit.supervised.rows[:1])  # refuses if it cannot
-        if self.diagnose:
-            expansion.diagnose(fit, density, mode, rng)
+            fit.distributions(density.to_declared(mode.w)[None], fit.supervised.rows[:1])  # refuses if it cannot
         return fit
 
 
-class Linearised(Gaussian):
-    """A Gaussian whose predictive uses F(x, m) + J(x)(w − m) in place of F(x, w)."""
+def _gauss_newton(density: Density, u: Array) -> Array:
+    declared = density.declared
+    A = declared.gauss_newton(density.to_declared(u)) if isinstance(declared, SumOverRows) else None
+    if A is None:
+        raise NotApplicable("This density has no architecture, so it has no Gauss-Newton curvature.")
+    return -density.pulled_back(u, -A) if isinstance(density, Unconstrained) else A
 
-    @cached_property
-    def _anchor(self) -> Array:
-        return self.density.to_declared(self.centre)
 
-    def distributions(self, W: Array, rows: Rows) -> Distribution:
-        F, J = self.model.linearised(self._anchor, rows)
-        outputs = F + np.tensordot((W - self._anchor)[:, : J.shape[2]], J, (1, 2))
-        return self.model.distribution_at(outputs, W, rows, self.supervised.temperatures.energy)
-
-    def _curve(self, rows: Rows) -> tuple[Array, Array] | None:
-        F, J = self.model.linearised(self._anchor, rows)
-        return None if self.posterior.bounds or len(F) > 1 else (F[0], np.linalg.norm(J[0] @ self.root, axis=1))
+METHODS = [
+    Laplace(curvature=kind, linearised=linearised)
+    for linearised in (False, True)
+    for kind in _CURVATURES[: 3 - linearised]
+]

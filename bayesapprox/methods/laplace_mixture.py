@@ -6,10 +6,10 @@ import numpy as np
 
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
-from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.approximation import Approximation, Draws
 from bayesapprox.inference.mode_search import ModeSearch
 from bayesapprox.methods import evidence, expansion
-from bayesapprox.methods.base import as_density
+from bayesapprox.methods.base import working
 from bayesapprox.numerics.arrays import Seed, generator
 from bayesapprox.numerics.draws import log_sum_exp, normal_nodes
 
@@ -21,7 +21,7 @@ class LaplaceMixture:
     name = "laplace-mixture"
 
     def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
-        density, rng = as_density(posterior).unconstrained(), generator(seed)
+        density, rng = working(posterior).unconstrained(), generator(seed)
         first, warnings = expansion.smooth_mode(density, rng)
         search = ModeSearch(density, rng, [first]).run(patience=16, most=200)
         modes = [mode for mode, share in zip(search.modes, search.shares, strict=True) if share > 1e-8]
@@ -30,13 +30,15 @@ class LaplaceMixture:
                 raise NotApplicable(f"One of the modes has no curvature to expand with: {mode.reason}. Use Emcee.")
         warnings += [search.doubt] if search.doubt else [] if search.saturated else [search.describe()]
         z, masses = normal_nodes(len(first.w), 4096 if len(modes) < 5 else 512), np.array([m.log_mass for m in modes])
-        fit = Approximation.from_draws(
+        return Draws.weighted(
             density,
             np.vstack([mode.w + z @ mode.root.T for mode in modes]),
             np.repeat(masses, len(z)),
             method=self.name,
             warnings=warnings,
             log_evidence=evidence.known(density, float(log_sum_exp(masses))),
+            diagnostics={"modes": len(modes)},
         )
-        fit.diagnostics["modes"] = len(modes)
-        return fit
+
+
+METHODS = [LaplaceMixture()]

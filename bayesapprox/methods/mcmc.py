@@ -5,10 +5,11 @@ import warnings
 from dataclasses import KW_ONLY, dataclass
 
 from bayesapprox.core.density import Density
-from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.approximation import Approximation, Draws
 from bayesapprox.inference.mode_search import ModeSearch
+from bayesapprox.inference.sampler import R_HAT_LIMIT
 from bayesapprox.methods import evidence
-from bayesapprox.methods.base import as_density
+from bayesapprox.methods.base import working
 from bayesapprox.numerics.arrays import Seed, generator, whole
 
 _ENSEMBLES = 4
@@ -35,9 +36,9 @@ class Emcee:
             whole(self.max_evaluations, "max_evaluations")
 
     def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
-        from bayesapprox.inference.sampling.ensembles import R_HAT_LIMIT, Ensembles
+        from bayesapprox.inference.sampling.ensembles import Ensembles
 
-        density, rng = as_density(posterior).unconstrained(), generator(seed)
+        density, rng = working(posterior).unconstrained(), generator(seed)
         before, budget = density.meter.spent, self.max_evaluations or max(500 * self.min_ess, 10**6)
         self._warn_if_slow(density)
         search = ModeSearch(density, rng).run(patience=6, most=60, budget=budget / 3)
@@ -57,12 +58,8 @@ class Emcee:
             )
         doubts += [search.doubt] if search.doubt else [] if search.saturated else [search.describe()]
         log_evidence = evidence.annealed(density, sampler.proposal, int(rng.integers(2**63)))
-        fit = Approximation.from_draws(
-            density, sampler.draws(found.ess), method=self.name, warnings=doubts, log_evidence=log_evidence
-        )
-        fit.diagnostics |= {"ess": found.ess, "r_hat": found.r_hat, "evaluations": spent}
-        fit.exact = True
-        return fit
+        labels = {"method": self.name, "warnings": doubts, "log_evidence": log_evidence}
+        return Draws.sampled(density, found, {"evaluations": spent}, **labels)
 
     def _warn_if_slow(self, density: Density) -> None:
         """Time one evaluation. The clock decides only this message, never the result."""
@@ -81,3 +78,6 @@ class Emcee:
             "Lower min_ess, or try Laplace first.",
             stacklevel=3,
         )
+
+
+METHODS = [Emcee()]

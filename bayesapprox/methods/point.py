@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 
-from bayesapprox.core.density import Density
+from bayesapprox.core.capabilities import HasPrior, Optimum, Solvable
+from bayesapprox.core.density import Density, Unconstrained
 from bayesapprox.core.errors import NotApplicable
-from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.approximation import Approximation, Point
 from bayesapprox.inference.mode import find_mode
-from bayesapprox.methods.base import as_density
-from bayesapprox.numerics.arrays import Array, Seed, generator
+from bayesapprox.methods.base import working
+from bayesapprox.numerics.arrays import Seed, generator
+from bayesapprox.posteriors.predicts import Predicts
 
 
 @dataclass(frozen=True)
@@ -17,8 +19,9 @@ class MAP:
     name = "map"
 
     def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
-        w, warnings = _optimum(as_density(posterior), seed, "The posterior's mode")
-        return Approximation.from_point(posterior, w, warnings=warnings, method=self.name)
+        density = working(posterior)
+        w, warnings = _optimum(density, seed, likelihood=False)
+        return Point(density, w[None, None], None, warnings=warnings, method=self.name)
 
 
 @dataclass(frozen=True)
@@ -28,19 +31,24 @@ class MLE:
     name = "mle"
 
     def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
-        likelihood = as_density(posterior).declared.without_prior()
-        w, warnings = _optimum(likelihood, seed, "The MLE")
-        # It may lie outside the prior's support, so it is built on the likelihood.
-        fit = Approximation.from_point(likelihood, w, warnings=warnings, method=self.name)
-        fit.warnings += filter(None, [fit.model.mle_caveat])
-        fit.posterior = posterior.declared
-        return fit
+        density = working(posterior).declared
+        if not isinstance(density, HasPrior):
+            raise NotApplicable("A log density has no likelihood apart from its prior, so it has no MLE.")
+        w, warnings = _optimum(density.without_prior(), seed, likelihood=True)
+        caveat = density.model.mle_caveat if isinstance(density, Predicts) else None
+        return Point(density, w[None, None], None, warnings=filter(None, [*warnings, caveat]), method=self.name)
 
 
-def _optimum(density: Density, seed: Seed, subject: str) -> tuple[Array, tuple[str, ...]]:
-    if (known := density.optimum()) is not None:
+def _optimum(density: Density, seed: Seed, likelihood: bool) -> Optimum:
+    if isinstance(density, Solvable) and (known := density.optimum()) is not None:
         return known
-    mode = find_mode(density, generator(seed), subject)
+    # An optimiser can keep to a box, and land on its walls; any other constraint is transformed away.
+    searched = Unconstrained(density, jacobian=False) if density.space.blocks else density
+    mode = find_mode(searched, generator(seed), likelihood)
     if mode.kind == "flat":
+        subject = "The MLE" if likelihood else "The posterior's mode"
         raise NotApplicable(f"{subject} is not unique: {mode.reason}. A Ridge would single one out.")
-    return mode.w, mode.warnings
+    return mode.w if searched is density else searched.to_declared(mode.w), mode.warnings
+
+
+METHODS = [MAP(), MLE()]

@@ -13,10 +13,10 @@ import numpy as np
 
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
-from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.approximation import Approximation, Draws
 from bayesapprox.inference.mode import Mode
 from bayesapprox.methods import evidence, expansion
-from bayesapprox.methods.base import as_density
+from bayesapprox.methods.base import working
 from bayesapprox.numerics.arrays import Array, Seed, generator
 from bayesapprox.numerics.draws import normal_nodes
 
@@ -41,24 +41,16 @@ class Taylor:
             raise ValueError(f"order must be 3 or 4, got {self.order!r}. Order 2 is Laplace().")
 
     def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
-        density, rng = as_density(posterior).unconstrained(), generator(seed)
+        density, rng = working(posterior).unconstrained(), generator(seed)
         mode, warnings = expansion.smooth_mode(density, rng)
         z = normal_nodes(len(mode.w))
         omega = self.correction(*_terms(density, mode, z[: len(z) // 2], self._step(density, mode, z[:8])))
         if not np.isfinite(omega).all() or not omega.any():
             raise NotApplicable("The density is zero or undefined close beside its mode. Declare the weights' bounds.")
-        with np.errstate(divide="ignore"):
-            fit = Approximation.from_draws(
-                density,
-                mode.w + z @ mode.root.T,
-                np.log(omega),
-                method=self.name,
-                warnings=warnings,
-                log_evidence=evidence.known(density, mode.log_mass + np.log(omega.mean())),
-            )
-        if self.diagnose:
-            expansion.diagnose(fit, density, mode, rng)
-        return fit
+        doubts, diagnostics = expansion.diagnose(density, mode, rng) if self.diagnose else ([], {})
+        log_evidence = evidence.known(density, mode.log_mass + np.log(omega.mean()))
+        labels = {"warnings": warnings + doubts, "diagnostics": diagnostics, "log_evidence": log_evidence}
+        return Draws(density, (mode.w + z @ mode.root.T)[None], omega / omega.sum(), method=self.name, **labels)
 
     def correction(self, third: Array, fourth: Array) -> Array:
         """ω at the nodes z (k,) and then at −z, where T₃ changes sign: (2k,)."""
@@ -96,3 +88,6 @@ def _extension(d: int, degree: int, count: int) -> Array:
     monomials = z[: len(z) // 2, list(combinations_with_replacement(range(d), degree))].prod(2)
     known = monomials[:count]
     return monomials @ np.linalg.solve(known.T @ known, known.T)
+
+
+METHODS = [Taylor()]

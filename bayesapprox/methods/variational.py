@@ -10,10 +10,11 @@ from bayesapprox.core.errors import NotApplicable
 from bayesapprox.fits.approximation import Approximation, Gaussian
 from bayesapprox.inference.mode import find_mode
 from bayesapprox.methods import evidence
-from bayesapprox.methods.base import as_density
+from bayesapprox.methods.base import working
 from bayesapprox.numerics.arrays import Array, Seed, generator, one_of
-from bayesapprox.numerics.curvature import gaussian_log_volume
+from bayesapprox.numerics.curvature import Dense
 from bayesapprox.numerics.draws import normal_nodes
+from bayesapprox.numerics.spectrum import gaussian_log_volume
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Variational:
 
     @np.errstate(all="ignore")
     def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
-        density = as_density(posterior).unconstrained()
+        density = working(posterior).unconstrained()
         mode, full = find_mode(density, generator(seed)), self.covariance == "full"
         d = len(mode.w)
         z, below = normal_nodes(d, 512), np.tril_indices(d if full else 0, -1)
@@ -74,13 +75,8 @@ class Variational:
             not left < 0.05
         )
         bound = mode.height - found.fun + gaussian_log_volume(base) + d / 2
-        return Gaussian(
-            density,
-            *gaussian(found.x),
-            method=self.name,
-            warnings=warnings,
-            log_evidence=evidence.known(density, bound),
-        )
+        (centre, root), log_evidence = gaussian(found.x), evidence.known(density, bound)
+        return Gaussian(density, centre, Dense(root), method=self.name, warnings=warnings, log_evidence=log_evidence)
 
 
 def _gradients(density: Density, points: Array, root: Array) -> Array:
@@ -89,3 +85,6 @@ def _gradients(density: Density, points: Array, root: Array) -> Array:
         return density.gradients(points)
     along = [(density.values(points + step) - density.values(points - step)) / 2e-3 for step in 1e-3 * root.T]
     return np.nan_to_num(np.linalg.solve(root.T, along).T, posinf=0, neginf=0)
+
+
+METHODS = [Variational("mean-field"), Variational("full")]

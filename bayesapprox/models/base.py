@@ -8,23 +8,16 @@ from typing import Any, Self
 
 import numpy as np
 
+from bayesapprox.core.capabilities import Optimum
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.core.space import Space
+from bayesapprox.core.temperatures import Temperatures
 from bayesapprox.models.distributions import Distribution
 from bayesapprox.models.inputs import Inputs, Rows
 from bayesapprox.models.recorded import Recorded
 from bayesapprox.models.regularizers import Regularizer
 from bayesapprox.models.supports import Classes, Support
 from bayesapprox.numerics.arrays import Array, blocks, finite_array
-
-
-@dataclass(frozen=True)
-class Temperatures:
-    """Where β stands in  log posterior = likelihood · Σ log G_energy − prior · H."""
-
-    energy: float
-    likelihood: float
-    prior: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,10 +54,6 @@ class Exact(ABC):
 def row_blocks(rows: int, batch: int) -> Iterator[slice]:
     """Few enough rows at once to stay in the cache while many of a batch of weight vectors use them."""
     return blocks(rows, min(batch, 32), 2**15)
-
-
-#: A maximum (d,), and the warnings that go with it.
-Optimum = tuple[Array, tuple[str, ...]]
 
 
 class Model(Recorded, ABC):

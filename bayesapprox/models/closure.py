@@ -13,7 +13,7 @@ from scipy.optimize import linprog
 
 from bayesapprox.core.errors import NotConverged
 from bayesapprox.numerics.arrays import Array, blocks
-from bayesapprox.numerics.curvature import involved
+from bayesapprox.numerics.spectrum import involved
 
 _SLACK = 1e-7  # in the features' standard deviations
 

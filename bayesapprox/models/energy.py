@@ -55,7 +55,7 @@ class EnergyModel(Model):
         self,
         energy: Callable[[Array, Array, Any], Any],
         init: Any,
-        support: Support = Real(),
+        support: Support = Real(),  # noqa: B008
         log_partition: Callable[[Array, Any, float], Any] | None = None,
         bounds: Any = None,
         names: Sequence[str] | None = None,

@@ -4,14 +4,15 @@ import numpy as np
 from scipy.special import gammaln
 
 from bayesapprox.core.errors import NotApplicable
-from bayesapprox.models.base import Conjugate, Temperatures
+from bayesapprox.core.temperatures import Temperatures
+from bayesapprox.models.base import Conjugate
 from bayesapprox.models.distributions import Shape, normal
 from bayesapprox.models.inputs import Rows
 from bayesapprox.models.noise import WithNoise
 from bayesapprox.models.regression import Regression
 from bayesapprox.models.regularizers import Regularizer
 from bayesapprox.numerics.arrays import Array, blocks
-from bayesapprox.numerics.curvature import Curvature
+from bayesapprox.numerics.spectrum import Spectrum
 
 
 class LeastSquares(Regression):
@@ -60,7 +61,7 @@ class LeastSquares(Regression):
         for part in blocks(len(y), d, 2**20):
             data = np.c_[rows.X[part], y[part]] * (np.sqrt(temperatures.likelihood) / sd[part, None])
             R = np.linalg.qr(np.vstack([data, R]), mode="r")
-        curvature = Curvature.from_root(R[:d, :d])
+        curvature = Spectrum.from_root(R[:d, :d])
         if curvature.flat.any():
             raise NotApplicable(f"The posterior is improper: {curvature.describe(self.space.names)}. Add a Ridge.")
         mean, misfit = np.linalg.solve(R[:d, :d], R[:d, d]), R[d, d] ** 2 / 2

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from bayesapprox.core.capabilities import Optimum
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.core.space import Space
-from bayesapprox.models.base import Model, Optimum, Temperatures
+from bayesapprox.core.temperatures import Temperatures
+from bayesapprox.models.base import Model
 from bayesapprox.models.closure import closure
 from bayesapprox.models.distributions import Distribution
 from bayesapprox.models.inputs import Inputs, Rows, refuse_inputs

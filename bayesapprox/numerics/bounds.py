@@ -8,10 +8,11 @@ import numpy as np
 from scipy.special import expit, log_expit
 
 from bayesapprox.numerics.arrays import Array
+from bayesapprox.numerics.transforms import Transform
 
 
 @dataclass(frozen=True, eq=False)
-class Bounds:
+class Bounds(Transform):
     """`low` and `high`, each (d,) and infinite at an open end. g is exp on a half-line, logistic on an interval."""
 
     low: Array
@@ -70,7 +71,6 @@ class Bounds:
         return np.asarray(((w >= self.low) & (w <= self.high)).all(-1))
 
     def constrain(self, u: Array) -> Array:
-        """w = g(u), along the last axis."""
         w, (end, side) = np.array(u, float), self._half_lines
         low, high, t = self.low[self.interval], self.high[self.interval], u[..., self.interval]
         with np.errstate(over="ignore"):
@@ -81,7 +81,6 @@ class Bounds:
         return w
 
     def unconstrain(self, w: Array) -> Array:
-        """u = g⁻¹(w); infinite on a bound."""
         u, (end, side), inner = np.array(w, float), self._half_lines, w[..., self.interval]
         with np.errstate(divide="ignore"):
             u[..., self.half] = np.log(side * (w[..., self.half] - end))
@@ -89,11 +88,20 @@ class Bounds:
         return u
 
     def log_jacobian(self, u: Array) -> Array:
-        """log |det g′(u)|."""
         t, length = u[..., self.interval], (self.high - self.low)[self.interval]
         return u[..., self.half].sum(-1) + (np.log(length) + log_expit(t) + log_expit(-t)).sum(-1)
 
-    def derivatives(self, u: Array) -> tuple[Array, Array, Array]:
+    def pullback(self, u: Array, gradient: Array) -> Array:
+        return gradient * self._derivatives(u)[0]
+
+    def log_jacobian_gradient(self, u: Array) -> Array:
+        return self._derivatives(u)[1]
+
+    def hessian(self, u: Array, gradient: Array, jacobian: bool) -> Array:
+        slope, first, second = self._derivatives(u)
+        return np.diag(gradient * slope * first + jacobian * second)
+
+    def _derivatives(self, u: Array) -> tuple[Array, Array, Array]:
         """g′(u), and the first two derivatives of log |g′(u)|, each shaped like u."""
         slope, first, second = np.ones_like(u), np.zeros_like(u), np.zeros_like(u)
         with np.errstate(over="ignore"):

@@ -1,87 +1,89 @@
-"""The curvature of an energy at a point, decomposed so that the weights' units do not matter."""
+"""A positive definite curvature A, held as a root B of its inverse: BBᵀ = A⁻¹. Vectors lie along the last axis."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from bayesapprox.numerics.arrays import Array
+from bayesapprox.numerics.spectrum import gaussian_log_volume
+
+
+class Curvature(ABC):
+    """The precision of a Gaussian, whether or not a d × d array would fit in memory."""
+
+    @abstractmethod
+    def draw(self, z: Array) -> Array:
+        """B z, which is N(0, A⁻¹) for a standard normal z."""
+
+    @abstractmethod
+    def pullback(self, gradient: Array) -> Array:
+        """Bᵀ gradient: the gradient in z."""
+
+    @abstractmethod
+    def multiply(self, v: Array) -> Array:
+        """A v."""
+
+    @abstractmethod
+    def sd(self) -> Array:
+        """√diag A⁻¹, (d,)."""
+
+    @abstractmethod
+    def log_volume(self) -> float:
+        """log ∫exp(−½ wᵀAw)dw."""
+
+    def solve(self, v: Array) -> Array:
+        """A⁻¹ v."""
+        return self.draw(self.pullback(v))
 
 
 @dataclass(frozen=True, eq=False)
-class Curvature:
-    """A symmetric A with directionsᵀ · A · directions = diag(values). A value within `floor` of zero counts as zero."""
+class Dense(Curvature):
+    """`root` is B, (d, d)."""
 
-    values: Array
-    directions: Array
-    inverse: Array  # of `directions`
-    scale: Array  # √diag A
-    floor: float
+    root: Array
 
-    @classmethod
-    def from_matrix(cls, A: Array, floor: float) -> "Curvature":
-        scale = _unit_if_zero(np.sqrt(np.abs(np.diag(A))))
-        values, vectors = np.linalg.eigh(A / scale / scale[:, None])
-        return cls(values, vectors / scale[:, None], vectors.T * scale, scale, floor)
+    def draw(self, z: Array) -> Array:
+        return z @ self.root.T
 
-    @classmethod
-    def from_root(cls, M: Array, floor: float = 1e-24) -> "Curvature":
-        """Of MᵀM, by the SVD of M with unit columns: twice the digits that the product would leave."""
-        scale = _unit_if_zero(np.linalg.norm(M, axis=0))
-        R = np.linalg.qr(np.vstack([M / scale, np.zeros((max(M.shape[1] - len(M), 0), M.shape[1]))]), mode="r")
-        _, singular, vectors = np.linalg.svd(R)
-        return cls(singular**2, vectors.T / scale[:, None], vectors * scale, scale, floor)
+    def pullback(self, gradient: Array) -> Array:
+        return gradient @ self.root
 
-    def plus(self, S: Array) -> "Curvature":
-        """Of A + S, for a positive definite A, without leaving the coordinates in which A is the identity."""
-        values, vectors = np.linalg.eigh(np.eye(len(S)) + self.root.T @ S @ self.root)
-        return Curvature(values, self.root @ vectors, vectors.T @ self.whitener, self.scale, 1e-7)
+    def multiply(self, v: Array) -> Array:
+        return np.linalg.solve(self.root.T, np.linalg.solve(self.root, v.T)).T
 
-    @property
-    def flat(self) -> Array:
-        return np.abs(self.values) <= self.floor
+    def sd(self) -> Array:
+        return np.linalg.norm(self.root, axis=1)
 
-    @property
-    def positive(self) -> bool:
-        return bool((self.values > self.floor).all())
-
-    @cached_property
-    def _size(self) -> Array:
-        return np.sqrt(np.maximum(np.abs(self.values), self.floor))
-
-    @cached_property
-    def root(self) -> Array:
-        """B with BBᵀ = A⁻¹. Negative curvature counts by its size, which keeps a Newton step uphill."""
-        return self.directions / self._size
-
-    @property
-    def whitener(self) -> Array:
-        """B⁻¹."""
-        return self.inverse * self._size[:, None]
-
-    @property
     def log_volume(self) -> float:
-        """log ∫exp(−½ wᵀAw)dw."""
         return gaussian_log_volume(self.root)
 
-    def describe(self, names: Sequence[str]) -> str:
-        """Which weights take part in the directions without positive curvature."""
-        moves = np.abs(self.directions[:, self.values <= self.floor]) * self.scale[:, None]
-        return f"the direction along {involved((moves / moves.max(0)).max(1), names)} is flat"
 
+@dataclass(frozen=True, eq=False)
+class LowRank(Curvature):
+    """B stretches the orthonormal columns of `basis` (d, rank) by `stretch` (rank,), then each axis by `scale` (d,).
 
-def gaussian_log_volume(root: Array) -> float:
-    """log ∫exp(−½|B⁻¹w|²)dw, for B = root."""
-    size = np.abs(root).max(1)
-    return np.linalg.slogdet(root / size[:, None])[1] + np.log(size).sum() + len(root) / 2 * np.log(2 * np.pi)
+    With a rank of 0 it is diagonal.
+    """
 
+    scale: Array
+    basis: Array
+    stretch: Array
 
-def involved(shares: Array, names: Sequence[str]) -> str:
-    """The names of the weights with more than a trace of the largest share."""
-    chosen = [name for name, share in zip(names, shares, strict=True) if share >= 1e-3 * shares.max()]
-    return ", ".join(chosen[:10]) + f" and {len(chosen) - 10} more" * (len(chosen) > 10)
+    def _stretched(self, v: Array, power: int) -> Array:
+        return v + v @ self.basis * (self.stretch**power - 1) @ self.basis.T
 
+    def draw(self, z: Array) -> Array:
+        return self.scale * self._stretched(z, 1)
 
-def _unit_if_zero(scale: Array) -> Array:
-    return np.where(scale > 1e-150, scale, 1.0)
+    def pullback(self, gradient: Array) -> Array:
+        return self._stretched(self.scale * gradient, 1)
+
+    def multiply(self, v: Array) -> Array:
+        return self._stretched(v / self.scale, -2) / self.scale
+
+    def sd(self) -> Array:
+        return self.scale * np.sqrt(1 + self.basis**2 @ (self.stretch**2 - 1))
+
+    def log_volume(self) -> float:
+        return np.log(self.scale * np.sqrt(2 * np.pi)).sum() + np.log(self.stretch).sum()

@@ -1,18 +1,24 @@
 """Sets of weighted points: making them, resampling them, and their moments and quantiles."""
 
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 from scipy.special import ndtri
 
 from bayesapprox.numerics.arrays import Array
 
+#: The most weights for which d × d arrays are built without a thought.
+DENSE_LIMIT = 512
 
-@cache
+
+@lru_cache(maxsize=64)
 def normal_nodes(d: int, count: int = 4096) -> Array:
     """Scrambled Sobol normals (count, d) with mean 0 and covariance I exactly; the second half negates the first."""
     from scipy.stats import qmc
 
+    if d > DENSE_LIMIT:  # whitening needs a d × d array, so only the variances are exact
+        z = np.random.default_rng(0).standard_normal((count // 2, d))
+        return np.concatenate([z, -z]) / np.sqrt(np.square(z).mean(0))
     half = max(count // 2, 1 << (4 * d - 1).bit_length())
     z = ndtri(qmc.Sobol(d, rng=0).random(half) + 2.0**-31)
     z = np.linalg.solve(np.linalg.cholesky(z.T @ z / half), z.T).T

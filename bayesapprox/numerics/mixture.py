@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import gammaln
 
 from bayesapprox.numerics.arrays import Array, blocks
-from bayesapprox.numerics.curvature import gaussian_log_volume
 from bayesapprox.numerics.draws import log_sum_exp, moments, normalise
+from bayesapprox.numerics.spectrum import gaussian_log_volume
 
 _WIDER = 1.4
 

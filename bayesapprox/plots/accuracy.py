@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from bayesapprox.comparison.judge import Cell, Round
-from bayesapprox.comparison.result import METRICS, Comparison
+from bayesapprox.comparison.result import Comparison
 from bayesapprox.numerics.arrays import Array, one_of
 from bayesapprox.plots.canvas import GREY, PALE, Panel, absent, beta_axis, literal, logarithmic, temperature
 from bayesapprox.plots.inputs import Units, checked_units, chosen_input, varying, with_data
@@ -46,7 +46,7 @@ def error_vs_beta(result: Comparison, *, tempering: str | None = None, ax: Axes 
         panel.entries |= absent("reference's uncertainty", "too small to show")
     _explain_hollow(panel, rounds)
     x_label = f'β ("{rounds[0].tempering}" tempering)'
-    return panel.finish(f"Error across β\n{_judged(result, rounds)}", x_label, METRICS[result.metric])
+    return panel.finish(f"Error across β\n{_judged(result, rounds)}", x_label, result.measure.description)
 
 
 def error_vs_cost(
@@ -72,7 +72,7 @@ def error_vs_cost(
     _explain_hollow(panel, rounds)
     x_label = "evaluations of the density" if cost == "evaluations" else "seconds"
     title = f"Error against cost at {temperature(lead)}\n{_judged(result, rounds)}"
-    return panel.finish(title, x_label, METRICS[result.metric])
+    return panel.finish(title, x_label, result.measure.description)
 
 
 def where(
@@ -92,10 +92,10 @@ def where(
     """
     done, (centre, scale) = result.round(beta, tempering), checked_units(x_units, "x_units")
     errors = {cell.method: cell.measured.each for cell in done.cells if cell.measured}
-    column = None if result.metric == "weights" else chosen_input(result, along)
+    column = None if result.measure.place == "weight" else chosen_input(result, along)
     panel, look = Panel(ax), dict[str, Any](linestyle="")
     if column is None:
-        names = result.posterior.names if result.metric == "weights" else ["every input"]
+        names = result.posterior.names if result.measure.place == "weight" else ["every input"]
         # Inputs that never vary all have the same error, so the first stands for them.
         worst = np.max([np.zeros(len(names)), *(each[: len(names)] for each in errors.values())], axis=0)
         shown = np.sort(np.argsort(-worst)[:_MOST_WEIGHTS])

@@ -17,7 +17,7 @@ from bayesapprox.plots.canvas import GREY, PALE, Panel, absent, literal, tempera
 from bayesapprox.plots.inputs import Units, checked_units, chosen_input, varying, with_data
 from bayesapprox.plots.smoothing import drawable_reference
 from bayesapprox.plots.styles import style
-from bayesapprox.posteriors.posterior import Posterior
+from bayesapprox.posteriors.predicts import Predicts
 
 _POINTS = 61
 _MOST_ROWS = 1000
@@ -75,7 +75,7 @@ def predictive(
     return panel.finish(title, name + " (other inputs at their means)" * others, y_label or "y")
 
 
-def _slice(posterior: Posterior, column: int, values: Array) -> Array:
+def _slice(posterior: Predicts, column: int, values: Array) -> Array:
     X = np.tile(posterior.X.mean(0), (len(values), 1))
     X[:, column] = values
     return X
@@ -131,7 +131,7 @@ def _keep_in_view(panel: Panel, low: float, high: float) -> None:
 
 
 def _observed_numbers(
-    panel: Panel, done: Round, posterior: Posterior, rows: Array, x: Array, units: Units, sliced: int | None
+    panel: Panel, done: Round, posterior: Predicts, rows: Array, x: Array, units: Units, sliced: int | None
 ) -> None:
     """The data. Where other inputs were held still, each y is moved by what the reference says that changes."""
     X, y, label = posterior.X[rows], posterior.y[rows], "data"
@@ -149,13 +149,13 @@ def _observed_numbers(
     (panel.entries[label],) = panel.ax.plot(x, y, **_DATA)
 
 
-def _class_names(posterior: Posterior) -> tuple[str, ...]:
+def _class_names(posterior: Predicts) -> tuple[str, ...]:
     assert isinstance(posterior.model.support, Classes)
     return posterior.model.labels or tuple(map(str, range(posterior.model.support.k)))
 
 
 def _probabilities(
-    panel: Panel, done: Round, posterior: Posterior, X: Array, x: Array, level: float, target: str | None
+    panel: Panel, done: Round, posterior: Predicts, X: Array, x: Array, level: float, target: str | None
 ) -> str:
     """The second of two classes, or every one of more. Returns the y axis's label."""
     names = _class_names(posterior)
@@ -174,7 +174,7 @@ def _probabilities(
     return f"P({target or 'y'} = {names[1]})" if binary else f"probability of each {target or 'class'}"
 
 
-def _observed_classes(panel: Panel, posterior: Posterior, x: Array, y: Array) -> None:
+def _observed_classes(panel: Panel, posterior: Predicts, x: Array, y: Array) -> None:
     """A strip of rows for each class, clear of the curves: two go below and above, and more all go below."""
     names = _class_names(posterior)
     strips = np.array([-0.08, 1.08]) if len(names) == 2 else -0.08 - 0.07 * np.arange(len(names))
@@ -185,7 +185,7 @@ def _observed_classes(panel: Panel, posterior: Posterior, x: Array, y: Array) ->
     panel.ax.set_ylim(strips.min() - 0.05, 1.13)
 
 
-def _distribution(panel: Panel, done: Round, posterior: Posterior, units: Units) -> str:
+def _distribution(panel: Panel, done: Round, posterior: Predicts, units: Units) -> str:
     """The predictive of a model with no input to vary, over a histogram. Returns the y axis's label."""
     support, y, (centre, scale) = posterior.model.support, posterior.y, units
     row = posterior.X.mean(0, keepdims=True) if posterior.X.size else None

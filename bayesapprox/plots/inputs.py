@@ -6,7 +6,7 @@ from bayesapprox.comparison.result import Comparison
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.models.inputs import Column
 from bayesapprox.numerics.arrays import Array, finite_array
-from bayesapprox.posteriors.posterior import Posterior
+from bayesapprox.posteriors.predicts import Predicts
 
 #: (centre, scale): a value v is shown as centre + scale · v.
 Units = tuple[float, float]
@@ -19,9 +19,9 @@ def checked_units(units: Units, name: str) -> Units:
     return pair[0], pair[1]
 
 
-def with_data(result: Comparison) -> tuple[Posterior, Array]:
+def with_data(result: Comparison) -> tuple[Predicts, Array]:
     """The posterior, and the inputs at which it was judged."""
-    if not isinstance(result.posterior, Posterior) or result.inputs is None:
+    if not isinstance(result.posterior, Predicts) or result.inputs is None:
         raise NotApplicable("This figure needs a predictive, which a LogDensity lacks. Use corner for its weights.")
     return result.posterior, result.inputs
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from bayesapprox.core.density import Density, Meter
+from bayesapprox.core.density import Density
 from bayesapprox.core.space import Space
 from bayesapprox.core.user import UserFunction, check_derivative, nudged, with_derivative
 from bayesapprox.numerics import derivatives
-from bayesapprox.numerics.arrays import Array, positive
+from bayesapprox.numerics.arrays import Array
 
 
 class LogDensity(Density):
@@ -48,7 +48,7 @@ class LogDensity(Density):
         function, derivative = with_derivative(
             _WithArguments(log_prob, args, blobs=True), gradients, roles, by_rows=False
         )
-        self._set(space=Space.declared(init, bounds, names), meter=Meter(), batched=bool(batched))
+        self._set(space=Space.declared(init, bounds, names), batched=bool(batched))
         self._set(_log_prob=function, _gradient_function=derivative, has_gradient=derivative is not None)
         self._check(self._log_prob, self.space.init, ())
         self._check_start()
@@ -57,10 +57,6 @@ class LogDensity(Density):
             near = nudged(self.space.init, self.bounds)
             numerical = derivatives.gradient_and_steps(self.values, near, self.bounds)[0]
             check_derivative(derivative, self._gradient(near[None]), numerical, self.names)
-
-    def at(self, beta: float) -> "LogDensity":
-        """The whole density raised to the power `beta`."""
-        return self._with(beta=positive(beta, "beta"))
 
     def _check(self, function: UserFunction, w: Array, shape: tuple[int, ...]) -> None:
         where = f" and β = {self.beta:g}"

@@ -1,19 +1,20 @@
-"""The one posterior, and the only place where the three temperature conventions are spelled out."""
+"""The one posterior: a model, its data and a regularizer, at a temperature."""
 
 from typing import Any
 
 import numpy as np
 
-from bayesapprox.core.density import Density, Meter
-from bayesapprox.models.base import Conjugate, Exact, Model, Optimum, Temperatures
+from bayesapprox.core.capabilities import Optimum
+from bayesapprox.core.density import Density
+from bayesapprox.core.temperatures import TEMPERINGS
+from bayesapprox.models.base import Conjugate, Exact, Model
 from bayesapprox.models.inputs import Inputs, Rows
 from bayesapprox.models.regularizers import Regularizer, Ridge, as_regularizer
 from bayesapprox.numerics.arrays import Array, one_of, positive
+from bayesapprox.posteriors.predicts import Predicts
 
-TEMPERINGS = ("energy", "posterior", "likelihood")
 
-
-class Posterior(Density):
+class Posterior(Predicts):
     """P(W|S) ∝ exp(−β[Σ(E + (1/β) log Z_E) + H]), or one of two other ways to temper the same model.
 
     With G_β = exp(−βE)/Z_E and ℓ_β = Σ log G_β(y|x,w), `tempering` sets `log_density` and what predicts:
@@ -29,11 +30,8 @@ class Posterior(Density):
     one a weight, a sum of these, or None for a flat prior. A Posterior is immutable and keeps its own copy of the data.
     """
 
-    model: Model
-    X: Array
-    y: Array
+    temperings = TEMPERINGS
     regularizer: Any
-    rows: Rows
     _H: Regularizer
 
     def __init__(
@@ -47,7 +45,7 @@ class Posterior(Density):
         inputs, X = Inputs.read(X, len(y))
         model = model.bind(inputs, X, y)
         model.support.check(y)
-        self._set(X=X, y=y, rows=model.prepare(X), regularizer=regularizer, meter=Meter())
+        self._set(X=X, y=y, rows=model.prepare(X), regularizer=regularizer)
         self._combine(model, model.full_regularizer(as_regularizer(regularizer)))
         self._H.check(self.space.init)
         self._temper(beta, tempering)
@@ -73,22 +71,7 @@ class Posterior(Density):
         return self
 
     def at(self, beta: float, *, tempering: str | None = None) -> "Posterior":
-        """The same posterior at another β, and under another convention if `tempering` is given."""
         return self._with()._temper(beta, self.tempering if tempering is None else tempering)
-
-    def on_rows(self, which: Array) -> "Posterior":
-        """The posterior from some of the training rows, with the same weights, classes and features."""
-        return self._with(X=self.X[which], y=self.y[which], rows=self.rows[which])
-
-    @property
-    def temperatures(self) -> Temperatures:
-        """β inside G, the likelihood's power, and the prior's."""
-        match self.tempering:
-            case "energy":
-                return Temperatures(self.beta, 1.0, self.beta)
-            case "posterior":
-                return Temperatures(1.0, self.beta, self.beta)
-        return Temperatures(1.0, self.beta, 1.0)
 
     @property
     def _data(self) -> tuple[Array, Rows, float]:
@@ -157,7 +140,7 @@ class Posterior(Density):
         return np.vstack([np.sqrt(t.likelihood) * data, prior])
 
     @np.errstate(all="ignore")
-    def gauss_newton(self, w: Array) -> Array:
+    def gauss_newton(self, w: Array) -> Array | None:
         self.meter.charge(max(len(w), self._gradient_cost))
         return self.temperatures.likelihood * self.model.gauss_newton(w, *self._data) - self.prior().hessian_at(w)
 
@@ -194,7 +177,7 @@ class Prior(Density):
     _H: Regularizer
 
     def __init__(self, H: Regularizer, power: float) -> None:
-        self._set(_H=H, beta=power, space=H.space, meter=Meter(), batched=H.batched, smooth=H.smooth)
+        self._set(_H=H, beta=power, space=H.space, batched=H.batched, smooth=H.smooth)
         self._set(has_gradient=H.has_gradient, has_hessian=H.has_gradient, concave=H.convex)
 
     @property

@@ -47,7 +47,7 @@ def pictures(result: Comparison, scores: Scores | None) -> tuple[list[Picture], 
         wanted["error-vs-cost"] = partial(plots.error_vs_cost, result)
     if result.inputs is not None:
         wanted["predictive"] = partial(plots.predictive, result, **x_axis, **y_axis)
-    if result.metric == "weights":
+    if result.measure.place == "weight":
         wanted["where"] = partial(plots.where, result)
     elif result.inputs is not None and len(result.inputs) > 1:
         wanted["where"] = partial(plots.where, result, **x_axis)

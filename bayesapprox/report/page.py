@@ -10,7 +10,7 @@ import jinja2
 import pandas as pd
 
 from bayesapprox.comparison.judge import Round
-from bayesapprox.comparison.result import METRICS, Comparison
+from bayesapprox.comparison.result import Comparison
 from bayesapprox.comparison.scores import Scores
 from bayesapprox.posteriors.posterior import Posterior
 from bayesapprox.report import display, figures
@@ -69,7 +69,7 @@ def render(
         lead=lead,
         subject=table.encoding.target.name if table else None,
         meaning=_MEANINGS.get(lead.cheapest.method) if lead.cheapest else None,
-        metric=METRICS[result.metric],
+        metric=result.measure.description,
         grids={name: [done for done in result.rounds if done.tempering == name] for name in conventions},
         predictions=display.predictions(result, test_rows),
         scores=display.scores(units.scores(scores, posterior)) if scores else None,

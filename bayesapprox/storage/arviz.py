@@ -8,7 +8,7 @@ import xarray as xr
 
 from bayesapprox.fits.approximation import Approximation, Draws, Point
 from bayesapprox.numerics.arrays import Array, blocks
-from bayesapprox.posteriors.posterior import Posterior
+from bayesapprox.posteriors.predicts import Predicts
 
 _MOST_CELLS = 20_000_000  # draws × rows in one group
 
@@ -30,7 +30,7 @@ def groups(fit: Approximation, draws: int, rng: np.random.Generator, cells: int 
         "chains": meaning,
         "warnings": "\n".join(fit.warnings),
     }
-    if not cells or not isinstance(posterior, Posterior):
+    if not cells or not isinstance(posterior, Predicts):
         return {"posterior": _weights(chains, posterior.names, attrs)}
     n, width = len(posterior.y), posterior.y[0].size
     # ArviZ needs every group to have the same draws, so with many rows all of them are thinned.
@@ -69,8 +69,7 @@ def _chains(fit: Approximation, draws: int, rng: np.random.Generator) -> tuple[A
     if isinstance(fit, Point):
         return np.tile(fit.mean, (4, min(draws // 4, 100), 1)), "copies of one point"
     if isinstance(fit, Draws) and fit.weights is None:
-        ours = "ess" in fit.diagnostics
-        return fit.chains, "independent emcee ensembles, each listed walker after walker" if ours else "as given"
+        return fit.chains, fit.sampler or "as given"
     return fit.sample(draws // 4 * 4, rng).reshape(4, draws // 4, -1), "arbitrary groups of independent draws"
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -49,11 +48,11 @@ def discard(folder: Path) -> None:
 
 def _contents(plan: Plan) -> list[Any]:
     """The plan without its caches and its meter."""
-    given, reference, rows = plan.posterior, plan.reference, [plan.judged, plan.test and plan.test[0]]
+    given, reference, rows = plan.posterior, plan.reference, [plan.subject.rows, plan.test and plan.test[0]]
     if isinstance(given, Posterior):
         posterior = [given.model, given.regularizer, given.X, given.y, given.rows.X, given.names]
     else:
-        posterior = [{name: part for name, part in vars(given).items() if name not in ("meter", "weights")}]
+        posterior = [{name: part for name, part in vars(given).items() if name != "space"}]
     return [
         *posterior,
         given.init,
@@ -62,5 +61,5 @@ def _contents(plan: Plan) -> list[Any]:
         [part and (part.X, part.scale) for part in rows],
         plan.test and plan.test[1],
         reference and (reference.nodes, reference.warnings, reference.posterior.beta, reference.posterior.tempering),
-        replace(plan, posterior=None, judged=None, test=None, reference=None),
+        vars(plan) | {"metric": plan.metric.name} | dict.fromkeys(["posterior", "subject", "test", "reference"]),
     ]

@@ -10,7 +10,7 @@ import pandas as pd
 
 from bayesapprox import models
 from bayesapprox.comparison.judge import Cell, Round
-from bayesapprox.comparison.metrics import Measurement
+from bayesapprox.comparison.metrics.base import Measurement
 from bayesapprox.fits.approximation import Evidence
 from bayesapprox.models.recorded import Recorded
 from bayesapprox.models.regularizers import Distributions, Sum

@@ -2,6 +2,7 @@
 
 import contextlib
 from importlib.metadata import version
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,13 @@ import xarray as xr
 
 from bayesapprox.comparison.judge import Round
 from bayesapprox.comparison.result import Comparison
+from bayesapprox.core.capabilities import log_prior_mass
 from bayesapprox.core.density import Density
-from bayesapprox.fits.approximation import Approximation, Draws, Evidence, ExactFamily, Gaussian, NormalGamma, Point
-from bayesapprox.methods.laplace import Linearised
+from bayesapprox.fits.approximation import Approximation, Draws, Evidence, Gaussian, Point
+from bayesapprox.fits.conjugate import ExactFamily, NormalGamma
+from bayesapprox.fits.linearised import Linearised
 from bayesapprox.numerics.arrays import Array
+from bayesapprox.numerics.curvature import Dense
 from bayesapprox.posteriors.log_density import LogDensity
 from bayesapprox.posteriors.posterior import Posterior
 from bayesapprox.storage import arviz, files, netcdf
@@ -28,8 +32,8 @@ __all__ = ["load", "save"]
 _FORMS: dict[str, tuple[type[Approximation], tuple[str, ...]]] = {
     "point": (Point, ("chains", "weights")),
     "draws": (Draws, ("chains", "weights")),
-    "gaussian": (Gaussian, ("centre", "root")),
-    "linearised": (Linearised, ("centre", "root")),
+    "gaussian": (Gaussian, ("centre", "curvature.root")),
+    "linearised": (Linearised, ("centre", "curvature.root")),
     "normal-gamma": (NormalGamma, ("centre", "root", "shape", "rate")),
     "exact-family": (ExactFamily, ()),  # worked out again from the data
 }
@@ -105,11 +109,11 @@ class _FitWriter(Writer):
         at = fit.posterior.beta, fit.posterior.tempering
         if at not in self._widest or not isinstance(fit, Point):
             self._widest[at] = fit
-        labels = {name: getattr(fit, name) for name in ("method", "warnings", "diagnostics", "exact")}
+        labels = {name: getattr(fit, name) for name in ("method", "warnings", "diagnostics", "exact", "sampler")}
         return {
             "fit": form,
             "at": at,
-            "state": self.describe([getattr(fit, name) for name in _FORMS[form][1]]),
+            "state": self.describe([attrgetter(name)(fit) for name in _FORMS[form][1]]),
             "labels": self.describe(labels | {"evidence": _evidence(fit)}),
         }
 
@@ -142,7 +146,7 @@ class _FitWriter(Writer):
 
 def _evidence(fit: Approximation) -> Evidence:
     """Saving never starts a sampler."""
-    sampled = "ess" in fit.diagnostics or fit.posterior.log_prior_mass() is None
+    sampled = fit.sampler or log_prior_mass(fit.posterior) is None
     if sampled and "evidence" not in vars(fit):
         return Evidence(None, note="The evidence takes sampling, and was not computed before the fit was saved.")
     return fit.evidence
@@ -190,9 +194,7 @@ class _FitReader(Reader):
 
     def _at(self, beta: float, tempering: str) -> Density:
         if (beta, tempering) not in self._densities:
-            posterior: Any = self._posterior
-            other = {"tempering": tempering} if tempering != posterior.tempering else {}
-            self._densities[beta, tempering] = posterior.at(beta, **other)
+            self._densities[beta, tempering] = self._posterior.at(beta, tempering=tempering)
         return self._densities[beta, tempering]
 
     def build(self, description: Any) -> Any:
@@ -202,15 +204,10 @@ class _FitReader(Reader):
             case {"fit": form, "at": at, "state": state, "labels": described}:
                 kind: Any = _FORMS[form][0]
                 density, labels = self._at(*at), self.build(described)
-                fit = kind(
-                    density.unconstrained() if issubclass(kind, Gaussian) else density,
-                    *([density.metered().conjugate()] if kind is ExactFamily else self.build(state)),
-                    method=labels["method"],
-                    warnings=labels["warnings"],
-                    log_evidence=None,
-                )
-                fit.diagnostics, fit.exact, fit.evidence = labels["diagnostics"], labels["exact"], labels["evidence"]
-                return fit
+                parts = [density.conjugate()] if kind is ExactFamily else self.build(state)  # type: ignore[attr-defined]
+                if issubclass(kind, Gaussian):
+                    density, parts[1] = density.unconstrained(), Dense(parts[1])
+                return kind(density, *parts, log_evidence=labels.pop("evidence"), **labels)
         return super().build(description)
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from bayesapprox.fits.approximation import Approximation, Point
 from bayesapprox.models.supports import Classes
 from bayesapprox.numerics.arrays import fraction
-from bayesapprox.posteriors.posterior import Posterior
+from bayesapprox.posteriors.predicts import Predicts
 from bayesapprox.tables.design.columns import with_text_names
 from bayesapprox.tables.design.encoding import Encoding
 from bayesapprox.tables.design.matrix import Design, Factor, Feature
@@ -44,7 +44,7 @@ def predict_table(fit: Approximation, source: Source, *, level: float = 0.9, **r
     return Table(pd.concat([given, found], axis=1), (*warnings, *notices, *rows.notices))
 
 
-def _by_name(posterior: Posterior) -> Encoding:
+def _by_name(posterior: Predicts) -> Encoding:
     """For a fit made from arrays: the encoding that picks its columns by name and changes nothing."""
     inputs = posterior.model.inputs
     if inputs.width and inputs.labels is None:

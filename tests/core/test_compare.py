@@ -8,8 +8,9 @@ from pytest import approx
 from scipy import stats
 
 import bayesapprox as ba
-from bayesapprox.comparison.metrics import ruler
-from bayesapprox.comparison.reference import Given
+from bayesapprox.comparison import metrics
+from bayesapprox.comparison.metrics.base import Subject
+from bayesapprox.comparison.references.base import Given
 
 
 class Fixed:
@@ -90,7 +91,7 @@ def test_a_noisy_references_bias_is_corrected_and_owned_up_to():
     fit, scores = ba.Laplace().fit(posterior), []
     for seed in range(30):
         noisy = Given(ba.Approximation.from_draws(posterior, fit.sample(400, seed)), "given")
-        measured = ruler("mean-tv", noisy, posterior.rows).measure(fit, worst=False)
+        measured = metrics.BY_NAME["mean-tv"].distance(noisy, Subject(posterior.rows)).measure(fit, worst=False)
         scores.append([measured.error, measured.se, measured.each.mean()])
     error, se, uncorrected = np.transpose(scores)
     assert error.mean() < 0.75 * uncorrected.mean()

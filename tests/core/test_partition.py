@@ -37,7 +37,7 @@ ENERGIES = {  # ρ(u), z(β), and the built-in model where there is one
 }
 
 
-def log_z(energy, y, beta=1.0, w=(0.0,), support=ba.Real()):
+def log_z(energy, y, beta=1.0, w=(0.0,), support=ba.Real()):  # noqa: B008
     """Read off the posterior of one row."""
     y, w = np.array([y], float), np.array(w, float)
     posterior = ba.Posterior(ba.EnergyModel(energy, w, support), None, y, beta=beta)

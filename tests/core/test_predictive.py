@@ -92,7 +92,7 @@ def test_blocks_of_rows_do_not_change_the_answer():
 def test_an_undefined_prediction_is_an_error():
     posterior = ba.Posterior(ba.LeastSquares(ba.Curve(lambda w, x: w[0] * np.sqrt(x), [1])), [1, 2], [1, 2])
     with pytest.raises(ValueError, match="undefined at row 1"):
-        ba.MAP().fit(posterior).predict([4, -1]).variance
+        ba.MAP().fit(posterior).predict([4, -1]).variance  # noqa: B018
 
 
 @pytest.mark.parametrize(

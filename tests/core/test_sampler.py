@@ -152,7 +152,7 @@ def test_ensembles_trapped_in_different_modes_are_seen(monkeypatch):
     monkeypatch.setattr(Ensembles, "_learn", lambda *_, **__: None)
     rng, proposal = np.random.default_rng(0), StudentMixture(np.ones(1), np.full((1, 2), 20.0), np.eye(2)[None])
     start = rng.normal(size=(128, 2)) + np.repeat([20, 20, -20, -20], 32)[:, None]
-    found = Ensembles(ModeSearch(wells(0), rng), 4, 30_000, start, proposal).sample(1000)
+    found = Ensembles(ModeSearch(wells(0).metered(), rng), 4, 30_000, start, proposal).sample(1000)
     assert found.r_hat > 1.5
     assert found.ess < 2 * len(start)
 
@@ -194,11 +194,11 @@ def test_a_short_run_says_how_much_more_it_needs():
 def test_one_seed_gives_one_result_and_global_state_is_left_alone():
     posterior, results = orings(), []
     for disturbance in (1, 2):
-        np.random.seed(disturbance)
-        before = np.random.get_state()[1].copy(), np.geterr()
+        np.random.seed(disturbance)  # noqa: NPY002
+        before = np.random.get_state()[1].copy(), np.geterr()  # noqa: NPY002
         fit = ba.Emcee(500).fit(posterior, seed=7)
         results.append((fit.chains.tolist(), fit.log_evidence))
-        assert (np.random.get_state()[1] == before[0]).all()
+        assert (np.random.get_state()[1] == before[0]).all()  # noqa: NPY002
         assert np.geterr() == before[1]
     assert results[0] == results[1]
     assert ba.Emcee(500).fit(posterior, seed=8).chains.tolist() != results[0][0]

@@ -23,7 +23,7 @@ class _Between(Density):
     _start: StudentMixture
 
     def __init__(self, density: Density, start: StudentMixture, t: float) -> None:
-        self._set(_density=density, _start=start, beta=t, space=density.space, meter=density.meter)
+        self._set(_density=density, _start=start, beta=t, space=density.space, _meter=density.meter)
         self._set(has_gradient=density.has_gradient)
 
     def _evaluate(self, W: Array) -> Array:

@@ -1,14 +1,12 @@
 """Independent emcee ensembles that tune themselves, then freeze their moves and sample until they have enough."""
 
-from dataclasses import dataclass
-
 import emcee
 import numpy as np
 
-from bayesapprox.core.density import OutOfEvaluations
-from bayesapprox.core.errors import NotConverged
+from bayesapprox.core.errors import NotConverged, OutOfEvaluations
 from bayesapprox.inference.mode import Mode
 from bayesapprox.inference.mode_search import ModeSearch
+from bayesapprox.inference.sampler import R_HAT_LIMIT, Chains
 from bayesapprox.inference.sampling.funnel import rescaling
 from bayesapprox.inference.sampling.moves import Differential, Independent, Leapfrog, Move, Target, run
 from bayesapprox.numerics.arrays import Array
@@ -16,16 +14,7 @@ from bayesapprox.numerics.diagnostics import mixing
 from bayesapprox.numerics.mixture import StudentMixture
 
 WALKERS = 32
-R_HAT_LIMIT = 1.01
 _MOST_STORED = 1024  # steps; beyond this the chain is thinned
-
-
-@dataclass(frozen=True)
-class Mixing:
-    ess: float  # the least bulk or tail ESS over the weights
-    r_hat: float  # the largest, across ensembles and across the run's two halves
-    density_r_hat: float  # the same for the log density alone, which relabelling does not change
-    slowest: str
 
 
 class Ensembles:
@@ -162,7 +151,7 @@ class Ensembles:
         if self._leapfrog:
             self._leapfrog.root = self._fitted.local_root
 
-    def sample(self, min_ess: float) -> Mixing:
+    def sample(self, min_ess: float) -> Chains:
         """Extend the run until it has `min_ess` and the ensembles agree, or that is out of the budget's reach."""
         walkers, began = len(self.state.coords), self.density.meter.spent
         if len(self.chain):
@@ -189,7 +178,7 @@ class Ensembles:
         return found
 
     @staticmethod
-    def shortfall(found: Mixing, min_ess: float) -> float:
+    def shortfall(found: Chains, min_ess: float) -> float:
         """How many times as long the run needs to be."""
         return max(min_ess / max(found.ess, 1), min((found.r_hat - 1) / (R_HAT_LIMIT - 1), 100))
 
@@ -206,11 +195,13 @@ class Ensembles:
             self.chain = np.concatenate([self.chain, self._run(self.moves, steps, self.thin)])
         return steps > 0
 
-    def mixing(self) -> Mixing:
+    def mixing(self) -> Chains:
         ess, r_hat = mixing(self.chain.transpose(2, 0, 1), self.count)
         level = 1.0 if np.ptp(self.chain[..., -1]) == 0 else r_hat[-1]
         slowest = self.density.names[ess[:-1].argmin()]
-        return Mixing(float(ess[:-1].min()), float(max(r_hat[:-1].max(), level)), float(level), slowest)
+        least, worst = float(ess[:-1].min()), float(max(r_hat[:-1].max(), level))
+        description = "independent emcee ensembles, each listed walker after walker"
+        return Chains(self.draws(least), least, worst, float(level), slowest, description)
 
     def draws(self, ess: float) -> Array:
         """(ensembles, draws, d), walker after walker, thinned only where that loses next to nothing."""

@@ -6,7 +6,7 @@ from bayesapprox.core.density import Density
 from bayesapprox.inference.mode import Mode
 from bayesapprox.inference.sampling.moves import Move
 from bayesapprox.numerics.arrays import Array
-from bayesapprox.numerics.curvature import Curvature
+from bayesapprox.numerics.spectrum import Spectrum
 
 _MOST_WEIGHTS = 100  # looking for a funnel takes 2d² evaluations
 
@@ -53,7 +53,7 @@ def rescaling(density: Density, mode: Mode, rng: np.random.Generator) -> Rescale
         return None
     weight = int(strength.argmax())
     rest = np.ix_(*[np.arange(d) != weight] * 2)
-    there, base = -density.hessian_at(mode.w + np.diag(steps)[weight])[rest], Curvature.from_matrix(here[rest], 1e-13)
+    there, base = -density.hessian_at(mode.w + np.diag(steps)[weight])[rest], Spectrum.from_matrix(here[rest], 1e-13)
     if not (base.positive and np.isfinite(there).all()):
         return None
     ratios, turn = np.linalg.eigh(base.root.T @ there @ base.root)

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayesapprox.core.capabilities import Optimum
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.core.space import Space
-from bayesapprox.models.base import Exact, Model, Optimum, Temperatures
+from bayesapprox.core.temperatures import Temperatures
+from bayesapprox.models.base import Exact, Model
 from bayesapprox.models.conjugacy.dirichlet import Dirichlet
 from bayesapprox.models.conjugacy.factor import Factor, NoMaximum, Product
 from bayesapprox.models.conjugacy.priors import ConjugatePrior

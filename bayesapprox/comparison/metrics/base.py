@@ -1,0 +1,106 @@
+"""Distances from the reference to a fit, each with its uncertainty.
+
+Every metric is a norm of the gap between two profiles, and a profile is linear in the distribution. So one estimator
+serves all. The reference's noise biases a norm upward. Choosing the signs from some replicates and measuring along them
+on another biases it downward. The estimate is midway, and the distance between the two is part of its error.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bayesapprox.comparison.references.base import Reference
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.models.inputs import Rows
+from bayesapprox.numerics.arrays import Array
+
+
+def cells(count: int) -> tuple[Array, Array]:
+    """The widths and middles of cells of probability, finer in the tails."""
+    edges = (1 - np.cos(np.linspace(0, np.pi, count + 1))) / 2
+    return np.diff(edges), (edges[1:] + edges[:-1]) / 2
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """What is judged: the predictive at `rows`, where there is one."""
+
+    rows: Rows | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Measurement:
+    error: float
+    se: float
+    each: Array  # the distance at each input, or for each weight
+    floor: float = 0.0  # the part of `se` that a better reference would not remove
+
+
+class Distance(ABC):
+    """From one reference. Profiles are (features, places), where a place is an input or a weight."""
+
+    def __init__(self, reference: Reference, subject: Subject) -> None:
+        self.reference, self.subject = reference, subject
+
+    @abstractmethod
+    def profile(self, fit: Approximation) -> Array: ...
+
+    @abstractmethod
+    def signs(self, gap: Array) -> Array:
+        """The coefficients s that make Σ s · gap, over features, the distance at each place."""
+
+    def gaps(self, profile: Array) -> Array:
+        """From the fit to each replicate: (replicates, features, places)."""
+        return self.replicates - profile
+
+    def floor(self, gap: Array) -> Array:
+        """The numerical error of the distance at each place."""
+        return np.zeros(gap.shape[1])
+
+    @cached_property
+    def replicates(self) -> Array:
+        return np.array([self.profile(replicate) for replicate in self.reference.replicates])
+
+    def measure(self, fit: Approximation, worst: bool) -> Measurement:
+        """The distance averaged over the places, or at the worst of them."""
+        gaps = self.gaps(self.profile(fit))
+        count, gap = len(gaps), gaps.mean(0)
+
+        def witness(gap: Array) -> Array:
+            signs = self.signs(gap)
+            each = (signs * gap).sum(0)
+            return signs * (np.arange(len(each)) == each.argmax()) if worst else signs / len(each)
+
+        each, floors = (self.signs(gap) * gap).sum(0), self.floor(gap)
+        upper = float(each.max() if worst else each.mean())
+        floor = float(floors[each.argmax()] if worst else np.linalg.norm(floors) / len(floors))
+        if count == 1:
+            return Measurement(upper, floor, each, floor)
+        others = (count * gap - gaps) / (count - 1)
+        witnesses = [witness(rest) for rest in others]
+        held_out = np.array([(w * own).sum() for w, own in zip(witnesses, gaps, strict=True)])
+        without = np.array([(w * rest).sum() for w, rest in zip(witnesses, others, strict=True)])
+        lower = min(max(held_out.mean(), 0.0), upper)
+        scatter = max((count - 1) * without.var(), held_out.var(ddof=1) / count)
+        scatter *= (count - 1) / max(count - 3, 0.1)  # judged from so few replicates, the error is Student's t
+        return Measurement(
+            (upper + lower) / 2, float(np.sqrt(scatter + ((upper - lower) / 3) ** 2 + floor**2)), each, floor
+        )
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A `distance` at each `place`, which is "input" or "weight", and the default tolerance of their summary."""
+
+    name: str
+    description: str
+    tolerance: float
+    place: str
+    distance: Callable[[Reference, Subject], Distance]
+    #: Whether the error is the distance at the worst place, and not the mean over them.
+    worst: bool = True
+    #: Whether it needs y to be a class.
+    classes_only: bool = False

@@ -1,0 +1,102 @@
+"""Distances between predictives."""
+
+from functools import cached_property
+
+import numpy as np
+
+from bayesapprox.comparison.metrics.base import Distance, Metric, Subject, cells
+from bayesapprox.comparison.references.base import Reference
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.predictive import Mixture, Predictive
+from bayesapprox.models.inputs import Rows
+from bayesapprox.models.supports import Classes, Counts
+from bayesapprox.numerics.arrays import Array
+
+_WIDTHS, _MIDDLES = cells(96)
+
+
+class ClassDistance(Distance):
+    """Total variation between class probabilities."""
+
+    @property
+    def rows(self) -> Rows:
+        assert self.subject.rows is not None
+        return self.subject.rows
+
+    def profile(self, fit: Approximation) -> Array:
+        return Predictive(fit, self.rows).probabilities.T
+
+    def signs(self, gap: Array) -> Array:
+        return 1.0 * (gap > 0)
+
+
+class LogRatio(ClassDistance):
+    """The largest |log p / p_ref| over the classes."""
+
+    def gaps(self, profile: Array) -> Array:
+        pooled = np.maximum(self.replicates.mean(0), 1e-300)
+        return np.log(pooled) - np.log(np.maximum(profile, 1e-300)) + self.replicates / pooled - 1
+
+    def signs(self, gap: Array) -> Array:
+        return np.sign(gap) * (np.arange(len(gap))[:, None] == np.abs(gap).argmax(0))
+
+
+class DensityDistance(ClassDistance):
+    """Total variation between densities, as the mean under the reference of (1 − p/p_ref)₊.
+
+    That lies between 0 and 1, so a rule on the reference's own quantiles copes with any tails, gaps or scale.
+    """
+
+    @cached_property
+    def _y(self) -> Array:
+        """The reference's quantiles, read alternately off two samples so that `floor` sees their noise."""
+
+        def read(mixture: Mixture, _: slice) -> Array:
+            halves = [mixture.sampled_quantiles(_MIDDLES[half::2], seed=half) for half in (0, 1)]
+            return np.stack(halves, axis=1).reshape(len(_MIDDLES), -1)
+
+        return Predictive(self.reference.fit, self.rows).gather(read)
+
+    def _density(self, fit: Approximation) -> Array:
+        y = self._y
+        return Predictive(fit, self.rows).gather(
+            lambda mixture, part: mixture.distribution.mixed_density(y[:, part], mixture.weights)
+        )
+
+    @cached_property
+    def _densities(self) -> Array:
+        return np.array([self._density(replicate) for replicate in self.reference.replicates])
+
+    @cached_property
+    def _shares(self) -> Array:
+        """The reference's mass that each node stands for. A count that fills its cell has exactly its own."""
+        widths, y = _WIDTHS[:, None], self._y
+        if not isinstance(self.reference.fit.model.support, Counts):
+            return widths
+        atoms = self._densities.mean(0)
+        return np.where(atoms > widths, atoms / np.array([(y == node).sum(0) for node in y]), widths)
+
+    def _cell_masses(self, density: Array) -> Array:
+        return self._shares * np.minimum(density / np.maximum(self._densities.mean(0), 1e-300), 1e6)
+
+    def profile(self, fit: Approximation) -> Array:
+        return self._cell_masses(self._density(fit))
+
+    @cached_property
+    def replicates(self) -> Array:
+        return self._cell_masses(self._densities)
+
+    def floor(self, gap: Array) -> Array:
+        shortfall = np.maximum(gap, 0)
+        return np.hypot(shortfall[::2].sum(0) - shortfall[1::2].sum(0), 0.003 * shortfall.sum(0))
+
+
+def _total_variation(reference: Reference, subject: Subject) -> Distance:
+    return (ClassDistance if isinstance(reference.fit.model.support, Classes) else DensityDistance)(reference, subject)
+
+
+METRICS = [
+    Metric("mean-tv", "mean total variation", 0.01, "input", _total_variation, worst=False),
+    Metric("max-tv", "largest total variation", 0.01, "input", _total_variation),
+    Metric("log-ratio", "largest |log p/p_ref|", 0.1, "input", LogRatio, classes_only=True),
+]

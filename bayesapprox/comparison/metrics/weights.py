@@ -1,0 +1,53 @@
+"""The distance between the weights' own distributions."""
+
+from functools import cached_property
+
+import numpy as np
+
+from bayesapprox.comparison.metrics.base import Distance, Metric, cells
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.numerics.arrays import Array
+
+
+class WeightDistance(Distance):
+    """Each weight's Wasserstein-1 distance, ∫|F − F_ref|, in the reference's standard deviations."""
+
+    @cached_property
+    def _grid(self) -> tuple[Array, Array]:
+        fit = self.reference.fit
+        sd = fit.sd()
+        spread = np.diff(fit.quantiles(np.array([0.16, 0.84])), axis=0)[0] / 2
+        return fit.quantiles(cells(400)[1]), np.where(np.isfinite(sd), sd, spread)
+
+    def profile(self, fit: Approximation) -> Array:
+        """∫F over each cell of the grid, and the areas in the two tails."""
+        (points, weights), (grid, sd) = fit.nodes, self._grid
+        features, middle = np.empty((len(grid) + 1, len(sd))), grid[len(grid) // 2]
+        for j, (values, edges) in enumerate(zip((points - middle).T, (grid - middle).T, strict=True)):
+            cell = np.searchsorted(edges, values)
+            mass, moment = (np.cumsum(np.bincount(cell, part, len(edges) + 1)) for part in (weights, weights * values))
+            area = edges * mass[:-1] - moment[:-1]  # E (edge − w)₊
+            features[:, j] = [area[0], *np.diff(area), area[-1] + moment[-1] - edges[-1]]
+        return features / np.maximum(sd, 1e-300)
+
+    @cached_property
+    def _sd_errors(self) -> Array:
+        """By what fraction each replicate would change each sd, (replicates, d)."""
+        fits, mean = self.reference.replicates, self.reference.fit.mean
+        variances = np.array([fit.sd() ** 2 + (fit.mean - mean) ** 2 for fit in fits])
+        with np.errstate(invalid="ignore"):
+            return np.nan_to_num(variances / variances.mean(0) - 1) / 2
+
+    def gaps(self, profile: Array) -> Array:
+        gaps = self.replicates - profile
+        return gaps - gaps.mean(0) * self._sd_errors[:, None]
+
+    def signs(self, gap: Array) -> Array:
+        return np.sign(gap)
+
+    def floor(self, gap: Array) -> Array:
+        """Where the gap changes sign inside a cell, as it does at a point estimate, part of it cancels."""
+        return (np.abs(gap[1:] - gap[:-1]) * (gap[1:] * gap[:-1] < 0)).max(0) / 2
+
+
+METRICS = [Metric("weights", "largest Wasserstein distance of a weight, in sds", 0.1, "weight", WeightDistance)]

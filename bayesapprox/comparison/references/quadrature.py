@@ -1,0 +1,105 @@
+"""The posterior on a lattice, in up to three dimensions.
+
+Each mode gets a lattice, whitened by its Laplace fit and stretched outward by sinh, which grows from the mode for as
+long as it meets mass. The modes share the density by their Student-t responsibilities. A lattice shifted at random
+gives an unbiased sum, so the scatter of several shifts is an honest error.
+"""
+
+from itertools import product
+
+import numpy as np
+
+from bayesapprox.comparison.references.base import Reference
+from bayesapprox.core.density import Density
+from bayesapprox.core.errors import Improper, NotConverged
+from bayesapprox.fits.approximation import Draws
+from bayesapprox.inference.mode_search import ModeSearch
+from bayesapprox.numerics.arrays import Array
+from bayesapprox.numerics.draws import log_sum_exp
+from bayesapprox.numerics.mixture import StudentMixture
+from bayesapprox.numerics.spectrum import gaussian_log_volume
+
+_STRETCH = 3.0  # the lattice is even for about this many sds
+_REACH = 50.0  # in lattice units: ten million sds
+_NEGLIGIBLE = 21.0  # nats below the heaviest node
+
+
+def lattice(density: Density, modes: StudentMixture, step: float, shift: Array, most: float) -> tuple[Array, Array]:
+    """Nodes (k, d) and the logs (k,) of their shares of the density's integral, using at most `most` evaluations."""
+    d, spent = len(shift), density.meter.spent
+    half = int(_REACH / step)
+    strides = (2 * half + 3) ** np.arange(d)
+    neighbours = np.array(list(product((-1, 0, 1), repeat=d))) @ strides
+    points, logs, top = [], [], -np.inf
+    for k in np.argsort(-modes.weights):
+        volume = gaussian_log_volume(modes.roots[k]) + d * np.log(step / np.sqrt(2 * np.pi))
+        before, frontier = np.empty(0, int), (half + 1) * strides.sum() + neighbours
+        while len(frontier):
+            index = frontier[:, None] // strides % (2 * half + 3) - (half + 1)
+            if np.abs(index).max() > half:
+                raise Improper("its tails are too heavy for a lattice, and it may be improper")
+            if density.meter.spent - spent + len(frontier) > most:
+                raise NotConverged("the lattice would need too many nodes")
+            t = (index + shift) * step / _STRETCH
+            x = modes.means[k] + _STRETCH * np.sinh(t) @ modes.roots[k].T
+            log_mass = density.values(x) + volume + np.log(np.cosh(t)).sum(1)
+            if len(modes.weights) > 1:
+                each = modes.by_component(x)
+                log_mass += each[k] - log_sum_exp(each, axis=0)
+            top = max(top, log_mass.max())
+            alive = log_mass > top - _NEGLIGIBLE
+            points.append(x[alive])
+            logs.append(log_mass[alive])
+            before = np.concatenate([before, frontier])
+            frontier = np.setdiff1d(frontier[alive, None] + neighbours, before)
+    if top == -np.inf:
+        raise NotConverged("the lattice met no mass")
+    return np.concatenate(points), np.concatenate(logs)
+
+
+class Quadrature(Reference):
+    """Shifted lattices over every mode found, refined until they agree with each other and with coarser ones."""
+
+    kind = "quadrature"
+
+    def __init__(self, search: ModeSearch, budget: float) -> None:
+        self._density, self._modes, self._rng = search.density, search.mixture(), search.rng
+        self._limit = self._density.meter.spent + budget
+        self._step, self._cost, self._log_z = (0.5, 1.0, 1.4)[len(self._density.space) - 1], 0, np.inf
+        self.note, self.doubt = search.describe(), search.doubt
+        while self._sum() > 5e-4:
+            self._step /= 1.5
+
+    def _sum(self) -> float:
+        """Build the lattices at the present step, and return the largest disagreement in log Z."""
+        meter, d, count = self._density.meter, len(self._density.space), 4
+        before = meter.spent
+        if self._cost * 1.5**d > self._limit - before:
+            raise NotConverged("the lattice would need too many nodes")
+        grids = [
+            lattice(self._density, self._modes, self._step, self._rng.random(d) - 0.5, self._limit - meter.spent)
+            for _ in range(count)
+        ]
+        log_z = np.array([log_sum_exp(logs) for _, logs in grids])
+        kept = [_pruned(points, logs - total) for (points, logs), total in zip(grids, log_z, strict=True)]
+        self.replicates = [Draws.weighted(self._density, *grid, method="reference") for grid in kept]
+        points, logs = (np.concatenate(part) for part in zip(*kept, strict=True))
+        self.fit = Draws.weighted(self._density, points, logs, method="reference", exact=True)
+        change = max(log_z.std(ddof=1), abs(log_z.mean() - self._log_z) / 10)
+        self._log_z, self._cost = log_z.mean(), meter.spent - before
+        return change
+
+    def refine(self) -> bool:
+        self._step /= 1.5
+        try:
+            self._sum()
+        except (NotConverged, Improper):
+            return False
+        return True
+
+
+def _pruned(points: Array, logs: Array) -> tuple[Array, Array]:
+    """Drop the lightest nodes, up to 1e-8 of the mass in all."""
+    order = np.argsort(logs)
+    kept = order[np.cumsum(np.exp(logs[order])) > 1e-8]
+    return points[kept], logs[kept]
