@@ -1,6 +1,6 @@
 """X as the user gave it, and the rows that a model makes of it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -60,8 +60,9 @@ class Inputs:
         """Rows of X in the form in which users' functions expect them."""
         return None if not self.width else X[:, 0] if self.flat else X
 
-    def without(self, column: int) -> "Inputs":
-        return Inputs(self.width - 1, self.labels and self.labels[:column] + self.labels[column + 1 :])
+    def without(self, columns: Sequence[int]) -> "Inputs":
+        kept = [j for j in range(self.width) if j not in columns]
+        return Inputs(len(kept), self.labels and tuple(self.labels[j] for j in kept), self.flat)
 
 
 def _labels(X: Any) -> tuple[str, ...] | None:
@@ -96,10 +97,11 @@ class Column:
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Inputs prepared for one model: what its architecture sees, and each row's error bar or exposure."""
+    """Inputs prepared for one model: what its architecture sees, and whatever else it needs of each row."""
 
     X: Array
-    scale: Array | None = None
+    side: Mapping[str, Array] = field(default_factory=dict)  # by role, such as "noise" or "exposure": each (n, …)
+    shared: Any = None  # the same for every slice
     cache: dict[Any, Any] = field(default_factory=dict, repr=False)  # what a model derives from these rows alone
 
     def __len__(self) -> int:
@@ -108,7 +110,11 @@ class Rows:
     def __getitem__(self, which: slice | Array) -> "Rows":
         if isinstance(which, slice) and which.indices(len(self)) == (0, len(self), 1):
             return self
-        return Rows(self.X[which], None if self.scale is None else self.scale[which])
+        return Rows(self.X[which], {role: values[which] for role, values in self.side.items()}, self.shared)
+
+    @property
+    def scale(self) -> Array | None:
+        return next(iter(self.side.values()), None)
 
 
 def refuse_inputs(X: Array, model: object) -> None:

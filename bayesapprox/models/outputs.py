@@ -1,7 +1,8 @@
 """Models whose energy sees the weights only through an architecture's outputs. The chain rule is written here once."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from types import MappingProxyType
 
 import numpy as np
 
@@ -23,14 +24,20 @@ class OutputModel(Model):
     convex_in_output = True
     #: How many weights of its own the model has.
     own = 0
+    #: The side columns of X, by role. The architecture skips them, and they are in `Rows.side`.
+    columns: Mapping[str, Column] = MappingProxyType({})
 
-    def __init__(self, architecture: Architecture | None, column: Column | None = None) -> None:
+    def __init__(self, architecture: Architecture | None, **columns: Column | None) -> None:
         if architecture is not None and not isinstance(architecture, Architecture):
             raise ValueError(
                 f"The first argument of {type(self).__name__} is its architecture: None for a linear one, Polynomial, "
                 f"Spline, Radial, MLP, or Curve(f, init) for your own function. Got {architecture!r}."
             )
-        self.architecture, self._column = architecture or Linear(), column
+        for role, column in columns.items():
+            if column is not None and not isinstance(column, Column):
+                raise ValueError(f"{role} must be Column(name or index), a column of X, or None; got {column!r}.")
+        self.architecture = architecture or Linear()
+        self.columns = {role: column for role, column in columns.items() if column is not None}
 
     @abstractmethod
     def _log_prob(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
@@ -49,8 +56,7 @@ class OutputModel(Model):
         return self._output_hessian(F, W, y, rows, beta)
 
     def _bind_architecture(self, X: Array, outputs: Sequence[str] = ("",)) -> None:
-        self._position = None if self._column is None else self._column.position(self.inputs)
-        inputs = self.inputs if self._position is None else self.inputs.without(self._position)
+        inputs = self.inputs.without([column.position(self.inputs) for column in self.columns.values()])
         self.architecture = architecture = self.architecture.bind(inputs, self._split(X)[0], outputs)
         self.space, self._seen = architecture.space, len(architecture.space)
         self.has_gradient, self.batched = architecture.has_gradient, architecture.batched
@@ -58,20 +64,21 @@ class OutputModel(Model):
         self.convex = self.convex_in_output and architecture.linear
         self.linear = architecture.linear and len(outputs) == 1
 
-    def _split(self, X: Array) -> tuple[Array, Array | None]:
-        if self._position is None:
-            return X, None
-        scale = X[:, self._position]
-        if len(bad := np.flatnonzero(scale <= 0)):
-            raise ValueError(
-                f"{self._column} must be above 0 on every row, but is {scale[bad[0]]:g} at row {bad[0]}, counting "
-                "from 0. Correct or remove that row."
-            )
-        return np.delete(X, self._position, axis=1), scale
+    def _split(self, X: Array) -> tuple[Array, dict[str, Array]]:
+        """What the architecture sees, and the side columns."""
+        places = {role: column.position(self.inputs) for role, column in self.columns.items()}
+        side = {role: X[:, place] for role, place in places.items()}
+        for role, values in side.items():
+            if len(bad := np.flatnonzero(values <= 0)):
+                raise ValueError(
+                    f"{self.columns[role]} must be above 0 on every row, but is {values[bad[0]]:g} at row {bad[0]}, "
+                    "counting from 0. Correct or remove that row."
+                )
+        return np.delete(X, list(places.values()), axis=1) if places else X, side
 
     def prepare(self, X: Array) -> Rows:
-        seen, scale = self._split(X)
-        return Rows(self.architecture.features(seen), scale)
+        seen, side = self._split(X)
+        return Rows(self.architecture.features(seen), side)
 
     def _outputs(self, W: Array, rows: Rows) -> Array:
         return self.architecture(W[:, : self._seen], rows.X)

@@ -22,15 +22,13 @@ class Poisson(OutputModel):
     smooth = True
 
     def __init__(self, architecture: Architecture | None = None, *, exposure: Column | None = None) -> None:
-        if exposure is not None and not isinstance(exposure, Column):
-            raise ValueError(f"exposure must be Column(name or index), a column of X, or None; got {exposure!r}.")
-        super().__init__(architecture, exposure)
+        super().__init__(architecture, exposure=exposure)
 
     def _bind(self, X: Array, y: Array) -> None:
         self._bind_architecture(X)
 
     def distribution_at(self, F: Array, W: Array, rows: Rows, beta: float) -> "TemperedPoisson":
-        return TemperedPoisson(F[:, 0] if rows.scale is None else F[:, 0] + np.log(rows.scale), beta)
+        return TemperedPoisson(F[:, 0] + np.log(rows.side.get("exposure", 1.0)), beta)
 
     def _log_prob(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         return self.distribution_at(F, W, rows, beta).log_prob(y)

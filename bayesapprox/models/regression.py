@@ -28,7 +28,7 @@ class Regression(OutputModel):
     def __init__(
         self, architecture: Architecture | None = None, noise: Noise = 1.0, *, noise_prior: Any = None
     ) -> None:
-        super().__init__(architecture, noise if isinstance(noise, Column) else None)
+        super().__init__(architecture, noise=noise if isinstance(noise, Column) else None)
         if isinstance(noise, str) and noise != "learn":
             raise ValueError(f'noise must be a number, Column(name or index) or "learn", got {noise!r}.')
         self.noise = noise if isinstance(noise, Column | str) else positive(noise, "noise")
@@ -92,7 +92,7 @@ class Regression(OutputModel):
 
     def _scale(self, W: Array, rows: Rows) -> Any:
         """The noise, in a shape that broadcasts to (k, n)."""
-        return W[:, -1:] if self.own else self.noise if rows.scale is None else rows.scale
+        return W[:, -1:] if self.own else rows.side.get("noise", self.noise)
 
     def _standardised(self, F: Array, W: Array, y: Array, rows: Rows) -> tuple[Array, Any]:
         scale = self._scale(W, rows)
