@@ -12,6 +12,7 @@ from bayesapprox.core.errors import NoMode, NotConverged
 from bayesapprox.inference import climb
 from bayesapprox.numerics import derivatives
 from bayesapprox.numerics.arrays import Array, show
+from bayesapprox.numerics.curvature import Dense
 from bayesapprox.numerics.spectrum import gaussian_log_volume, involved
 
 _RETRIES = 12
@@ -33,6 +34,9 @@ class Mode:
     kind: Literal["peak", "corner", "flat", "ridge", "endless", "failed"] = "peak"
     reason: str = ""
     warnings: tuple[str, ...] = ()
+
+    def with_curvature(self, curvature: Dense) -> "Mode":
+        return replace(self, root=curvature.root)
 
     @property
     def log_mass(self) -> float:
