@@ -119,3 +119,12 @@ def _scipy_family(name: Any) -> Any:
 
     family = vars(stats).get(name)
     return family if isinstance(family, stats.rv_continuous) else None
+
+
+def as_given(X: Array, labels: list[str] | None, flat: bool) -> Any:
+    """Inputs (n, p) in the container that they came in, whose labels name the weights."""
+    if not X.shape[1]:
+        return None
+    if flat:
+        return pd.Series(X[:, 0], name=labels[0] if labels else None)
+    return pd.DataFrame(X, columns=list(labels)) if labels else X

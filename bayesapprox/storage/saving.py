@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from bayesapprox.comparison.judge import Round
@@ -22,7 +21,7 @@ from bayesapprox.numerics.curvature import Dense
 from bayesapprox.posteriors.log_density import LogDensity
 from bayesapprox.posteriors.posterior import Posterior
 from bayesapprox.storage import arviz, files, netcdf
-from bayesapprox.storage.description import Indescribable, Reader, Writer
+from bayesapprox.storage.description import Indescribable, Reader, Writer, as_given
 from bayesapprox.tables.design.encoding import Encoding
 from bayesapprox.tables.problem import TablePosterior
 
@@ -185,7 +184,7 @@ class _FitReader(Reader):
                 f"{' and '.join(f'{part}=' for part in missing)} again (--model FILE.py:NAME on the command line)"
             )
         model, regularizer = (self.build(saved[part]) if given[part] is None else given[part] for part in given)
-        X, y = _as_given(self.build(saved["X"]), saved["labels"], saved["flat"]), self.build(saved["y"])
+        X, y = as_given(self.build(saved["X"]), saved["labels"], saved["flat"]), self.build(saved["y"])
         if "table" not in saved:
             return Posterior(model, X, y, regularizer, beta=beta, tempering=tempering)
         encoding, assumptions, notices = saved["table"]
@@ -209,14 +208,6 @@ class _FitReader(Reader):
                     density, parts[1] = density.unconstrained(), Dense(parts[1])
                 return kind(density, *parts, log_evidence=labels.pop("evidence"), **labels)
         return super().build(description)
-
-
-def _as_given(X: Array, labels: list[str] | None, flat: bool) -> Any:
-    if not X.shape[1]:
-        return None
-    if flat:
-        return pd.Series(X[:, 0], name=labels[0] if labels else None)
-    return pd.DataFrame(X, columns=list(labels)) if labels else X
 
 
 def leading_fit(result: Comparison) -> Approximation | None:
