@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from bayesapprox import models
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.comparison.scores import cross_validate, score
 from bayesapprox.comparison.sweep import compare
@@ -18,40 +19,7 @@ from bayesapprox.methods.mcmc import Emcee
 from bayesapprox.methods.point import MAP, MLE
 from bayesapprox.methods.taylor import Taylor
 from bayesapprox.methods.variational import Variational
-from bayesapprox.models import (
-    MLP,
-    Absolute,
-    Bernoulli,
-    Categorical,
-    Classes,
-    Column,
-    Counts,
-    Curve,
-    EnergyModel,
-    GammaPrecision,
-    Gaussian,
-    GaussianClassifier,
-    GaussianMixture,
-    HiddenMarkov,
-    Huber,
-    Lasso,
-    LeastSquares,
-    Logistic,
-    MaxEnt,
-    NaiveBayes,
-    NormalInverseWishart,
-    Poisson,
-    Polynomial,
-    Quantile,
-    Radial,
-    Real,
-    Residual,
-    Ridge,
-    Softmax,
-    Spline,
-    StudentT,
-    Vectors,
-)
+from bayesapprox.models import *  # noqa: F403
 from bayesapprox.posteriors.log_density import LogDensity
 from bayesapprox.posteriors.posterior import Posterior
 
@@ -68,53 +36,21 @@ _LAZY_NAMES = {"from_table": "tables.problem", "load": "storage.saving", "predic
 __all__ = [
     "MAP",
     "MLE",
-    "MLP",
-    "Absolute",
     "Approximation",
-    "Bernoulli",
-    "Categorical",
-    "Classes",
     "ClosedForm",
-    "Column",
     "Comparison",
-    "Counts",
-    "Curve",
     "DivergentIntegral",
     "Emcee",
-    "EnergyModel",
-    "GammaPrecision",
-    "Gaussian",
-    "GaussianClassifier",
-    "GaussianMixture",
-    "HiddenMarkov",
-    "Huber",
     "Importance",
     "Laplace",
     "LaplaceMixture",
-    "Lasso",
-    "LeastSquares",
     "LogDensity",
-    "Logistic",
-    "MaxEnt",
-    "NaiveBayes",
-    "NormalInverseWishart",
     "NotApplicable",
     "NotConverged",
-    "Poisson",
-    "Polynomial",
     "Posterior",
     "Predictive",
-    "Quantile",
-    "Radial",
-    "Real",
-    "Residual",
-    "Ridge",
-    "Softmax",
-    "Spline",
-    "StudentT",
     "Taylor",
     "Variational",
-    "Vectors",
     "choose_beta",
     "compare",
     "cross_validate",
@@ -127,6 +63,7 @@ __all__ = [
     "predict_table",
     "score",
 ]
+__all__ += models.__all__
 
 
 def __getattr__(name: str) -> Any:
