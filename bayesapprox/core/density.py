@@ -175,6 +175,14 @@ class Density(ABC):
         smooth = [derivatives.gradient_and_steps(self._without_l1, w, self.bounds)[0] for w in W]
         return np.array(smooth) - self.l1 * np.sign(W)
 
+    def values_and_gradients(self, W: Array) -> tuple[Array, Array]:
+        """Both at once, for a density that gets its value free with its gradient. Where the value is −∞, the gradient
+        means nothing."""
+        values, gradients = self.values(W), np.zeros(W.shape)
+        if (possible := values > -np.inf).any():
+            gradients[possible] = self.gradients(W[possible])
+        return values, gradients
+
     @np.errstate(all="ignore")
     def hessian_at(self, w: Array) -> Array:
         """The Hessian, (d,) → (d, d)."""
