@@ -12,6 +12,7 @@ from bayesapprox.models import Logistic, Ridge, Softmax
 from bayesapprox.models.base import Model
 from bayesapprox.numerics.arrays import Array, one_of, positive
 from bayesapprox.posteriors.posterior import Posterior
+from bayesapprox.storage.pickles import upgraded
 from bayesapprox.tables.design.matrix import center_and_scale
 from bayesapprox.tables.problem import BUILT_IN, estimate_noise
 
@@ -45,6 +46,9 @@ class _Linear(BaseEstimator):
     ) -> None:
         self.method, self.beta, self.tempering = method, beta, tempering
         self.prior_sd, self.intercept_sd, self.random_state = prior_sd, intercept_sd, random_state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(upgraded(state))
 
     def _learn_design(self, X: Array) -> Array:
         self.scaler_ = StandardScaler().set_output(transform="default").fit(X)
