@@ -6,7 +6,7 @@ Help texts keep to ASCII, because typer writes them in UTF-8 to a console that s
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -16,6 +16,7 @@ from bayesapprox.cli.compare import compare
 from bayesapprox.cli.habitat import habitat
 from bayesapprox.cli.predict import predict
 from bayesapprox.core.errors import NotApplicable, NotConverged
+from bayesapprox.core.wording import COMMAND_LINE
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(compare)
@@ -45,9 +46,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run the program on `arguments`, by default those that it was started with, and exit."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     terminal.tolerate_any_encoding()
+    before = COMMAND_LINE.set(True)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = _show_warning
+            warnings.showwarning = lambda message, *_, **__: terminal.say(f"Warning: {message}", aside=True)
             warnings.filterwarnings("ignore", "Glyph .* missing")  # one for each character of a name in a figure
             app(arguments, prog_name="bayesapprox", obj=arguments)
     except (ValueError, NotApplicable) as error:
@@ -60,10 +62,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _fail(f"{error.strerror}: {str(error.filename)!r}." if error.filename else f"{error}.", 1)
     except KeyboardInterrupt:
         sys.exit(130)
-
-
-def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
-    terminal.say(f"Warning: {message}", aside=True)
+    finally:
+        COMMAND_LINE.reset(before)
 
 
 def _fail(message: str, status: int) -> None:

@@ -8,13 +8,13 @@ from typing import Annotated
 
 import bayesapprox as ba
 from bayesapprox.cli import memory, terminal
-from bayesapprox.cli.flags import Json, TableFlags, betas_from, flag, with_table_flags
+from bayesapprox.cli.flags import Json, TableFlags, betas_from, flag, with_shared_flags
 from bayesapprox.storage import files
 
 _TABLE, _FIGURE = "beta.csv", "beta.png"
 
 
-@with_table_flags
+@with_shared_flags
 def choose_beta(
     table: TableFlags,
     by: Annotated[
@@ -35,7 +35,6 @@ def choose_beta(
         folder.check([_TABLE, _FIGURE])
     with contextlib.redirect_stdout(sys.stderr if json else sys.stdout):
         problem = table.problem(tempering)
-        terminal.say(terminal.paragraphs([*problem.assumptions, *problem.notices]) + "\n")
         by = by or ("loo" if problem.X_test is None and problem.y_test is None else "held-out")
         if (by == "held-out") != (problem.y_test is not None):
             raise ValueError(

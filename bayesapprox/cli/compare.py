@@ -10,7 +10,9 @@ import typer
 
 import bayesapprox as ba
 from bayesapprox.cli import memory, terminal
-from bayesapprox.cli.flags import Json, TableFlags, betas_from, flag, listed, with_table_flags
+from bayesapprox.cli.flags import Json, TableFlags, betas_from, flag, listed, with_shared_flags
+from bayesapprox.comparison import metrics
+from bayesapprox.comparison.display import verdicts
 from bayesapprox.comparison.scores import Scores
 from bayesapprox.comparison.sweep import as_betas
 from bayesapprox.methods import BY_NAME, labelled
@@ -20,17 +22,15 @@ if TYPE_CHECKING:
     from bayesapprox.tables.problem import Problem
 
 
-@with_table_flags
+@with_shared_flags
 def compare(
     table: TableFlags,
     context: typer.Context,
     betas: Annotated[str, flag("A,B", "The values of beta, the inverse temperature.")] = "1/16,1/4,1,4,16",
     methods: Annotated[str, flag("A,B", f"Any of: {', '.join(BY_NAME)}.")] = "map,mle,closed-form,laplace,taylor,emcee",
     tempering: Annotated[str, flag("A,B", "energy, posterior or likelihood; or several, side by side.")] = "energy",
-    metric: Annotated[str, flag("NAME", "mean-tv, max-tv, log-ratio or weights.")] = "mean-tv",
-    tolerance: Annotated[
-        float | None, flag("ERROR", "The largest error that is ok: 0.01 for total variation, and otherwise 0.1.")
-    ] = None,
+    metric: Annotated[str, flag("NAME", f"One of: {', '.join(metrics.BY_NAME)}.")] = "mean-tv",
+    tolerance: Annotated[float | None, flag("ERROR", "The largest error that is ok. Each metric has its own.")] = None,
     max_evaluations: Annotated[int | None, flag("N", "The most density evaluations for each fit.")] = None,
     folds: Annotated[int | None, flag("K", "Score the methods by cross-validation over K folds.")] = None,
     out: Annotated[Path | None, flag("DIR", "A folder for the report, the table, the figures and the fits.")] = None,
@@ -45,15 +45,17 @@ def compare(
     from bayesapprox.tables import units
 
     temperings, chosen, grid = listed(tempering) or [tempering], labelled(listed(methods)), as_betas(betas_from(betas))
-    if out:
-        from bayesapprox.cli import results
+    if folder := out and files.Folder(out, "compare"):
+        from bayesapprox.report import figures, page
+        from bayesapprox.storage import saving
+        from bayesapprox.storage.checkpoint import discard
 
-        files.Folder(out, "compare").check(results.names(chosen))
+        fits, pictures = [f"{name}.nc" for name in chosen], [f"{name}.png" for name in figures.CAPTIONS]
+        folder.check(["report.html", "table.csv", "scores.csv", "comparison.nc", *fits, *pictures])
     unfinished = out / ".unfinished" if out and not checkpoint else None
     # Whatever a user's own model prints must not end up in the JSON.
     with contextlib.redirect_stdout(sys.stderr if json else sys.stdout):
         problem = table.problem(temperings[0])
-        terminal.say(terminal.paragraphs([*problem.assumptions, *problem.notices]) + "\n")
         test_rows = 0 if problem.X_test is None else len(problem.X_test)
         memory.check(problem.posterior, chosen, len(grid) * len(temperings), test_rows)
         if folds is not None and not 2 <= folds <= len(problem.posterior.y):
@@ -80,15 +82,16 @@ def compare(
     if json:
         terminal.say_json(shown.records())
     else:
-        rows = str(shown).rpartition("\n\n")[0]  # less the recommendation, which comes last
-        terminal.say(rows, *map(terminal.panel, panels), terminal.paragraphs([result.recommendation], indent=""))
-    if out:
+        terminal.say(*verdicts(shown), *panels, terminal.paragraphs([result.recommendation], indent=""))
+    if out and folder:
         with contextlib.redirect_stdout(sys.stderr):
-            written = results.contents(result, scores, problem.test_rows, shlex.join(["bayesapprox", *context.obj]))
-        files.Folder(out, "compare").write(written)
+            written = page.render(result, scores, problem.test_rows, shlex.join(["bayesapprox", *context.obj]))
+            written |= {"table.csv": files.csv_bytes(shown.table), "comparison.nc": saving.to_bytes(result)}
+            written |= {f"{cell.method}.nc": saving.to_bytes(cell.fit) for cell in result.round().cells if cell.fit}
+        if scores:
+            written["scores.csv"] = files.csv_bytes(units.scores(scores, result.posterior).table)
+        folder.write(written)
         if unfinished:
-            from bayesapprox.storage.checkpoint import discard
-
             discard(unfinished)
         terminal.say(f"\nWrote {out / 'report.html'}, with the table, the figures and the fits beside it.", aside=True)
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from bayesapprox.cli import terminal
 from bayesapprox.cli.own_model import load_own_model, names_a_file
 from bayesapprox.tables.names import quote
 
@@ -24,13 +25,22 @@ def flag(metavar: str, description: str) -> Any:
 Separator = Annotated[str | None, flag("CHAR", "What stands between cells: a character, tab or space.")]
 Decimal = Annotated[str | None, flag("MARK", "The decimal mark: a point or a comma.")]
 TextEncoding = Annotated[str | None, flag("NAME", "The text encoding, such as cp1251.")]
-HeaderRow = Annotated[int | None, flag("N", "The row of column names, counted from 1.")]
-Sheet = Annotated[str | None, flag("NAME", "A workbook's sheet, by name or by position from 1.")]
 Json = Annotated[bool, Option("--json", help="Print only the table's rows, as a JSON list.")]
 
 
+@dataclass(frozen=True, kw_only=True)
+class ReadingFlags:
+    """The arguments of `read_table`."""
+
+    separator: Separator = None
+    decimal: Decimal = None
+    encoding: TextEncoding = None
+    header_row: Annotated[int | None, flag("N", "The row of column names, counted from 1.")] = None
+    sheet: Annotated[str | None, flag("NAME", "A workbook's sheet, by name or by position from 1.")] = None
+
+
 @dataclass(frozen=True)
-class TableFlags:
+class TableFlags(ReadingFlags):
     """The arguments of `from_table`, as they are typed."""
 
     file: Annotated[Path, Argument(metavar="FILE", help="A CSV, TSV, Excel or Parquet table.")]
@@ -56,15 +66,11 @@ class TableFlags:
     prior_sd: Annotated[float, flag("SD", "The prior's width on each standardised slope.")] = 2.5
     intercept_sd: Annotated[float, flag("SD", "The prior's width on the intercept.")] = 10.0
     seed: Annotated[int, flag("N", "One seed gives one result.")] = 0
-    separator: Separator = None
-    decimal: Decimal = None
-    encoding: TextEncoding = None
-    header_row: HeaderRow = None
-    sheet: Sheet = None
     test_header_row: Annotated[int | None, flag("N", "--header-row for the --test file, if it differs.")] = None
     test_sheet: Annotated[str | None, flag("NAME", "--sheet for the --test file, if it differs.")] = None
 
     def problem(self, tempering: str) -> "Problem":
+        """Read the table, and say what was assumed."""
         from bayesapprox.tables.problem import from_table
 
         parsed: dict[str, Any] = {
@@ -75,19 +81,22 @@ class TableFlags:
         if self.model is not None and names_a_file(self.model):
             parsed["model"], parsed["regularizer"] = load_own_model(self.model)
         given = vars(self) | parsed
-        return from_table(given.pop("file"), tempering=tempering, **given)
+        problem = from_table(given.pop("file"), tempering=tempering, **given)
+        terminal.say(terminal.paragraphs([*problem.assumptions, *problem.notices]) + "\n")
+        return problem
 
 
-def with_table_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Show typer the fields of `TableFlags` in place of the command's first parameter, which receives them."""
-    shared = list(inspect.signature(TableFlags).parameters.values())
-    own = list(inspect.signature(command).parameters.values())[1:]
+def with_shared_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer the fields of the command's first parameter, a dataclass, in its place."""
+    first, *own = inspect.signature(command).parameters.values()
+    shared = inspect.signature(first.annotation).parameters.values()
 
     @functools.wraps(command)
     def run(**given: Any) -> None:
-        command(TableFlags(**{each.name: given.pop(each.name) for each in shared}), **given)
+        command(first.annotation(**{each.name: given.pop(each.name) for each in shared}), **given)
 
-    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*shared[:2], *own, *shared[2:])]
+    ordered = sorted([*own, *shared], key=lambda each: each.default is not each.empty)  # the required ones first
+    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in ordered]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {each.name: each.annotation for each in parameters}
     return run

@@ -9,13 +9,15 @@ from typer import Argument
 
 import bayesapprox as ba
 from bayesapprox.cli import terminal
-from bayesapprox.cli.flags import Decimal, HeaderRow, Json, Separator, Sheet, TextEncoding, flag
+from bayesapprox.cli.flags import Json, ReadingFlags, flag, with_shared_flags
 from bayesapprox.cli.own_model import load_own_model
 from bayesapprox.fits.approximation import Point
 from bayesapprox.storage import files
 
 
+@with_shared_flags
 def predict(
+    reading: ReadingFlags,
     fit: Annotated[Path, Argument(metavar="FIT", help="A saved fit or comparison, such as laplace.nc from --out.")],
     file: Annotated[Path, Argument(metavar="NEW_FILE", help="A table with the input columns.")],
     level: Annotated[float, flag("SHARE", "The probability inside each interval.")] = 0.9,
@@ -25,11 +27,6 @@ def predict(
     model: Annotated[str | None, flag("FILE.py:NAME", "Your own model, if the fit was made with one.")] = None,
     out: Annotated[Path | None, flag("FILE", "A new CSV file to write, in place of standard output.")] = None,
     json: Json = False,
-    separator: Separator = None,
-    decimal: Decimal = None,
-    encoding: TextEncoding = None,
-    header_row: HeaderRow = None,
-    sheet: Sheet = None,
 ) -> None:
     """Predict new rows from a saved fit, with intervals, as CSV."""
     from bayesapprox.tables.predictions import predict_table
@@ -37,16 +34,7 @@ def predict(
     with contextlib.redirect_stdout(sys.stderr):  # whatever a user's own model prints
         own, regularizer = load_own_model(model) if model else (None, None)
         chosen, remarks = _choose(ba.load(fit, model=own, regularizer=regularizer), method, beta, tempering)
-        table, notices = predict_table(
-            chosen,
-            file,
-            level=level,
-            separator=separator,
-            decimal=decimal,
-            encoding=encoding,
-            header_row=header_row,
-            sheet=sheet,
-        )
+        table, notices = predict_table(chosen, file, level=level, **vars(reading))
     posterior = chosen.posterior
     origin = f'From {chosen.method} at β = {posterior.beta:g} under "{posterior.tempering}" tempering'
     terminal.say(terminal.paragraphs([f"{origin}, with {100 * level:g}% intervals.", *remarks, *notices]), aside=True)

@@ -4,17 +4,14 @@ import codecs
 import io
 import json
 import math
-import shutil
 import sys
-import textwrap
-import unicodedata
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import Any
 
+from bayesapprox.comparison.display import columns, paragraphs
 from bayesapprox.tables.names import printable
 
-if TYPE_CHECKING:
-    from bayesapprox.report.display import Panel
+__all__ = ["columns", "paragraphs", "say", "say_json", "tolerate_any_encoding"]
 
 _SPELLED = {"β": "beta", "±": "+/-", "²": "^2", "×": "x", "−": "-", "–": "-", "·": "*", "…": "...", "∞": "inf"}
 
@@ -35,10 +32,10 @@ def tolerate_any_encoding() -> None:
             stream.reconfigure(errors="bayesapprox.spell")
 
 
-def say(*blocks: str, aside: bool = False) -> None:
+def say(*blocks: object, aside: bool = False) -> None:
     """Write blocks of text with an empty line between them; an `aside` goes to standard error."""
     stream = sys.stderr if aside else sys.stdout
-    if text := "\n\n".join(filter(None, blocks)):
+    if text := "\n\n".join(map(str, filter(None, blocks))):
         stream.write("\n".join(map(printable, text.split("\n"))) + "\n")
         stream.flush()
 
@@ -50,31 +47,3 @@ def say_json(records: Iterable[dict[str, Any]]) -> None:
         for row in records
     ]
     say(json.dumps(strict, indent=1, allow_nan=False))
-
-
-def paragraphs(sentences: Iterable[str], indent: str = "  ") -> str:
-    """Each on its own lines, wrapped to the terminal."""
-    width = max(40, min(100, shutil.get_terminal_size((100, 24)).columns))
-    options: dict[str, Any] = {"subsequent_indent": indent, "break_on_hyphens": False, "break_long_words": False}
-    return "\n".join(textwrap.fill(sentence, width, **options) for sentence in sentences)
-
-
-def columns(rows: Sequence[Sequence[str]], left: int = 1) -> str:
-    """Rows of cells as an indented table. The first `left` columns are aligned left, and the others right."""
-    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
-
-    def pad(position: int, cell: str) -> str:
-        space = " " * (widths[position] - _width(cell))
-        return cell + space if position < left else space + cell
-
-    return "\n".join("  ".join(["", *(pad(*each) for each in enumerate(row))]).rstrip() for row in rows)
-
-
-def _width(text: str) -> int:
-    return sum(1 + (unicodedata.east_asian_width(character) in "WF") for character in text)
-
-
-def panel(table: "Panel") -> str:
-    """A titled table with its notes."""
-    parts = paragraphs([table.title]), columns(table.rows, table.words), paragraphs(table.notes)
-    return "\n".join(filter(None, parts))

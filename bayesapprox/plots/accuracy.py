@@ -7,20 +7,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from bayesapprox.comparison.display import temperature
 from bayesapprox.comparison.judge import Cell, Round
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.numerics.arrays import Array, one_of
-from bayesapprox.plots.canvas import GREY, PALE, Panel, absent, beta_axis, literal, logarithmic, temperature
+from bayesapprox.plots.canvas import GREY, PALE, Panel, absent, beta_axis, literal, logarithmic
 from bayesapprox.plots.inputs import Units, checked_units, chosen_input, varying, with_data
 from bayesapprox.plots.styles import style
 
 _MOST_WEIGHTS = 20
-_AT_ONE_PLACE = {
-    "mean-tv": "total variation",
-    "max-tv": "total variation",
-    "log-ratio": "largest |log p/p_ref| of a class",
-    "weights": "Wasserstein distance, in sds",
-}
 
 
 def error_vs_beta(result: Comparison, *, tempering: str | None = None, ax: Axes | Figure | None = None) -> Figure:
@@ -123,7 +118,11 @@ def where(
             panel.entries |= absent(cell.method, _why([cell]))
     _error_axis(panel, result)
     title = f"Where each method errs at {temperature(done)}\n{_judged(result, [done])}"
-    return panel.finish(title, label if x_label is None else x_label, _AT_ONE_PLACE[result.metric])
+    return panel.finish(
+        title,
+        label if x_label is None else x_label,
+        f"{result.measure.description}, for each {result.measure.place} alone",
+    )
 
 
 def _rounds(result: Comparison, tempering: str | None) -> list[Round]:

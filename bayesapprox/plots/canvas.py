@@ -11,8 +11,6 @@ from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-from bayesapprox.comparison.judge import Round
-
 GREY, PALE = "#555555", "#DDDDDD"
 
 #: A legend in the making: each label's artist.
@@ -79,10 +77,6 @@ def legend(owner: Axes | Figure, entries: Entries, **place: Any) -> Legend:
 def absent(method: str, why: str) -> Entries:
     """The legend's entry for a method that has nothing to draw."""
     return {f"{method}: {why}": Line2D([], [], linestyle="")}
-
-
-def temperature(done: Round) -> str:
-    return f'β = {done.beta:g}, "{done.tempering}" tempering'
 
 
 def logarithmic(axis: Axis, floor: float = 0.0) -> None:

@@ -7,13 +7,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from bayesapprox.comparison.display import temperature
 from bayesapprox.comparison.judge import Round
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.fits.approximation import Approximation
 from bayesapprox.models.inputs import Column
 from bayesapprox.models.supports import Classes, Counts, Real
 from bayesapprox.numerics.arrays import Array, fraction
-from bayesapprox.plots.canvas import GREY, PALE, Panel, absent, literal, temperature
+from bayesapprox.plots.canvas import GREY, PALE, Panel, absent, literal
 from bayesapprox.plots.inputs import Units, checked_units, chosen_input, varying, with_data
 from bayesapprox.plots.smoothing import drawable_reference
 from bayesapprox.plots.styles import style

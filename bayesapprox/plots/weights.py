@@ -10,11 +10,12 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
+from bayesapprox.comparison.display import temperature
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.fits.approximation import Approximation
 from bayesapprox.numerics.arrays import Array, one_of
-from bayesapprox.plots.canvas import PALE, Entries, absent, blank, legend, literal, root, temperature
+from bayesapprox.plots.canvas import PALE, Entries, absent, blank, legend, literal, root
 from bayesapprox.plots.smoothing import drawable_reference, height_enclosing, smoothed
 from bayesapprox.plots.styles import style
 

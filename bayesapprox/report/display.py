@@ -1,10 +1,9 @@
-"""Small tables of text that the terminal and the report both show."""
-
-from typing import NamedTuple
+"""Predictions and scores in the user's units, as the terminal and the report both show them."""
 
 import numpy as np
 import pandas as pd
 
+from bayesapprox.comparison.display import TextTable, temperature
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.comparison.scores import Scores
 from bayesapprox.tables.names import quote
@@ -14,24 +13,6 @@ from bayesapprox.tables.units import target_of
 #: The most test rows whose predictions are shown one by one.
 FEW_ROWS = 3
 _CHANCE = "chance of "
-
-
-class Panel(NamedTuple):
-    """A titled table. The first row is the header, and the first `words` columns hold no numbers."""
-
-    title: str
-    rows: list[list[str]]
-    words: int = 1
-    notes: tuple[str, ...] = ()
-
-
-def number(value: float, digits: int = 4) -> str:
-    """To a few significant digits, with an exponent only at the extremes."""
-    if not np.isfinite(value):
-        return "" if np.isnan(value) else "-∞" if value < 0 else "∞"
-    if value == 0 or not 1e-5 <= abs(value) < 1e12:
-        return f"{value:.{min(digits, 3)}g}"
-    return f"{value:,.{max(0, digits - 1 - int(np.floor(np.log10(abs(value)))))}f}"
 
 
 def alike(values: np.ndarray, spread: float) -> list[str]:
@@ -46,7 +27,7 @@ def probability(p: float) -> str:
     return "<0.0001" if p < 5e-5 else ">0.9999" if p > 1 - 5e-5 else f"{p:.4f}"
 
 
-def predictions(result: Comparison, rows: pd.DataFrame | None) -> list[Panel]:
+def predictions(result: Comparison, rows: pd.DataFrame | None) -> list[TextTable]:
     """If the test rows are few: what the reference and each method predict at each. `rows` is as the user gave it."""
     if rows is None or result.inputs is None or len(rows) > FEW_ROWS:
         return []
@@ -59,12 +40,10 @@ def predictions(result: Comparison, rows: pd.DataFrame | None) -> list[Panel]:
         place = ", ".join(f"{name} = {_plain(value)}" for name, value in rows.iloc[i].items()) or "any row"
         found = pd.DataFrame([table.iloc[i] for _, _, table in tables])
         cells = _numbers(found) if "sd" in found else _classes(found)
-        title = (
-            f'Predicted {target_of(result.posterior).name} at {place} (β = {done.beta:g}, "{done.tempering}" tempering)'
-        )
+        title = f"Predicted {target_of(result.posterior).name} at {place} ({temperature(done)})"
         names = [["method", "verdict"], *([name, verdict] for name, verdict, _ in tables)]
         lines = [first + rest for first, rest in zip(names, cells, strict=True)]
-        panels.append(Panel(title, lines, words=2, notes=_disagreement(lines) if done.reference else ()))
+        panels.append(TextTable(title, lines, words=2, notes=_disagreement(lines) if done.reference else ()))
     return panels
 
 
@@ -101,7 +80,7 @@ def _classes(found: pd.DataFrame) -> list[list[str]]:
     return [[names[1], "90% interval", _CHANCE + quote(names[rare][2:-1])], *map(list, rows)]
 
 
-def scores(found: Scores) -> Panel:
+def scores(found: Scores) -> TextTable:
     """Held-out scores, each with its standard error."""
     table = found.table
     names = {"log_loss": "log loss", "log_loss_gap": "above the best", "accuracy": "accuracy", "rmse": "RMSE"}
@@ -109,10 +88,10 @@ def scores(found: Scores) -> Panel:
     rows = [[row["method"], *(_with_error(row[key], row[f"{key}_se"]) for key in names)] for _, row in table.iterrows()]
     title = f'Scores on {found.data} (β = {table.beta[0]:g}, "{table.tempering[0]}" tempering)'
     notes = tuple(f"{row.method}: {row.note}" for row in table.itertuples() if row.note)
-    return Panel(title, [["method", *names.values()], *rows], notes=notes)
+    return TextTable(title, [["method", *names.values()], *rows], notes=notes)
 
 
 def _with_error(value: float, se: float) -> str:
     if not (np.isfinite(value) and se > 0):
-        return number(value, 3)
+        return "" if np.isnan(value) else f"{value:.3g}"
     return " ± ".join(alike(np.array([value, se]), 10 * se))

@@ -3,7 +3,7 @@
 import io
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from matplotlib.figure import Figure
 
@@ -24,12 +24,6 @@ CAPTIONS = {
 }
 
 
-class Picture(NamedTuple):
-    name: str
-    caption: str
-    png: bytes
-
-
 def png(draw: Callable[..., Figure], place: str = "ax") -> bytes:
     """What `draw` puts on a blank figure. Without pyplot it needs no display, and leaves nothing open."""
     buffer = io.BytesIO()
@@ -37,8 +31,8 @@ def png(draw: Callable[..., Figure], place: str = "ax") -> bytes:
     return buffer.getvalue()
 
 
-def pictures(result: Comparison, scores: Scores | None) -> tuple[list[Picture], list[str]]:
-    """The figures that apply, and a sentence for each that could not be drawn."""
+def pictures(result: Comparison, scores: Scores | None) -> tuple[dict[str, bytes], list[str]]:
+    """The figures that apply by name, and a sentence for each that could not be drawn."""
     x_axis, y_axis = _axes(result)
     wanted: dict[str, Callable[..., Figure]] = {}
     if any(cell.measured for done in result.rounds for cell in done.cells):
@@ -54,12 +48,10 @@ def pictures(result: Comparison, scores: Scores | None) -> tuple[list[Picture], 
     wanted["corner"] = partial(plots.corner, result)
     if scores:
         wanted["calibration"] = partial(plots.calibration, scores)
-    drawn, missing = [], []
+    drawn, missing = {}, []
     for name, draw in wanted.items():
-        scaled = name == "corner" and isinstance(result.posterior, TablePosterior) and result.posterior.standardised
-        caption = CAPTIONS[name] + " These are the weights of the standardised inputs." * scaled
         try:
-            drawn.append(Picture(name, caption, png(draw, "axes" if name == "corner" else "ax")))
+            drawn[name] = png(draw, "axes" if name == "corner" else "ax")
         except (NotApplicable, ValueError) as error:  # the verdicts are worth having without it
             missing.append(f"The figure {name!r} is left out. {error}")
     return drawn, missing

@@ -8,13 +8,14 @@ from typing import Any
 
 import jinja2
 import pandas as pd
+from markupsafe import Markup
 
+from bayesapprox.comparison.display import TextTable, error, verdicts
 from bayesapprox.comparison.judge import Round
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.comparison.scores import Scores
 from bayesapprox.posteriors.posterior import Posterior
 from bayesapprox.report import display, figures
-from bayesapprox.report.display import Panel
 from bayesapprox.storage import files
 from bayesapprox.tables import units
 from bayesapprox.tables.names import printable
@@ -35,59 +36,44 @@ _TEMPERINGS = {
     "posterior": "The whole posterior is raised to the power β, and the model at β = 1 predicts.",
     "likelihood": "The likelihood alone is raised to the power β, and the model at β = 1 predicts.",
 }
-_DIAGNOSTICS = {
-    "ess": "effective sample size",
-    "r_hat": "R-hat",
-    "pareto_k": "Pareto k",
-    "third_order": "third-order term",
-    "mass_elsewhere": "mass at other modes",
-}
 
 
 def write_report(
     result: Comparison, path: files.PathLike, scores: Scores | None, test_rows: pd.DataFrame | None
 ) -> None:
-    files.write(path, render(result, scores, test_rows, *figures.pictures(result, scores)))
+    files.write(path, render(result, scores, test_rows)["report.html"])
 
 
 def render(
-    result: Comparison,
-    scores: Scores | None,
-    test_rows: pd.DataFrame | None,
-    pictures: list[figures.Picture],
-    missing: list[str],
-    command: str | None = None,
-) -> bytes:
-    """The page. `missing` says which figures were left out, and `command` is what reproduces it."""
+    result: Comparison, scores: Scores | None, test_rows: pd.DataFrame | None, command: str | None = None
+) -> dict[str, bytes]:
+    """The page and its figures, by file name. `command` is what reproduces it."""
+    pictures, missing = figures.pictures(result, scores)
     result, posterior = units.comparison(result), result.posterior
     lead, table = result.round(), posterior if isinstance(posterior, TablePosterior) else None
     conventions = list(dict.fromkeys(done.tempering for done in result.rounds))
-    panels = [_diagnostics(done) for done in sorted(result.rounds, key=lambda done: done is not lead)]
-    everywhere = [note for note in panels[0].notes if len(panels) > 1 and all(note in each.notes for each in panels)]
     page = _template().render(
         result=result,
         lead=lead,
         subject=table.encoding.target.name if table else None,
-        meaning=_MEANINGS.get(lead.cheapest.method) if lead.cheapest else None,
-        metric=result.measure.description,
+        meanings=_MEANINGS,
         grids={name: [done for done in result.rounds if done.tempering == name] for name in conventions},
         predictions=display.predictions(result, test_rows),
         scores=display.scores(units.scores(scores, posterior)) if scores else None,
-        pictures=[(picture.caption, base64.b64encode(picture.png).decode()) for picture in pictures],
+        pictures={name: base64.b64encode(png).decode() for name, png in pictures.items()},
+        captions=figures.CAPTIONS,
         missing=missing,
         weights=_weights(lead),
-        everywhere=everywhere,
-        diagnostics=[each._replace(notes=tuple(n for n in each.notes if n not in everywhere)) for each in panels],
-        inputs=table.encoding.inputs if table else (),
+        diagnostics=verdicts(result, diagnostics=True),
+        table=table,
         assumptions=[
             *(table.assumptions if table else _assumptions(posterior)),
             *(f'"{name}" tempering: {_TEMPERINGS[name]}' for name in conventions if isinstance(posterior, Posterior)),
         ],
-        notices=table.notices if table else (),
         command=command,
         versions=[f"Python {platform.python_version()}", *(f"{name} {version(name)}" for name in _LIBRARIES)],
     )
-    return page.encode()
+    return {"report.html": page.encode(), **{f"{name}.png": png for name, png in pictures.items()}}
 
 
 def _template() -> jinja2.Template:
@@ -98,12 +84,8 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    environment.filters["error"] = _error
+    environment.filters |= {"error": error, "table": lambda table: Markup(printable(table.html()))}
     return environment.from_string(package_files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
-
-
-def _error(value: float) -> str:
-    return "<0.00001" if value < 1e-5 else display.number(value, 2 - (value < 1e-4))
 
 
 def _assumptions(posterior: Any) -> list[str]:
@@ -115,7 +97,7 @@ def _assumptions(posterior: Any) -> list[str]:
     return [f"Model: {posterior.model!r}, fitted to {len(posterior.y):,} rows.", f"Prior: {named}."]
 
 
-def _weights(done: Round) -> Panel | None:
+def _weights(done: Round) -> TextTable | None:
     """By the reference, since a method that predicts well enough may still misstate them."""
     fit = done.reference or next((cell.fit for cell in reversed(done.cells) if cell.fit), None)
     if fit is None:
@@ -134,28 +116,4 @@ def _weights(done: Round) -> Panel | None:
         notes.append(f"A weight is the change in {effect}{against} for one unit of its input, in the table's units.")
         if target.task != "regression" and done.tempering == "energy" and done.beta != 1:
             notes.append(f'Under "energy" tempering that reading holds only at β = 1, and here β = {done.beta:g}.')
-    return Panel(f'By {source}, at β = {done.beta:g} under "{done.tempering}" tempering', rows, notes=tuple(notes))
-
-
-def _diagnostics(done: Round) -> Panel:
-    scored = any(pd.notna(cell.log_loss) for cell in done.cells)
-    rows = [["method", "verdict", "error", "±", "worst", *["log loss"] * scored, "evaluations", "seconds"]]
-    notes = [f"reference: {done.reference_note}"] * bool(done.reference_note)
-    for cell in done.cells:
-        if m := cell.measured:
-            errors = map(_error, (m.error, m.se, m.each.max()))
-            cost = f"{cell.evaluations:,}", f"{cell.seconds:.3f}"
-            rows.append([cell.method, cell.verdict, *errors, *[f"{cell.log_loss:.4f}"] * scored, *cost])
-        else:
-            rows.append([cell.method, cell.verdict, *[""] * (len(rows[0]) - 2)])
-        found = cell.fit.diagnostics if cell.fit else {}
-        checks = [f"{name} {_figure(key, found[key])}" for key, name in _DIAGNOSTICS.items() if key in found]
-        if sentences := [*cell.notes, *[f"Its checks give {', '.join(checks)}."] * bool(checks)]:
-            notes.append(f"{cell.method}: {' '.join(sentences)}")
-    title = f'β = {done.beta:g}, "{done.tempering}" tempering; reference: {done.reference_kind}'
-    return Panel(title, rows, words=2, notes=tuple(notes))
-
-
-def _figure(key: str, value: float) -> str:
-    decimals = {"ess": 0, "r_hat": 3}.get(key, 2)
-    return f"{value:,.{decimals}f}"
+    return TextTable(f'By {source}, at β = {done.beta:g} under "{done.tempering}" tempering', rows, notes=tuple(notes))

@@ -1,0 +1,114 @@
+"""Small tables of text, built once for the terminal, the notebook and the report."""
+
+import html
+import shutil
+import textwrap
+import unicodedata
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from bayesapprox.comparison.judge import Cell, Round
+
+if TYPE_CHECKING:
+    from bayesapprox.comparison.result import Comparison
+
+_DIAGNOSTICS = {
+    "ess": "effective sample size {:,.0f}",
+    "r_hat": "R-hat {:.3f}",
+    "pareto_k": "Pareto k {:.2f}",
+    "third_order": "third-order term {:.2f}",
+    "mass_elsewhere": "mass at other modes {:.2f}",
+}
+
+
+class TextTable(NamedTuple):
+    """A titled table. The first row is the header, and the first `words` columns hold no numbers."""
+
+    title: str
+    rows: list[list[str]]
+    words: int = 1
+    notes: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return "\n".join(
+            filter(None, [paragraphs([self.title]), columns(self.rows, self.words), paragraphs(self.notes)])
+        )
+
+    def html(self) -> str:
+        def line(row: list[str], tag: str) -> str:
+            kinds = ["word", *(f"word verdict {text}" for text in row[1 : self.words]), *["number"] * len(row)]
+            cells = zip(map(html.escape, kinds), map(html.escape, row), strict=False)
+            return "<tr>" + "".join(f'<{tag} class="{kind}">{text}</{tag}>' for kind, text in cells) + "</tr>"
+
+        body = "".join(line(row, "td") for row in self.rows[1:])
+        notes = "".join(f'<p class="note">{html.escape(note)}</p>' for note in self.notes)
+        return (
+            f'<div class="panel"><h3>{html.escape(self.title)}</h3><div class="scroll" tabindex="0"><table>'
+            f"<thead>{line(self.rows[0], 'th')}</thead><tbody>{body}</tbody></table></div>{notes}</div>"
+        )
+
+
+def paragraphs(sentences: Iterable[str], indent: str = "  ") -> str:
+    """Each on its own lines, wrapped to the terminal."""
+    width = max(40, min(100, shutil.get_terminal_size((100, 24)).columns))
+    options: dict[str, Any] = {"subsequent_indent": indent, "break_on_hyphens": False, "break_long_words": False}
+    return "\n".join(textwrap.fill(sentence, width, **options) for sentence in sentences)
+
+
+def columns(rows: list[list[str]], left: int = 1) -> str:
+    """Rows of cells as an indented table. The first `left` columns are aligned left, and the others right."""
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+
+    def pad(position: int, cell: str) -> str:
+        space = " " * (widths[position] - _width(cell))
+        return cell + space if position < left else space + cell
+
+    return "\n".join("  ".join(["", *(pad(*each) for each in enumerate(row))]).rstrip() for row in rows)
+
+
+def _width(text: str) -> int:
+    return sum(1 + (unicodedata.east_asian_width(character) in "WF") for character in text)
+
+
+def error(value: float, digits: int = 2) -> str:
+    """A distance, to a few digits and at most five decimals."""
+    if value < 5e-6:
+        return "<1e-5"
+    return f"{value:.{int(np.clip(digits - 1 - np.floor(np.log10(np.fmin(value, 1e9))), 0, 5))}f}"
+
+
+def temperature(done: Round) -> str:
+    return f'β = {done.beta:g}, "{done.tempering}" tempering'
+
+
+def verdicts(result: "Comparison", diagnostics: bool = False) -> list[TextTable]:
+    """A table for each temperature, the leading one first. A note is numbered, and written where it first applies."""
+    lead, numbers, tables = result.round(), dict[str, int](), []
+    scored = any(np.isfinite(cell.log_loss) for done in result.rounds for cell in done.cells)
+
+    def marks(notes: Iterable[str]) -> str:
+        return ",".join(str(numbers.setdefault(note, len(numbers) + 1)) for note in notes if note)
+
+    for done in sorted(result.rounds, key=lambda done: done is not lead):
+        said = len(numbers)
+        rows = [["method", "verdict", "error", "±", "worst", *["log loss"] * scored, "evaluations", "seconds", "notes"]]
+        for cell in done.cells:
+            errors = [error(m.error), error(m.se, 1), error(m.each.max())] if (m := cell.measured) else ["", "", ""]
+            loss = [f"{cell.log_loss:.4f}" if cell.fit else ""] * scored
+            cost = [f"{cell.evaluations:,}", f"{cell.seconds:.3f}"] if cell.fit else ["", ""]
+            notes = marks([*cell.notes, _checks(cell) * diagnostics])
+            rows.append([cell.method, cell.verdict, *errors, *loss, *cost, notes])
+        title = f"{temperature(done)}; reference: {done.reference_kind}"
+        plain = done.reference_kind in ("closed-form", "none") or result.posterior.concave
+        if done.reference_note and (diagnostics or not plain):
+            title += f" [{marks([done.reference_note])}]"
+        tables.append(TextTable(title, rows, 2, tuple(f"[{k}] {note}" for note, k in numbers.items())[said:]))
+    return tables
+
+
+def _checks(cell: Cell) -> str:
+    found = cell.fit.diagnostics if cell.fit else {}
+    checks = [form.format(found[key]) for key, form in _DIAGNOSTICS.items() if key in found]
+    return f"Its checks give {', '.join(checks)}." if checks else ""
