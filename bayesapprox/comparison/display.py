@@ -37,16 +37,19 @@ class TextTable(NamedTuple):
         )
 
     def html(self) -> str:
-        def line(row: list[str], tag: str) -> str:
-            kinds = ["word", *(f"word verdict {text}" for text in row[1 : self.words]), *["number"] * len(row)]
-            cells = zip(map(html.escape, kinds), map(html.escape, row), strict=False)
-            return "<tr>" + "".join(f'<{tag} class="{kind}">{text}</{tag}>' for kind, text in cells) + "</tr>"
+        def cell(text: str, column: int, header: bool) -> str:
+            kind = "number" if column >= self.words else f"word verdict {text}" if column else "word"
+            tag, scope = ("th", ' scope="col"') if header else ("td", "") if column else ("th", ' scope="row"')
+            return f'<{tag}{scope} class="{html.escape(kind)}">{html.escape(text)}</{tag}>'
 
-        body = "".join(line(row, "td") for row in self.rows[1:])
+        head, *body = (
+            f"<tr>{''.join(cell(text, j, i == 0) for j, text in enumerate(row))}</tr>"
+            for i, row in enumerate(self.rows)
+        )
         notes = "".join(f'<p class="note">{html.escape(note)}</p>' for note in self.notes)
         return (
             f'<div class="panel"><h3>{html.escape(self.title)}</h3><div class="scroll" tabindex="0"><table>'
-            f"<thead>{line(self.rows[0], 'th')}</thead><tbody>{body}</tbody></table></div>{notes}</div>"
+            f"<thead>{head}</thead><tbody>{''.join(body)}</tbody></table></div>{notes}</div>"
         )
 
 
