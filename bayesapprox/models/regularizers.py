@@ -13,13 +13,14 @@ from bayesapprox.core.user import UserFunction
 from bayesapprox.models.recorded import Recorded
 from bayesapprox.numerics.arrays import Array, finite_array
 from bayesapprox.numerics.bounds import Bounds
-from bayesapprox.numerics.partition.line import single
+from bayesapprox.numerics.partition.line import Line
 
 
 class Regularizer(Recorded, ABC):
     """H(w). Regularizers add with `+`, to each other, to functions and to SciPy distributions.
 
-    The attributes and methods below `bind` are for a bound copy; `W` is (k, d).
+    The attributes and methods below `bind` are for a bound copy; `W` is (k, d). Only `hessian` builds a d × d array:
+    with many weights, use `gradient`, or the diagonal that `quadratic` gives.
     """
 
     space: Space
@@ -85,17 +86,22 @@ class Regularizer(Recorded, ABC):
             return np.inf
         if not self.separable:
             return None
-        d = len(self.space)
 
-        def integral(j: int) -> float:
-            def energy(values: Array) -> Array:
-                W = np.tile(self.space.init, (values.size, 1))
-                W[:, j] = values.ravel()
-                return power * self.terms(W)[:, j].reshape(values.shape)
+        def integrals(columns: Array) -> float:
+            """Of weights with the same bounds, all at once: one at a time would cost d² terms."""
 
-            return single(energy, bounds.low[j], bounds.high[j], self.space.init[j]).log_z()[0]
+            def energy(index: Array, values: Array) -> Array:
+                # A weight may be asked for several times over, and each repeat needs rows of W to itself.
+                repeat = np.arange(len(index)) - np.searchsorted(index, index)
+                W = np.tile(self.space.init, (repeat.max() + 1, values.shape[1], 1))
+                W[repeat, :, columns[index]] = values
+                return power * self.terms(W.reshape(-1, W.shape[2])).reshape(W.shape)[repeat, :, columns[index]]
 
-        return sum(map(integral, range(d)))
+            low, high = bounds.low[columns[0]], bounds.high[columns[0]]
+            return Line(energy, self.space.init[columns], 1.0, low, high).log_z().sum()
+
+        kinds = np.unique(np.c_[bounds.low, bounds.high], axis=0, return_inverse=True)[1].ravel()
+        return sum(integrals(np.flatnonzero(kinds == kind)) for kind in range(kinds.max() + 1))
 
 
 def _strength(values: Any, owner: str) -> Array:

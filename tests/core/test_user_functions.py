@@ -3,6 +3,7 @@
 import math
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -202,3 +203,19 @@ def test_heating_can_make_the_prior_improper(d):
     expected = log_integral(posterior.at(2).log_density, cold.mean, [2] * d, 81) - d * special.betaln(0.5, 1.5)
     assert cold.log_evidence == approx(expected, abs=0.03)
     assert ba.Laplace().fit(ba.Posterior(ba.LeastSquares(), X, Y)).log_evidence is None
+
+
+@pytest.mark.parametrize(
+    ("regularizer", "each"),
+    [(ba.Ridge(1), np.log(2 * np.pi) / 2), (ba.Lasso(1) + ba.Lasso(3), np.log(0.5)), (stats.gamma(2), 0)],
+)
+def test_a_prior_over_thousands_of_weights_builds_no_square_array(regularizer, each):
+    d = 6000
+    tracemalloc.start()
+    posterior = ba.Posterior(ba.LeastSquares(), np.ones((1, d)), [1.0], regularizer)
+    assert posterior.log_prior_mass() / d == approx(each, abs=1e-6)
+    if posterior.has_gradient:
+        posterior.gradient(posterior.init)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * d * d
