@@ -1,6 +1,7 @@
 """A classifier and a regressor for scikit-learn: the command line's linear models, with any method and β."""
 
 import warnings
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -8,13 +9,13 @@ import pandas as pd
 
 from bayesapprox.fits.predictive import Predictive
 from bayesapprox.methods import as_method
-from bayesapprox.models import Logistic, Ridge, Softmax
+from bayesapprox.models import BY_NAME, Logistic, Ridge, Softmax
 from bayesapprox.models.base import Model
 from bayesapprox.numerics.arrays import Array, one_of, positive
 from bayesapprox.posteriors.posterior import Posterior
 from bayesapprox.storage.pickles import upgraded
 from bayesapprox.tables.design.matrix import center_and_scale
-from bayesapprox.tables.problem import BUILT_IN, estimate_noise
+from bayesapprox.tables.problem import estimate_noise
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -31,21 +32,17 @@ except ImportError as error:
 __all__ = ["BayesianClassifier", "BayesianRegressor"]
 
 
+@dataclass(eq=False, repr=False)
 class _Linear(BaseEstimator):
     """A linear model on an intercept and standardised inputs, under a Gaussian prior."""
 
-    def __init__(
-        self,
-        method: Any = "laplace",
-        *,
-        beta: float = 1.0,
-        tempering: str = "energy",
-        prior_sd: float = 2.5,
-        intercept_sd: float = 10.0,
-        random_state: Any = 0,
-    ) -> None:
-        self.method, self.beta, self.tempering = method, beta, tempering
-        self.prior_sd, self.intercept_sd, self.random_state = prior_sd, intercept_sd, random_state
+    method: Any = "laplace"
+    _: KW_ONLY
+    beta: float = 1.0
+    tempering: str = "energy"
+    prior_sd: float = 2.5
+    intercept_sd: float = 10.0
+    random_state: Any = 0
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(upgraded(state))
@@ -58,11 +55,8 @@ class _Linear(BaseEstimator):
         return np.c_[np.ones(len(X)), self.scaler_.transform(X)]
 
     def _fit(self, model: Model, design: Array, y: Array, outputs: int = 1) -> Self:
-        sds = [
-            positive(self.intercept_sd, "intercept_sd"),
-            *[positive(self.prior_sd, "prior_sd")] * (design.shape[1] - 1),
-        ]
-        prior = Ridge(np.tile(np.array(sds) ** -2.0, outputs))
+        sds = positive(self.intercept_sd, "intercept_sd"), positive(self.prior_sd, "prior_sd")
+        prior = Ridge(np.tile(np.repeat(sds, [1, design.shape[1] - 1]) ** -2.0, outputs))
         names = [f"x{j}" for j in range(self.n_features_in_)]
         columns = pd.Index(["intercept", *getattr(self, "feature_names_in_", names)])
         X = pd.DataFrame(design, columns=columns) if columns.is_unique else design
@@ -106,6 +100,7 @@ class BayesianClassifier(ClassifierMixin, _Linear):
         return self.classes_[likeliest]
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class BayesianRegressor(RegressorMixin, _Linear):
     """Linear regression whose predictions carry the uncertainty of the weights. The target is standardised too.
 
@@ -113,33 +108,14 @@ class BayesianRegressor(RegressorMixin, _Linear):
     units, "learn", or None to fix it at an estimate of the residuals' scale. The rest is as in `BayesianClassifier`.
     """
 
-    def __init__(
-        self,
-        method: Any = "laplace",
-        *,
-        model: str = "least-squares",
-        noise: float | str | None = None,
-        beta: float = 1.0,
-        tempering: str = "energy",
-        prior_sd: float = 2.5,
-        intercept_sd: float = 10.0,
-        random_state: Any = 0,
-    ) -> None:
-        super().__init__(
-            method,
-            beta=beta,
-            tempering=tempering,
-            prior_sd=prior_sd,
-            intercept_sd=intercept_sd,
-            random_state=random_state,
-        )
-        self.model, self.noise = model, noise
+    model: str = "least-squares"
+    noise: float | str | None = None
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit inputs (n, p) and numbers (n,)."""
         X, y = validate_data(self, X, y, dtype=float, y_numeric=True, ensure_min_samples=2)
-        offered = [name for name, each in BUILT_IN.items() if each.task == "regression"]
-        kind, design, y = BUILT_IN[one_of(self.model, offered, "model")], self._learn_design(X), y.astype(float)
+        offered = [name for name, each in BY_NAME.items() if each.task == "regression"]
+        kind, design, y = BY_NAME[one_of(self.model, offered, "model")], self._learn_design(X), y.astype(float)
         self.y_center_, self.y_scale_ = center_and_scale(y) if np.ptp(y) else (float(y[0]), 1.0)
         y, noise = (y - self.y_center_) / self.y_scale_, self.noise
         if noise is None:
@@ -156,7 +132,7 @@ class BayesianRegressor(RegressorMixin, _Linear):
                 )
         elif noise != "learn":
             noise = positive(noise, "noise") / self.y_scale_
-        return self._fit(kind.build(noise=noise), design, y)
+        return self._fit(kind.model(noise=noise), design, y)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The predictive mean (m,); with `return_std`, also the sd (m,) of a new y, noise included."""

@@ -1,5 +1,6 @@
 """Models: energies, architectures, supports of y and regularizers."""
 
+from bayesapprox.core.registry import registered
 from bayesapprox.models.architectures import Curve
 from bayesapprox.models.bases import Polynomial, Radial, Spline
 from bayesapprox.models.classifiers import Logistic, Softmax
@@ -52,3 +53,8 @@ __all__ = [
     "StudentT",
     "Vectors",
 ]
+
+#: By name. A family that is not listed above is public all the same, and so can be saved.
+BY_NAME = registered(__name__, "FAMILIES")
+globals().update({family.model.__name__: family.model for family in BY_NAME.values()})
+__all__ += sorted({family.model.__name__ for family in BY_NAME.values()} - set(__all__))

@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -33,27 +33,21 @@ class Conjugate:
     precision: tuple[float, float] | None = None
 
 
-class Exact(ABC):
+@dataclass(frozen=True, eq=False)
+class Exact:
     """An exact posterior that is not Gaussian, with its log Z_W."""
 
     log_z: float
-
-    @abstractmethod
-    def from_normals(self, z: Array) -> Array:
-        """The weights (k, d) that standard normals (k, d) stand for."""
-
-    @abstractmethod
-    def moments(self) -> tuple[Array, Array]:
-        """The mean (d,) and covariance (d, d)."""
-
-    @abstractmethod
-    def predictive(self, rows: Rows) -> Distribution:
-        """The predictive integral, as a distribution with one component."""
+    from_normals: Callable[[Array], Array]  # the weights (k, d) that standard normals (k, d) stand for
+    moments: Callable[[], tuple[Array, Array]]  # the mean (d,) and covariance (d, d)
+    predictive: Callable[[Rows], Distribution]  # the predictive integral, as a distribution with one component
 
 
-def row_blocks(rows: int, batch: int) -> Iterator[slice]:
-    """Few enough rows at once to stay in the cache while many of a batch of weight vectors use them."""
-    return blocks(rows, min(batch, 32), 2**15)
+def by_block(W: Array, y: Array, rows: Rows) -> Iterator[tuple[slice, Array, Rows]]:
+    """Some weight vectors, and few enough rows to stay in the cache while many of those use them."""
+    for part in blocks(len(y), min(len(W), 32)):
+        some = rows[part]
+        yield from ((batch, y[part], some) for batch in blocks(len(W), len(some)))
 
 
 class Model(Recorded, ABC):
@@ -81,6 +75,7 @@ class Model(Recorded, ABC):
     roughness: str | None = None
     #: Whether G is a density over (x, y). Its `distribution` is then that of y given x, with `log_inputs`.
     generative = False
+    takes_inputs = True
     #: What every MLE of this model must warn of.
     mle_caveat: str | None = None
 
@@ -91,6 +86,8 @@ class Model(Recorded, ABC):
 
     def bind(self, inputs: Inputs, X: Array, y: Array) -> Self:
         """A copy that knows its `space` and `support` for these training data."""
+        if inputs.width and not self.takes_inputs:
+            raise ValueError(f"{type(self).__name__} takes no inputs, but X has shape {X.shape}. Pass None for X.")
         bound = copy.copy(self)
         bound.inputs = inputs
         bound._bind(X, y)
@@ -138,10 +135,8 @@ class Model(Recorded, ABC):
     def log_likelihood(self, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         """Σ log G_β, (k,)."""
         total = np.zeros(len(W))
-        for part in row_blocks(len(y), len(W)):
-            some = rows[part]
-            for batch in blocks(len(W), len(some)):
-                total[batch] += self._summed(W[batch], y[part], some, beta)
+        for batch, targets, some in by_block(W, y, rows):
+            total[batch] += self._summed(W[batch], targets, some, beta)
         return total
 
     def _summed(self, W: Array, y: Array, rows: Rows, beta: float) -> Array:
@@ -160,18 +155,6 @@ class Model(Recorded, ABC):
         """The Fisher curvature (d, d) of −Σ log G_β with the architecture taken as linear about w."""
         raise NotApplicable(f"{type(self).__name__} has no architecture, so it has no Gauss-Newton curvature.")
 
-    def residuals(self, w: Array, y: Array, rows: Rows, beta: float) -> Array | None:
-        """r (n,), where −Σ log G_β is ½|r|² plus a constant."""
-        return None
-
-    def curvature_root(self, w: Array, y: Array, rows: Rows, beta: float) -> Array | None:
-        """M (n, d), where −Hessian is MᵀM plus the architecture's own curvature. It is the residuals' Jacobian."""
-        return None
-
-    def smoothed(self, width: float) -> "Model | None":
-        """Where E has kinks: the model with them rounded off over `width`."""
-        return None
-
     def why_no_optimum(self, w: Array | None, y: Array, rows: Rows, beta: float, free: Array) -> str | None:
         """Why the likelihood rises for ever along the `free` weights, if it does. `w` is an apparent optimum."""
         return None
@@ -186,17 +169,16 @@ class Model(Recorded, ABC):
         """The posterior in closed form."""
         raise NotApplicable(f"{type(self).__name__} has no closed-form posterior.")
 
-    #: Whether a Gaussian over the weights makes the architecture's one output exactly Gaussian.
     linear = False
 
     def linearised(self, w: Array, rows: Rows) -> tuple[Array, Array]:
-        """The architecture's outputs (outputs, n) at w, and their derivatives (outputs, n, d)."""
         raise NotApplicable(f"{type(self).__name__} has no architecture to linearise.")
 
     def distribution_at(self, F: Array, W: Array, rows: Rows, beta: float) -> Distribution:
-        """G_β given the architecture's outputs F (k, outputs, n)."""
         raise NotImplementedError
 
     def gaussian_noise(self, rows: Rows, beta: float) -> Array | None:
-        """Where y is the output plus Gaussian noise: its sd (n,), in units of the learned noise if there is one."""
         return None
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"

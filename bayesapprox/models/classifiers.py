@@ -6,10 +6,11 @@ import numpy as np
 
 from bayesapprox.models.architectures import Architecture
 from bayesapprox.models.distributions import Binary, Categorical
+from bayesapprox.models.family import Family
 from bayesapprox.models.inputs import Rows
 from bayesapprox.models.outputs import OutputModel
 from bayesapprox.models.separation import endless_ascent
-from bayesapprox.models.supports import Classes, Counts
+from bayesapprox.models.supports import Classes
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.draws import log_sum_exp
 
@@ -30,13 +31,7 @@ class Softmax(OutputModel):
         self.labels = None if labels is None else tuple(map(str, labels))
 
     def _bind(self, X: Array, y: Array) -> None:
-        Counts().check(y)
-        if self.labels is None and (y.max() > 1000 or len(np.unique(y)) <= y.max()):
-            raise ValueError(
-                f"Softmax expects the classes 0 to k−1, but y holds {np.unique(y)[:10].astype(int).tolist()}. Recode "
-                "it with np.unique(y, return_inverse=True), or pass labels= if a class has no rows."
-            )
-        self.support = Classes(len(self.labels) if self.labels else max(int(y.max()) + 1, 2))
+        self.support = Classes.of(y, self.labels)
         self._bind_architecture(X, [f"{label}:" for label in (self.labels or range(self.support.k))[1:]])
 
     def _log_probabilities(self, F: Array, beta: float) -> Array:
@@ -49,9 +44,6 @@ class Softmax(OutputModel):
 
     def distribution_at(self, F: Array, W: Array, rows: Rows, beta: float) -> Categorical:
         return Categorical(self._log_probabilities(F, beta))
-
-    def _log_prob(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
-        return self.distribution_at(F, W, rows, beta).log_prob(y)
 
     def _output_gradient(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         return beta * ((y == np.arange(1, self.support.k)[:, None]) - np.exp(self._log_probabilities(F, beta)[:, 1:]))
@@ -109,3 +101,9 @@ class Logistic(Softmax):
     def _output_hessian(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         odds = np.exp(-beta * np.abs(F))
         return beta**2 * odds / np.square(1 + odds)
+
+
+FAMILIES = [
+    Family("logistic", Logistic, "binary", "logistic regression"),
+    Family("softmax", Softmax, "multiclass", "softmax regression"),
+]

@@ -12,12 +12,14 @@ from bayesapprox.models.conjugacy.factor import Product
 from bayesapprox.models.conjugacy.model import Factorised, Part
 from bayesapprox.models.conjugacy.normal_wishart import NormalWishart
 from bayesapprox.models.conjugacy.priors import NormalInverseWishart, gaussian_prior
-from bayesapprox.models.inputs import Rows, refuse_inputs
+from bayesapprox.models.inputs import Rows
 from bayesapprox.models.supports import Classes, Counts, Real, Vectors
 from bayesapprox.numerics.arrays import Array, finite_array, positive
 
 
 class _Unsupervised(Factorised):
+    takes_inputs = False
+
     def _observed(self, y: Array, rows: Rows) -> tuple[Array, Array]:
         return np.zeros(len(y), int), y.reshape(len(y), -1)
 
@@ -25,16 +27,15 @@ class _Unsupervised(Factorised):
 class _Discrete(_Unsupervised):
     support: Classes
 
-    def _every_value(self) -> Array:
-        return np.arange(self.support.k)[:, None]
-
     def distribution(self, W: Array, rows: Rows, beta: float) -> distributions.Distribution:
-        return distributions.Categorical(np.repeat(self._joint(W, self._every_value(), beta).mT, len(rows), axis=2))
+        return _at_each(rows, self._joint(W, np.arange(self.support.k)[:, None], beta))
 
     def exact_distribution(self, posterior: Product, rows: Rows) -> distributions.Distribution:
-        return distributions.Categorical(
-            np.repeat(self._exact_joint(posterior, self._every_value()).mT, len(rows), axis=2)
-        )
+        return _at_each(rows, self._exact_joint(posterior, np.arange(self.support.k)[:, None]))
+
+
+def _at_each(rows: Rows, joint: Array) -> distributions.Categorical:
+    return distributions.Categorical(np.repeat(joint.mT, len(rows), axis=2))
 
 
 class Bernoulli(_Discrete):
@@ -48,8 +49,6 @@ class Bernoulli(_Discrete):
         self.a, self.b, self.support = positive(a, "a"), positive(b, "b"), Classes(2)
 
     def _bind(self, X: Array, y: Array) -> None:
-        refuse_inputs(X, self)
-        self.support.check(y)
         self._assemble([Part(Beta(np.array([self.b - 1, self.a - 1])), slice(None), ["theta"])], y, X)
 
     def __repr__(self) -> str:
@@ -67,9 +66,7 @@ class Categorical(_Discrete):
         self.k, self.concentration = None if k is None else Classes(k).k, finite_array(concentration, "concentration")
 
     def _bind(self, X: Array, y: Array) -> None:
-        refuse_inputs(X, self)
         self.support = Classes(self.k or count_codes(y, "y"))
-        self.support.check(y)
         k, given = self.support.k, self.concentration
         if given.shape not in ((), (k,)) or given.min() <= 0:
             raise ValueError(f"concentration must be one number above 0, or {k} of them, got {given.tolist()}.")
@@ -122,7 +119,6 @@ class Gaussian(RealOrVector, _Unsupervised):
         self.prior = gaussian_prior(prior)
 
     def _bind(self, X: Array, y: Array) -> None:
-        refuse_inputs(X, self)
         self.prior = self.prior.settled(y.reshape(len(y), -1))
         self._gaussian = self.prior.factor(1)
         self._assemble([Part(self._gaussian, slice(None), self._gaussian.names([""], self._read_columns(y)))], y, X)
@@ -149,6 +145,3 @@ class Gaussian(RealOrVector, _Unsupervised):
         assert isinstance(gaussian, NormalWishart)
         centre, scale, df = gaussian.student()
         return distributions.LocationScale(np.full((1, len(rows)), centre), scale, distributions.student(df))
-
-    def __repr__(self) -> str:
-        return "Gaussian()"

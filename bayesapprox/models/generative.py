@@ -45,14 +45,7 @@ class Generative(Factorised):
     def _bind(self, X: Array, y: Array) -> None:
         if not X.shape[1]:
             raise ValueError(f"{type(self).__name__} needs inputs X. For the classes alone, use Categorical.")
-        self.support = Classes(len(self.labels) if self.labels else count_codes(y, "y"))
-        self.support.check(y)
-        if self.labels is None and len(np.unique(y)) < self.support.k:
-            raise ValueError(
-                f"Expected rows of every class 0 to {self.support.k - 1}, but y holds "
-                f"{np.unique(y)[:10].astype(int).tolist()}. Recode it with np.unique(y, return_inverse=True), or pass "
-                "labels= if a class has no rows."
-            )
+        self.support = Classes.of(y, self.labels)
         classes = self.labels or tuple(map(str, range(self.support.k)))
         self._assemble(self._describe_inputs(X, [f"{label}:" for label in classes]), y, X, classes)
 
@@ -171,6 +164,3 @@ class NaiveBayes(Generative):
                     "counting from 0. Recode it, or declare more categories with levels=."
                 )
         return Rows(X)
-
-    def __repr__(self) -> str:
-        return "NaiveBayes()"

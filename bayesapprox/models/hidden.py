@@ -13,12 +13,12 @@ from scipy.special import gammaln, ndtr, ndtri
 from bayesapprox.core.errors import UnknownNormaliser
 from bayesapprox.core.space import Space
 from bayesapprox.models.base import Model
-from bayesapprox.models.conjugacy.dirichlet import Dirichlet
+from bayesapprox.models.conjugacy.dirichlet import Dirichlet, pick
 from bayesapprox.models.conjugacy.factor import Product
 from bayesapprox.models.conjugacy.priors import ConjugatePrior, NormalInverseWishart, gaussian_prior
 from bayesapprox.models.densities import RealOrVector
 from bayesapprox.models.distributions import Distribution, VectorDistribution
-from bayesapprox.models.inputs import Rows, refuse_inputs
+from bayesapprox.models.inputs import Rows
 from bayesapprox.models.regularizers import Regularizer
 from bayesapprox.models.supports import Vectors
 from bayesapprox.numerics.arrays import Array, whole
@@ -29,7 +29,7 @@ from bayesapprox.numerics.draws import log_sum_exp, normalise
 class _Hidden(Model):
     """E = −log p(y | w), summed over the states, so Z_E is known only at β = 1."""
 
-    smooth = True
+    smooth, takes_inputs = True, False
     mle_caveat = "This maximum is only local: the likelihood rises without bound as one state narrows onto one value."
 
     def __init__(self, states: int, prior: NormalInverseWishart | None) -> None:
@@ -125,7 +125,6 @@ class GaussianMixture(RealOrVector, _Hidden):
         super().__init__(states, prior)
 
     def _bind(self, X: Array, y: Array) -> None:
-        refuse_inputs(X, self)
         odds = [f"{state}:log odds" for state in range(1, self.states)]
         self._assemble(y, y.reshape(len(y), -1), odds, self._read_columns(y))
 
@@ -147,15 +146,10 @@ class GaussianMixture(RealOrVector, _Hidden):
             return _ScalarMixture(shares[:, 0], rest[:, : self.states], rest[:, self.states :], len(rows))
 
         def draw(which: Array, rng: np.random.Generator) -> Array:
-            states = _pick(np.exp(shares[which]), (len(which), len(rows)), rng)
+            states = pick(np.exp(shares[which]), (len(which), len(rows)), rng)
             return self._gaussians.draw(rest[which], states, 1.0, rng)
 
         return VectorDistribution(lambda y: self.log_prob(W, y, rows, beta), draw)
-
-
-def _pick(probabilities: Array, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
-    """States of the given shape, from probabilities along the last axis."""
-    return (rng.random((*shape, 1)) > np.cumsum(probabilities[..., :-1], axis=-1)).sum(-1)
 
 
 class _ScalarMixture(Distribution):
@@ -204,7 +198,6 @@ class HiddenMarkov(_Hidden):
         return self.support.read(y, name)
 
     def _bind(self, X: Array, y: Array) -> None:
-        refuse_inputs(X, self)
         odds = [f"{a}→{b}:log odds" for a in range(self.states) for b in range(1, self.states)]
         self._length = y.shape[1]
         self._assemble(y, y[~np.isnan(y)][:, None], odds, [""])
@@ -240,7 +233,7 @@ class HiddenMarkov(_Hidden):
             states, emitted = rng.integers(self.states, size=shape), []
             for _ in range(self._length):
                 emitted.append(self._gaussians.draw(rest, states, 1.0, rng))
-                states = _pick(np.exp(logs[np.arange(len(which))[:, None], states]), shape, rng)
+                states = pick(np.exp(logs[np.arange(len(which))[:, None], states]), shape, rng)
             return np.concatenate(emitted, axis=2)
 
         return VectorDistribution(lambda y: self.log_prob(W, y, rows, beta), draw)

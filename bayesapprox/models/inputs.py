@@ -115,9 +115,3 @@ class Rows:
     @property
     def scale(self) -> Array | None:
         return next(iter(self.side.values()), None)
-
-
-def refuse_inputs(X: Array, model: object) -> None:
-    """For a model of y alone."""
-    if X.shape[1]:
-        raise ValueError(f"{type(model).__name__} takes no inputs, but X has shape {X.shape}. Pass None for X.")

@@ -7,6 +7,7 @@ from bayesapprox.core.errors import NotApplicable
 from bayesapprox.core.temperatures import Temperatures
 from bayesapprox.models.base import Conjugate
 from bayesapprox.models.distributions import Shape, normal
+from bayesapprox.models.family import Family
 from bayesapprox.models.inputs import Rows
 from bayesapprox.models.noise import WithNoise
 from bayesapprox.models.regression import Regression
@@ -41,8 +42,9 @@ class LeastSquares(Regression):
     def gaussian_noise(self, rows: Rows, beta: float) -> Array:
         return np.full(len(rows), 1.0 if self.own else self._scale(np.empty(0), rows)) / np.sqrt(beta)
 
-    def residuals(self, w: Array, y: Array, rows: Rows, beta: float) -> Array | None:
-        return None if self.own else (self._outputs(w[None], rows)[0, 0] - y) / self.gaussian_noise(rows, beta)
+    def residuals(self, w: Array, y: Array, rows: Rows, beta: float) -> Array:
+        """r (n,), where under a fixed noise −Σ log G_β is ½|r|² plus a constant."""
+        return (self._outputs(w[None], rows)[0, 0] - y) / self.gaussian_noise(rows, beta)
 
     def conjugate(self, regularizer: Regularizer, y: Array, rows: Rows, temperatures: Temperatures) -> Conjugate:
         noise = regularizer if isinstance(regularizer, WithNoise) else None
@@ -76,3 +78,6 @@ class LeastSquares(Regression):
             raise NotApplicable("The posterior of the noise is improper at this β. Use a larger β or a firmer prior.")
         log_z += gammaln(shape) - shape * np.log(rate) - np.log(2) - power * noise.known.constant
         return Conjugate(mean, curvature.root, log_z, (shape, rate))
+
+
+FAMILIES = [Family("least-squares", LeastSquares, "regression", "least-squares regression")]

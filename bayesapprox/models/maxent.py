@@ -13,7 +13,7 @@ from bayesapprox.core.temperatures import Temperatures
 from bayesapprox.models.base import Model
 from bayesapprox.models.closure import closure
 from bayesapprox.models.distributions import Distribution
-from bayesapprox.models.inputs import Inputs, Rows, refuse_inputs
+from bayesapprox.models.inputs import Inputs, Rows
 from bayesapprox.models.regularizers import Regularizer
 from bayesapprox.models.sparse_newton import minimise_with_l1
 from bayesapprox.models.supports import Classes
@@ -32,7 +32,7 @@ class MaxEnt(Model):
 
     support: Classes
     has_gradient = has_hessian = convex = smooth = True
-    distribution_size = 1
+    distribution_size, takes_inputs = 1, False
 
     def __init__(self, features: Any, *, names: Sequence[str] | None = None) -> None:
         if np.ndim(features) not in (1, 2) or len(features) < 2 or not np.size(features):
@@ -44,12 +44,7 @@ class MaxEnt(Model):
         self.space = Space.declared(start, None, self._columns.labels if names is None else names)
 
     def _bind(self, X: Array, y: Array) -> None:
-        refuse_inputs(X, self)
-        if len(bad := np.flatnonzero(~self.support.holds(y))):
-            raise ValueError(
-                f"y must hold indices of locations, 0 to {self.support.k - 1}, but has {y[bad[0]]:g} at row {bad[0]}. "
-                "Add a row to the features for every location that was observed."
-            )
+        self.support.check(y, advice="These are the indices of locations: give the features a row for each.")
 
     def __repr__(self) -> str:
         return "MaxEnt({} locations, {} features)".format(*self.features.shape)

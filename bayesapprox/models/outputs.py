@@ -7,7 +7,7 @@ from types import MappingProxyType
 import numpy as np
 
 from bayesapprox.models.architectures import Architecture, Linear
-from bayesapprox.models.base import Model, row_blocks
+from bayesapprox.models.base import Model, by_block
 from bayesapprox.models.distributions import Distribution
 from bayesapprox.models.inputs import Column, Rows
 from bayesapprox.numerics.arrays import Array, blocks
@@ -40,8 +40,12 @@ class OutputModel(Model):
         self.columns = {role: column for role, column in columns.items() if column is not None}
 
     @abstractmethod
+    def distribution_at(self, F: Array, W: Array, rows: Rows, beta: float) -> Distribution:
+        """G_β given the architecture's outputs."""
+
     def _log_prob(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         """log G_β, (k, n). It may overwrite F."""
+        return self.distribution_at(F, W, rows, beta).log_prob(y)
 
     @abstractmethod
     def _output_gradient(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
@@ -55,6 +59,9 @@ class OutputModel(Model):
         """The mean of `_output_hessian` over y. In an exponential family they do not depend on y."""
         return self._output_hessian(F, W, y, rows, beta)
 
+    def _bind(self, X: Array, y: Array) -> None:
+        self._bind_architecture(X)
+
     def _bind_architecture(self, X: Array, outputs: Sequence[str] = ("",)) -> None:
         inputs = self.inputs.without([column.position(self.inputs) for column in self.columns.values()])
         self.architecture = architecture = self.architecture.bind(inputs, self._split(X)[0], outputs)
@@ -62,6 +69,7 @@ class OutputModel(Model):
         self.has_gradient, self.batched = architecture.has_gradient, architecture.batched
         self.smooth = self.smooth and architecture.smooth
         self.convex = self.convex_in_output and architecture.linear
+        # Whether a Gaussian over the weights makes the one output exactly Gaussian.
         self.linear = architecture.linear and len(outputs) == 1
 
     def _split(self, X: Array) -> tuple[Array, dict[str, Array]]:
@@ -96,20 +104,17 @@ class OutputModel(Model):
         return self.distribution_at(self._outputs(W, rows), W, rows, beta)
 
     def linearised(self, w: Array, rows: Rows) -> tuple[Array, Array]:
+        """The outputs (outputs, n) at w, and their derivatives (outputs, n, d)."""
         return self._outputs(w[None], rows)[0], self.architecture.jacobian(w[: self._seen], rows.X)
 
     def gradient(self, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         total = np.zeros(W.shape)
-        for part in row_blocks(len(y), len(W)):
-            some = rows[part]
-            for batch in blocks(len(W), len(some)):
-                V, F = W[batch], self._outputs(W[batch], some)
-                gradients = self._output_gradient(F, V, y[part], some, beta)
-                total[batch, : self._seen] += self.architecture.pullback(
-                    V[:, : self._seen], some.X, gradients[:, : F.shape[1]]
-                )
-                if self.own:
-                    total[batch, self._seen :] += gradients[:, F.shape[1] :].sum(2)
+        for batch, targets, some in by_block(W, y, rows):
+            V, F = W[batch], self._outputs(W[batch], some)
+            gradients, seen = self._output_gradient(F, V, targets, some, beta), self._seen
+            total[batch, :seen] += self.architecture.pullback(V[:, :seen], some.X, gradients[:, : F.shape[1]])
+            if self.own:
+                total[batch, seen:] += gradients[:, F.shape[1] :].sum(2)
         return total
 
     def _by_block(
@@ -146,10 +151,19 @@ class OutputModel(Model):
         return total
 
     def curvature_root(self, w: Array, y: Array, rows: Rows, beta: float) -> Array | None:
+        """M (n, d), where −Hessian is MᵀM plus the architecture's own curvature. It is the residuals' Jacobian."""
         hessians = self._output_hessian(self._outputs(w[None], rows), w[None], y, rows, beta)
         if len(hessians) > 1 or not self.convex_in_output:
             return None
         return np.sqrt(hessians[0, 0, :, None]) * self.architecture.jacobian(w, rows.X)[0]
+
+    def gaussian_noise(self, rows: Rows, beta: float) -> Array | None:
+        """Where y is the output plus Gaussian noise: its sd (n,), in units of the learned noise if there is one."""
+        return None
+
+    def smoothed(self, width: float) -> "OutputModel | None":
+        """Where E has kinks: the model with them rounded off over `width`."""
+        return None
 
     def __repr__(self) -> str:
         architecture = "" if type(self.architecture) is Linear else type(self.architecture).__name__

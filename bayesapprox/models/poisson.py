@@ -7,6 +7,7 @@ from scipy import special
 
 from bayesapprox.models.architectures import Architecture
 from bayesapprox.models.distributions import Distribution, merge
+from bayesapprox.models.family import Family
 from bayesapprox.models.inputs import Column, Rows
 from bayesapprox.models.outputs import OutputModel
 from bayesapprox.models.separation import endless_ascent
@@ -24,14 +25,8 @@ class Poisson(OutputModel):
     def __init__(self, architecture: Architecture | None = None, *, exposure: Column | None = None) -> None:
         super().__init__(architecture, exposure=exposure)
 
-    def _bind(self, X: Array, y: Array) -> None:
-        self._bind_architecture(X)
-
     def distribution_at(self, F: Array, W: Array, rows: Rows, beta: float) -> "TemperedPoisson":
         return TemperedPoisson(F[:, 0] + np.log(rows.side.get("exposure", 1.0)), beta)
-
-    def _log_prob(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
-        return self.distribution_at(F, W, rows, beta).log_prob(y)
 
     def _output_gradient(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         return beta * (y - self.distribution_at(F, W, rows, beta).mean())[:, None]
@@ -42,10 +37,7 @@ class Poisson(OutputModel):
     def why_no_optimum(self, w: Array | None, y: Array, rows: Rows, beta: float, free: Array) -> str | None:
         if not self.architecture.linear or y.all():
             return None
-        if (
-            w is not None
-            and self.distribution_at(self._outputs(w[None], rows), w[None], rows, beta).mean().min() > 1e-6
-        ):
+        if w is not None and self.distribution(w[None], rows, beta).moments()[0].min() > 1e-6:
             return None
         X, names = rows.X[:, free], np.array(self.space.names)[free].tolist()
         found = endless_ascent(-X[y == 0], names, X[y > 0] if y.any() else None)
@@ -150,3 +142,6 @@ class TemperedPoisson(Distribution):
         merged, (a,) = merge(np.round(12 * self._distance(np.minimum(self.a, 60))), weights, self.a)
         log_z = TemperedPoisson(a, self.beta)._log_z()
         return np.array([(merged * np.exp(-self.beta * _energy(a, row) - log_z)).sum(0) for row in y])
+
+
+FAMILIES = [Family("poisson", Poisson, "counts", "Poisson regression")]

@@ -10,6 +10,7 @@ from scipy import special
 from bayesapprox.core.user import UserFunction
 from bayesapprox.models.architectures import Architecture
 from bayesapprox.models.distributions import Shape, student
+from bayesapprox.models.family import Family
 from bayesapprox.models.inputs import Rows
 from bayesapprox.models.regression import Noise, Regression, divergence
 from bayesapprox.numerics.arrays import Array, fraction, positive
@@ -174,3 +175,21 @@ class Residual(Regression):
         u = self._standardised(self._outputs(w[None], rows), w[None], y, rows)[0][0]
         if len(bad := np.flatnonzero(np.isnan(self._rho(u)))):
             raise ValueError(f"{self._function} is undefined at u = {u[bad[0]]:g} (row {bad[0]}). Define it for all u.")
+
+
+def _deviations(residuals: Array) -> Array:
+    return np.abs(residuals - np.median(residuals))
+
+
+def _robust_sd(residuals: Array) -> float:
+    """The median absolute deviation, scaled to equal the standard deviation of Gaussian noise."""
+    return 1.4826 * float(np.median(_deviations(residuals)))
+
+
+FAMILIES = [
+    Family("student-t", StudentT, "regression", "Student-t regression (4 degrees of freedom)", _robust_sd),
+    Family("huber", Huber, "regression", "Huber regression (delta 1.345)", _robust_sd),
+    Family("absolute", Absolute, "regression", "least-absolute-deviation regression", lambda r: _deviations(r).mean()),
+    # At the median, the quantile energy is half the absolute one.
+    Family("quantile", Quantile, "regression", "quantile regression (median)", lambda r: _deviations(r).mean() / 2),
+]

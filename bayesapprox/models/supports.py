@@ -1,6 +1,7 @@
 """The values that y may take."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,13 +21,14 @@ class Support(ABC):
     def holds(self, y: Array) -> Array:
         """Which entries of y belong to it."""
 
-    def check(self, y: Array, name: str = "y") -> None:
+    def check(
+        self, y: Array, name: str = "y", advice: str = "Recode it, or choose a model with another support."
+    ) -> None:
         """Raise a ValueError that names the first entry outside it."""
-        outside = np.flatnonzero(~self.holds(y))
-        if len(outside):
+        if len(outside := np.flatnonzero(~self.holds(y))):
             raise ValueError(
                 f"{name} must hold {self}, but has {y[outside[0]]:g} at row {outside[0]}, counting from 0 "
-                f"({len(outside)} such in all). Recode {name}, or choose a model with another support."
+                f"({len(outside)} such in all). {advice}"
             )
 
 
@@ -76,6 +78,17 @@ class Classes(Support):
     def __post_init__(self) -> None:
         object.__setattr__(self, "k", whole(self.k, "The number of classes", least=2))
 
+    @classmethod
+    def of(cls, y: Array, labels: Sequence[str] | None) -> "Classes":
+        """One for each of the `labels`, or else those that y holds, none of which may be skipped."""
+        Counts().check(y)
+        if not labels and (y.max() > 1000 or len(np.unique(y)) <= y.max()):
+            raise ValueError(
+                f"Expected rows of all the classes 0 to k−1, but y holds {np.unique(y)[:10].astype(int).tolist()}. "
+                "Recode it with np.unique(y, return_inverse=True), or pass labels= if a class has no rows."
+            )
+        return cls(len(labels) if labels else max(int(y.max()) + 1, 2))
+
     def holds(self, y: Array) -> Array:
         return Counts().holds(y) & (y < self.k)
 
@@ -117,7 +130,7 @@ class Vectors(Support):
     def holds(self, y: Array) -> Array:
         return np.full(len(y), self.length in (None, y.shape[1]))
 
-    def check(self, y: Array, name: str = "y") -> None:
+    def check(self, y: Array, name: str = "y", advice: str = "") -> None:
         if not self.holds(y).all():
             raise ValueError(f"{name} must hold {self}, but has shape {y.shape}.")
 

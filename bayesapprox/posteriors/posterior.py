@@ -9,6 +9,8 @@ from bayesapprox.core.density import Density
 from bayesapprox.core.temperatures import TEMPERINGS
 from bayesapprox.models.base import Conjugate, Exact, Model
 from bayesapprox.models.inputs import Inputs, Rows
+from bayesapprox.models.least_squares import LeastSquares
+from bayesapprox.models.outputs import OutputModel
 from bayesapprox.models.regularizers import Regularizer, Ridge, as_regularizer
 from bayesapprox.numerics.arrays import Array, one_of, positive
 from bayesapprox.posteriors.predicts import Predicts
@@ -124,15 +126,19 @@ class Posterior(Predicts):
 
     @np.errstate(all="ignore")
     def residuals(self, w: Array) -> Array | None:
-        if self._H.quadratic is None or (data := self.model.residuals(w, *self._data)) is None:
+        model = self.model
+        if self._H.quadratic is None or not isinstance(model, LeastSquares) or model.own:
             return None
         self.meter.charge(1)
+        data = model.residuals(w, *self._data)
         (strength, center, _), t = self._H.quadratic, self.temperatures
         return np.concatenate([np.sqrt(t.likelihood) * data, np.sqrt(t.prior * strength) * (w - center)])
 
     @np.errstate(all="ignore")
     def curvature_root(self, w: Array) -> Array | None:
-        if self._H.quadratic is None or (data := self.model.curvature_root(w, *self._data)) is None:
+        if self._H.quadratic is None or not isinstance(self.model, OutputModel):
+            return None
+        if (data := self.model.curvature_root(w, *self._data)) is None:
             return None
         self.meter.charge(max(len(w), self._gradient_cost))
         t = self.temperatures
@@ -145,7 +151,7 @@ class Posterior(Predicts):
         return self.temperatures.likelihood * self.model.gauss_newton(w, *self._data) - self.prior().hessian_at(w)
 
     def smoothed(self, width: float) -> "Posterior | None":
-        model = self.model.smoothed(width)
+        model = isinstance(self.model, OutputModel) and self.model.smoothed(width)
         return self._with()._combine(model, self._H) if model else None
 
     def thinned(self, stride: int) -> "Posterior | None":

@@ -4,86 +4,25 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from bayesapprox.models import (
-    Absolute,
-    Column,
-    Huber,
-    LeastSquares,
-    Logistic,
-    Poisson,
-    Quantile,
-    Ridge,
-    Softmax,
-    StudentT,
-)
+from bayesapprox.core.wording import either, option
+from bayesapprox.models import BY_NAME, Column, Ridge
+from bayesapprox.numerics.arrays import whole
 from bayesapprox.posteriors.posterior import Posterior
 from bayesapprox.tables.design.columns import with_text_names
 from bayesapprox.tables.design.encoding import Encoded, Encoding
-from bayesapprox.tables.design.target import Task
 from bayesapprox.tables.names import find_column, listing, quote
+from bayesapprox.tables.posterior import TablePosterior
 from bayesapprox.tables.reading.reader import Table, read_table
 
-__all__ = ["MODELS", "Problem", "from_table"]
-
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
-
-
-def _standard_deviation(residuals: np.ndarray) -> float:
-    return float(np.sqrt(np.mean(residuals**2)))
-
-
-def _robust_deviation(residuals: np.ndarray) -> float:
-    """The median absolute deviation, scaled to equal the standard deviation of Gaussian noise."""
-    return float(1.4826 * np.median(np.abs(residuals - np.median(residuals))))
-
-
-def _mean_deviation(residuals: np.ndarray) -> float:
-    return float(np.mean(np.abs(residuals - np.median(residuals))))
-
-
-@dataclass(frozen=True)
-class _BuiltIn:
-    build: Callable[..., Any]
-    task: Task
-    description: str
-    residual_scale: Callable[[np.ndarray], float] = _standard_deviation
-
-
-BUILT_IN = {
-    "least-squares": _BuiltIn(LeastSquares, "regression", "least-squares regression"),
-    "logistic": _BuiltIn(Logistic, "binary", "logistic regression"),
-    "softmax": _BuiltIn(Softmax, "multiclass", "softmax regression"),
-    "poisson": _BuiltIn(Poisson, "counts", "Poisson regression"),
-    "student-t": _BuiltIn(StudentT, "regression", "Student-t regression (4 degrees of freedom)", _robust_deviation),
-    "huber": _BuiltIn(Huber, "regression", "Huber regression (delta 1.345)", _robust_deviation),
-    "absolute": _BuiltIn(Absolute, "regression", "least-absolute-deviation regression", _mean_deviation),
-    # At the median, the quantile energy is half the absolute one.
-    "quantile": _BuiltIn(Quantile, "regression", "quantile regression (median)", lambda r: _mean_deviation(r) / 2),
-}
 _DEFAULT = {"regression": "least-squares", "binary": "logistic", "multiclass": "softmax", "counts": "poisson"}
-MODELS = tuple(BUILT_IN)
-
-
-class TablePosterior(Posterior):
-    """A posterior that remembers its table, so that reports and saved fits can speak in the table's terms."""
-
-    encoding: Encoding
-    assumptions: tuple[str, ...]
-    notices: tuple[str, ...]
-
-    def remember(self, encoding: Encoding, assumptions: Sequence[str], notices: Sequence[str]) -> "TablePosterior":
-        return self._with(encoding=encoding, assumptions=tuple(assumptions), notices=tuple(notices))
-
-    @property
-    def standardised(self) -> bool:
-        """Whether the model is a built-in one, on an intercept and scaled features."""
-        return any(not feature.parts for feature in self.encoding.design.features)
+MODELS = tuple(BY_NAME)
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,14 +88,16 @@ def from_table(
         separator, decimal, encoding, header_row, sheet: As in `read_table`, for both tables.
         test_header_row, test_sheet: For `test`, where they differ. `test` may be another sheet of the same workbook.
     """
-    if isinstance(model, str) and model not in BUILT_IN:
-        raise ValueError(f"Expected --model to be one of {', '.join(MODELS)}, got {quote(model)}.")
+    if isinstance(model, str) and model not in BY_NAME:
+        raise ValueError(f"Expected {option('model')} to be one of {', '.join(MODELS)}, got {quote(model)}.")
     own_model = not (model is None or isinstance(model, str))
     _check_settings(holdout, test, seed, prior_sd, intercept_sd)
     if test is None and (test_header_row, test_sheet) != (None, None):
-        raise ValueError("--test-header-row and --test-sheet describe the --test file. Name that too.")
+        raise ValueError(
+            f"{option('test_header_row')} and {option('test_sheet')} need {option('test')}. Name that too."
+        )
     if own_model and (noise is not None or exposure is not None):
-        raise ValueError("--noise and --exposure configure the built-in models. Set them on your own model instead.")
+        raise ValueError(f"{option('noise')} and {option('exposure')} are for built-in models. Set them on your own.")
 
     def read(table: Source, **where: Any) -> Table:
         if isinstance(table, pd.DataFrame):
@@ -173,7 +114,7 @@ def from_table(
             formula=formula,
             categorical=categorical,
             positive=positive,
-            task=BUILT_IN[model].task if isinstance(model, str) else "counts" if exposure is not None else None,
+            task=BY_NAME[model].task if isinstance(model, str) else "counts" if exposure is not None else None,
             noise=noise if isinstance(noise, str) and noise != "learn" else None,
             exposure=exposure,
             raw=own_model,
@@ -239,31 +180,29 @@ def from_table(
 
 
 def _about_test(message: str) -> str:
-    """A reader's message, with the flags that steer the test table in place of the training table's."""
-    return "In the test table: " + re.sub(r"--(header-row|sheet)\b", r"--test-\1", message)
+    """A reader's message, with the options that steer the test table in place of the training table's."""
+    shared = either(r"\b(?=header_row\b|sheet=)", r"(?<=--)(?=(header-row|sheet)\b)")
+    return "In the test table: " + re.sub(shared, either("test_", "test-"), message)
 
 
 def _shared_layout(shared: dict[str, Any]) -> list[str]:
-    flags = {name.replace("_", "-"): quote(value) for name, value in shared.items()}
-    return [
-        f"--{flag} {value} applies to the test table too; --test-{flag} changes that." for flag, value in flags.items()
-    ]
+    given = {name: option(name) + either("=", " ") + quote(value) for name, value in shared.items()}
+    return [f"{given[name]} applies to the test table too; {option('test_' + name)} changes that." for name in given]
 
 
 def _check_settings(holdout: float, test: Source | None, seed: int, prior_sd: float, intercept_sd: float) -> None:
     if not (isinstance(holdout, Real) and 0 <= holdout < 1):
-        raise ValueError(f"Expected --holdout to be a fraction from 0 to below 1, such as 0.2, got {holdout!r}.")
+        raise ValueError(f"Expected {option('holdout')} to be from 0 to below 1, such as 0.2, got {holdout!r}.")
     if holdout and test is not None:
-        raise ValueError("Expected --holdout or --test, got both. Leave one out.")
-    if not (isinstance(seed, Integral) and seed >= 0):
-        raise ValueError(f"Expected --seed to be a whole number from 0, got {seed!r}.")
-    _check_positive("--prior-sd", prior_sd)
-    _check_positive("--intercept-sd", intercept_sd)
+        raise ValueError(f"Expected {option('holdout')} or {option('test')}, got both. Leave one out.")
+    whole(seed, option("seed"), least=0)
+    _check_positive("prior_sd", prior_sd)
+    _check_positive("intercept_sd", intercept_sd)
 
 
-def _check_positive(flag: str, value: Any) -> None:
+def _check_positive(name: str, value: Any) -> None:
     if not (isinstance(value, Real) and 1e-150 < float(value) < 1e150):
-        raise ValueError(f"Expected {flag} to be a positive, finite number, got {value!r}.")
+        raise ValueError(f"Expected {option(name)} to be a positive, finite number, got {value!r}.")
 
 
 def _hold_out(rows: Encoded, recipe: Encoding, fraction: float, seed: int) -> np.ndarray:
@@ -277,7 +216,7 @@ def _hold_out(rows: Encoded, recipe: Encoding, fraction: float, seed: int) -> np
         held[members[: min(round(fraction * len(members)), len(members) - 1)]] = True
     if not held.any() or n - held.sum() < 2:
         raise ValueError(
-            f"Expected rows both to fit and to test, but --holdout {fraction:g} holds out {held.sum()} of {n}. "
+            f"Expected rows both to fit and to test, but {option('holdout', fraction)} holds out {held.sum()} of {n}. "
             "Choose another fraction."
         )
     return held
@@ -287,30 +226,30 @@ def _built_in(
     name: str, recipe: Encoding, X: pd.DataFrame, y: np.ndarray, noise: float | str | None
 ) -> tuple[Any, list[str]]:
     """The named model, and sentences on it and on its noise or exposure."""
-    kind, target = BUILT_IN[name], recipe.target
+    kind, target = BY_NAME[name], recipe.target
     inputs = listing(recipe.inputs) or "no inputs" if recipe.formula is None else f"the formula {recipe.formula!r}"
     sentences = [f"Model: {kind.description} of {quote(target.name)} on {inputs}, fitted to {len(y):,} rows."]
     if noise is not None and kind.task != "regression":
-        raise ValueError(f"--noise applies to regression, but the model is {name}. Leave it out, or change --model.")
+        raise ValueError(f"{option('noise')} applies to regression, not {name}. Leave it out, or change the model.")
     if recipe.exposure is not None and kind.task != "counts":
-        raise ValueError(f"--exposure applies to --model poisson, but the model is {name}. Leave it out.")
+        raise ValueError(f"{option('exposure')} applies to {option('model', 'poisson')}, not {name}. Leave it out.")
     if target.levels:
-        return kind.build(labels=target.labels), sentences
+        return kind.model(labels=target.labels), sentences
     if kind.task == "counts":
         if recipe.exposure is None:
-            return kind.build(), sentences
-        return kind.build(exposure=Column(recipe.exposure)), [*sentences, f"Exposure: {quote(recipe.exposure)}."]
+            return kind.model(), sentences
+        return kind.model(exposure=Column(recipe.exposure)), [*sentences, f"Exposure: {quote(recipe.exposure)}."]
     if recipe.noise is not None:
-        return kind.build(noise=Column(recipe.noise)), [*sentences, f"Noise: the error bars in {quote(recipe.noise)}."]
+        return kind.model(noise=Column(recipe.noise)), [*sentences, f"Noise: the error bars in {quote(recipe.noise)}."]
     if noise == "learn":
-        return kind.build(noise="learn"), [*sentences, "Noise: learned along with the weights."]
+        return kind.model(noise="learn"), [*sentences, "Noise: learned along with the weights."]
     if noise is None:
         level, origin = estimate_noise(X.to_numpy(), y, kind.residual_scale), "an estimate of the residuals' scale"
     else:
-        _check_positive("--noise", noise)
+        _check_positive("noise", noise)
         level, origin = float(noise) / target.scale, "as given"
     sentence = f"Noise: fixed at {level * target.scale:.4g} in the units of {quote(target.name)}, {origin}."
-    return kind.build(noise=level), [*sentences, sentence]
+    return kind.model(noise=level), [*sentences, sentence]
 
 
 def estimate_noise(X: np.ndarray, y: np.ndarray, residual_scale: Callable[[np.ndarray], float]) -> float:
@@ -320,7 +259,7 @@ def estimate_noise(X: np.ndarray, y: np.ndarray, residual_scale: Callable[[np.nd
     if level < 1e-12:
         raise ValueError(
             f"The noise cannot be estimated, because {X.shape[1]} weights fit the {len(y):,} rows exactly. "
-            "Give --noise a number, or check that no input is a copy of the target."
+            f"Give {option('noise')} a number, or check that no input is a copy of the target."
         )
     return float(level)
 

@@ -70,15 +70,15 @@ def test_a_users_model_sees_raw_columns_under_a_flat_prior():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"model": "probit"}, "least-squares, logistic"),
-        ({"holdout": 1}, "--holdout"),
+        ({"model": "probit"}, "logistic, softmax, least-squares"),
+        ({"holdout": 1}, "holdout"),
         ({"holdout": 0.001}, "holds out 0 of 21"),
         ({"holdout": 0.2, "test": STACKLOSS}, "got both"),
-        ({"noise": -1}, "--noise"),
-        ({"noise": 1, "model": "poisson"}, "--noise applies to regression"),
-        ({"exposure": "AIRFLOW", "model": "huber"}, "--exposure"),
-        ({"prior_sd": 0}, "--prior-sd"),
-        ({"seed": -1}, "--seed"),
+        ({"noise": -1}, "noise"),
+        ({"noise": 1, "model": "poisson"}, "noise applies to regression"),
+        ({"exposure": "AIRFLOW", "model": "huber"}, "exposure"),
+        ({"prior_sd": 0}, "prior_sd"),
+        ({"seed": -1}, "seed"),
         ({"test": STACKLOSS[["AIRFLOW"]]}, "In the test table.*'WATERTEMP'"),
     ],
 )
@@ -88,7 +88,7 @@ def test_bad_options(options, message):
 
 
 def test_an_exact_fit_asks_for_the_noise():
-    with pytest.raises(ValueError, match="Give --noise"):
+    with pytest.raises(ValueError, match="Give noise"):
         from_table(STACKLOSS.assign(copy=STACKLOSS.STACKLOSS), "STACKLOSS")
 
 
@@ -103,8 +103,6 @@ def test_the_test_table_shares_the_layout_unless_it_has_its_own(tmp_path):
 
     assert from_table(book, "STACKLOSS", test=book, test_sheet="new", **layout).y_test == pytest.approx(expected)
     assert from_table(book, "STACKLOSS", test=plain, test_header_row=1, **layout).y_test == pytest.approx(expected)
-    assert (
-        "--sheet 'fit' applies to the test table too" in from_table(book, "STACKLOSS", test=book, **layout).notices[-1]
-    )
-    with pytest.raises(ValueError, match="--test-header-row"):
+    assert "sheet='fit' applies to the test table too" in from_table(book, "STACKLOSS", test=book, **layout).notices[-1]
+    with pytest.raises(ValueError, match="test_header_row"):
         from_table(book, "STACKLOSS", test=plain, **layout)

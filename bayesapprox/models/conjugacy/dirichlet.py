@@ -85,7 +85,12 @@ class Dirichlet(Factor):
 
     def draw(self, W: Array, groups: Array, beta: float, rng: np.random.Generator) -> Array:
         p = normalise(self.log_probabilities(W, beta))[0][np.arange(len(W))[:, None], groups]
-        return 1.0 * (rng.random((*groups.shape, 1)) > np.cumsum(p[..., :-1], axis=2)).sum(2, keepdims=True)
+        return 1.0 * pick(p, groups.shape, rng)[..., None]
+
+
+def pick(probabilities: Array, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+    """Values of the given shape, from probabilities along the last axis."""
+    return (rng.random((*shape, 1)) > np.cumsum(probabilities[..., :-1], axis=-1)).sum(-1)
 
 
 def _odds(logs: Array) -> Array:

@@ -1,9 +1,8 @@
 """A function of the weights in conjugate form. A prior, a likelihood and their posterior are all of one type."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import Self
+from typing import Protocol, Self
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -12,33 +11,27 @@ from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.bounds import Bounds
 
 
-class Factor(ABC):
+class Factor(Protocol):
     """One distribution of some `values` (m, p) for each of G groups, and a kernel over those distributions' weights.
 
     `W` is (k, size). The first half of the methods is about the kernel; the second needs only its shape.
     """
 
     @property
-    @abstractmethod
     def bounds(self) -> Bounds: ...
 
-    @abstractmethod
     def times(self, power: float, other: Self, other_power: float) -> Self:
         """self^power · other^other_power."""
 
-    @abstractmethod
     def log_kernel(self, W: Array) -> Array:
         """(k,)."""
 
-    @abstractmethod
     def gradient(self, W: Array) -> Array:
         """The gradient of `log_kernel`, (k, size)."""
 
-    @abstractmethod
     def log_z(self) -> float:
         """The log of the kernel's integral; +∞ if there is none."""
 
-    @abstractmethod
     def mode(self) -> Array:
         """(size,). Raises `NoMaximum` where there is none."""
 
@@ -46,39 +39,30 @@ class Factor(ABC):
         """The (group, value) pairs to which `mode` gives probability 0 through an infinite weight."""
         return np.empty((0, 2), int)
 
-    @abstractmethod
     def from_normals(self, z: Array) -> Array:
         """Standard normals (k, size), turned into draws from the normalised kernel."""
 
-    @abstractmethod
     def moments(self) -> tuple[Array, Array]:
         """The mean (size,) and covariance (size, size) of those draws."""
 
-    @abstractmethod
     def log_predictive(self, values: Array) -> Array:
         """log ∫p(values | group, w)·(normalised kernel)dw, (G, m)."""
 
-    @abstractmethod
     def likelihood(self, values: Array, groups: Array) -> Self:
         """Π p(values | group, w), through its sufficient statistics."""
 
-    @abstractmethod
     def log_prob(self, W: Array, values: Array) -> Array:
         """log p(values | group, w), (k, G, m)."""
 
-    @abstractmethod
     def log_partition(self, W: Array, beta: float) -> Array:
         """log ∫p^β over the values, (k, G)."""
 
-    @abstractmethod
     def partition_gradient(self, W: Array, beta: float, shares: Array) -> Array:
         """The gradient (k, size) of Σ shares · `log_partition`, with `shares` (k, G) held fixed."""
 
-    @abstractmethod
     def untempered(self, w: Array, beta: float) -> Array:
         """The weights at which p^β, normalised, is what p is at w."""
 
-    @abstractmethod
     def draw(self, W: Array, groups: Array, beta: float, rng: np.random.Generator) -> Array:
         """Values (k, m, p) from p^β, normalised, for `groups` (k, m)."""
 

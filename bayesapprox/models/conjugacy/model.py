@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -48,6 +49,7 @@ class Factorised(Model):
         """The predictive under a conjugate posterior."""
 
     def _assemble(self, parts: Sequence[Part], y: Array, X: Array, classes: Sequence[str] = ("",)) -> None:
+        self.support.check(y)
         self._parts, self._classes = parts, classes
         self._shares = Dirichlet(np.ones((1, len(classes))))
         self._prior = Product([self._shares, *(part.prior for part in parts)])
@@ -169,18 +171,4 @@ class Factorised(Model):
         product = self._prior.times(temperatures.prior, self._likelihood(y, rows), temperatures.likelihood)
         if not np.isfinite(product.log_z()):
             raise NotApplicable("The posterior is improper at this β. Use a β nearer 1, or a firmer prior.")
-        return _Posterior(self, product)
-
-
-class _Posterior(Exact):
-    def __init__(self, model: Factorised, product: Product) -> None:
-        self.model, self.product, self.log_z = model, product, product.log_z()
-
-    def from_normals(self, z: Array) -> Array:
-        return self.product.from_normals(z)
-
-    def moments(self) -> tuple[Array, Array]:
-        return self.product.moments()
-
-    def predictive(self, rows: Rows) -> Distribution:
-        return self.model.exact_distribution(self.product, rows)
+        return Exact(product.log_z(), product.from_normals, product.moments, partial(self.exact_distribution, product))

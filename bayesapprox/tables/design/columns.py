@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 
+from bayesapprox.core.wording import option
 from bayesapprox.tables import limits
 from bayesapprox.tables.names import key, listing, quote, tidy
 from bayesapprox.tables.reading.cells import MISSING, is_gap, is_number, split_unit, to_number
@@ -90,7 +91,7 @@ def numbers(column: pd.Series) -> np.ndarray:
         values = column.to_numpy(dtype=float, na_value=np.nan)
     else:
         names = labels(column)
-        advice = "Correct the cell or empty it; if the column holds categories, name it with --categorical."
+        advice = f"Correct the cell or empty it; if the column holds categories, name it with {option('categorical')}."
         refuse(column, np.array([not (is_gap(name) or is_number(name)) for name in names]), "a number", advice)
         refuse(column, np.array(["," in name for name in names]), "a number with a decimal point and no commas")
         values = np.array([to_number(name) for name in names], dtype=float)
@@ -108,7 +109,7 @@ def learn_levels(column: pd.Series, notices: list[str]) -> tuple[str, ...]:
     if len(spellings) > limits.LEVELS:
         raise ValueError(
             f"Expected at most {limits.LEVELS} categories in the column {quote(column.name)}, got {len(spellings):,}. "
-            "Group them, or leave the column out with --features."
+            f"Group them, or leave the column out with {option('features')}."
         )
     for first, *others in spellings.values():
         if others:

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 import pandas as pd
 
+from bayesapprox.core.wording import option
+from bayesapprox.models.family import Task
 from bayesapprox.tables.design import columns
 from bayesapprox.tables.design.formula import Formula
 from bayesapprox.tables.design.matrix import INTERCEPT, Design, Factor, Feature, center_and_scale
-from bayesapprox.tables.design.target import Target, Task
+from bayesapprox.tables.design.target import Target
 from bayesapprox.tables.names import find_column, listing, matches, quote, rows_phrase
-
-__all__ = ["Encoded", "Encoding"]
 
 _VERSION = 1
 
@@ -76,9 +76,7 @@ class Encoding:
             training: A flag for each row that centres and scales may be learned from. By default all.
         """
         if features is not None and formula is not None:
-            raise ValueError("Expected --features or --formula, got both. Leave one out.")
-        if task not in (None, *get_args(Task)):
-            raise ValueError(f"Expected the task to be one of {listing(get_args(Task))}, got {quote(task)}.")
+            raise ValueError(f"Expected {option('features')} or {option('formula')}, got both. Leave one out.")
         frame = columns.with_text_names(frame)
         notices: list[str] = []
         target = find_column(target, frame)
@@ -108,7 +106,9 @@ class Encoding:
         ]
         complete = np.all([~columns.is_missing(frame[target]), *present], axis=0)
         if not complete.any() and frame[target].notna().any():
-            raise ValueError("Every row has a missing value. Leave out the columns with gaps, using --features.")
+            raise ValueError(
+                f"Every row has a missing value. Leave out the columns with gaps, by {option('features')}."
+            )
         # Levels come from complete rows only: a level with no rows would be a weight with no data.
         levels = {name: columns.learn_levels(frame[name][complete], notices) for name in categories}
         outcome = Target.learn(frame[target][complete], task, positive, notices, coded=target in coded)

@@ -1,15 +1,14 @@
 """The column to predict: which task it sets, and how its values become y."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import pandas as pd
 
+from bayesapprox.core.wording import option
+from bayesapprox.models.family import Task
 from bayesapprox.tables.design import columns
 from bayesapprox.tables.names import key, listing, quote
-
-Task = Literal["binary", "multiclass", "regression", "counts"]
 
 _YES = {"yes", "y", "true", "t", "1", "positive", "pos", "present", "success", "ja", "oui"}
 _NO = {"no", "n", "false", "0", "negative", "neg", "absent", "none", "control"}
@@ -47,12 +46,12 @@ class Target:
         if len(distinct) < 2:
             raise ValueError(
                 f"Expected at least two different values in the target column {quote(name)}, "
-                f"got {'only ' + listing(distinct.values()) if distinct else 'none'}. Check --target and the file."
+                f"got {'only ' + listing(distinct.values()) if distinct else 'none'}. Check the table."
             )
         if task is None:
             task = "binary" if len(distinct) == 2 or positive is not None else "regression" if numeric else "multiclass"
         if positive is not None and task != "binary":
-            raise ValueError(f"--positive chooses one class of a binary task, but this one is {task}. Leave it out.")
+            raise ValueError(f"{option('positive')} chooses one class of a binary task, not of {task}. Leave it out.")
         if task in ("regression", "counts"):
             return cls(name, task)
         levels = columns.learn_levels(column, notices)
@@ -75,9 +74,8 @@ class Target:
             return np.where(np.isnan(codes), np.nan, codes == self.levels.index(self.positive))
         values = columns.numbers(column)
         if self.task == "counts":
-            columns.refuse(
-                column, (values < 0) | (values % 1 > 0), "a count (0, 1, 2, …)", "Correct it, or change --model."
-            )
+            advice = f"Correct it, or change {option('model')}."
+            columns.refuse(column, (values < 0) | (values % 1 > 0), "a count (0, 1, 2, …)", advice)
         return (values - self.center) / self.scale
 
 
@@ -86,12 +84,13 @@ def _positive_class(name: str, levels: tuple[str, ...], positive: object) -> str
         position = columns.find_level(columns.label(positive), levels)
         if position is None:
             raise ValueError(
-                f"Expected --positive to be a value of {quote(name)} ({listing(levels)}), got {quote(positive)}."
+                f"Expected {option('positive')} to be a value of {quote(name)} ({listing(levels)}), "
+                f"got {quote(positive)}."
             )
         return levels[position]
     if len(levels) > 2:
         raise ValueError(
             f"Expected two classes in {quote(name)}, got {len(levels)} ({listing(levels)}). "
-            "Use --model softmax, or set one class against the rest with --positive."
+            f"Use {option('model', 'softmax')}, or set one class against the rest with {option('positive')}."
         )
     return max(reversed(levels), key=lambda level: (key(level) in _YES) - (key(level) in _NO))
