@@ -1,13 +1,12 @@
 """A finished comparison: its table, the fits behind it, and what it recommends."""
 
 import html
-import textwrap
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesapprox.comparison import metrics
+from bayesapprox.comparison import display, metrics
 from bayesapprox.comparison.judge import Cell, Round
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
@@ -172,63 +171,9 @@ class Comparison:
             limits.append(f"It does not extend to the weights, which are off by up to {done.beyond['weights']:.2g} sd.")
         return limits
 
-    def _display(self) -> tuple[list[str], list[tuple[str, list[list[str]]]], list[str]]:
-        """The header, a titled block of rows for each temperature with the posterior's own first, and the notes."""
-        lead, notes, blocks = self.round(), {}, []  # type: ignore[var-annotated]
-        scored = any(np.isfinite(cell.log_loss) for done in self.rounds for cell in done.cells)
-        header = ["method", "verdict", "error", "±", "worst", *["log loss"] * scored, "evaluations", "seconds", "notes"]
-        for done in sorted(self.rounds, key=lambda done: done is not lead):
-            rows = []
-            for cell in done.cells:
-                m = cell.measured
-                errors = [_number(m.error), _number(m.se, 1), _number(m.each.max())] if m else ["", "", ""]
-                loss = [f"{cell.log_loss:.4f}" if cell.fit else ""] * scored
-                cost = [f"{cell.evaluations:,}", f"{cell.seconds:.3f}"] if cell.fit else ["", ""]
-                marks = ",".join(str(notes.setdefault(note, len(notes) + 1)) for note in cell.notes)
-                rows.append([cell.method, cell.verdict, *errors, *loss, *cost, marks])
-            plain = done.reference_kind in ("closed-form", "none") or self.posterior.concave
-            mark = "" if plain else f" [{notes.setdefault(done.reference_note, len(notes) + 1)}]"
-            blocks.append(
-                (f'β = {done.beta:g}, "{done.tempering}" tempering; reference: {done.reference_kind}{mark}', rows)
-            )
-        return header, blocks, [f"[{number}] {note}" for note, number in notes.items()]
-
     def __repr__(self) -> str:
-        header, blocks, notes = self._display()
-        widths = [
-            max(map(len, column)) for column in zip(header, *(row for _, rows in blocks for row in rows), strict=True)
-        ]
-
-        def line(row: list[str]) -> str:
-            cells = (
-                text.rjust(w) if 1 < i < len(row) - 1 else text.ljust(w)
-                for i, (text, w) in enumerate(zip(row, widths, strict=True))
-            )
-            return ("  " + "  ".join(cells)).rstrip()
-
-        parts = ["\n".join([title, line(header), *map(line, rows)]) for title, rows in blocks]
-        parts += ["\n".join(textwrap.fill(note, 100, subsequent_indent="    ") for note in notes)] * bool(notes)
-        return "\n\n".join([*parts, textwrap.fill(self.recommendation, 100)])
+        return "\n\n".join([*map(str, display.verdicts(self)), display.paragraphs([self.recommendation], indent="")])
 
     def _repr_html_(self) -> str:
-        header, blocks, notes = self._display()
-
-        def line(row: list[str], tag: str) -> str:
-            return "<tr>" + "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in row) + "</tr>"
-
-        body = "".join(
-            f'<tr><th colspan="{len(header)}" style="text-align:left">{html.escape(title)}</th></tr>'
-            + "".join(line(row, "td") for row in rows)
-            for title, rows in blocks
-        )
-        footer = "<br>".join(map(html.escape, notes))
-        return (
-            f'<div class="tex2jax_ignore mathjax_ignore"><p>{html.escape(self.recommendation)}</p>'
-            f"<table>{line(header, 'th')}{body}</table><p><small>{footer}</small></p></div>"
-        )
-
-
-def _number(value: float, digits: int = 2) -> str:
-    if value < 5e-6:
-        return "<1e-5"
-    return f"{value:.{max(0, min(5, digits - 1 - int(np.floor(np.log10(value)))))}f}"
+        tables = "".join(table.html() for table in display.verdicts(self))
+        return f'<div class="tex2jax_ignore mathjax_ignore"><p>{html.escape(self.recommendation)}</p>{tables}</div>'
