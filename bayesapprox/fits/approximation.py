@@ -18,6 +18,7 @@ from bayesapprox.inference.sampler import Chains
 from bayesapprox.models.base import Model
 from bayesapprox.models.distributions import Distribution, normal
 from bayesapprox.models.inputs import Rows
+from bayesapprox.models.outputs import OutputModel
 from bayesapprox.numerics import draws as weighted
 from bayesapprox.numerics.arrays import Array, Seed, blocks, finite_array, fraction, generator, show, whole
 from bayesapprox.numerics.curvature import Curvature, Dense
@@ -213,6 +214,12 @@ class Approximation(ABC):
     def model(self) -> Model:
         return self.supervised.model
 
+    @property
+    def output_model(self) -> OutputModel:
+        if not isinstance(self.model, OutputModel):
+            raise NotApplicable(f"{type(self.model).__name__} has no architecture to linearise.")
+        return self.model
+
     def predict(self, X: Any = None) -> Predictive:
         """The predictive at new inputs X, (m, p). A model without inputs takes none, and predicts one row."""
         return Predictive(self, self.model.prepare(self.model.inputs.parse(X, "X")))
@@ -358,7 +365,7 @@ class Gaussian(Transformed):
 
     def _curve(self, rows: Rows) -> tuple[Array, Array] | None:
         """The mean and sd (m,) of the architecture's output, where that is Gaussian too."""
-        if not self.model.linear or self.posterior.space.constrained:
+        if not (isinstance(self.model, OutputModel) and self.model.linear) or self.posterior.space.constrained:
             return None
         F, J = self.model.linearised(self.centre, rows)
         return F[0], np.linalg.norm(self.curvature.pullback(J[0]), axis=1)
@@ -368,14 +375,15 @@ class Gaussian(Transformed):
             return super().mixture(rows)
         # The integral over the weights is one over the output.
         (mean, sd), beta = curve, self.supervised.temperatures.energy
-        if (noise := self.model.gaussian_noise(rows, beta)) is not None:
+        if (noise := self.output_model.gaussian_noise(rows, beta)) is not None:
             return Convolved(mean, sd, noise, normal())
         z = np.linspace(-8, 8, 2049)
-        distribution = self.model.distribution_at((mean + np.outer(z, sd))[:, None], self.centre[None], rows, beta)
+        outputs = (mean + np.outer(z, sd))[:, None]
+        distribution = self.output_model.distribution_at(outputs, self.centre[None], rows, beta)
         return Mixture(distribution, weighted.normalise(-z * z / 2)[0])
 
     def loo(self) -> Score:
         posterior = self.supervised
         curve = self._curve(posterior.rows)
-        noise = self.model.gaussian_noise(posterior.rows, posterior.temperatures.energy)
+        noise = self.output_model.gaussian_noise(posterior.rows, posterior.temperatures.energy) if curve else None
         return gaussian_score(posterior, *curve, noise) if curve and noise is not None else super().loo()

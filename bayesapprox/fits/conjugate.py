@@ -48,8 +48,8 @@ class NormalGamma(Transformed):
         return np.c_[self.centre + spread, self._noise(levels)]
 
     def _at_unit_noise(self, rows: Rows) -> tuple[Array, Array, Array]:
-        F, J = self.model.linearised(np.append(self.centre, 1), rows)
-        noise = self.model.gaussian_noise(rows, self.supervised.temperatures.energy)
+        F, J = self.output_model.linearised(np.append(self.centre, 1), rows)
+        noise = self.output_model.gaussian_noise(rows, self.supervised.temperatures.energy)
         assert noise is not None
         return F[0], np.linalg.norm(J[0] @ self.root, axis=1), noise
 

@@ -18,12 +18,12 @@ class Linearised(Gaussian):
         return self.density.to_declared(self.centre)
 
     def distributions(self, W: Array, rows: Rows) -> Distribution:
-        F, J = self.model.linearised(self._anchor, rows)
+        F, J = self.output_model.linearised(self._anchor, rows)
         outputs = F + np.tensordot((W - self._anchor)[:, : J.shape[2]], J, (1, 2))
-        return self.model.distribution_at(outputs, W, rows, self.supervised.temperatures.energy)
+        return self.output_model.distribution_at(outputs, W, rows, self.supervised.temperatures.energy)
 
     def _curve(self, rows: Rows) -> tuple[Array, Array] | None:
-        F, J = self.model.linearised(self._anchor, rows)
+        F, J = self.output_model.linearised(self._anchor, rows)
         if self.posterior.space.constrained or len(F) > 1:
             return None
         return F[0], np.linalg.norm(self.curvature.pullback(J[0]), axis=1)
