@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 from bayesapprox.cli import terminal
 from bayesapprox.cli.own_model import load_own_model, names_a_file
+from bayesapprox.models import BY_NAME
 from bayesapprox.tables.names import quote
 
 if TYPE_CHECKING:
@@ -52,12 +53,7 @@ class TableFlags(ReadingFlags):
     test: Annotated[Path | None, flag("FILE", "Rows to judge at. Their target column is optional.")] = None
     holdout: Annotated[float, flag("FRACTION", "The share of the rows to test on instead of fitting.")] = 0.0
     model: Annotated[
-        str | None,
-        flag(
-            "NAME",
-            "least-squares, logistic, softmax, poisson, student-t, huber, absolute or quantile; or FILE.py:NAME for "
-            "your own. By default it follows from the target.",
-        ),
+        str | None, flag("NAME", f"{', '.join(BY_NAME)}, or FILE.py:NAME. By default it follows from the target.")
     ] = None
     noise: Annotated[str | None, flag("VALUE", "A number in the target's units, a column of error bars, or learn.")] = (
         None

@@ -5,6 +5,7 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
+from bayesapprox.models import LeastSquares
 from bayesapprox.posteriors.predicts import Predicts
 
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
@@ -30,7 +31,7 @@ def needed(posterior: Predicts, methods: Collection[str], rounds: int, test_rows
     data = 4 * n * p + test_rows * (2 * p + 100)
     # Every fit but a point keeps a d × d matrix or draws, and so does each round's reference.
     spread = sum(method not in ("map", "mle") for method in methods)
-    sampled = ("emcee" in methods) + (d > 3 and posterior.model.gaussian_noise(posterior.rows[:1], 1.0) is None)
+    sampled = ("emcee" in methods) + (d > 3 and not isinstance(posterior.model, LeastSquares))
     kept = rounds * d * (spread * min(d, 4096) + sampled * _KEPT_DRAWS)
     return _LIBRARIES + 8 * (data + 6 * d * d + kept + bool(sampled) * _WORKING_DRAWS * d)
 
