@@ -7,6 +7,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
+from bayesapprox.core.wording import option
 from bayesapprox.numerics.arrays import Array, one_of
 from bayesapprox.tables.design import columns
 from bayesapprox.tables.names import listing, quote
@@ -66,7 +67,7 @@ class Features:
         if len(candidates) * len(variables) > _MOST_NUMBERS:
             raise ValueError(
                 f"{len(candidates):,} features at {len(variables):,} locations would not fit in memory. Use fewer "
-                "--features, --classes, --knots or background sites."
+                f"{option('features')}, {option('classes')}, {option('knots')} or background sites."
             )
         column = self._numbers(variables, []).__getitem__
         ends = [(feature, (values := feature(column)).min(), values.max()) for feature in candidates]

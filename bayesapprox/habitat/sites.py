@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from bayesapprox.core.wording import option
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.tables.design import columns
 from bayesapprox.tables.names import find_column, key, listing, matches, quote, rows_phrase
@@ -86,13 +87,13 @@ def read_sites(
     frame, notices = as_table(source, **reading)
     if background is None:
         if species is not None:
-            raise ValueError("--species chooses among samples-with-data, which need a background file as well.")
+            raise ValueError(f"{option('species')} is for samples-with-data, which need a background file too.")
         flag = find_column(presence or "presence", frame)
         present, frame = _presences(frame[flag]), frame.drop(columns=flag)
         place = _coordinate_columns(frame, coordinates)
     else:
         if presence is not None or coordinates is not None:
-            raise ValueError("--presence and --coordinates describe one table. With a background file, leave them out.")
+            raise ValueError(f"With a background file, leave out {option('presence')} and {option('coordinates')}.")
         rest, more = as_table(background, **reading)
         frame, present = _joined(frame, rest, species)
         place, notices = list(frame.columns[:2]), (*notices, *(f"In the background: {notice}" for notice in more))
@@ -110,7 +111,7 @@ def read_sites(
         if name not in coded and 2 < len(seen := variables[name].dropna().unique()) <= 15 and not (seen % 1).any():
             said.append(
                 f"Read {quote(name)} as a quantity, though it has only {len(seen)} whole values. If they are codes, "
-                "name it with --categorical."
+                f"name it with {option('categorical')}."
             )
     sites = Sites(variables, present, tuple(coded), _places(frame, place), tuple(said))[complete]
     if min(sites.present.sum(), (~sites.present).sum()) < 2:
@@ -146,7 +147,7 @@ def _names(given: Sequence[str]) -> Sequence[str]:
 
 def _presences(column: pd.Series) -> Array:
     words = np.array([key(label) for label in columns.labels(column)])
-    advice = "Correct the cell, or name the right column with --presence."
+    advice = f"Correct the cell, or name the right column with {option('presence')}."
     columns.refuse(column, ~np.isin(words, _PRESENT + _BACKGROUND), "1 for a presence or 0 for background", advice)
     return np.isin(words, _PRESENT)
 
@@ -154,7 +155,7 @@ def _presences(column: pd.Series) -> Array:
 def _coordinate_columns(frame: pd.DataFrame, given: Sequence[str] | None) -> list[str]:
     if given is not None:
         if len(_names(given)) != 2:
-            raise ValueError(f"Expected --coordinates to name two columns, east and north, got {given!r}.")
+            raise ValueError(f"Expected {option('coordinates')} to name two columns, east and north, got {given!r}.")
         return [find_column(name, frame) for name in given]
     pairs = ([found[0] for name in pair if (found := matches(name, frame))] for pair in _COORDINATES)
     return next((pair for pair in pairs if len(pair) == 2), [])
@@ -176,7 +177,7 @@ def _joined(samples: pd.DataFrame, background: pd.DataFrame, species: str | None
     known = list(dict.fromkeys(labels))
     chosen = known if species is None else matches(species, known)
     if len(chosen) != 1:
-        raise ValueError(f"Expected --species to name one of the samples' species: {listing(known, 30)}.")
+        raise ValueError(f"Expected {option('species')} to name one of the samples' species: {listing(known, 30)}.")
     samples = samples[labels == chosen[0]].iloc[:, 1:]
     try:
         order = [*background.columns[1:3], *(find_column(name, background) for name in samples.columns[2:])]

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from bayesapprox.core.errors import NotApplicable
+from bayesapprox.core.wording import option
 from bayesapprox.plots.canvas import Entries, blank, legend, literal, root
 from bayesapprox.plots.styles import style
 
@@ -69,7 +70,7 @@ def suitability_map(table: "pd.DataFrame", *, axes: Any = None) -> Figure:
     if "cloglog" not in getattr(table, "columns", ()):
         raise ValueError("Expected the frame that Habitat.predict returns.")
     if table.columns[0] in ("presences", "raw"):
-        raise NotApplicable("A map needs coordinates. Name their two columns with --coordinates.")
+        raise NotApplicable(f"A map needs coordinates. Name their two columns with {option('coordinates')}.")
     shown = [column for column in _MAPS if column in table]
     table = table.dropna().sort_values("cloglog")  # the best sites are drawn last, and so never hidden
     east, north = table.iloc[:, 0], table.iloc[:, 1]

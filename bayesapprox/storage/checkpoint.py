@@ -1,12 +1,9 @@
 """A folder of finished temperatures, from which an interrupted sweep resumes."""
 
 import contextlib
-import os
 from pathlib import Path
-from typing import Any
 
 from bayesapprox.comparison.judge import Plan, Round
-from bayesapprox.posteriors.posterior import Posterior
 from bayesapprox.storage import files, saving
 from bayesapprox.storage.fingerprint import fingerprint
 
@@ -18,10 +15,8 @@ class Checkpoint:
 
     def __init__(self, folder: files.PathLike, plan: Plan) -> None:
         self.folder, self._posterior = Path(folder), plan.posterior
-        nearest = next(place for place in (self.folder, *self.folder.absolute().parents) if os.path.lexists(place))
-        if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
-            raise ValueError(f"checkpoint must be a folder that can be written to, but {str(nearest)!r} is not.")
-        self._key = fingerprint(_contents(plan))
+        files.check_folder(self.folder, "checkpoint")
+        self._key = fingerprint(plan)
 
     def _path(self, beta: float, tempering: str) -> Path:
         return self.folder / f"round-{fingerprint([self._key, beta, tempering])[:32]}.nc"
@@ -32,9 +27,8 @@ class Checkpoint:
 
     def find(self, beta: float, tempering: str) -> Round | None:
         """None if it is missing or damaged, or if the density no longer gives the values that it gave then."""
-        path = self._path(beta, tempering)
-        with contextlib.suppress(ValueError, OSError):
-            return saving.load_round(path, self._posterior) if path.exists() else None
+        with contextlib.suppress(ValueError):
+            return saving.read(self._path(beta, tempering), live=self._posterior)
         return None
 
 
@@ -44,22 +38,3 @@ def discard(folder: Path) -> None:
         path.unlink()
     with contextlib.suppress(OSError):
         folder.rmdir()
-
-
-def _contents(plan: Plan) -> list[Any]:
-    """The plan without its caches and its meter."""
-    given, reference, rows = plan.posterior, plan.reference, [plan.subject.rows, plan.test and plan.test[0]]
-    if isinstance(given, Posterior):
-        posterior = [given.model, given.regularizer, given.X, given.y, given.rows.X, given.names]
-    else:
-        posterior = [{name: part for name, part in vars(given).items() if name != "space"}]
-    return [
-        *posterior,
-        given.init,
-        given.bounds.low,
-        given.bounds.high,
-        [part and (part.X, part.scale) for part in rows],
-        plan.test and plan.test[1],
-        reference and (reference.nodes, reference.warnings, reference.posterior.beta, reference.posterior.tempering),
-        vars(plan) | {"metric": plan.metric.name} | dict.fromkeys(["posterior", "subject", "test", "reference"]),
-    ]

@@ -1,4 +1,4 @@
-"""Objects as plain data, and back. Only the classes listed here are ever built, and only from plain data."""
+"""Objects as plain data, and back. Only the schema's classes are ever built, and only from plain data."""
 
 import dataclasses
 import inspect
@@ -8,17 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesapprox import models
-from bayesapprox.comparison.judge import Cell, Round
-from bayesapprox.comparison.metrics.base import Measurement
-from bayesapprox.fits.approximation import Evidence
 from bayesapprox.models.recorded import Recorded
-from bayesapprox.models.regularizers import Distributions, Sum
 from bayesapprox.numerics.arrays import Array
-
-# A model joins by being exported from `models`. Its name and its parameters' names then become part of the format.
-_PUBLIC = [getattr(models, name) for name in models.__all__]
-_ALLOWED = {kind.__name__: kind for kind in (*_PUBLIC, Distributions, Sum, Cell, Evidence, Measurement, Round)}
+from bayesapprox.storage.schema import MODELS, NAMES, RECORDS
 
 
 class Indescribable(ValueError):
@@ -51,8 +43,10 @@ class Writer:
             return {"frame": self.describe({name: value[name].to_numpy() for name in value})}
         if isinstance(value, np.ndarray | pd.Series):
             return self._array(np.asarray(value))
-        if _ALLOWED.get(type(value).__name__) is type(value):
-            return {"class": type(value).__name__, "with": {k: self.describe(v) for k, v in _arguments(value).items()}}
+        if (name := NAMES.get(type(value), "")) in RECORDS:
+            return {"record": name, "with": {k: self.describe(getattr(value, k)) for k in RECORDS[name][1].split()}}
+        if name:
+            return {"class": name, "with": {k: self.describe(v) for k, v in _arguments(value).items()}}
         if _scipy_family(name := getattr(getattr(value, "dist", None), "name", "")) and hasattr(value, "kwds"):
             return {"scipy": name, "args": self.describe(value.args), "keywords": self.describe(value.kwds)}
         raise Indescribable(f"A {type(value).__name__} cannot be saved as plain data.")
@@ -86,15 +80,20 @@ class Reader:
             case {"array": start, "shape": shape, "order": order, "whole": whole}:
                 values = self._numbers[start : start + int(np.prod(shape))]
                 return values.astype(int if whole else float).reshape(shape, order=order)
-            case {"class": name, "with": arguments} if name in _ALLOWED:
+            case {"record": name, "with": fields} if name in RECORDS:
+                return self.record(RECORDS[name][0], {k: self.build(v) for k, v in fields.items()}, description)
+            case {"class": name, "with": arguments} if name in MODELS:
                 built = {key: self.build(value) for key, value in arguments.items()}
-                return _ALLOWED[name](*built.pop("*", ()), **built)
+                return MODELS[name](*built.pop("*", ()), **built)
             case {"scipy": name, "args": args, "keywords": keywords} if family := _scipy_family(name):
                 return family(*self.build(args), **self.build(keywords))
             case dict():
-                kind = description.get("class", description.get("scipy"))
+                kind = next(iter(description.values()), None)
                 raise ValueError(f"it holds a {str(kind)[:40]!r}, which this release does not know")
         return description
+
+    def record(self, kind: Any, fields: dict[str, Any], description: Any) -> Any:
+        return kind(**fields)
 
 
 def _arguments(value: Any) -> dict[str, Any]:

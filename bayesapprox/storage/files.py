@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from bayesapprox.core.wording import option
 from bayesapprox.tables.names import listing
 
 if TYPE_CHECKING:
@@ -34,6 +35,12 @@ def write_new(path: Path, contents: bytes) -> None:
         raise ValueError(f"{str(path)!r} exists, and --out does not overwrite it. Remove it, or choose another name.")
     path.parent.mkdir(parents=True, exist_ok=True)
     write(path, contents)
+
+
+def check_folder(path: Path, argument: str) -> None:
+    nearest = next(place for place in (path, *path.absolute().parents) if os.path.lexists(place))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        raise ValueError(f"{option(argument)} must be a folder that can be written to, but {str(nearest)!r} is not.")
 
 
 @contextmanager
@@ -65,9 +72,7 @@ class Folder:
 
     def check(self, names: Iterable[str]) -> None:
         """Refuse if these files could not be written, or only over the user's own. Nothing is created."""
-        nearest = next(place for place in (self.path, *self.path.absolute().parents) if os.path.lexists(place))
-        if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
-            raise ValueError(f"Expected --out to be a folder that can be written to, but {str(nearest)!r} is not.")
+        check_folder(self.path, "out")
         ours = self._ours()
         if foreign := [name for name in names if os.path.lexists(self.path / name) and name not in ours]:
             raise ValueError(

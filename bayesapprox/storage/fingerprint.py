@@ -1,88 +1,79 @@
 """A digest of an object's contents, users' code included, that is the same from one process to the next."""
 
 import hashlib
+import secrets
 import sys
-import sysconfig
-from collections.abc import Iterator, Mapping
-from importlib.metadata import version
-from types import CodeType, FunctionType, ModuleType
+from functools import cached_property
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
-import numpy as np
+import cloudpickle
 
 from bayesapprox.models.recorded import Recorded
 
-_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+#: What Python itself keeps in a module or a class.
+_BOOKKEEPING = {"__builtins__", "__loader__", "__spec__", "__dict__", "__weakref__", "__slotnames__", "_abc_impl"}
 
 
 def fingerprint(value: Any) -> str:
-    """Equal digests mean equal contents. What cannot be looked into counts by its address, and so never matches."""
-    digest, seen = hashlib.sha256(version("bayesapprox").encode()), dict[int, tuple[int, Any]]()
-    pending = [value]
-    while pending:
-        item = pending.pop()
-        if isinstance(item, np.ndarray) and not item.dtype.hasobject:
-            digest.update(f"{item.dtype}{item.shape}".encode() + np.ascontiguousarray(item).tobytes())
-        elif isinstance(item, str | bytes | int | float | complex | np.generic | None):
-            digest.update(f"{item!r},".encode())
-        elif id(item) in seen and not isinstance(item, tuple):
-            digest.update(f"@{seen[id(item)][0]}".encode())
-        else:
-            seen[id(item)] = len(seen), item  # holding it keeps its id from being used again
-            parts = list(_parts(item))
-            digest.update(f"{type(item).__name__}{len(parts)}(".encode())
-            pending += parts
+    """Equal digests mean equal contents. What cannot be pickled gets a digest that nothing else has."""
+    digest = hashlib.sha256()
+    try:
+        _Pickler(SimpleNamespace(write=digest.update)).dump(value)
+    except Exception:  # an object's own __reduce__ may raise anything
+        return secrets.token_hex(32)
     return digest.hexdigest()
 
 
-def _parts(item: Any) -> Iterator[Any]:
-    if isinstance(item, list | tuple):
-        yield from item
-    elif isinstance(item, set | frozenset):
-        yield from sorted(map(fingerprint, item))
-    elif isinstance(item, Mapping):
-        yield from item.items()
-    elif isinstance(item, CodeType):
-        yield from (item.co_code, item.co_consts, item.co_names)
-    elif isinstance(item, FunctionType | type | ModuleType):
-        yield from _definition(item)
-    elif isinstance(item, staticmethod | classmethod | property):
-        yield item.fget if isinstance(item, property) else item.__func__
-    elif isinstance(item, Recorded):  # the rest of its state is derived, and includes caches
-        yield from (type(item), item._made_with)
-    elif hasattr(item, "dist") and hasattr(item, "kwds"):  # SciPy's distributions hold the global random state
-        yield from (type(item.dist), item.args, item.kwds)
-    else:
-        try:
-            reduced = item.__reduce_ex__(4)
-            yield [list(part) if isinstance(part, Iterator) else part for part in reduced]
-        except Exception:
-            yield repr(item)
+class _Pickler(cloudpickle.Pickler):
+    """Writes the user's code by value wherever it lives, and nothing that varies between two runs of one script."""
+
+    def __init__(self, file: Any) -> None:
+        super().__init__(file)
+        self.fast = True  # pickle's own memo tells equal strings apart by their addresses
+        self._seen: dict[int, tuple[int, Any]] = {}
+
+    def persistent_id(self, item: Any) -> Any:
+        """What is written in the item's place, or None for the item itself."""
+        if isinstance(item, str | bytes | int | float | tuple | None):
+            return None
+        if isinstance(item, set | frozenset):
+            return sorted(map(fingerprint, item))
+        if id(item) in self._seen:
+            return self._seen[id(item)][0]
+        self._seen[id(item)] = len(self._seen), item  # holding it keeps its id from being used again
+        if isinstance(item, Recorded):  # the rest of its state is derived, and includes caches
+            return type(item), item._made_with
+        if hasattr(type(item), "rvs") and hasattr(item, "kwds"):  # SciPy's distributions hold the global random state
+            return type(item.dist), item.args, item.kwds
+        if isinstance(item, CodeType | FunctionType | type | ModuleType):
+            return self._definition(item)
+        if type(item).__module__.startswith("bayesapprox") and hasattr(item, "__dict__"):
+            caches = {name for name in vars(item) if isinstance(getattr(type(item), name, None), cached_property)}
+            return type(item), {name: part for name, part in vars(item).items() if name not in {*caches, "cache"}}
+        return (item.__wrapped__,) if hasattr(type(item), "cache_info") else None
+
+    def _definition(self, item: Any) -> Any:
+        if isinstance(item, CodeType):  # without its file's name, which a notebook changes at each start
+            imported = [sys.modules[name] for name in item.co_names if name in sys.modules and not _installed(name)]
+            return item.co_code, item.co_consts, item.co_names, imported
+        if isinstance(item, FunctionType):
+            if library := _installed(item.__globals__.get("__name__", "")):
+                return library, item.__qualname__, item.__closure__
+            # A copy cannot be found by its name, so cloudpickle gives its code and the globals that it reads.
+            copy = FunctionType(item.__code__, item.__globals__, None, item.__defaults__, item.__closure__)
+            return self.reducer_override(copy), item.__kwdefaults__, vars(item)
+        if library := _installed(item.__module__ if isinstance(item, type) else item.__name__):
+            return library, item.__name__
+        parts = {name: part for name, part in vars(item).items() if name not in _BOOKKEEPING}
+        return parts, getattr(item, "__bases__", None)
 
 
-def _definition(item: Any) -> Iterator[Any]:
-    """A library's function, class or module counts by name. The user's own counts by its code and all that it reads."""
-    module = item if isinstance(item, ModuleType) else sys.modules.get(item.__module__)
-    name = getattr(module, "__name__", "")
-    package = name.partition(".")[0]
-    installed = package in ("bayesapprox", *sys.stdlib_module_names) or (
-        package != "__main__" and str(getattr(module, "__file__", "")).startswith(_INSTALLED)
-    )
-    if isinstance(item, FunctionType):
-        yield [cell.cell_contents for cell in item.__closure__ or ()]
-    if installed:
-        yield name, getattr(item, "__qualname__", ""), vars(sys.modules[package]).get("__version__")
-    elif isinstance(item, FunctionType):
-        read = {name: item.__globals__[name] for name in _names(item.__code__) if name in item.__globals__}
-        yield item.__code__, item.__defaults__, item.__kwdefaults__, read
-    else:
-        hidden = "_abc_impl", "__call__"
-        yield {name: part for name, part in vars(item).items() if not name.startswith("__") and name not in hidden}
-        yield vars(item).get("__call__"), getattr(item, "__bases__", None)
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _names(inner)
+def _installed(name: str) -> tuple[str, int] | None:
+    """A library's module counts by its name and the time of its installation. None for the user's own."""
+    file = Path(getattr(sys.modules.get(name), "__file__", None) or "")
+    library = name.partition(".")[0] in ("bayesapprox", *sys.stdlib_module_names)
+    if library or {"site-packages", "dist-packages"} & set(file.parts):
+        return name, file.stat().st_mtime_ns if file.is_file() else 0
+    return None

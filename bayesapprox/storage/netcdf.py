@@ -9,44 +9,46 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bayesapprox.core.wording import either
 from bayesapprox.numerics.arrays import Array
+from bayesapprox.storage.schema import VERSION, migrated
 
-FORMAT_VERSION = 1
 _GROUP = "bayesapprox"
 
 
 def pack(groups: dict[str, xr.Dataset], document: Any, numbers: Array) -> bytes:
     text = json.dumps(document)
-    attrs = {"format_version": FORMAT_VERSION, "document": text, "sha256": _checksum(text, numbers)}
+    attrs = {"format_version": VERSION, "document": text, "sha256": _checksum(text, numbers)}
     own = xr.Dataset({"numbers": ("position", numbers)}, attrs=attrs)
     return bytes(xr.DataTree.from_dict({**groups, _GROUP: own}).to_netcdf(engine="h5netcdf"))
 
 
 def unpack(path: Path) -> tuple[Any, Array]:
-    """The document and its numbers, exactly as they were packed."""
+    """The document and its numbers, in the present version of the format."""
     name = repr(str(path))
     try:
         contents = path.read_bytes()
     except OSError as error:
         raise ValueError(f"Cannot read {name}: {error.strerror}. Check the path.") from None
     foreign = f"Expected a fit or a comparison that bayesapprox saved, but {name} is"
+    source = either("save()", "--out")
     damaged = f"{name} is damaged or incomplete. Copy it again, or fit again."
     if not contents.startswith(b"\x89HDF"):
-        raise ValueError(f"{foreign} not a netCDF-4 file. Give a .nc file from save() or --out.")
+        raise ValueError(f"{foreign} not a netCDF-4 file. Give one from {source}.")
     try:
         found = _read_group(contents)
     except Exception as error:  # HDF5 reports damage through many kinds of exception
         raise ValueError(damaged) from error
     if found is None:
-        raise ValueError(f"{foreign} another kind of netCDF file. Give one from save() or --out.")
+        raise ValueError(f"{foreign} another kind of netCDF file. Give one from {source}.")
     version, text, checksum, numbers = found
-    if version > FORMAT_VERSION:
+    if version > VERSION:
         raise ValueError(
-            f"{name} has format version {version}, and this release reads up to {FORMAT_VERSION}. Upgrade bayesapprox."
+            f"{name} has format version {version}, and this release reads up to {VERSION}. Upgrade bayesapprox."
         )
     if checksum != _checksum(text, numbers):
         raise ValueError(damaged)
-    return json.loads(text), numbers
+    return migrated(json.loads(text), version), numbers
 
 
 def _read_group(contents: bytes) -> tuple[int, str, str, Array] | None:
@@ -57,7 +59,7 @@ def _read_group(contents: bytes) -> tuple[int, str, str, Array] | None:
             return None
         group = file[_GROUP]
         version = int(np.asarray(group.attrs["format_version"]).item())
-        if version > FORMAT_VERSION:
+        if version > VERSION:
             return version, "", "", np.empty(0)
         if group["numbers"].nbytes > len(contents):
             raise ValueError("It claims more numbers than it could hold.")

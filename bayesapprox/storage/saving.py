@@ -2,7 +2,6 @@
 
 import contextlib
 from importlib.metadata import version
-from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -13,30 +12,22 @@ from bayesapprox.comparison.judge import Round
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.core.capabilities import log_prior_mass
 from bayesapprox.core.density import Density
-from bayesapprox.fits.approximation import Approximation, Draws, Evidence, Gaussian, Point
-from bayesapprox.fits.conjugate import ExactFamily, NormalGamma
-from bayesapprox.fits.linearised import Linearised
+from bayesapprox.core.space import Space
+from bayesapprox.core.wording import either
+from bayesapprox.fits.approximation import Approximation, Evidence, Gaussian, Point
+from bayesapprox.fits.conjugate import ExactFamily
 from bayesapprox.numerics.arrays import Array
-from bayesapprox.numerics.curvature import Dense
 from bayesapprox.posteriors.log_density import LogDensity
 from bayesapprox.posteriors.posterior import Posterior
 from bayesapprox.storage import arviz, files, netcdf
 from bayesapprox.storage.description import Indescribable, Reader, Writer, as_given
+from bayesapprox.storage.schema import NAMES
 from bayesapprox.tables.design.encoding import Encoding
+from bayesapprox.tables.names import listing
 from bayesapprox.tables.problem import TablePosterior
 
 __all__ = ["load", "save"]
 
-#: The forms of fit, and the attributes that their constructors take after the density.
-_FORMS: dict[str, tuple[type[Approximation], tuple[str, ...]]] = {
-    "point": (Point, ("chains", "weights")),
-    "draws": (Draws, ("chains", "weights")),
-    "gaussian": (Gaussian, ("centre", "curvature.root")),
-    "linearised": (Linearised, ("centre", "curvature.root")),
-    "normal-gamma": (NormalGamma, ("centre", "root", "shape", "rate")),
-    "exact-family": (ExactFamily, ()),  # worked out again from the data
-}
-_COMPARISON = "rounds", "metric", "tolerance", "inputs", "judged", "seed"
 _OWN = "own"  # stands for a model or a regularizer that holds the user's code
 # ArviZ's groups are kept small, since `load(path).to_arviz()` gives them in full.
 _DRAWS, _MOST_CELLS, _MOST_ROWS = 2000, 500_000, 1000
@@ -53,21 +44,24 @@ def load(path: files.PathLike, *, model: Any = None, regularizer: Any = None) ->
     Built-in models and priors are rebuilt. A `model` (or LogDensity) or a `regularizer` that holds your own code is
     not in the file: pass it again, and it is checked against the saved log density.
     """
-    document, numbers = netcdf.unpack(Path(path))
+    return read(Path(path), model=model, regularizer=regularizer)
+
+
+def read(path: Path, **given: Any) -> Any:
+    document, numbers = netcdf.unpack(path)
     try:
-        return _FitReader(numbers, document, model, regularizer).build(document["contents"])
+        return _FitReader(numbers, document, **given).build(document["contents"])
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         raise ValueError(f"Cannot load {str(path)!r}: {str(error).rstrip('.')}.") from error
 
 
 def to_bytes(saved: Approximation | Comparison) -> bytes:
     writer = _FitWriter()
-    posterior, contents = writer.posterior(saved.posterior), writer.describe(saved)
-    document = {"written_by": version("bayesapprox"), "posterior": posterior, "contents": contents}
-    document["probes"] = writer.probes(saved.posterior)
+    posterior = writer.posterior(saved.posterior)
+    document = {"posterior": posterior} | writer.document(saved, saved.posterior)
     if _OWN not in (posterior["model"], posterior.get("regularizer")):
         try:
-            _FitReader(writer.numbers, document, None, None)
+            _FitReader(writer.numbers, document)
         except ValueError as error:
             raise ValueError(
                 "This could not be loaded again: its model, prior or rows were changed after the posterior was built. "
@@ -79,13 +73,7 @@ def to_bytes(saved: Approximation | Comparison) -> bytes:
 def round_to_bytes(done: Round, posterior: Density) -> bytes:
     """One temperature of a sweep, without the posterior and its data."""
     writer = _FitWriter()
-    document = {"posterior": {"names": posterior.names}, "contents": writer.describe(done)}
-    return netcdf.pack({}, document | {"probes": writer.probes(posterior)}, writer.numbers)
-
-
-def load_round(path: Path, posterior: Density) -> Round:
-    document, numbers = netcdf.unpack(path)
-    return _FitReader(numbers, document, None, None, posterior).build(document["contents"])
+    return netcdf.pack({}, writer.document(done, posterior), writer.numbers)
 
 
 class _FitWriter(Writer):
@@ -93,31 +81,28 @@ class _FitWriter(Writer):
         super().__init__()
         self._widest: dict[tuple[float, str], Approximation] = {}
 
-    def describe(self, value: Any) -> Any:
-        if isinstance(value, Comparison):
-            return {"comparison": {name: self.describe(getattr(value, name)) for name in _COMPARISON}}
-        return self._fit(value) if isinstance(value, Approximation) else super().describe(value)
+    def document(self, saved: Any, posterior: Density) -> dict[str, Any]:
+        parts = {"written_by": version("bayesapprox"), "contents": self.describe(saved)}
+        space = {name: self.describe(part) for name, part in _space(posterior.space).items()}
+        return parts | {"space": space, "probes": self.probes(posterior)}
 
-    def _fit(self, fit: Approximation) -> Any:
-        form = next((name for name, (kind, _) in _FORMS.items() if type(fit) is kind), None)
-        if form is None:
+    def describe(self, value: Any) -> Any:
+        if not isinstance(value, Approximation):
+            return super().describe(value)
+        if type(value) not in NAMES:
             raise ValueError(
                 f"Only a fit from Approximation.from_point, from_gaussian or from_draws can be saved, got a "
-                f"{type(fit).__name__}."
+                f"{type(value).__name__}."
             )
-        at = fit.posterior.beta, fit.posterior.tempering
-        if at not in self._widest or not isinstance(fit, Point):
-            self._widest[at] = fit
-        labels = {name: getattr(fit, name) for name in ("method", "warnings", "diagnostics", "exact", "sampler")}
-        return {
-            "fit": form,
-            "at": at,
-            "state": self.describe([attrgetter(name)(fit) for name in _FORMS[form][1]]),
-            "labels": self.describe(labels | {"evidence": _evidence(fit)}),
-        }
+        at = value.posterior.beta, value.posterior.tempering
+        if at not in self._widest or not isinstance(value, Point):
+            self._widest[at] = value
+        described = super().describe(value)
+        described["with"]["evidence"] = self.describe(_evidence(value))
+        return described | {"at": at}
 
     def posterior(self, posterior: Density) -> dict[str, Any]:
-        found: dict[str, Any] = {"model": _OWN, "names": posterior.names, "at": (posterior.beta, posterior.tempering)}
+        found: dict[str, Any] = {"model": _OWN, "at": (posterior.beta, posterior.tempering)}
         if not isinstance(posterior, Posterior):
             return found
         inputs = posterior.model.inputs
@@ -151,15 +136,29 @@ def _evidence(fit: Approximation) -> Evidence:
     return fit.evidence
 
 
+def _space(space: Space) -> dict[str, Any]:
+    """A Gaussian lies in the coordinates u, so the map w = g(u) is recorded too, by its values at two points."""
+    size = len(space.transform.unconstrain(space.init))
+    u = np.array([[-1.0], [0.5]]) * np.linspace(0.5, 1, size)
+    return {
+        "names": list(space.names),
+        "shapes": [[name, list(shape)] for name, shape in (space.shapes or {}).items()],
+        "bounds": np.c_[space.bounds.low, space.bounds.high],
+        "transform": space.transform.constrain(u).T,
+    }
+
+
 class _FitReader(Reader):
     def __init__(
-        self, numbers: Array, document: Any, model: Any, regularizer: Any, live: Density | None = None
+        self, numbers: Array, document: Any, model: Any = None, regularizer: Any = None, live: Density | None = None
     ) -> None:
         super().__init__(numbers)
-        saved = document["posterior"]
-        self._posterior = live or self._rebuild(saved, model, regularizer)
-        if list(self._posterior.names) != list(saved["names"]):
-            raise ValueError(f"it has the weights {saved['names']}, but this model has {list(self._posterior.names)}")
+        self._posterior = live or self._rebuild(document["posterior"], model, regularizer)
+        space = _space(self._posterior.space)
+        for part, described in document["space"].items():
+            saved, here = self.build(described), space[part]
+            if not (here == saved if isinstance(here, list) else np.allclose(here, saved, 1e-9, 1e-12, equal_nan=True)):
+                raise ValueError(f"its weights have the {part} {listing(saved)}, but this model's have {listing(here)}")
         self._densities = {(self._posterior.beta, self._posterior.tempering): self._posterior}
         rows = len(getattr(self._posterior, "y", "1"))
         for at, W, expected in self.build([[list(at), W, values] for at, W, values in document["probes"]]):
@@ -181,7 +180,7 @@ class _FitReader(Reader):
         if missing := [part for part in given if given[part] is None and saved[part] == _OWN]:
             raise ValueError(
                 f"it was fitted with your own {' and '.join(missing)}, and code is never saved. Pass "
-                f"{' and '.join(f'{part}=' for part in missing)} again (--model FILE.py:NAME on the command line)"
+                f"{either(' and '.join(f'{part}=' for part in missing), '--model FILE.py:NAME')} again"
             )
         model, regularizer = (self.build(saved[part]) if given[part] is None else given[part] for part in given)
         X, y = as_given(self.build(saved["X"]), saved["labels"], saved["flat"]), self.build(saved["y"])
@@ -196,18 +195,14 @@ class _FitReader(Reader):
             self._densities[beta, tempering] = self._posterior.at(beta, tempering=tempering)
         return self._densities[beta, tempering]
 
-    def build(self, description: Any) -> Any:
-        match description:
-            case {"comparison": parts}:
-                return Comparison(self._posterior, *(self.build(parts[name]) for name in _COMPARISON))
-            case {"fit": form, "at": at, "state": state, "labels": described}:
-                kind: Any = _FORMS[form][0]
-                density, labels = self._at(*at), self.build(described)
-                parts = [density.conjugate()] if kind is ExactFamily else self.build(state)  # type: ignore[attr-defined]
-                if issubclass(kind, Gaussian):
-                    density, parts[1] = density.unconstrained(), Dense(parts[1])
-                return kind(density, *parts, log_evidence=labels.pop("evidence"), **labels)
-        return super().build(description)
+    def record(self, kind: Any, fields: dict[str, Any], description: Any) -> Any:
+        if not issubclass(kind, Approximation):
+            return kind(self._posterior, **fields) if kind is Comparison else kind(**fields)
+        density: Any = self._at(*description["at"])
+        if kind is ExactFamily:
+            fields["family"] = density.conjugate()
+        density = density.unconstrained() if issubclass(kind, Gaussian) else density
+        return kind(density, log_evidence=fields.pop("evidence"), **fields)
 
 
 def leading_fit(result: Comparison) -> Approximation | None:

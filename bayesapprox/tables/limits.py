@@ -1,5 +1,7 @@
 """How large a table may be. Each limit is checked before the work that it guards."""
 
+from bayesapprox.core.wording import option
+
 FILE_BYTES = 256_000_000
 UNPACKED_BYTES = 1_000_000_000
 ROWS = 1_000_000
@@ -31,5 +33,5 @@ def check_design(rows: int, columns: int) -> None:
     if columns > COLUMNS or rows * columns > DESIGN_CELLS:
         raise ValueError(
             f"Expected a design of at most {COLUMNS:,} columns and {DESIGN_CELLS:,} cells, but these inputs give "
-            f"{rows:,} rows of {columns:,} columns. Choose fewer inputs with --features or --formula."
+            f"{rows:,} rows of {columns:,} columns. Narrow it with {option('features')} or {option('formula')}."
         )

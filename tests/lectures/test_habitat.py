@@ -85,7 +85,7 @@ def test_category_codes():
     assert swapped.predict().frame.raw.tolist() == approx(model.predict().frame.raw.tolist(), rel=1e-6)
     frame, notices = model.predict(TABLE[:2].assign(biome=[2.0, 5.0], rain=0.5))
     assert frame.clamped.tolist() == [False, True] and "never saw '5' in 'biome'" in notices[0]
-    assert "name it with --categorical" in read_sites(TABLE).notices[0]
+    assert "name it with categorical" in read_sites(TABLE).notices[0]
 
 
 def test_new_sites_are_clamped_and_gaps_stay_gaps():
@@ -139,7 +139,7 @@ def test_samples_with_data_give_the_same_model():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: read_sites(*samples_with_data()), "--species .*'Aus_bus', 'Cus_dus'"),
+        (lambda: read_sites(*samples_with_data()), "species to name .*'Aus_bus', 'Cus_dus'"),
         (lambda: read_sites(TABLE, presence="biome"), "1 for a presence"),
         (lambda: read_sites(TABLE[:151]), "at least two presences"),
         (lambda: read_sites(TABLE[["presence", "lon", "lat"]]), "at least one variable"),

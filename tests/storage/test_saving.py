@@ -1,3 +1,5 @@
+import dataclasses
+import inspect
 import json
 import shutil
 import warnings
@@ -11,7 +13,7 @@ import xarray as xr
 from scipy import stats
 
 import bayesapprox as ba
-from bayesapprox.storage import netcdf
+from bayesapprox.storage import netcdf, schema
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame({"one": 1.0, "x/y": RNG.normal(size=30), "bar": RNG.uniform(0.5, 2, 30)})
@@ -148,6 +150,40 @@ def test_a_log_density_is_passed_back_in(tmp_path):
         ba.load(tmp_path / "saved.nc")
 
 
+def test_a_gaussian_is_not_read_in_other_coordinates(tmp_path):
+    """The two densities agree wherever the fit goes, but map u to w differently."""
+
+    def density(low):
+        return ba.LogDensity(lambda w: -50 * (w[0] - 3) ** 2, [3.0], bounds=[(low, None)])
+
+    with pytest.raises(ValueError, match="have the bounds"):
+        again(LAPLACE.fit(density(0)), tmp_path, model=density(1))
+    document, numbers = netcdf.unpack(tmp_path / "saved.nc")
+    numbers[document["space"]["transform"]["array"]] += 0.1
+    (tmp_path / "other.nc").write_bytes(netcdf.pack({}, document, numbers))
+    with pytest.raises(ValueError, match="have the transform"):
+        ba.load(tmp_path / "other.nc", model=density(0))
+
+
+@pytest.mark.parametrize("name", schema.RECORDS)
+def test_the_schema_lists_every_field(name):
+    kind, fields = schema.RECORDS[name]
+    if dataclasses.is_dataclass(kind):
+        needed = {field.name for field in dataclasses.fields(kind) if field.init}
+    else:
+        inherited = [ba.Approximation] * issubclass(kind, ba.Approximation)
+        needed = {each for part in [kind, *inherited] for each in inspect.signature(part).parameters}
+    assert set(fields.split()) == needed - {"density", "posterior", "labels", "log_evidence", "family"}
+
+
+def test_a_field_that_a_file_lacks_takes_its_default(file, fit, tmp_path):
+    document, numbers = netcdf.unpack(file)
+    del document["contents"]["with"]["diagnostics"]
+    (tmp_path / "older.nc").write_bytes(netcdf.pack({}, document, numbers))
+    older = ba.load(tmp_path / "older.nc")
+    assert older.diagnostics == {} and np.array_equal(older.mean, fit.mean)
+
+
 def test_what_could_not_be_loaded_is_not_saved(tmp_path):
     model = ba.LeastSquares()
     model.noise = 2.0
@@ -170,7 +206,7 @@ def test_foreign_damaged_and_newer_files_are_named(file, fit, tmp_path):
             ba.load(other)
     shutil.copy(file, other)
     with h5py.File(other, "r+") as opened:
-        opened["bayesapprox"].attrs["format_version"] = netcdf.FORMAT_VERSION + 1
+        opened["bayesapprox"].attrs["format_version"] = schema.VERSION + 1
     with pytest.raises(ValueError, match="Upgrade bayesapprox"):
         ba.load(other)
 
@@ -184,7 +220,7 @@ def test_only_listed_classes_are_built(model, file, tmp_path):
         ba.load(tmp_path / "other.nc")
 
 
-@pytest.mark.parametrize("version", range(1, netcdf.FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", [1])
 def test_files_of_every_format_version_still_load(version):
     """They were written by the first release with that format, and are never regenerated."""
     result = ba.load(FROZEN / f"version-{version}.nc")

@@ -92,6 +92,23 @@ def test_missing_values_stay_in_place(read):
     assert frame.isna().to_dict("list") == {"x": [True, True, False], "g": [False, True, False]}
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize(
+    "rows", ["x,y\n€71,9\n€24,1\n€71,4\n", "T (°C),y\n5°,8\n21°,9\n20°,9\n", "°C\r\n95\r\n", "é\r1\r"]
+)
+def test_short_files_that_look_little_like_prose(read, rows, encoding):
+    found, expected = read(rows.encode(encoding)), read(rows, encoding="utf-8")
+    pd.testing.assert_frame_equal(found.frame, expected.frame)
+    assert any("Windows-1252" in notice for notice in found.notices) == (encoding == "cp1252")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("labels", ["✓✗", "男女", "♂♀", ["≤5", ">5"], ["да", "нет"]])
+def test_symbols_and_other_scripts(read, labels, encoding):
+    frame = read(f"Δt,σ²\n{labels[0]},1\n{labels[1]},2\n".encode(encoding)).frame
+    assert frame.to_dict("list") == {"Δt": list(labels), "σ²": [1, 2]}
+
+
 def test_digits_can_stay_text(read):
     assert read("Code\n007\n", text_columns=["code"]).frame["Code"].tolist() == ["007"]
 
@@ -99,14 +116,14 @@ def test_digits_can_stay_text(read):
 @pytest.mark.parametrize(
     ("contents", "message", "option", "expected"),
     [
-        ("x;y\n1.234;2\n", r"Row 2, column 'x'.*--decimal", {"decimal": ","}, [1234]),
-        ('x,y\n"1,234",2\n', r"Row 2, column 'x'.*--decimal", {"decimal": "."}, [1234]),
-        ("Size,Weight\nx,y\n1,2\n", "--header-row 1 or --header-row 2", {"header_row": 2}, [1]),
-        ("x,y\nkg,cm\n1,2\n", "--header-row 1 or --header-row 2", {"header_row": 1}, [1]),
-        ("x,y\n1,Ѓ\n".encode("cp1251"), "Row 2.*--encoding", {"encoding": "cp1251"}, [1]),
+        ("x;y\n1.234;2\n", r"Row 2, column 'x'.*decimal=", {"decimal": ","}, [1234]),
+        ('x,y\n"1,234",2\n', r"Row 2, column 'x'.*decimal=", {"decimal": "."}, [1234]),
+        ("Size,Weight\nx,y\n1,2\n", "header_row=1 or header_row=2", {"header_row": 2}, [1]),
+        ("x,y\nkg,cm\n1,2\n", "header_row=1 or header_row=2", {"header_row": 1}, [1]),
+        ("x,y\n1,Ѓ\n".encode("cp1251"), "Row 2.*file's encoding", {"encoding": "cp1251"}, [1]),
     ],
 )
-def test_ambiguity_names_the_flag_that_settles_it(read, contents, message, option, expected):
+def test_ambiguity_names_the_argument_that_settles_it(read, contents, message, option, expected):
     with pytest.raises(ValueError, match=message):
         read(contents)
     assert read(contents, **option).frame["x"].tolist() == expected
@@ -135,7 +152,7 @@ def test_broken_files(read, contents, message):
 
 @pytest.mark.parametrize("option", ["separator", "decimal", "encoding", "header_row"])
 def test_bad_options_are_named(read, option):
-    with pytest.raises(ValueError, match="--" + option.replace("_", "-")):
+    with pytest.raises(ValueError, match=rf"(?<!-){option}"):
         read(CLEAN, **{option: "nonsense"})
 
 
@@ -163,7 +180,7 @@ def test_excel(tmp_path):
     book.save(path := tmp_path / "book.xlsx")
     frame, notices = read_table(path)
     assert frame[["x", "typed"]].to_dict("index") == {4: {"x": 1.234, "typed": 2.5}, 5: {"x": 2, "typed": 3.5}}
-    assert frame["day"][4] == "2020-01-02" and "--sheet" in notices[0]
+    assert frame["day"][4] == "2020-01-02" and "sheet chooses" in notices[0]
     assert read_table(path, sheet="other").frame["z"][2] == read_table(path, sheet=3).frame["z"][2] == 7
     with pytest.raises(ValueError, match="'Trial'"):
         read_table(path, sheet="absent")

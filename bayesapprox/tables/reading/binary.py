@@ -12,6 +12,7 @@ from typing import Any
 
 import pandas as pd
 
+from bayesapprox.core.wording import option
 from bayesapprox.tables import limits
 from bayesapprox.tables.names import listing, quote, tidy
 from bayesapprox.tables.reading.layout import Row
@@ -31,7 +32,7 @@ def read_workbook(data: bytes, sheet: str | int | None, decimal: str | None) -> 
     # A workbook's other sheets are mostly notes and summaries, so the fullest one is the table.
     visible = ((page.title, _sheet_rows(page, decimal)) for page in sheets if page.sheet_state == "visible")
     title, rows = max(visible, key=lambda page: sum(len(row.cells) for row in page[1]), default=("", []))
-    notice = f"Read the sheet {quote(title)}, the largest of {listing(titles)}; --sheet chooses another."
+    notice = f"Read the sheet {quote(title)}, the largest of {listing(titles)}; {option('sheet')} chooses another."
     return rows, [notice] if len(sheets) > 1 else []
 
 
@@ -77,7 +78,9 @@ def _sheet_position(sheet: str | int, titles: list[str]) -> int:
     for spellings in ([title.casefold() for title in titles], [str(i + 1) for i in range(len(titles))]):
         if str(sheet).casefold() in spellings:
             return spellings.index(str(sheet).casefold())
-    raise ValueError(f"Expected --sheet to be one of {listing(titles, 30)} or a position from 1, got {quote(sheet)}.")
+    raise ValueError(
+        f"Expected {option('sheet')} to be one of {listing(titles, 30)} or a position from 1, got {quote(sheet)}."
+    )
 
 
 def _sheet_values(sheet: Any) -> Iterator[tuple[object, ...]]:

@@ -7,6 +7,7 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
+from bayesapprox.core.wording import option
 from bayesapprox.tables.names import listing, quote
 
 MISSING = frozenset({"", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "\\N"})
@@ -123,7 +124,7 @@ def _readings(text: pd.Series, decimal: str | None) -> dict[str, np.ndarray]:
         odd = next(cell for cell in distinct if to_number(cell, mark) is None)
         raise ValueError(
             f"{_place(text, odd)}: expected a number with the decimal mark {mark!r}, got {quote(odd)}. "
-            "Write the whole column one way, or change --decimal."
+            f"Write the whole column one way, or change {option('decimal')}."
         )
     return found
 
@@ -155,7 +156,7 @@ def _settle(text: pd.Series, found: dict[str, np.ndarray], marks_seen: set[str],
     point, comma = (np.format_float_positional(found[mark][differing[0]], trim="-") for mark in ".,")
     raise ValueError(
         f"{_place(text, unclear)}: {quote(unclear)} can be read in two ways, and nothing else in the file settles it. "
-        f"Pass --decimal . for {point}, or --decimal , for {comma}."
+        f"Pass {option('decimal', '.')} for {point}, or {option('decimal', ',')} for {comma}."
     )
 
 

@@ -1,25 +1,21 @@
 """From the bytes of a text file to rows of cells: its encoding and its separator."""
 
-import codecs
 import csv
 import io
 import itertools
+import math
 import re
 from collections.abc import Iterator
 
+from charset_normalizer import from_bytes
+
+from bayesapprox.core.wording import option
 from bayesapprox.tables import limits
 from bayesapprox.tables.names import quote, tidy
 from bayesapprox.tables.reading.cells import is_number, is_word
 from bayesapprox.tables.reading.layout import Row
 
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _NO_SEPARATOR = "\x1f"
 _EXCEL_HINT = re.compile(r'"?sep=([^\w\s"]|\t)"?[,;\t ]*(?=\n|$)', re.I)
@@ -28,29 +24,24 @@ _CONTROL = re.compile(r"[\0-\x08\x0e-\x19\x1c-\x1f]")
 
 def decode(data: bytes, encoding: str | None) -> tuple[str, list[str]]:
     """The file's text, with every line ending in "\\n", and a notice if the encoding was a guess."""
-    notices = []
-    chosen = encoding or _evident_encoding(data)
+    chosen = encoding or _detect_encoding(data)
     try:
-        try:
-            text = data.decode(chosen or "utf-8")
-        except UnicodeDecodeError:
-            if chosen:
-                raise
-            text = data.decode("cp1252")
-            notices.append(
-                "The file is not UTF-8, so it was read as Windows-1252. If text looks wrong, pass --encoding."
-            )
+        text = data.decode(chosen)
     except LookupError:
-        raise ValueError(f"Expected --encoding to be a name such as utf-8 or cp1251, got {quote(encoding)}.") from None
+        raise ValueError(
+            f"Expected {option('encoding')} to be a name such as utf-8 or cp1251, got {quote(encoding)}."
+        ) from None
     except UnicodeDecodeError as error:
         row = data.count(b"\n", 0, error.start) + 1
         raise ValueError(
-            f"Row {row} is not {chosen or 'UTF-8 or Windows-1252'} text. "
-            "Name the file's encoding with --encoding, or save it as UTF-8."
+            f"Row {row} is not {chosen} text. Pass the file's {option('encoding')}, or save it as UTF-8."
         ) from None
+    advice = f"pass {option('encoding')}."
+    guessed = f"The file is not UTF-8, so it was read as Windows-1252. If text looks wrong, {advice}"
+    notices = [guessed] if chosen == "cp1252" and not encoding else []
     head = text[:10_000]
     if len(_CONTROL.findall(head)) > max(2, len(head) / 20):
-        raise ValueError("Expected a CSV, TSV, Excel or Parquet file, got binary data. If it is text, pass --encoding.")
+        raise ValueError(f"Expected a CSV, TSV, Excel or Parquet file, got binary data. If it is text, {advice}")
     # DOS programs end a file with Ctrl-Z.
     return text.lstrip("\ufeff").removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n"), notices
 
@@ -63,22 +54,22 @@ def split(text: str, separator: str | None) -> tuple[list[Row], str]:
         separator = _detect_separator(text[:200_000])
     separator = _SEPARATOR_NAMES.get(separator, separator)
     if len(separator) != 1 or separator in '"\r\n':
-        raise ValueError(f"Expected --separator to be one character, 'tab' or 'space', got {quote(separator)}.")
+        raise ValueError(
+            f"Expected {option('separator')} to be one character, 'tab' or 'space', got {quote(separator)}."
+        )
     lines = text.count("\n")
     # The margin leaves room for the header and for titles; the exact count is checked once they are known.
     limits.check_shape(max(lines - 1000, 1), text.count(separator) // (lines + 1) if separator != " " else 1)
     return list(_rows(text, separator)), separator
 
 
-def _evident_encoding(data: bytes) -> str | None:
-    for mark, name in _MARKS.items():
-        if data.startswith(mark):
-            return name
-    # Without a mark, UTF-16 shows itself by the zero half of every digit and separator.
-    even, odd = data[:2000:2].count(0), data[1:2000:2].count(0)
-    if abs(even - odd) > min(len(data), 2000) / 5:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return None
+def _detect_encoding(data: bytes) -> str:
+    # The library ranks readings by how much they look like prose, which puts "âœ“" above "✓" in a table.
+    # A wrong reading loses the line breaks or splits characters in two, so the right one has the shortest lines.
+    readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    texts = ((name, data.decode(name)) for reading in readings for name in reading.could_be_from_charset)
+    lengths = {name: len(text) / breaks for name, text in texts if (breaks := text.count("\n") + text.count("\r"))}
+    return min(lengths, key=lengths.__getitem__, default="utf-8")
 
 
 def _rows(text: str, separator: str) -> Iterator[Row]:

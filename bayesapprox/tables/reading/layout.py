@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from bayesapprox.core.wording import option
 from bayesapprox.tables import limits
 from bayesapprox.tables.names import key, listing, quote, rows_phrase
 from bayesapprox.tables.reading.cells import is_gap, is_number, is_word
@@ -68,7 +69,7 @@ def find_table(rows: list[Row], header_row: int | None) -> tuple[pd.DataFrame, l
     header, notices = rows[start], []
     if start:
         notices.append(
-            f"Took the column names from row {header.number} and skipped the text above; --header-row changes that."
+            f"Took the names from row {header.number} and skipped the text above; {option('header_row')} changes that."
         )
     body = _without_asides(header, rows[start + 1 :], pattern, notices)
     if not body:
@@ -92,7 +93,7 @@ def _position(rows: list[Row], number: int) -> int:
     for position, row in enumerate(rows):
         if row.number == number:
             return position
-    raise ValueError(f"Expected column names in row {number!r}, but it is empty. --header-row counts rows from 1.")
+    raise ValueError(f"Expected column names in row {number!r}, but it is empty. {option('header_row')} counts from 1.")
 
 
 def _find_header(rows: list[Row], pattern: _Pattern) -> int:
@@ -117,8 +118,8 @@ def _find_header(rows: list[Row], pattern: _Pattern) -> int:
         upper, lower = rows[first], rows[rivals[-1]]
         raise ValueError(
             f"Row {upper.number} ({listing(upper.cells, 4)}) and row {lower.number} ({listing(lower.cells, 4)}) both "
-            f"hold words above columns of numbers. Say which has the column names: --header-row {upper.number} or "
-            f"--header-row {lower.number}."
+            f"hold words above columns of numbers. Say which has the column names: "
+            f"{option('header_row', upper.number)} or {option('header_row', lower.number)}."
         )
     return first
 
@@ -133,7 +134,7 @@ def _irregular_header(rows: list[Row], first_data: int, pattern: _Pattern) -> in
         return first_data
     raise ValueError(
         f"Expected column names above the data, but row {row.number} already holds numbers ({listing(row.cells, 4)}). "
-        f"Add a row of names, or pass --header-row {row.number} if these are the names."
+        f"Add a row of names, or pass {option('header_row', row.number)} if these are the names."
     )
 
 
@@ -200,7 +201,7 @@ def _check_widths(body: list[Row], names: list[str], notices: list[str]) -> None
             raise ValueError(
                 f"Row {row.number} has {len(row.cells)} cells ({listing(row.cells, 4)}), but there are names for "
                 f"{len(names)} ({listing(names, 4)}). Put quotes around cells that hold the separator, or pass "
-                "--separator or --header-row."
+                f"{option('separator')} or {option('header_row')}."
             )
     if short := [row.number for row in body if any(names[len(row.cells) :])]:
         notices.append(f"There are fewer cells than column names in {rows_phrase(short)}; the last count as missing.")
@@ -212,10 +213,10 @@ def _named_columns(cells: pd.DataFrame, names: list[str], notices: list[str]) ->
         if i not in named and any(cells[i]):
             notices.append(f"Left out column {i + 1}, which has no name{' and is taken for a row index' * (i == 0)}.")
     if not named:
-        raise ValueError("Expected column names, but the header has none. Name their row with --header-row.")
+        raise ValueError(f"Expected column names, but the header has none. Name their row with {option('header_row')}.")
     if repeated := [name for name, count in Counter(named.values()).items() if count > 1]:
         raise ValueError(
             f"Expected each column to have its own name, but {listing(repeated)} is used more than once. "
-            "Rename the columns, or pass --header-row if the names are in another row."
+            f"Rename the columns, or pass {option('header_row')} if the names are in another row."
         )
     return cells[list(named)].rename(columns=named)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from bayesapprox.core.wording import option
 from bayesapprox.tables import limits
 from bayesapprox.tables.names import matches, quote
 from bayesapprox.tables.reading import binary, delimited
@@ -54,7 +55,7 @@ def read_table(
         text_columns: Columns to keep as text even if they hold only digits, such as `Encoding.text_columns`.
     """
     if decimal not in (None, ".", ","):
-        raise ValueError(f"Expected --decimal to be '.' or ',', got {quote(decimal)}.")
+        raise ValueError(f"Expected {option('decimal')} to be '.' or ',', got {quote(decimal)}.")
     data = _read_bytes(Path(path))
     if data.startswith(b"PAR1") and b"\0" in data:
         return Table(binary.read_parquet(data), ())

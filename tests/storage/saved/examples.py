@@ -89,10 +89,10 @@ def write(folder):
 
 
 if __name__ == "__main__":
-    from bayesapprox.storage import netcdf, saving
+    from bayesapprox.storage import saving, schema
 
     saving._DRAWS = 16  # loading reads none of ArviZ's groups, so they may be tiny
-    name = Path(__file__).with_name(f"version-{netcdf.FORMAT_VERSION}.zip")
+    name = Path(__file__).with_name(f"version-{schema.VERSION}.zip")
     with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(name, "w", zipfile.ZIP_DEFLATED) as archive:
         write(Path(folder))
         for path in sorted(Path(folder).iterdir()):

@@ -1,0 +1,70 @@
+"""The saved format: each kind of object under the name that files know it by, with the fields that are kept.
+
+A field is both an attribute and a keyword of the constructor. To add one, list it here and give it a default, which
+older files then take. Any other change needs a new `VERSION`, and a step in `migrated`.
+"""
+
+from typing import Any
+
+from bayesapprox import models
+from bayesapprox.comparison.judge import Cell, Round
+from bayesapprox.comparison.metrics.base import Measurement
+from bayesapprox.comparison.result import Comparison
+from bayesapprox.fits.approximation import Draws, Evidence, Gaussian, Point
+from bayesapprox.fits.conjugate import ExactFamily, NormalGamma
+from bayesapprox.fits.linearised import Linearised
+from bayesapprox.models.regularizers import Distributions, Sum
+from bayesapprox.numerics.curvature import Dense, LowRank
+
+VERSION = 2
+
+_FIT = "method warnings diagnostics exact sampler"
+#: A fit or a comparison is also given its posterior, which the file holds once.
+RECORDS: dict[str, tuple[type, str]] = {
+    "point": (Point, f"{_FIT} chains weights"),
+    "draws": (Draws, f"{_FIT} chains weights"),
+    "gaussian": (Gaussian, f"{_FIT} centre curvature"),
+    "linearised": (Linearised, f"{_FIT} centre curvature"),
+    "normal-gamma": (NormalGamma, f"{_FIT} centre root shape rate"),
+    "exact-family": (ExactFamily, _FIT),  # worked out again from the data
+    "dense": (Dense, "root"),
+    "low-rank": (LowRank, "scale basis stretch"),
+    "evidence": (Evidence, "value se note"),
+    "comparison": (Comparison, "rounds metric tolerance inputs judged seed"),
+    "round": (Round, "beta tempering cells reference reference_kind reference_note beyond"),
+    "cell": (Cell, "method verdict fit measured log_loss evaluations seconds notes"),
+    "measurement": (Measurement, "error se each floor"),
+}
+#: Models and priors are kept as the arguments that made them, under their public names, which never change.
+MODELS: dict[str, type] = {name: getattr(models, name) for name in models.__all__}
+MODELS |= {"sum": Sum, "distributions": Distributions}
+NAMES = {kind: name for name, kind in MODELS.items()} | {kind: name for name, (kind, _) in RECORDS.items()}
+
+
+def migrated(document: Any, version: int) -> Any:
+    """A file's document as the present version would have it."""
+    if version == 1:
+        document = _from_version_1(document)
+        document["space"] = {"names": document["posterior"].pop("names")}
+    return document
+
+
+def _from_version_1(part: Any) -> Any:
+    """It named private classes, listed a fit's state by position, and knew only dense Gaussians."""
+    if not isinstance(part, dict):
+        return [_from_version_1(item) for item in part] if isinstance(part, list) else part
+    match part := {key: _from_version_1(item) for key, item in part.items()}:
+        case {"class": "Cell" | "Evidence" | "Measurement" | "Round" as name, "with": fields}:
+            return {"record": name.lower(), "with": fields}
+        case {"class": "Sum" | "Distributions" as name}:
+            return part | {"class": name.lower()}
+        case {"comparison": fields}:
+            return {"record": "comparison", "with": fields}
+        case {"fit": form, "at": at, "state": state, "labels": {"dict": labels}}:
+            if form in ("gaussian", "linearised"):
+                fields = {"centre": state[0], "curvature": {"record": "dense", "with": {"root": state[1]}}}
+            else:
+                names = "centre root shape rate" if form == "normal-gamma" else "chains weights"
+                fields = dict(zip(names.split(), state, strict=False))
+            return {"record": form, "at": at, "with": fields | dict(labels)}
+    return part
