@@ -9,7 +9,8 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from bayesapprox.comparison.judge import Plan, Round, judge
+from bayesapprox.comparison.judge import judge
+from bayesapprox.comparison.rounds import Plan, Round
 
 Temperature = tuple[float, str]
 

@@ -1,15 +1,17 @@
 """A finished comparison: its table, the fits behind it, and what it recommends."""
 
 import html
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from bayesapprox.comparison import display, metrics
-from bayesapprox.comparison.judge import Cell, Round
+from bayesapprox.comparison.recommendation import recommend
+from bayesapprox.comparison.rounds import Cell, Round
 from bayesapprox.core.density import Density
-from bayesapprox.core.errors import NotApplicable
+from bayesapprox.core.errors import NotApplicable, NotConverged
 from bayesapprox.fits.approximation import Approximation
 from bayesapprox.numerics.arrays import Array, one_of
 
@@ -35,9 +37,12 @@ class Comparison:
         inputs: Array | None,
         judged: str,
         seed: int,
+        level: float = 0.9,
+        places: Sequence[str] = (),
     ) -> None:
         self.posterior, self.rounds, self.metric, self.tolerance = posterior, rounds, metric, tolerance
-        self.measure = metrics.BY_NAME[metric]
+        self.measure, self.level = metrics.BY_NAME[metric], level
+        self.places = tuple(posterior.names if self.measure.place == "weight" else places)
         self.inputs, self.judged, self.seed = inputs, "the weights" if self.measure.place == "weight" else judged, seed
 
     def records(self) -> list[dict[str, Any]]:
@@ -107,37 +112,47 @@ class Comparison:
             raise NotApplicable(f"There is no reference at β = {done.beta:g}. {' '.join(done.cells[0].notes)}")
         return done.reference
 
+    def best(self, beta: float | None = None, *, tempering: str | None = None) -> Approximation:
+        """A fit to use: the cheapest that is ok and has good intervals; or, if none is ok, the reference.
+
+        Raises NotConverged if none is ok and the reference is in doubt.
+        """
+        done = self.round(beta, tempering)
+        if (cell := done.recommended) and cell.fit:
+            return cell.fit
+        if done.reference is None or done.reference_in_doubt:
+            reason = done.reference_note or next((cell.notes[0] for cell in done.cells if cell.notes), "")
+            raise NotConverged(f"No method is ok at β = {done.beta:g}, and no reference can be trusted. {reason}")
+        return done.reference
+
+    def intervals(self, beta: float | None = None, *, tempering: str | None = None) -> "pd.DataFrame":
+        """Under the metric "intervals": for each `quantity` and `method`, the reference first, the `verdict` and the
+        `low` end, `median` and `high` end at `level`. Where `is_event`, all three are its probability."""
+        import pandas as pd
+
+        done = self.round(beta, tempering)
+        if done.events is None:
+            raise NotApplicable("No intervals were judged at this β. Pass quantities= or metric='intervals'.")
+        verdicts = {"reference": ""} | {cell.method: cell.verdict for cell in done.cells}
+        rows = [
+            (name, method, verdict, *done.intervals[method][:, j], bool(done.events[j]))
+            for j, name in enumerate(self.places)
+            for method, verdict in verdicts.items()
+            if method in done.intervals
+        ]
+        return pd.DataFrame(rows, columns=["quantity", "method", "verdict", "low", "median", "high", "is_event"])
+
     def errors(self, beta: float | None = None, *, tempering: str | None = None) -> "pd.DataFrame":
-        """Where each method fails: a column a method, and a row for each of `inputs` (or each weight)."""
+        """Where each method fails: a column a method, and a row for each of `inputs` (or each weight or quantity)."""
         import pandas as pd
 
         columns = {cell.method: cell.measured.each for cell in self.round(beta, tempering).cells if cell.measured}
-        return pd.DataFrame(columns, index=list(self.posterior.names) if self.measure.place == "weight" else None)
+        return pd.DataFrame(columns, index=None if self.measure.place == "input" else list(self.places))
 
     @property
     def recommendation(self) -> str:
-        """Which method is the cheapest that is good enough, at which β, and on which inputs that was judged."""
-        lead = self.round()
-        standard = f"within {self.tolerance:g} ({self.measure.description}) of the reference, judged on {self.judged}"
-        place, best = f'At β = {lead.beta:g} under "{lead.tempering}" tempering', lead.cheapest
-        if best is None or best.measured is None:
-            sentences = [f"{place}, no method is surely {standard}."]
-            if unsure := [cell for cell in lead.cells if cell.verdict == "unsure"]:
-                sentences.append(f"Undecided: {', '.join(cell.method for cell in unsure)}. {unsure[0].notes[0]}")
-        else:
-            sentences = [
-                f"{place}, {best.method} is the cheapest method that is {standard}.",
-                *self._limits(lead, best),
-            ]
-        elsewhere: dict[str, list[str]] = {}
-        for done in self.rounds:
-            if done is not lead:
-                where = f"{done.beta:g}" + f" ({done.tempering})" * (done.tempering != lead.tempering)
-                elsewhere.setdefault(done.cheapest.method if done.cheapest else "none", []).append(where)
-        if elsewhere:
-            listed = "; ".join(f"{method} at β = {', '.join(places)}" for method, places in elsewhere.items())
-            sentences.append(f"Elsewhere the cheapest that is good enough is: {listed}.")
-        return " ".join(sentences)
+        """In a few sentences: what is good enough for predictions and for intervals, and what to do if nothing is."""
+        return recommend(self)
 
     def save(self, path: "PathLike") -> None:
         """Write it, with every fit and the training data, to a netCDF file that `load` and ArviZ both open."""
@@ -156,20 +171,6 @@ class Comparison:
         from bayesapprox.report.page import write_report
 
         write_report(self, path, scores, test_rows)
-
-    def _limits(self, done: Round, best: Cell) -> list[str]:
-        assert best.measured
-        each = best.measured.each
-        worst = f", and {each.max():.2g} at the worst input" * (not self.measure.worst and len(each) > 1)
-        limits = [f"Its error is {best.measured.error:.2g}{worst}."]
-        if "log-ratio" in done.beyond:
-            factor = np.exp(min(done.beyond["log-ratio"], 700))
-            limits.append(
-                f"That does not extend to rare classes: a probability is off by a factor of up to {factor:.3g}."
-            )
-        if "weights" in done.beyond:
-            limits.append(f"It does not extend to the weights, which are off by up to {done.beyond['weights']:.2g} sd.")
-        return limits
 
     def __repr__(self) -> str:
         return "\n\n".join([*map(str, display.verdicts(self)), display.paragraphs([self.recommendation], indent="")])

@@ -3,23 +3,26 @@
 from collections.abc import Iterable
 from concurrent.futures import Executor
 from contextlib import closing
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from bayesapprox.comparison import metrics
-from bayesapprox.comparison.judge import Plan, Round
 from bayesapprox.comparison.metrics.base import Metric, Subject
+from bayesapprox.comparison.outside import adopted, belongs, is_of, with_outside_fits
 from bayesapprox.comparison.parallel import Temperature, check_workers, finished_rounds
 from bayesapprox.comparison.progress import Progress, reporter
 from bayesapprox.comparison.result import Comparison
+from bayesapprox.comparison.rounds import Plan, Round
 from bayesapprox.core.density import Density
 from bayesapprox.fits.approximation import Approximation, Point
+from bayesapprox.fits.quantities import Quantities, QuantitiesGiven
 from bayesapprox.methods import labelled
 from bayesapprox.methods.base import as_density
 from bayesapprox.models.inputs import Rows
 from bayesapprox.models.supports import Classes
-from bayesapprox.numerics.arrays import Array, one_of, positive, whole
+from bayesapprox.numerics.arrays import Array, fraction, one_of, positive, whole
 from bayesapprox.posteriors.predicts import Predicts
 
 if TYPE_CHECKING:
@@ -34,9 +37,11 @@ def compare(
     temperings: Iterable[str] | str | None = None,
     X_test: Any = None,
     y_test: Any = None,
+    quantities: QuantitiesGiven | None = None,
+    level: float = 0.9,
     metric: str | None = None,
     tolerance: float | None = None,
-    reference: Approximation | None = None,
+    reference: Any = None,
     max_evaluations: int | None = None,
     seed: int = 0,
     n_jobs: int = 1,
@@ -47,16 +52,19 @@ def compare(
     """Fit each method at each β, and say which are within `tolerance` of the exact answer, and at what cost.
 
     methods: names or method objects, in a list or a dict by label. The default is MAP, MLE, closed form, Laplace,
-        Taylor and emcee.
+        Taylor and emcee. In a dict, a value may be a fit made elsewhere, in any form that `from_draws` takes.
     betas: the default is `posterior.beta` × (1/16, 1/4, 1, 4, 16).
     temperings: conventions to sweep side by side. The default is the posterior's own.
     X_test: the inputs (m, p) at which predictives are compared. The default is the training inputs, thinned if many.
     y_test: targets (m,) for `X_test`, which add the held-out log loss.
+    quantities: what you will publish: by name, functions from what `fit.draws` gives to (k,) or (k, m); or a list of
+        variables' names. Their central intervals at `level` are then what is judged.
     metric: "mean-tv", the total variation distance averaged over the inputs, and the default; "max-tv", at the worst
         input; "log-ratio", the largest |log p/p_ref| of a class; or "weights", the largest Wasserstein-1 distance of
-        a weight in the reference's sds, which is the default without a model.
-    tolerance: the default is 0.01 for total variation and 0.1 for the others.
-    reference: your own Approximation, such as a long chain, to judge by at its β.
+        a weight in the reference's sds, which is the default without a model; or "intervals", the largest shift of a
+        quantity's median or of either end of its interval, over the width of the reference's.
+    tolerance: the default is 0.01 for total variation, 0.05 for intervals and 0.1 for the others.
+    reference: your own Approximation or draws, such as a long chain, to judge by at its β.
     max_evaluations: the most density evaluations for each row, and for each reference.
     n_jobs: how many local processes share the values of β; -1 for one on each core.
     executor: a `concurrent.futures.Executor` to share them instead, such as Dask's `client.get_executor()`. The table,
@@ -65,16 +73,27 @@ def compare(
     progress: True for a bar on standard error, or a function of (steps done, steps in all, what is running).
     """
     posterior = as_density(posterior).declared
-    chosen, seed = labelled(methods), whole(seed, "seed", least=0)
+    chosen, seed = labelled(with_outside_fits(methods, posterior)), whole(seed, "seed", least=0)
     temperatures = _temperatures(posterior, betas, temperings)
-    measure = _metric(posterior, metric)
-    X, described, test = _inputs(posterior, X_test, y_test)
+    measure = _metric(posterior, "intervals" if quantities is not None and metric is None else metric)
+    X, places, described, test = _inputs(posterior, X_test, y_test)
+    rows = posterior.model.prepare(X) if isinstance(posterior, Predicts) and X is not None else None
+    subject = Subject(rows, None, fraction(level, "level"), places if measure.place == "input" else posterior.names)
+    if measure.place == "quantity":
+        derived = Quantities(posterior, quantities)
+        subject = replace(subject, quantities=derived, places=derived.names)
+        some = ", ".join(map(repr, derived.names)) if len(derived.names) <= 3 else f"{len(derived.names):,} quantities"
+        described = f"the {100 * level:g}% interval{'s' * (len(derived.names) > 1)} of {some}"
+    elif quantities is not None:
+        raise ValueError(
+            f'quantities are judged by the metric "intervals", not by {metric!r}. Leave out one of the two.'
+        )
     plan = Plan(
         posterior,
         chosen,
         measure,
         measure.tolerance if tolerance is None else positive(tolerance, "tolerance"),
-        Subject(posterior.model.prepare(X) if isinstance(posterior, Predicts) and X is not None else None),
+        subject,
         test,
         _checked_reference(reference, posterior, temperatures),
         None if max_evaluations is None else whole(max_evaluations, "max_evaluations"),
@@ -82,7 +101,9 @@ def compare(
     )
     check_workers(n_jobs, executor)
     rounds = _sweep(plan, temperatures, n_jobs, executor, checkpoint, progress)
-    return Comparison(posterior, rounds, measure.name, plan.tolerance, X, described, seed)
+    return Comparison(
+        posterior, rounds, measure.name, plan.tolerance, X, described, seed, subject.level, subject.places
+    )
 
 
 def _sweep(
@@ -156,27 +177,27 @@ def _metric(posterior: Density, name: str | None) -> Metric:
     return metric
 
 
-def _inputs(posterior: Density, X_test: Any, y_test: Any) -> tuple[Array | None, str, Any]:
-    """The inputs to judge at, a phrase for them, and the test rows with their targets."""
+def _inputs(posterior: Density, X_test: Any, y_test: Any) -> tuple[Array | None, tuple[str, ...], str, Any]:
+    """The inputs to judge at, a name for each, a phrase for them all, and the test rows with their targets."""
     if not isinstance(posterior, Predicts):
         if X_test is not None or y_test is not None:
-            raise ValueError("A LogDensity has no predictive, so it takes no X_test or y_test.")
-        return None, "", None
+            raise ValueError("This density has no predictive, so it takes no X_test or y_test.")
+        return None, (), "", None
     model = posterior.model
     if X_test is None and model.inputs.width:
         if y_test is not None:
             raise ValueError("y_test needs the inputs that go with it. Pass X_test too.")
-        X, n, most = posterior.X, len(posterior.X), 200 if model.batched or model.has_hessian else 50
-        if n <= most:
-            return X, f"the {n} training inputs", None
-        return (
-            X[np.sort(np.random.default_rng(0).choice(n, most, replace=False))],
-            f"{most} of the {n:,} training inputs",
-            None,
-        )
+        n, most = len(posterior.X), 200 if model.batched or model.has_hessian else 50
+        some = np.arange(n) if n <= most else np.sort(np.random.default_rng(0).choice(n, most, replace=False))
+        labels = range(n) if (given := getattr(posterior, "row_labels", None)) is None else given
+        described = f"the {n} training inputs" if n <= most else f"{most} of the {n:,} training inputs"
+        return posterior.X[some], tuple(f"training row {labels[i]}" for i in some), described, None
     X, test = held_out(posterior, X_test, y_test)
+    if not model.inputs.width:
+        return X, ("the distribution of y",) * len(X), "the distribution of y", test
+    labels = X_test.index if hasattr(X_test, "columns") else range(len(X))
     described = "the test input" if len(X) == 1 else f"the {len(X):,} test inputs"
-    return X, described if model.inputs.width else "the distribution of y", test
+    return X, tuple(f"test row {label}" for label in labels), described, test
 
 
 def held_out(posterior: Predicts, X_test: Any, y_test: Any) -> tuple[Array, tuple[Rows, Array] | None]:
@@ -195,17 +216,14 @@ def held_out(posterior: Predicts, X_test: Any, y_test: Any) -> tuple[Array, tupl
 def _checked_reference(reference: Any, posterior: Density, temperatures: list[Temperature]) -> Approximation | None:
     if reference is None:
         return None
-    if not isinstance(reference, Approximation) or isinstance(reference, Point):
-        raise ValueError(
-            f"reference must be an Approximation with some spread, got {reference!r}. Wrap a chain with "
-            "Approximation.from_draws(posterior, draws)."
-        )
+    reference = adopted(reference, posterior, "reference")
+    if isinstance(reference, Point):
+        raise ValueError(f"reference must be an Approximation with some spread, got {reference!r}. Give a chain.")
     own = reference.posterior
-    same_data = all(np.array_equal(getattr(own, part, 0), getattr(posterior, part, 0)) for part in "Xy")
-    if own.names != posterior.names or not same_data:
-        raise ValueError("reference was fitted to other weights or other data. Build it on this posterior.")
-    if not any(beta == own.beta and (tempering == own.tempering or beta == 1) for beta, tempering in temperatures):
+    if not any(belongs(reference, *temperature) for temperature in temperatures):
         raise ValueError(
             f"reference is for β = {own.beta:g} under {own.tempering!r}, which this sweep does not include."
         )
+    if not is_of(reference, posterior):
+        raise ValueError("reference was fitted to another model or prior: its density differs. Build it on this one.")
     return reference

@@ -113,9 +113,9 @@ class Density(ABC):
         """The Hessian of `log_density`: (d, d), or (k, d, d) for a batch."""
         return self._derivative(lambda W: np.array([self.hessian_at(point) for point in W]), w)
 
-    def unconstrained(self) -> "Density":
-        """The same distribution in coordinates without constraints, Jacobian included."""
-        return Unconstrained(self) if self.space.constrained else self
+    def unconstrained(self, *, jacobian: bool = True) -> "Density":
+        """The same distribution in coordinates without constraints. Without the `jacobian`, it keeps its maximum."""
+        return Unconstrained(self, jacobian) if self.space.constrained else self
 
     def _points(self, w: Any) -> tuple[Array, tuple[int, ...]]:
         given, d = np.atleast_1d(finite_array(w, "w")), len(self.space)

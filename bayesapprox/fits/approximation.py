@@ -14,6 +14,8 @@ from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.fits.leave_one_out import Score, by_importance, gaussian_score
 from bayesapprox.fits.predictive import Conditioned, Convolved, Mixture, Predictive
+from bayesapprox.fits.quantities import Quantities, QuantitiesGiven
+from bayesapprox.fits.sensitivity import power_scaling
 from bayesapprox.inference.sampler import Chains
 from bayesapprox.models.base import Model
 from bayesapprox.models.distributions import Distribution, normal
@@ -69,10 +71,10 @@ class Approximation(ABC):
         self.warnings = [warnings] if isinstance(warnings, str) else list(warnings)
         self.diagnostics, self._given_evidence = dict(diagnostics or {}), log_evidence
 
-    def labelled(self, method: str) -> Self:
-        """A copy under another name."""
+    def labelled(self, method: str, *warnings: str) -> Self:
+        """A copy under another name, with any further warnings."""
         other = copy.copy(self)
-        other.method = method
+        other.method, other.warnings = method, [*self.warnings, *warnings]
         return other
 
     @staticmethod
@@ -175,13 +177,18 @@ class Approximation(ABC):
         """Of each weight, (levels, d)."""
         return weighted.quantiles(*self.nodes, levels)
 
-    def summary(self, level: float = 0.9) -> "pd.DataFrame":
-        """The named weights: `mean`, `sd`, and the `low` and `high` ends of the central interval at `level`."""
+    def summary(self, level: float = 0.9, *, quantities: QuantitiesGiven | None = None) -> "pd.DataFrame":
+        """The named weights, then any `quantities` as in `compare`: `mean`, `sd`, and the `low` and `high` ends of the
+        central interval at `level`. The mean of a true-or-false quantity is its probability."""
         import pandas as pd
 
         low, high = self.quantiles(0.5 + np.array([-0.5, 0.5]) * fraction(level, "level"))
-        columns = {"mean": self.mean, "sd": self.sd(), "low": low, "high": high}
-        table = pd.DataFrame(columns, index=pd.Index(self.posterior.names, name="weight"))
+        table = pd.DataFrame({"mean": self.mean, "sd": self.sd(), "low": low, "high": high}, self.posterior.names)
+        if quantities is not None:
+            derived = Quantities(self.posterior, quantities)
+            more = pd.DataFrame(derived.summary(*self.refined().nodes, level), derived.names)
+            table = pd.concat([table.drop(more.index, errors="ignore"), more])
+        table.index.name = "weight"
         table.columns.name = f"{self.method}, β = {self.posterior.beta:g} ({self.posterior.tempering}), {level:.0%}"
         table.attrs = {"method": self.method, "beta": self.posterior.beta, "tempering": self.posterior.tempering}
         return table
@@ -189,6 +196,20 @@ class Approximation(ABC):
     def sample(self, count: int, seed: Seed = 0) -> Array:
         """Weights drawn from it, (count, d)."""
         return self._sample(whole(count, "count"), generator(seed))
+
+    def draws(self, count: int = 4000, seed: Seed = 0) -> dict[str, Array]:
+        """Draws of each variable by name, (count, *shape). From a table they are the coefficients, in its units."""
+        return self.posterior.variables(self.sample(count, seed))
+
+    def sensitivity(self, *, quantities: QuantitiesGiven | None = None, seed: Seed = 0) -> "pd.DataFrame":
+        """How fast each variable, or each of the `quantities`, moves as the `prior` or the `likelihood` is raised to a
+        power near 1. From 0.05 in the prior, `diagnosis` is "conflict" if the likelihood moves it as much, and
+        otherwise "prior-driven"."""
+        return power_scaling(Quantities(self.posterior, quantities), self.sample(4000, seed))
+
+    def refined(self) -> "Approximation":
+        """The same fit with more `nodes`, where it has more to give."""
+        return self
 
     @cached_property
     def evidence(self) -> Evidence:
@@ -318,11 +339,15 @@ class Point(Draws):
     def loo(self) -> Score:
         raise NotApplicable("A point estimate has no leave-one-out score without refitting. Use cross_validate.")
 
+    def sensitivity(self, **options: Any) -> "pd.DataFrame":
+        raise NotApplicable("A point estimate has no draws to reweight. Use a fit with some spread, such as Laplace.")
+
 
 class Transformed(Approximation):
     """A function of standard normals, one for each unconstrained coordinate."""
 
     size = 4096
+    _MOST_NODES, _MOST_NUMBERS = 2**15, 2**22
 
     @abstractmethod
     def from_normals(self, z: Array) -> Array:
@@ -334,8 +359,17 @@ class Transformed(Approximation):
 
     @cached_property
     def nodes(self) -> tuple[Array, Array]:  # type: ignore[override]
-        z = weighted.normal_nodes(self.dimension)
+        z = weighted.normal_nodes(self.dimension, self.size)
         return self.from_normals(z), np.full(len(z), 1 / len(z))
+
+    def refined(self) -> Approximation:
+        size = min(self._MOST_NODES, self._MOST_NUMBERS >> (self.dimension - 1).bit_length())
+        if size <= self.size:
+            return self
+        finer = copy.copy(self)
+        vars(finer).pop("nodes", None)
+        finer.size = size
+        return finer
 
     def _sample(self, count: int, rng: np.random.Generator) -> Array:
         return self.from_normals(rng.standard_normal((count, self.dimension)))

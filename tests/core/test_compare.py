@@ -10,7 +10,7 @@ from scipy import stats
 import bayesapprox as ba
 from bayesapprox.comparison import metrics
 from bayesapprox.comparison.metrics.base import Subject
-from bayesapprox.comparison.references.base import Given
+from bayesapprox.comparison.references.given import Given
 
 
 class Fixed:
@@ -90,7 +90,9 @@ def test_a_noisy_references_bias_is_corrected_and_owned_up_to():
     posterior = ba.Posterior(ba.Logistic(), *logistic_data(40, 8), ba.Ridge(1))
     fit, scores = ba.Laplace().fit(posterior), []
     for seed in range(30):
-        noisy = Given(ba.Approximation.from_draws(posterior, fit.sample(400, seed)), "given")
+        noisy = Given(
+            ba.Approximation.from_draws(posterior, fit.sample(400, seed)), posterior, np.random.default_rng(0)
+        )
         measured = metrics.BY_NAME["mean-tv"].distance(noisy, Subject(posterior.rows)).measure(fit, worst=False)
         scores.append([measured.error, measured.se, measured.each.mean()])
     error, se, uncorrected = np.transpose(scores)
@@ -150,7 +152,7 @@ def test_a_users_own_method_and_its_failures():
     }
     table = ba.compare(orings(), methods, 1).table.set_index("method")
     assert table.error["own"] == approx(table.error["ours"])
-    assert (table.note["own"], table.evaluations["own"]) == ("mine", 62)
+    assert (table.note["own"].partition(". ")[2], table.evaluations["own"]) == ("mine", 62)
     assert table.verdict[["raises", "wrong"]].tolist() == ["failed", "failed"]
     assert "ZeroDivisionError" in table.note["raises"]
 

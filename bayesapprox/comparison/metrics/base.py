@@ -14,6 +14,7 @@ import numpy as np
 
 from bayesapprox.comparison.references.base import Reference
 from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.quantities import Quantities
 from bayesapprox.models.inputs import Rows
 from bayesapprox.numerics.arrays import Array
 
@@ -26,9 +27,13 @@ def cells(count: int) -> tuple[Array, Array]:
 
 @dataclass(frozen=True, eq=False)
 class Subject:
-    """What is judged: the predictive at `rows`, where there is one."""
+    """What is judged: the predictive at `rows`, or the central intervals of `quantities` at `level`."""
 
     rows: Rows | None = None
+    quantities: Quantities | None = None
+    level: float = 0.9
+    #: What each row, weight or quantity is called.
+    places: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +45,7 @@ class Measurement:
 
 
 class Distance(ABC):
-    """From one reference. Profiles are (features, places), where a place is an input or a weight."""
+    """From one reference. Profiles are (features, places), where a place is an input, a weight or a quantity."""
 
     def __init__(self, reference: Reference, subject: Subject) -> None:
         self.reference, self.subject = reference, subject
@@ -60,9 +65,18 @@ class Distance(ABC):
         """The numerical error of the distance at each place."""
         return np.zeros(gap.shape[1])
 
+    @abstractmethod
+    def fault(self, fit: Approximation, place: int) -> str:
+        """How the fit is wrong at one place, as the end of a sentence."""
+
     @cached_property
     def replicates(self) -> Array:
         return np.array([self.profile(replicate) for replicate in self.reference.replicates])
+
+    def noise(self) -> float:
+        """The largest standard error of any feature of the reference's own profile."""
+        gaps = self.gaps(self.profile(self.reference.fit))
+        return float(gaps.std(0).max() / np.sqrt(max(len(gaps) - 1, 1)))
 
     def measure(self, fit: Approximation, worst: bool) -> Measurement:
         """The distance averaged over the places, or at the worst of them."""
@@ -91,9 +105,29 @@ class Distance(ABC):
         )
 
 
+def largest(gap: Array) -> Array:
+    """The `signs` of a distance that is the largest gap in any feature."""
+    return np.sign(gap) * (np.arange(len(gap))[:, None] == np.abs(gap).argmax(0))
+
+
+@np.errstate(all="ignore")
+def misfit(own: Array, exact: Array) -> str:
+    """The chief way in which an interval, given as (low, median, high), differs from the exact one."""
+    (low, median, high), width = (own - exact) / (exact[2] - exact[0]), (own[2] - own[0]) / (exact[2] - exact[0])
+    skew = (low + high) / 2 - median
+    if own[0] == own[2]:
+        return "its interval is too narrow, since it has no width at all"
+    if abs(median) >= max(abs(high - low) / 2, abs(skew)):
+        way = "up" if median > 0 else "down"
+        return f"it is shifted {way} by {abs(median):.2g} of the width of the reference's interval"
+    if abs(high - low) / 2 >= abs(skew):
+        return f"its interval is too {'narrow' if width < 1 else 'wide'}, at {width:.3g} times the reference's"
+    return f"its interval is skewed: against the median, the ends lie too {'high' if skew > 0 else 'low'}"
+
+
 @dataclass(frozen=True)
 class Metric:
-    """A `distance` at each `place`, which is "input" or "weight", and the default tolerance of their summary."""
+    """A `distance` at each `place`, which is "input", "weight" or "quantity", and its default tolerance."""
 
     name: str
     description: str

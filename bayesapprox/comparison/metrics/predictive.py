@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesapprox.comparison.metrics.base import Distance, Metric, Subject, cells
+from bayesapprox.comparison.metrics.base import Distance, Metric, Subject, cells, largest, misfit
 from bayesapprox.comparison.references.base import Reference
 from bayesapprox.fits.approximation import Approximation
 from bayesapprox.fits.predictive import Mixture, Predictive
@@ -29,6 +29,14 @@ class ClassDistance(Distance):
     def signs(self, gap: Array) -> Array:
         return 1.0 * (gap > 0)
 
+    def fault(self, fit: Approximation, place: int) -> str:
+        own, exact = (
+            Predictive(each, self.rows[place : place + 1]).probabilities[0] for each in (fit, self.reference.fit)
+        )
+        worst = np.abs(own - exact).argmax() if len(own) > 2 else exact.argmin()
+        name = fit.model.labels[worst] if fit.model.labels else int(worst)
+        return f"the probability of {name!r} is shifted to {own[worst]:.3g} from the reference's {exact[worst]:.3g}"
+
 
 class LogRatio(ClassDistance):
     """The largest |log p / p_ref| over the classes."""
@@ -38,7 +46,7 @@ class LogRatio(ClassDistance):
         return np.log(pooled) - np.log(np.maximum(profile, 1e-300)) + self.replicates / pooled - 1
 
     def signs(self, gap: Array) -> Array:
-        return np.sign(gap) * (np.arange(len(gap))[:, None] == np.abs(gap).argmax(0))
+        return largest(gap)
 
 
 class DensityDistance(ClassDistance):
@@ -85,6 +93,14 @@ class DensityDistance(ClassDistance):
     @cached_property
     def replicates(self) -> Array:
         return self._cell_masses(self._densities)
+
+    def fault(self, fit: Approximation, place: int) -> str:
+        row, levels = self.rows[place : place + 1], np.array([0.05, 0.5, 0.95])
+        own, exact = (
+            Predictive(f, row).gather(lambda m, _: m.sampled_quantiles(levels))[:, 0] for f in (fit, self.reference.fit)
+        )
+        # Counts may have the same quantiles and still differ.
+        return misfit(own, exact) if (own != exact).any() and np.ptp(exact) else "its probabilities are shifted"
 
     def floor(self, gap: Array) -> Array:
         shortfall = np.maximum(gap, 0)

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesapprox.comparison.metrics.base import Distance, Metric, cells
+from bayesapprox.comparison.metrics.base import Distance, Metric, cells, misfit
 from bayesapprox.fits.approximation import Approximation
 from bayesapprox.numerics.arrays import Array
 
@@ -41,6 +41,9 @@ class WeightDistance(Distance):
     def gaps(self, profile: Array) -> Array:
         gaps = self.replicates - profile
         return gaps - gaps.mean(0) * self._sd_errors[:, None]
+
+    def fault(self, fit: Approximation, place: int) -> str:
+        return misfit(*(each.quantiles(np.array([0.05, 0.5, 0.95]))[:, place] for each in (fit, self.reference.fit)))
 
     def signs(self, gap: Array) -> Array:
         return np.sign(gap)

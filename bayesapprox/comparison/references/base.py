@@ -2,10 +2,8 @@
 
 from abc import ABC
 
-import numpy as np
-
 from bayesapprox.core.density import Density
-from bayesapprox.fits.approximation import Approximation, Draws, Point
+from bayesapprox.fits.approximation import Approximation, Draws
 from bayesapprox.inference.sampler import Chains
 
 REPLICATES = 8
@@ -27,25 +25,21 @@ class Reference(ABC):
     note = ""
     doubt: str | None = None
     lost = False
+    #: Whether the doubt is that its chains disagree.
+    unmixed = False
+    #: Whether it has so far done only what a plain `off` needs. `refine` then does the rest.
+    provisional = False
 
     def refine(self) -> bool:
         """Halve its error, or do what the budget allows. False if nothing more could be done."""
         return False
 
 
-class Given(Reference):
-    """A closed form, or the user's own approximation. Draws are split into replicates: by chain, or else in order."""
+class Exact(Reference):
+    kind, note = "closed-form", "The reference is exact."
 
-    def __init__(self, fit: Approximation, kind: str) -> None:
-        self.fit, self.kind, self.replicates = fit, kind, [fit]
-        self.note = "The reference is exact." if kind == "closed-form" else "The reference is the one given."
-        if fit.warnings:
-            self.doubt = f"The reference given has a warning: {fit.warnings[0]}"
-        if isinstance(fit, Draws) and not isinstance(fit, Point):
-            points, weights = fit.nodes
-            count = len(fit.chains) if len(fit.chains) >= 4 and fit.weights is None else min(REPLICATES, len(points))
-            parts = zip(np.array_split(points, count), np.array_split(np.log(weights), count), strict=True)
-            self.replicates = [Approximation.from_draws(fit.posterior, *part) for part in parts]
+    def __init__(self, fit: Approximation) -> None:
+        self.fit, self.replicates = fit, [fit]
 
 
 class Sampled(Reference):
@@ -57,8 +51,13 @@ class Sampled(Reference):
         self.fit = Draws.sampled(density, chains, method="reference")
         self.replicates = [Draws(density, chain[None], None, method="reference") for chain in chains.draws]
         self.doubt = " ".join(chains.warnings) or self.doubt
-        if chains.r_hat > _UNMIXED_R_HAT or chains.ess < _LEAST_ESS:
+        self.unmixed = chains.r_hat > _UNMIXED_R_HAT or chains.ess < _LEAST_ESS
+        if self.unmixed:
             self.doubt = (
                 f"The reference did not mix (R-hat {chains.r_hat:.2f}, effective sample size {chains.ess:.0f})."
             )
         self.lost = chains.density_r_hat > _LOST_R_HAT
+
+
+def Given(fit: Approximation, kind: str) -> Exact:
+    return Exact(fit)

@@ -1,0 +1,97 @@
+"""What to say once the verdicts are in: where a fit is off, what would cure it, and how far an ok reaches."""
+
+import contextlib
+from dataclasses import replace
+
+import numpy as np
+
+from bayesapprox.comparison import metrics
+from bayesapprox.comparison.metrics.base import Distance
+from bayesapprox.comparison.metrics.intervals import IntervalDistance
+from bayesapprox.comparison.metrics.predictive import ClassDistance, LogRatio
+from bayesapprox.comparison.rounds import Cell, Plan, Round
+from bayesapprox.comparison.verdicts import SURE
+from bayesapprox.core.capabilities import HasPrior
+from bayesapprox.core.density import Density
+from bayesapprox.core.errors import NotApplicable, NotConverged
+from bayesapprox.fits import sensitivity
+from bayesapprox.fits.approximation import Point
+from bayesapprox.fits.quantities import Quantities
+from bayesapprox.numerics.bounds import Bounds
+
+_MOST_FOR_SENSITIVITY = 100  # quantities; of more, some would be flagged by chance
+
+
+def advise(done: Round, plan: Plan, distance: Distance, density: Density) -> None:
+    """Add to the round's notes and remarks."""
+    off = [cell for cell in done.cells if cell.verdict == "off"]
+    for cell in off:
+        assert cell.fit and cell.measured
+        place = int(cell.measured.each.argmax())
+        name = plan.subject.places[place]
+        where = f"at {name}" if plan.metric.place == "input" else f"for {name!r}"
+        cell.notes.insert(0, f"It is worst {where}: {distance.fault(cell.fit, place)}.")
+    if not distance.reference.doubt:
+        _try_bounds(off, plan, distance, density)
+    if isinstance(distance, IntervalDistance):
+        done.intervals = {cell.method: distance.profile(cell.fit) for cell in done.cells if cell.fit and cell.measured}
+        done.intervals["reference"], done.events = distance.exact, distance.events
+        done.remarks = _prior_remarks(distance, density)
+    elif plan.metric.place == "input":
+        _look_beyond(done, plan, distance, density)
+
+
+def _try_bounds(off: list[Cell], plan: Plan, distance: Distance, density: Density) -> None:
+    """A weight of the user's own function that never changes sign is often nearer to Gaussian in its logarithm."""
+    curable = [
+        cell
+        for cell in off
+        if cell.fit and not (isinstance(cell.fit, Point) or cell.fit.exact) and cell.evaluations > 0
+    ]
+    if density.smooth or density.concave or density.space.blocks or not curable:
+        return
+    cell, exact = min(curable, key=lambda cell: cell.evaluations), distance.reference.fit
+    low, middle, high = exact.quantiles(np.array([1e-4, 0.5, 1 - 1e-4]))
+    # Further than this from zero, the logarithm is too straight to change anything.
+    near = ~density.bounds.bounded & (np.abs(middle) < 12 * exact.sd())
+    positive, negative = near & (low > 0), near & (high < 0)
+    if not (positive | negative).any():
+        return
+    box = Bounds(np.where(positive, 0, -np.inf), np.where(negative, 0, np.inf))
+    bounded = density.unmetered()._with(space=replace(density.space, init=middle).within(box))
+    with contextlib.suppress(NotApplicable, NotConverged, ValueError):
+        fit = plan.methods[cell.method].fit(bounded.metered(3 * cell.evaluations), plan.stream(density, "bounds"))
+        measured = distance.measure(fit, plan.metric.worst)
+        if measured.error + SURE * measured.se <= plan.tolerance:
+            names = np.array(density.names)
+            pairs = [f"(0, None) for {n}" for n in names[positive]] + [f"(None, 0) for {n}" for n in names[negative]]
+            cell.notes.insert(
+                1, f"Declaring the bounds {', '.join(pairs)} cures it: the error is then {measured.error:.2g}."
+            )
+
+
+def _prior_remarks(distance: IntervalDistance, density: Density) -> list[str]:
+    quantities = distance.quantities.of(density)
+    if not isinstance(density, HasPrior) or len(quantities.names) > _MOST_FOR_SENSITIVITY or distance.reference.doubt:
+        return []
+    W = distance.reference.fit.sample(4000 if density.batched else 1000)
+    return sensitivity.remarks(sensitivity.power_scaling(quantities, W, only_if_sensitive=True))
+
+
+def _look_beyond(done: Round, plan: Plan, distance: Distance, density: Density) -> None:
+    """A good predictive says little of rare classes, or of the weights' intervals."""
+    ranked, reference = done.ranked(), distance.reference
+    if ranked and ranked[0].fit and type(distance) is ClassDistance:
+        ratio = LogRatio(reference, plan.subject)
+        ratio.replicates = distance.replicates  # they are the costly part
+        measured = ratio.measure(ranked[0].fit, worst=True)
+        if measured.error - 2 * measured.se > metrics.BY_NAME["log-ratio"].tolerance:
+            done.beyond["log-ratio"] = measured.error
+    intervals = IntervalDistance(reference, replace(plan.subject, quantities=Quantities(density)))
+    for cell in ranked:
+        if cell.fit and not isinstance(cell.fit, Point):
+            with contextlib.suppress(ValueError):  # a deterministic variable may be NaN
+                measured = intervals.measure(cell.fit, worst=True)
+                if measured.error + measured.se <= metrics.BY_NAME["intervals"].tolerance:
+                    done.for_intervals = cell.method
+                    return

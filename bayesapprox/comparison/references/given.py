@@ -1,0 +1,83 @@
+"""The user's own reference, which is checked against the density and by its own autocorrelation."""
+
+import numpy as np
+
+from bayesapprox.comparison.references.base import REPLICATES, Reference
+from bayesapprox.comparison.stationarity import contradiction
+from bayesapprox.core.density import Density
+from bayesapprox.fits.approximation import Approximation, Draws
+from bayesapprox.numerics.arrays import Array
+from bayesapprox.numerics.diagnostics import mixing
+
+# Looser than for our own chains: the replicates' scatter shows how noisy a short one is, and nothing can extend it.
+_UNMIXED_R_HAT, _LEAST_ESS = 1.05, 100
+
+
+class Given(Reference):
+    """Draws are split into replicates: by chain, or else in order."""
+
+    kind, note = "given", "The reference is the one given."
+
+    def __init__(self, fit: Approximation, density: Density, rng: np.random.Generator) -> None:
+        self.fit, self.replicates, ess = fit, [fit], np.inf
+        if fit.warnings:
+            self.doubt = f"The reference given has a warning: {fit.warnings[0]}"
+        if len(frozen := np.flatnonzero(~_moving(fit))) and not density.space.blocks:
+            self.doubt, self.lost = f"In the reference given, {density.names[frozen[0]]} never moves.", True
+            return
+        if isinstance(fit, Draws):
+            ess = self._split(fit)
+        if not self.unmixed and (fault := check_against_density(fit, density, ess, rng)):
+            self.doubt, self.unmixed = f"The reference given does not follow this posterior: {fault}.", True
+
+    def _split(self, fit: Draws) -> float:
+        """Make the replicates, and return the effective sample size."""
+        (points, weights), chains = fit.nodes, _along_time(fit.chains)
+        if fit.weights is not None or chains.shape[1] < 8:
+            count = min(REPLICATES, len(points))
+            parts = zip(np.array_split(points, count), np.array_split(np.log(weights), count), strict=True)
+            self.replicates = [Draws.weighted(fit.posterior, *part, method="reference") for part in parts]
+            return 1 / (weights @ weights)
+        count = min(len(chains), REPLICATES) if len(chains) >= 4 else REPLICATES
+        pieces = np.array_split(chains if len(chains) >= 4 else chains.reshape(-1, 1, chains.shape[2]), count)
+        self.replicates = [Draws(fit.posterior, piece, None, method="reference") for piece in pieces]
+        groups = min(len(chains), REPLICATES)
+        each, r_hat = mixing(chains[: len(chains) // groups * groups].transpose(2, 1, 0), groups)
+        moving = _moving(fit)
+        # Walkers that were flattened step by step hide their autocorrelation, but the replicates' means still show it.
+        scatter = np.var([replicate.mean for replicate in self.replicates], axis=0, ddof=1)[moving] / count
+        ess = min(each[moving].min(), 3 * (fit.sd()[moving] ** 2 / np.maximum(scatter, 1e-300)).min())
+        if r_hat[moving].max() > _UNMIXED_R_HAT or ess < _LEAST_ESS:
+            found = f"R-hat {r_hat[moving].max():.2f}, effective sample size {ess:.0f}"
+            self.doubt, self.unmixed = f"The reference given did not mix ({found}). Give a longer one.", True
+        self.fit = Draws(
+            fit.posterior,
+            chains,
+            None,
+            method=fit.method,
+            warnings=fit.warnings,
+            exact=fit.exact,
+            sampler=fit.sampler,
+            diagnostics={"ess": ess} | fit.diagnostics,
+            log_evidence=fit._given_evidence,
+        )
+        return float(ess)
+
+
+def _moving(fit: Approximation) -> Array:
+    return np.ptp(fit.nodes[0], axis=0) > 0
+
+
+def _along_time(chains: Array) -> Array:
+    """As (chains, draws, d), also from emcee's (steps, walkers, d): neighbours in time are the more alike."""
+    if min(chains.shape[:2]) < 2:
+        return chains.swapaxes(0, 1) if chains.shape[1] == 1 else chains
+    scaled = chains / np.maximum(chains.std((0, 1)), 1e-300)
+    across, along = (np.square(np.diff(scaled, axis=axis)).mean() for axis in (0, 1))
+    independent = abs(across / along - 1) < 0.05
+    return chains.swapaxes(0, 1) if (len(chains) > chains.shape[1] if independent else across < along) else chains
+
+
+def check_against_density(fit: Approximation, density: Density, ess: float, rng: np.random.Generator) -> str | None:
+    """How the fit contradicts the density, if it plainly does."""
+    return contradiction(density, fit.sample(2000 if density.batched else 600, rng), ess, rng)

@@ -1,0 +1,106 @@
+"""What a comparison is to do, and what it found at one temperature."""
+
+import zlib
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bayesapprox.comparison.metrics.base import Measurement, Metric, Subject
+from bayesapprox.core.density import Density
+from bayesapprox.core.errors import DivergentIntegral, NotApplicable
+from bayesapprox.fits.approximation import Approximation, Point
+from bayesapprox.methods.base import Method
+from bayesapprox.models.inputs import Rows
+from bayesapprox.numerics.arrays import Array
+
+_SAME_COST = 1.2  # counts of evaluations differ by this much for no reason that matters
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Everything about a comparison except the temperature."""
+
+    posterior: Any
+    methods: dict[str, Method]
+    metric: Metric
+    tolerance: float
+    subject: Subject
+    test: tuple[Rows, Array] | None
+    reference: Approximation | None
+    max_evaluations: int | None
+    seed: int
+
+    def stream(self, density: Density, purpose: str) -> int:
+        """A seed of its own for each piece of work, whatever else is in the sweep."""
+        key = zlib.crc32(f"{purpose} {density.beta!r} {density.tempering}".encode())
+        return int(np.random.SeedSequence([self.seed, key]).generate_state(1)[0])
+
+
+@dataclass
+class Cell:
+    """One method at one temperature: a row of the table, and the fit behind it."""
+
+    method: str
+    verdict: str = "unsure"
+    fit: Approximation | None = None
+    measured: Measurement | None = None
+    log_loss: float = np.nan
+    evaluations: float = 0  # NaN for a fit made elsewhere
+    seconds: float = 0.0
+    notes: list[str] = field(default_factory=list)
+
+    def refuse(self, error: Exception) -> None:
+        self.verdict = "inapplicable" if isinstance(error, NotApplicable | DivergentIntegral) else "failed"
+        ours = isinstance(error, NotApplicable | ValueError | RuntimeError)
+        self.notes.insert(0, str(error) if ours and str(error) else f"{type(error).__name__}: {error}")
+        self.measured = None
+
+
+@dataclass
+class Round:
+    """The cells of one temperature, and what judged them."""
+
+    beta: float
+    tempering: str
+    cells: list[Cell]
+    reference: Approximation | None = None
+    reference_kind: str = "none"
+    reference_note: str = ""
+    #: For the cheapest method that is ok, its distance by the metrics that did not decide the verdict.
+    beyond: dict[str, float] = field(default_factory=dict)
+
+    #: The cheapest ok method whose intervals for the variables are good too, where the predictive was what was judged.
+    for_intervals: str | None = None
+    reference_in_doubt: bool = False
+    #: By method, and for "reference": the low end, median and high end (3, m) of each quantity judged.
+    intervals: dict[str, Array] = field(default_factory=dict)
+    events: Array | None = None  # (m,): which of those are probabilities
+    remarks: list[str] = field(default_factory=list)
+
+    def ranked(self) -> list[Cell]:
+        """The ok cells by their evaluations; among those within a fifth of each other, the most accurate first."""
+        left = {
+            id(c): (np.nan_to_num(c.evaluations, nan=np.inf), c.measured.error, c)
+            for c in self.cells
+            if c.verdict == "ok" and c.measured
+        }
+        order = []
+        while left:
+            least = min(cost for cost, _, _ in left.values())
+            order.append(
+                min((each for each in left.values() if each[0] <= _SAME_COST * least), key=lambda each: each[1])[2]
+            )
+            del left[id(order[-1])]
+        return order
+
+    @property
+    def cheapest(self) -> Cell | None:
+        return next(iter(self.ranked()), None)
+
+    @property
+    def recommended(self) -> Cell | None:
+        """The cheapest ok cell that has good intervals; failing that, any intervals; failing that, a point."""
+        return min(
+            self.ranked(), key=lambda c: (c.method != self.for_intervals, isinstance(c.fit, Point)), default=None
+        )
