@@ -169,16 +169,5 @@ class Model(Recorded, ABC):
         """The posterior in closed form."""
         raise NotApplicable(f"{type(self).__name__} has no closed-form posterior.")
 
-    linear = False
-
-    def linearised(self, w: Array, rows: Rows) -> tuple[Array, Array]:
-        raise NotApplicable(f"{type(self).__name__} has no architecture to linearise.")
-
-    def distribution_at(self, F: Array, W: Array, rows: Rows, beta: float) -> Distribution:
-        raise NotImplementedError
-
-    def gaussian_noise(self, rows: Rows, beta: float) -> Array | None:
-        return None
-
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"

@@ -46,6 +46,8 @@ class Generative(Factorised):
         if not X.shape[1]:
             raise ValueError(f"{type(self).__name__} needs inputs X. For the classes alone, use Categorical.")
         self.support = Classes.of(y, self.labels)
+        if not (self.labels or y.any()):
+            raise ValueError("Expected rows of two classes or more, but y is 0 throughout. Pass labels= to name them.")
         classes = self.labels or tuple(map(str, range(self.support.k)))
         self._assemble(self._describe_inputs(X, [f"{label}:" for label in classes]), y, X, classes)
 

@@ -111,7 +111,3 @@ class Rows:
         if isinstance(which, slice) and which.indices(len(self)) == (0, len(self), 1):
             return self
         return Rows(self.X[which], {role: values[which] for role, values in self.side.items()}, self.shared)
-
-    @property
-    def scale(self) -> Array | None:
-        return next(iter(self.side.values()), None)
