@@ -1,187 +1,61 @@
-"""Hard posteriors whose predictive is known without the package.
+"""The audit's problems. A seed alone fixes one: its kind, its data, its β and its metric."""
 
-Each training row of a problem lies along one of d orthogonal directions, and the prior is isotropic. So the posterior
-is a product of one-dimensional factors, which a fine grid gives exactly, while the directions are turned at random so
-that the package meets d dependent weights. The funnel is Gaussian once its width is given, and needs one grid too.
-"""
-
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 
 import numpy as np
-from scipy import special, stats
 
-import bayesapprox as ba
+from experiments.audit import curves, densities, large, planes, products
+from experiments.audit.truth import quantiles
 
-KINDS = ("regular", "skew", "separation", "heavy tails", "several modes", "funnel")
-DRAWS = 2**16
+_BUILDERS = {
+    **{kind.replace(" ", "-"): partial(products.generate, kind) for kind in products.KINDS},
+    "periodic": curves.periodic,
+    "labels": densities.labels,
+    "curved-ridge": curves.curved_ridge,
+    "bound": densities.bound,
+    "plateau": curves.plateau,
+    "improper": curves.improper,
+    "extrapolated": planes.extrapolated,
+    "numerical-z": planes.numerical_z,
+    "wide-funnel": densities.wide_funnel,
+}
+LARGE = "many-weights"
+KINDS = (*_BUILDERS, LARGE)
+_LARGE_EVERY = 36
+#: This many seeds in a row hold 12 large problems, and 28 of each other kind.
+COUNT = 12 * _LARGE_EVERY
 
 
-@dataclass
-class Problem:
-    kind: str
-    posterior: ba.Posterior
-    X_test: np.ndarray
-    metric: str
-    draws: np.ndarray  # (DRAWS, d): quasi-random, from the exact posterior
-    log_g: Callable  # log G(y | F), as it predicts
-    y_grid: Callable  # from the draws of F at one input: values of y, and the width that each stands for
-
-    @cached_property
-    def _predictives(self):
-        found = []
-        for x in self.X_test:
-            F = np.sort(self.draws @ x)
-            y, widths = self.y_grid(F)
-            # Neighbouring draws are pooled, more finely towards the tails.
-            edges = np.unique(np.round(DRAWS * (1 - np.cos(np.linspace(0, np.pi, 3000))) / 2).astype(int))
-            sizes = np.diff(edges)
-            pooled = np.add.reduceat(F, edges[:-1]) / sizes
-            found.append((y, widths, np.exp(self.log_g(y[:, None], pooled)) @ sizes / DRAWS))
-        return found
-
-    def true_error(self, fit):
-        """The distance from the exact posterior to a fit, by this problem's metric."""
-        if self.metric == "weights":
-            gaps = np.abs(np.sort(fit.sample(DRAWS).T) - np.sort(self.draws.T)).mean(1)
-            return (gaps / self.draws.std(0)).max()
-        each = []
-        for x, (y, widths, exact) in zip(self.X_test, self._predictives, strict=True):
-            log_p = fit.predict(x[None]).log_prob(y)
-            ratio = self.metric == "log-ratio"
-            each.append(np.abs(log_p - np.log(exact)).max() if ratio else np.maximum(exact - np.exp(log_p), 0) @ widths)
-        return np.mean(each) if self.metric == "mean-tv" else np.max(each)
+def kind_of(seed):
+    """The kinds take turns, so that a run that is stopped early has some of each."""
+    rounds, place = divmod(seed + 1, _LARGE_EVERY)
+    return KINDS[(seed - rounds) % len(_BUILDERS)] if place else LARGE
 
 
 def generate(seed, largest=50):
-    """One problem. The kinds take turns, so that any run of seeds has as many of each."""
-    rng, kind = np.random.default_rng(seed), KINDS[seed % len(KINDS)]
-    sizes = [d for d in (1, 2, 3, 4, 5, 6, 8, 12, 20, 50) if d <= largest and (d > 1 or kind != "funnel")]
-    d, beta = int(rng.choice(sizes)), float(rng.choice([0.5, 1, 1, 2, 4] + [0.25] * (kind in KINDS[:3])))
-    tempering = str(rng.choice(["energy", "posterior", "likelihood"]))
-    # β inside G, on the likelihood, and on the prior.
-    powers = {"energy": (beta, 1, beta), "posterior": (1, beta, beta), "likelihood": (1, beta, 1)}[tempering]
-    levels = stats.qmc.Sobol(d, rng=rng).random(DRAWS) + 2.0**-31
-    build = _funnel if kind == "funnel" else _turned
-    family, X, y, regularizer, X_test, draws = build(kind, rng, levels, powers)
-    metrics = ["mean-tv"] * 4 + ["max-tv", "weights"] + ["log-ratio"] * isinstance(family.model, ba.Logistic)
-    posterior = ba.Posterior(family.model, X, y, regularizer, beta=beta, tempering=tempering)
-    return Problem(kind, posterior, X_test, str(rng.choice(metrics)), draws, family.log_g, family.y_grid)
+    """One problem. Apart from the large ones, it has at most about `largest` weights."""
+    rng, kind = np.random.default_rng(seed), kind_of(seed)
+    problem = large.generate(rng, seed // _LARGE_EVERY) if kind == LARGE else _BUILDERS[kind](rng, largest)
+    problem.metric, problem.level = str(rng.choice(problem.metrics)), float(rng.choice([0.8, 0.9, 0.95]))
+    if kind != LARGE and problem.draws is not None and not problem.quantities and rng.random() < 0.8:
+        problem.quantities = _quantities(problem, rng)
+    return problem
 
 
-@dataclass
-class Family:
-    model: object
-    log_g: Callable
-    y_grid: Callable
+def _quantities(problem, rng):
+    """What someone might publish: the first weight, and two of a contrast, a growth factor, a product and a tail."""
+    low, middle, high = np.transpose([quantiles(w, problem.weights, [0.05, 0.5, 0.95]) for w in problem.draws.T])
+    threshold = quantiles(problem.draws[:, 0], problem.weights, rng.uniform(0.6, 0.95))
+    mix = rng.normal(size=len(middle))
 
+    def scaled(W):
+        return ((W - middle) / (high - low)).clip(-50, 50)
 
-def _logistic(inside):
-    return Family(
-        ba.Logistic(), lambda y, F: special.log_expit(inside * F * (2 * y - 1)), lambda F: (np.arange(2), np.ones(2))
-    )
-
-
-def _poisson():
-    def counts(F):
-        y = np.arange(int(30 + 2 * np.exp(F[-DRAWS // 2000])))
-        return y, np.ones(len(y))
-
-    return Family(ba.Poisson(), lambda y, F: y * F - np.exp(F) - special.gammaln(y + 1), counts)
-
-
-def _real(model, noise):
-    """y = F + noise, a SciPy distribution."""
-
-    def grid(F):
-        t, step = np.linspace(-6.5, 6.5, 401, retstep=True)
-        scale = np.hypot(noise.ppf(0.8), F.std())
-        return np.median(F) + scale * np.sinh(t), scale * np.cosh(t) * step
-
-    return Family(model, lambda y, F: noise.logpdf(y - F), grid)
-
-
-def _student(df, inside):
-    tempered = inside * (df + 1) - 1
-    return _real(ba.StudentT(df=df), stats.t(tempered, scale=np.sqrt(df / tempered)))
-
-
-def _gaussian(inside):
-    return _real(ba.LeastSquares(), stats.norm(scale=inside**-0.5))
-
-
-def _groups(kind, rng, d, inside):
-    """A family, the prior's sd, and for each direction the rows' distances along it and their y."""
-
-    def along(n):
-        return rng.uniform(0.5, 1.5, n) * rng.choice([-1, 1], n)
-
-    def labels(n, strength):
-        return (x := along(n)), 1.0 * (rng.random(n) < special.expit(rng.normal(0, strength) * x))
-
-    def noisy(n, df):
-        return (x := along(n)), x * rng.normal() + rng.standard_t(df, n)
-
-    def split():
-        x, n = along(1), rng.integers(1, 3)
-        return np.repeat(x, 2 * n), rng.normal() + np.repeat([-1, 1], n) * rng.uniform(3, 9) + rng.normal(0, 0.3, 2 * n)
-
-    plenty, some = int(min(rng.choice([15, 40, 100]), 600 / d)), rng.integers(1, min(d, 3) + 1)
-    match kind:
-        case "regular" if rng.random() < 0.25:
-            return _gaussian(inside), 2.5, [noisy(plenty, 100) for _ in range(d)]
-        case "regular":
-            return _logistic(inside), 2.5, [labels(plenty, 1) for _ in range(d)]
-        case "skew" if inside == 1 and rng.random() < 0.4:
-            return _poisson(), 1.5, [(np.ones(n), rng.poisson(0.7, n)) for n in rng.integers(2, 6, d)]
-        case "skew":
-            return _logistic(inside), rng.choice([2.5, 5]), [labels(n, 2) for n in rng.integers(3, 9, d)]
-        case "separation":
-            apart = [((x := along(n)), 1.0 * (x > 0)) for n in rng.integers(3, 12, some)]
-            return _logistic(inside), rng.choice([5, 20, 100]), apart + [labels(12, 1) for _ in range(d - some)]
-        case "heavy tails":
-            df = rng.choice([2, 3]) if inside >= 1 else 4
-            return _student(df, inside), rng.choice([5, 20]), [noisy(n, 100) for n in rng.integers(1, 6, d)]
-    df = rng.choice([1, 2]) if inside >= 1 else 4
-    return _student(df, inside), 10, [split() for _ in range(some)] + [noisy(10, 100) for _ in range(d - some)]
-
-
-def _from_grid(grid, log_density, levels):
-    density = np.exp(log_density - log_density.max())
-    below = np.append(0, np.cumsum((density[1:] + density[:-1]) * np.diff(grid)))
-    return np.interp(levels * below[-1], below, grid)
-
-
-def _turned(kind, rng, levels, powers):
-    (inside, power, prior), d = powers, levels.shape[1]
-    family, sd, groups = _groups(kind, rng, d, inside)
-    reach = np.arcsinh(8 * sd / np.sqrt(min(prior, 1)))
-    u, draws = np.sinh(np.linspace(-reach, reach, 8001)), np.empty(levels.shape)
-    for j, (x, y) in enumerate(groups):
-        log_density = power * family.log_g(y[:, None], x[:, None] * u).sum(0) - prior * (u / sd) ** 2 / 2
-        draws[:, j] = _from_grid(u, log_density, levels[:, j])
-    turn = stats.ortho_group.rvs(d, random_state=rng) if d > 1 else np.eye(1)
-    X = np.vstack([np.outer(x, direction) for (x, _), direction in zip(groups, turn, strict=True)])
-    # The hard directions come first, and each test input leans a little towards one other.
-    X_test = np.array([rng.uniform(0.4, 1.2) * turn[j % d] + rng.normal(0, 0.3) * rng.choice(turn) for j in range(5)])
-    return family, X, np.concatenate([y for _, y in groups]), ba.Ridge(sd**-2.0), X_test, draws @ turn
-
-
-def _funnel(kind, rng, levels, powers):
-    """Group means whose log spread is the first weight, each seen through one noisy row."""
-    (inside, power, prior), groups = powers, levels.shape[1] - 1
-    spread = 1.5 / max(1, (prior - 1) * groups / 2) ** 0.5  # a cold prior would otherwise collapse the funnel
-    y, precision = rng.normal(0, rng.choice([1, 1.5, 3]), groups), inside * power
-
-    def H(w):
-        return w[0] ** 2 / (2 * spread**2) + groups * w[0] + np.exp(-2 * w[0]) * (w[1:] @ w[1:]) / 2
-
-    t = np.linspace(-14, 8, 8001)
-    variance = np.exp(2 * t) / prior
-    seen = stats.norm.logpdf(y[:, None], scale=np.sqrt(variance + 1 / precision)).sum(0)
-    first = _from_grid(t, seen + (1 - prior) * groups * t - prior * t**2 / (2 * spread**2), levels[:, :1])
-    within = 1 / (precision + prior * np.exp(-2 * first))
-    draws = np.c_[first, within * precision * y + np.sqrt(within) * special.ndtri(levels[:, 1:])]
-    X = np.eye(groups + 1)[1:]
-    return _gaussian(inside), X, y, H, X[:5], draws
+    others = {
+        "contrast": lambda W: scaled(W) @ mix,
+        "growth": lambda W: np.exp(2 * scaled(W)[:, -1]),
+        "product": lambda W: (1 + scaled(W)[:, 0]) * (1 + scaled(W)[:, -1]),
+        "above": lambda W: W[:, 0] > threshold,
+    }
+    chosen = map(str, rng.choice(list(others), 2, replace=False))
+    return {"first": lambda W: W[:, 0], **{name: others[name] for name in chosen}}

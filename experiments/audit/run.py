@@ -1,7 +1,9 @@
-"""Are compare's verdicts true? Run it on generated problems whose exact predictive is known."""
+"""Are compare's verdicts true, and does Emcee warn when it is wrong? Run both on problems with exact answers."""
 
 import argparse
+import itertools
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -10,27 +12,16 @@ from joblib import Parallel, delayed
 
 import bayesapprox as ba
 from experiments import common
-from experiments.audit import problems
+from experiments.audit import problems, scores
 
-METHODS = ["map", "mle", "closed-form", "laplace", "taylor", "psis", "emcee"]
-#: Tuning may use any seed below this one.
-FIRST_SEED = 900_000
-
-
-def audit(seed, largest=50, methods=METHODS):
-    """The rows of one problem with their true errors; then, as a control, the same fits judged by Laplace's."""
-    problem = problems.generate(seed, largest)
-    posterior, options = problem.posterior, {"X_test": problem.X_test, "metric": problem.metric, "seed": seed}
-    result = ba.compare(posterior, methods, posterior.beta, **options)
-    rows = result.table.query("verdict not in ('inapplicable', 'failed')").assign(control=False)
-    fits = {method: result.fit(method) for method in rows.method}
-    if "laplace" in fits:
-        laplace = ba.Laplace(diagnose=False).fit(posterior)
-        same = {method: Fitted(fit) for method, fit in fits.items()}
-        control = ba.compare(posterior, same, posterior.beta, reference=laplace, **options).table
-        rows = pd.concat([rows, control.assign(control=True)])
-    truth = {method: problem.true_error(fit) for method, fit in fits.items()}
-    return rows.assign(true_error=rows.method.map(truth), seed=seed, kind=problem.kind, weights=len(posterior.names))
+METHODS = ("map", "mle", "closed-form", "laplace", "taylor", "psis", "emcee")
+LARGE_METHODS = ("map", "laplace", "mean-field-vi")
+#: Tuning may use any seed below 900,000.
+FIRST_SEED = 910_000
+_WEIGHTS_TOLERANCE = 0.1
+_PROBLEM = ["seed", "kind", "weights", "beta", "tempering", "metric", "cpu_seconds"]
+_ROW = ["method", "verdict", "reference", "tolerance", "error", "error_se", "true_error"]
+COLUMNS = [*_PROBLEM, *_ROW, "evidence_error", "evidence_se", "note"]
 
 
 class Fitted:
@@ -43,40 +34,78 @@ class Fitted:
         return self.approximation
 
 
-def summarise(rows):
-    size, gap = rows.true_error / rows.tolerance, rows.error - rows.true_error
-    clear, sampled = (size < 0.5) | (size > 2), (rows.reference == "sampling") & rows.error.notna()
-    return {
-        "problems": rows.seed.nunique(),
-        "sampled": rows.seed[sampled].nunique(),
-        "rows": len(rows),
-        "false ok": int(((rows.verdict == "ok") & (size > 1.2)).sum()),
-        "false off": int(((rows.verdict == "off") & (size < 1 / 1.2)).sum()),
-        "unsure": (rows.verdict[clear] == "unsure").mean(),
-        "within 2 se": (gap.abs() <= 2 * rows.error_se)[sampled].mean(),
-        # For Gaussian errors the median of |gap| / se is 0.6745. Above 1, error_se is wider than the real scatter.
-        "se / scatter": 0.6745 / np.median((gap.abs() / rows.error_se)[sampled]) if sampled.any() else np.nan,
-    }
+def audit(seed, largest=50, methods=METHODS):
+    """The rows of one problem, with their true errors."""
+    start, kind, problem = time.process_time(), problems.kind_of(seed), problems.generate(seed, largest)
+    posterior, rows = problem.posterior, []
+    chosen = {name: name for name in (LARGE_METHODS if kind == problems.LARGE else methods)}
+    try:
+        if chosen.pop("emcee", None):
+            # It is run alone, and that fit is then judged. So it learns nothing from the reference, nor that from it.
+            row, fit = _alone(problem, seed)
+            rows.append(row)
+            chosen |= {"emcee": Fitted(fit)} if fit else {}
+        result = ba.compare(posterior, chosen, posterior.beta, seed=seed, **problem.options)
+        for row in result.table.query("verdict != 'inapplicable'").to_dict("records"):
+            truth = np.nan if row["verdict"] == "failed" else problem.true_error(result.fit(row["method"]))
+            rows.append(row | {"true_error": truth})
+    except Exception as error:  # a crash is a finding, and must not end the run
+        rows.append({"verdict": "crashed", "note": f"{type(error).__name__}: {error}"})
+    about = kind, len(posterior.names), posterior.beta, posterior.tempering, problem.metric, time.process_time() - start
+    table = pd.DataFrame(rows or [{"verdict": "inapplicable"}]).reindex(columns=COLUMNS)
+    return table.assign(**dict(zip(_PROBLEM, (seed, *about), strict=True)))
 
 
-def passes(summary):
-    return not summary["false ok"] and summary["unsure"] < 0.1 and not summary["within 2 se"] < 0.9
+def _alone(problem, seed):
+    """The row of `Emcee().fit`, and the fit if there is one."""
+    row = {"method": scores.ALONE, "tolerance": _WEIGHTS_TOLERANCE}
+    try:
+        fit = ba.Emcee().fit(problem.posterior, seed=seed)
+    except (ba.NotApplicable, ba.NotConverged) as error:
+        return row | {"verdict": "refused", "note": str(error)}, None
+    row |= {"verdict": "warned" if fit.warnings else "no warning", "note": " ".join(fit.warnings)}
+    if problem.log_z is not None and not fit.warnings and not fit.evidence.note:
+        row |= {"evidence_error": fit.log_evidence - problem.log_z, "evidence_se": fit.evidence.se}
+    return row | {"true_error": problem.true_error(fit, "weights")}, fit
+
+
+def run(seeds, path, jobs):
+    """Add each problem's rows to the file as it finishes. Only a row that went wrong keeps its note."""
+    for count, rows in enumerate(Parallel(jobs, return_as="generator_unordered")(map(delayed(audit), seeds)), 1):
+        rows["note"] = scores.faults(rows).note
+        text = rows.to_csv(index=False, header=not path.exists(), float_format="%.5g", lineterminator="\n")
+        with path.open("a", encoding="utf-8") as file:
+            file.write(text)
+        first = rows.iloc[0]
+        print(f"{count}/{len(seeds)}: seed {first.seed}, {first.kind}, {first.cpu_seconds:.1f} s", file=sys.stderr)
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--first", type=int, default=FIRST_SEED, help="the first seed")
+    parser.add_argument("--problems", type=int, default=problems.COUNT)
+    parser.add_argument("--kinds", nargs="+", choices=problems.KINDS, default=problems.KINDS)
+    parser.add_argument("--jobs", type=int, default=-1)
+    parser.add_argument("--out", type=Path, default=common.FIGURES / "audit")
+    parser.add_argument("--resume", action="store_true", help="keep the rows in --out, and run the missing problems")
+    parser.add_argument("--summary", action="store_true", help="only summarise the rows in --out")
+    options = parser.parse_args(arguments)
+    path = options.out / "audit.csv"
+    if not options.summary:
+        options.out.mkdir(parents=True, exist_ok=True)
+        if not options.resume:
+            path.unlink(missing_ok=True)
+        done = set(pd.read_csv(path).seed) if path.exists() else set()
+        wanted = (seed for seed in itertools.count(options.first) if problems.kind_of(seed) in options.kinds)
+        run([seed for seed in itertools.islice(wanted, options.problems) if seed not in done], path, options.jobs)
+    rows = pd.read_csv(path)
+    if len(faults := scores.faults(rows)):
+        shown = faults[["seed", "kind", "weights", "metric", *_ROW, "evidence_error", "note"]]
+        print(shown.to_string(index=False, float_format="{:.3g}".format, na_rep="", max_colwidth=140), end="\n\n")
+    print(scores.markdown(rows))
+    print(f"\nIt took {rows.drop_duplicates('seed').cpu_seconds.sum() / 60:.1f} CPU minutes.")
+    return scores.passes(scores.summarise(rows)) and not scores.passes(scores.summarise(scores.control(rows)))
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--problems", type=int, default=210)
-    parser.add_argument("--seed", type=int, default=FIRST_SEED, help="the first problem's seed")
-    parser.add_argument("--jobs", type=int, default=-1)
-    parser.add_argument("--out", type=Path, default=common.FIGURES / "audit")
-    options = parser.parse_args()
-    seeds = range(options.seed, options.seed + options.problems)
-    table = pd.concat(Parallel(options.jobs, verbose=5)(map(delayed(audit), seeds)), ignore_index=True)
-    options.out.mkdir(parents=True, exist_ok=True)
-    kept = table.drop(columns=["note", "seconds", "log_loss", "worst_error"])
-    kept.to_csv(options.out / "audit.csv", index=False, float_format="%.5g")
-    real, control = table[~table.control], table[table.control]
-    parts = {**dict(list(real.groupby("kind", sort=False))), "all": real, "control": control}
-    summaries = {name: summarise(rows) for name, rows in parts.items()}
-    print(pd.DataFrame(summaries.values(), summaries).round(3).to_string())
-    sys.exit(0 if passes(summaries["all"]) and not passes(summaries["control"]) else "The audit failed.")
+    sys.exit(0 if main() else "The audit failed.")
