@@ -54,6 +54,8 @@ class Approximation(ABC):
 
     #: Whether its predictive is one known distribution, and not a mixture over weights.
     _integrated = False
+    #: Whether its `nodes` only stand for it, and so have an error of their own.
+    from_nodes = False
 
     def __init__(
         self,
@@ -346,7 +348,7 @@ class Point(Draws):
 class Transformed(Approximation):
     """A function of standard normals, one for each unconstrained coordinate."""
 
-    size = 4096
+    size, from_nodes = 4096, True
     _MOST_NODES, _MOST_NUMBERS = 2**15, 2**22
 
     @abstractmethod

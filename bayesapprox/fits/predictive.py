@@ -1,11 +1,14 @@
 """The predictive ∫P(Y|X,W)P(W|S)dW, written once: every approximation reduces it to a weighted mixture."""
 
+import contextlib
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bayesapprox.core.errors import NotApplicable
+from bayesapprox.fits import narrow_noise
 from bayesapprox.models.distributions import Distribution, LocationScale, Shape
 from bayesapprox.models.inputs import Rows
 from bayesapprox.models.supports import Classes, Counts
@@ -16,6 +19,7 @@ if TYPE_CHECKING:
     from bayesapprox.fits.approximation import Approximation
 
 _DRAWS = 8192  # where quantiles must be read off a sample
+_LEAST_FOR_A_SPREAD = 20  # components; fewer are a few points, and stand for no smooth distribution
 
 
 class Mixture:
@@ -224,7 +228,38 @@ class Predictive:
         if len(y) not in (1, len(self)):
             raise ValueError(f"y must have one value for each of the {len(self)} rows predicted, but has {len(y)}.")
         targets = np.broadcast_to(y, (len(self), *y.shape[1:]))
-        return self.gather(lambda mixture, part: mixture.log_prob(targets[part]), exact_only=True)
+        return self.log_densities(targets[None], lambda mixture, y: mixture.log_prob(y[0])[None])[0, 0]
+
+    def log_densities(self, y: Array, plain: Callable[[Mixture, Array], Array]) -> Array:
+        """At several y a row, (g, m): the log density, and then the same from each half of the nodes, (3, g, m).
+
+        `plain` gives it from a mixture. Where the weights' uncertainty is large that is too rough, and it is worked
+        out again. The halves differ only there, and show the error that is left.
+        """
+        support = self._model.support
+        numbers = support.scalar and not isinstance(support, Classes)
+
+        def read(mixture: Mixture, part: slice) -> Array:
+            rough = np.zeros(part.stop - part.start, bool)
+            if numbers and len(mixture.weights) >= _LEAST_FOR_A_SPREAD:
+                with contextlib.suppress(NotApplicable):
+                    rough = narrow_noise.uncertain(mixture.distribution, mixture.weights)
+            return np.vstack([plain(mixture, y[:, part]), rough])
+
+        def again(mixture: Mixture, part: slice) -> Array:
+            # Alternate quarters of Sobol nodes, which come with their negatives, are each a whole set.
+            weights, half = mixture.weights, np.arange(len(mixture.weights)) * 4 // len(mixture.weights) % 2
+            parts = np.array([weights, *(weights * (half == i) / weights[half == i].sum() for i in (0, 1))])
+            parts = parts if len(weights) == fit.size and fit.from_nodes else parts[[0, 0, 0]]
+            at = y[:, rows[part]]
+            return narrow_noise.log_densities(mixture.distribution, weights, at, isinstance(support, Counts), parts)
+
+        found = self.gather(read, exact_only=True)
+        rows, found = np.flatnonzero(found[-1]), np.array([found[:-1]] * 3)
+        if len(rows):
+            fit = self._fit.refined() if self._model.batched else self._fit
+            found[..., rows] = Predictive(fit, self._rows[rows]).gather(again)
+        return found
 
     def sample(self, count: int, seed: Seed = 0) -> Array:
         """(count, m). The rows of one draw share their weights, as the rows of one new data set would."""

@@ -59,7 +59,9 @@ class Distribution(ABC):
 
     def mixed_sample(self, weights: Array, count: int, rng: np.random.Generator) -> Array:
         """Stratified draws (count, m) from the mixture, for its marginals only. `count` is a power of two."""
-        components = resample(weights, min(count, self.sampled_components), rng)
+        # Every eighth Sobol node lies in a small part of the space, so they are shuffled before some are picked.
+        order = rng.permutation(len(weights))
+        components = order[resample(weights[order], min(count, self.sampled_components), rng)]
         levels = ((np.arange(count) + 0.5) / count).reshape(-1, len(components), 1)
         return self.sample(components, levels, rng).reshape(count, -1)
 

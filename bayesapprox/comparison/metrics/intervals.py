@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from bayesapprox.comparison.metrics.base import Distance, Measurement, Metric, largest, misfit
-from bayesapprox.fits.approximation import Approximation, Transformed
+from bayesapprox.fits.approximation import Approximation
 from bayesapprox.fits.quantities import Quantities, central
 from bayesapprox.numerics.arrays import Array
 
@@ -93,7 +93,7 @@ class IntervalDistance(Distance):
         probit = self._probit(self.exact[0, place]) if self.events[place] else self._normal_width / 2
         # What one independent draw leaves uncertain. The replicates show less where none of them met a rare event.
         each = np.sqrt(np.prod(ndtr([probit, -probit]))) * self._per_probability(probit) / self._normal_width
-        if isinstance(fit, Transformed) and found.error > 0:
+        if fit.from_nodes and found.error > 0:
             floor = each * np.sqrt(max(1, np.log(len(found.each)) / 2) / fit.refined().size)
         rare = each / np.sqrt(self._draws) if self.events[place] and self.reference.fit.sampler and found.error else 0.0
         return Measurement(found.error, float(np.hypot(max(found.se, rare), floor)), found.each, float(floor))

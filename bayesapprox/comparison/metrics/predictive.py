@@ -55,6 +55,8 @@ class DensityDistance(ClassDistance):
     That lies between 0 and 1, so a rule on the reference's own quantiles copes with any tails, gaps or scale.
     """
 
+    _rough: Array  # (m,): the error that its finite nodes leave in the fit last profiled
+
     @cached_property
     def _y(self) -> Array:
         """The reference's quantiles, read alternately off two samples so that `floor` sees their noise."""
@@ -66,14 +68,15 @@ class DensityDistance(ClassDistance):
         return Predictive(self.reference.fit, self.rows).gather(read)
 
     def _density(self, fit: Approximation) -> Array:
-        y = self._y
-        return Predictive(fit, self.rows).gather(
-            lambda mixture, part: mixture.distribution.mixed_density(y[:, part], mixture.weights)
+        """At the reference's quantiles: the fit's density, and that from each half of its nodes."""
+        found = Predictive(fit, self.rows).log_densities(
+            self._y, lambda mixture, y: np.log(mixture.distribution.mixed_density(y, mixture.weights))
         )
+        return np.exp(found)
 
     @cached_property
     def _densities(self) -> Array:
-        return np.array([self._density(replicate) for replicate in self.reference.replicates])
+        return np.array([self._density(replicate)[0] for replicate in self.reference.replicates])
 
     @cached_property
     def _shares(self) -> Array:
@@ -88,7 +91,9 @@ class DensityDistance(ClassDistance):
         return self._shares * np.minimum(density / np.maximum(self._densities.mean(0), 1e-300), 1e6)
 
     def profile(self, fit: Approximation) -> Array:
-        return self._cell_masses(self._density(fit))
+        masses, first, second = self._cell_masses(self._density(fit))
+        self._rough = np.abs(first - second).sum(0) / 4
+        return masses
 
     @cached_property
     def replicates(self) -> Array:
@@ -104,7 +109,9 @@ class DensityDistance(ClassDistance):
 
     def floor(self, gap: Array) -> Array:
         shortfall = np.maximum(gap, 0)
-        return np.hypot(shortfall[::2].sum(0) - shortfall[1::2].sum(0), 0.003 * shortfall.sum(0))
+        return np.linalg.norm(
+            [shortfall[::2].sum(0) - shortfall[1::2].sum(0), 0.003 * shortfall.sum(0), self._rough], axis=0
+        )
 
 
 def _total_variation(reference: Reference, subject: Subject) -> Distance:
