@@ -36,6 +36,9 @@ def habitat(
     features: Annotated[str | None, flag("A,B", "The variables to use. By default, all the other columns.")] = None,
     categorical: Annotated[str | None, flag("A,B", "Columns whose numbers are codes of categories.")] = None,
     coordinates: Annotated[str | None, flag("EAST,NORTH", "The map's columns, if their names are unusual.")] = None,
+    keep_duplicates: Annotated[
+        bool, Option("--keep-duplicates", help="Count every presence, even those with the same coordinates.")
+    ] = False,
     classes: Annotated[
         str | None, flag("A,B", "Any of linear, quadratic, product and hinge. By default, as the presences allow.")
     ] = None,
@@ -54,7 +57,7 @@ def habitat(
     decimal: Decimal = None,
     encoding: TextEncoding = None,
 ) -> None:
-    """Model a species' habitat as Maxent does, and say how sure the answer is."""
+    """Model a species' habitat by maximum entropy, and say how sure the answer is."""
     # Whatever can be refused is refused before the minutes of sampling.
     fraction(level, "--level"), positive(tolerance, "--tolerance"), whole(seed, "--seed", least=0)
     sampler = ba.Emcee(min_ess, max_evaluations=max_evaluations)
@@ -71,6 +74,7 @@ def habitat(
         features=listed(features),
         categorical=listed(categorical) or (),
         coordinates=listed(coordinates),
+        keep_duplicates=keep_duplicates,
         **reading,
     )
     model = ba.habitat.Habitat(sites, classes=listed(classes), multiplier=multiplier, knots=knots)

@@ -1,4 +1,4 @@
-"""Habitat modelling from presences and background, as Maxent does it, with a posterior as well."""
+"""Habitat modelling from presences and background, in the manner of Maxent, with a posterior as well."""
 
 from bayesapprox.habitat.model import Habitat
 from bayesapprox.habitat.sites import Sites, read_sites

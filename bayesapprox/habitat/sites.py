@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from bayesapprox.core.wording import option
+from bayesapprox.core.wording import either, option
+from bayesapprox.habitat import no_data
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.tables.design import columns
 from bayesapprox.tables.names import find_column, key, listing, matches, quote, rows_phrase
@@ -16,7 +17,6 @@ from bayesapprox.tables.reading.reader import Table, read_table
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
-_NO_DATA = -9999  # Maxent's mark for a missing value
 _PRESENT, _BACKGROUND = ("1", "yes", "true", "presence", "present"), ("0", "no", "false", "background")
 _COORDINATES = [
     ("longitude", "latitude"),
@@ -70,6 +70,7 @@ def read_sites(
     features: Sequence[str] | None = None,
     categorical: Sequence[str] = (),
     coordinates: Sequence[str] | None = None,
+    keep_duplicates: bool = False,
     **reading: Any,
 ) -> Sites:
     """Read one table with a presence column, or samples and their background.
@@ -82,6 +83,7 @@ def read_sites(
         features: The variables to use. By default, all the other columns.
         categorical: The variables whose numbers are codes of categories. Text always is.
         coordinates: In one table, the east and north columns. The usual names are found without it.
+        keep_duplicates: Count every presence. By default, as in Maxent, those with the same coordinates count once.
         reading: `separator`, `decimal` and `encoding`, as in `read_table`.
     """
     frame, notices = as_table(source, **reading)
@@ -107,16 +109,44 @@ def read_sites(
         raise ValueError("Expected at least one variable that describes the sites, but none is left. Add a column.")
     coded = [name for name in names if name in coded or not columns.holds_numbers(frame[name])]
     variables, complete = as_variables(frame, names, coded, said)
-    for name in names:
-        if name not in coded and 2 < len(seen := variables[name].dropna().unique()) <= 15 and not (seen % 1).any():
+    for name in (name for name in names if name not in coded):
+        said += no_data.suspects(variables[name])
+        if 2 < len(seen := variables[name].dropna().unique()) <= 15 and not (seen % 1).any():
             said.append(
                 f"Read {quote(name)} as a quantity, though it has only {len(seen)} whole values. If they are codes, "
                 f"name it with {option('categorical')}."
             )
     sites = Sites(variables, present, tuple(coded), _places(frame, place), tuple(said))[complete]
+    sites = sites if keep_duplicates else _without_duplicates(sites)
     if min(sites.present.sum(), (~sites.present).sum()) < 2:
-        raise ValueError(f"Expected at least two presences and two background sites with complete rows, got {sites}.")
+        raise ValueError(
+            f"Expected at least two presences and two background sites, distinct and complete, got {sites}."
+        )
     return sites
+
+
+def _without_duplicates(sites: Sites) -> Sites:
+    """Repeated records of one place say more about where people look than about the species."""
+    if sites.coordinates.columns.empty:
+        seen, rest = (sites.variables[which].duplicated() for which in (sites.present, ~sites.present))
+        # Where the background repeats itself as often, the variables are merely coarse.
+        if not seen.mean() > 2 * rest.mean():
+            return sites
+        notice = (
+            f"Kept {rows_phrase(seen.index[seen])}: presences with the variables of an earlier one. Without "
+            "coordinates there is no telling whether they are duplicates, which Maxent would drop."
+        )
+        return replace(sites, notices=(*sites.notices, notice))
+    placed = sites.present & sites.coordinates.notna().all(axis=1).to_numpy()
+    repeated = np.zeros_like(placed)
+    repeated[placed] = sites.coordinates[placed].duplicated()
+    if not repeated.any():
+        return sites
+    notice = (
+        f"Left out {rows_phrase(sites.variables.index[repeated])}: duplicate presences, at the coordinates of an "
+        f"earlier one. Maxent drops them too, and {either('keep_duplicates=True', '--keep-duplicates')} keeps them."
+    )
+    return replace(sites[~repeated], notices=(*sites.notices, notice))
 
 
 def as_table(source: Source, **reading: Any) -> Table:
@@ -128,16 +158,17 @@ def as_variables(
     frame: pd.DataFrame, names: Sequence[str], categorical: Sequence[str], notices: list[str]
 ) -> tuple[pd.DataFrame, Array]:
     """The named columns as numbers or labels, and which rows are complete."""
-    found = {}
+    found, marks = {}, set[float]()
     for name in names:
-        column = frame[find_column(name, frame)]
+        column, held = no_data.blanked(frame[find_column(name, frame)])
         values = pd.Series(columns.labels(column) if name in categorical else columns.numbers(column))
-        found[name] = values.mask(values.isin(["", str(_NO_DATA)] if name in categorical else [_NO_DATA]))
+        found[name], marks = values.mask(values.isin([""])), marks | held
     variables = pd.DataFrame(found).set_axis(frame.index)
     complete = variables.notna().all(axis=1).to_numpy()
     if not complete.all():
         gaps = listing(variables.columns[variables.isna().any()])
-        notices.append(f"Left out {rows_phrase(frame.index[~complete])}: a value is missing or {_NO_DATA} in {gaps}.")
+        marked = f", or marked as no data by {', '.join(f'{mark:.10g}' for mark in sorted(marks))}," if marks else ""
+        notices.append(f"Left out {rows_phrase(frame.index[~complete])}: a value is missing{marked} in {gaps}.")
     return variables, complete
 
 
@@ -162,7 +193,7 @@ def _coordinate_columns(frame: pd.DataFrame, given: Sequence[str] | None) -> lis
 
 
 def _places(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
-    return pd.DataFrame({name: columns.numbers(frame[name]) for name in names}, index=frame.index)
+    return pd.DataFrame({name: columns.numbers(no_data.blanked(frame[name])[0]) for name in names}, index=frame.index)
 
 
 def _joined(samples: pd.DataFrame, background: pd.DataFrame, species: str | None) -> tuple[pd.DataFrame, Array]:

@@ -95,6 +95,41 @@ def test_new_sites_are_clamped_and_gaps_stay_gaps():
     assert "rows 2, 3" in notices[0] and "'rain' at 1 of 2" in notices[1]
 
 
+def test_presences_at_one_place_count_once(tmp_path, capsys):
+    table = pd.concat([TABLE, TABLE.iloc[[150] * 20]], ignore_index=True)
+    once, every = habitat(table), Habitat(read_sites(table, categorical=["biome"], keep_duplicates=True))
+    assert np.array_equal(once.point.mean, habitat().point.mean) and every.sites.present.sum() == 50
+    assert "rows 180, 181" in once.notices[0] and "keep_duplicates=True" in once.notices[0]
+    assert not every.notices and not habitat().notices
+    unplaced = habitat(table.drop(columns=["lon", "lat"]))
+    assert unplaced.sites.present.sum() == 50 and "duplicates" in unplaced.notices[0]
+    unknown = table.assign(lon=table.lon.mask(table.index >= 150, -9999), lat=0.0)
+    assert habitat(unknown).sites.present.sum() == 50
+
+    table.to_csv(path := tmp_path / "sites.csv", index=False)
+    for flags, said in (([], "--keep-duplicates keeps them"), (["--keep-duplicates"], "the 50 presences")):
+        assert run(path, "--no-posterior", "--folds", 0, "--classes", "linear", *flags) == 0
+        assert said in " ".join(capsys.readouterr().out.split())
+
+
+@pytest.mark.parametrize("column", ["rain", "biome"])
+@pytest.mark.parametrize("mark", [-9999, -32768, -3.4028235e38, -3.4e38, 9.96921e36, -1.7976931348623157e308])
+def test_a_rasters_mark_for_no_data_is_a_gap(mark, column):
+    table = TABLE.astype(float)
+    table.loc[[3, 160], column] = mark
+    model = habitat(table)
+    assert np.array_equal(model.point.mean, habitat(TABLE.drop(index=[3, 160])).point.mean)
+    assert f"rows 3, 160: a value is missing, or marked as no data by {mark:.10g}, in {column!r}" in model.notices[0]
+    assert model.predict(table[2:4]).frame.cloglog.isna().tolist() == [False, True]
+
+
+@pytest.mark.parametrize(("value", "scale", "said"), [(255, 100, 1), (-999, 30, 1), (-7777, 30, 1), (255, 250, 0)])
+def test_a_value_that_may_be_such_a_mark_is_kept_and_named(value, scale, said):
+    model = habitat(TABLE.assign(rain=(scale * TABLE.rain).mask(TABLE.index == 3, value)))
+    assert [f"'rain', {value} stands far" in notice for notice in model.notices] == [True] * said
+    assert len(model.sites.present) == len(TABLE)
+
+
 def test_cross_validation_against_a_fit_by_hand():
     folds = TABLE.index.to_numpy() % 2
     row, test = habitat().cross_validate(folds).iloc[0], TABLE[folds == 0]
