@@ -6,10 +6,12 @@ import json
 import os
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from bayesapprox.core.wording import option
 from bayesapprox.tables.names import listing
@@ -26,7 +28,7 @@ LEDGER = ".bayesapprox.json"
 def write(path: PathLike, contents: bytes) -> None:
     """Replace the file in one step, so that a kill or a full disk leaves the earlier one whole."""
     with _staged({Path(path): contents}) as staged:
-        os.replace(staged[Path(path)], path)
+        _replace(Path(path), staged[Path(path)])
 
 
 def write_new(path: Path, contents: bytes) -> None:
@@ -64,6 +66,25 @@ def _staged(files: Mapping[Path, bytes]) -> Iterator[dict[Path, Path]]:
             temporary.unlink(missing_ok=True)
 
 
+def _replace(path: Path, temporary: Path | None) -> None:
+    """Put `temporary` in the file's place, or with None remove the file."""
+    try:
+        os.replace(temporary, path) if temporary else path.unlink(missing_ok=True)
+    except PermissionError as error:
+        advice = "If it is open in another program, such as Excel, close it and try again"
+        raise PermissionError(error.errno, f"{error.strerror}. {advice}", str(path)) from None
+
+
+def _swap(changes: Mapping[Path, Path | None]) -> None:
+    """Make every change, or undo those made: Windows refuses to replace a file that another program holds open."""
+    with ExitStack() as undo:
+        for path, temporary in changes.items():
+            restore = partial(write, path, path.read_bytes()) if path.exists() else partial(_replace, path, None)
+            _replace(path, temporary)
+            undo.callback(restore)
+        undo.pop_all()
+
+
 class Folder:
     """Where one command's results go. A file is the product's only while it is exactly as the product wrote it."""
 
@@ -81,17 +102,14 @@ class Folder:
             )
 
     def write(self, files: Mapping[str, bytes]) -> None:
-        """Replace this command's earlier results. None of them is touched until all the new ones are on disk."""
+        """Replace this command's earlier results. Either all of them are replaced, or none is."""
         self.check(files)
         self.path.mkdir(parents=True, exist_ok=True)
         old, new = self._ours(), {name: _digest(contents) for name, contents in files.items()}
         with _staged({self.path / name: contents for name, contents in files.items()}) as staged:
             # Both generations are on record while they are swapped, so that a kill here does not orphan either.
             self._record([*old.items(), *new.items()])
-            for path, temporary in staged.items():
-                os.replace(temporary, path)
-        for name in old.keys() - new.keys():
-            (self.path / name).unlink(missing_ok=True)
+            _swap(staged | {self.path / name: None for name in old.keys() - new.keys()})
         self._record(list(new.items()))
 
     def _ledger(self) -> dict[str, list[tuple[str, str]]]:
@@ -135,8 +153,10 @@ def csv_text(table: "pd.DataFrame") -> str:
         risky = isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@＝＋－＠")) and not is_number(cell)
         return f"'{cell}" if risky else cell
 
-    texts = table.select_dtypes(exclude="number")
-    table = table.assign(**{name: texts[name].map(safe) for name in texts})
+    table = table.copy()
+    for name in table.select_dtypes(exclude=["number", "datetime"]):
+        # Series.map would turn whole numbers with gaps into floats, and round the large ones.
+        table[name] = np.fromiter(map(safe, table[name]), object)
     to_csv = partial(table.rename(columns=safe).to_csv, index=False, lineterminator="\n")
     text = to_csv()
     # Python may leave a carriage return unquoted, and a spreadsheet then starts a new row inside the cell.

@@ -65,8 +65,32 @@ def test_a_full_disk_leaves_the_earlier_results(folder, tmp_path, monkeypatch):
     assert contents(tmp_path) == {"a": b"old", "b": b"old"}
 
 
-def test_a_run_that_stopped_while_swapping_files_does_not_block_the_next(folder, tmp_path, monkeypatch):
+@pytest.mark.parametrize("held", ["b", "d"])
+def test_a_file_held_open_leaves_all_the_earlier_results(folder, tmp_path, monkeypatch, held):
+    """As on Windows, where b cannot be replaced, nor the outdated d removed, while Excel shows it."""
+    folder.write(before := {"a": b"old", "b": b"old", "d": b"old"})
+
+    def refusing(real):
+        def call(*paths):
+            if tmp_path / held in paths:
+                raise PermissionError(errno.EACCES, "Access is denied")
+            return real(*paths)
+
+        return call
+
+    with monkeypatch.context() as windows:
+        windows.setattr(os, "replace", refusing(os.replace))
+        windows.setattr(os, "unlink", refusing(os.unlink))
+        with pytest.raises(PermissionError, match=f"open in another program.*{held}'"):
+            folder.write({"a": b"new", "c": b"new", "b": b"new"})
+    assert contents(tmp_path) == before
+    folder.write({"a": b"new"})
+    assert contents(tmp_path) == {"a": b"new"}
+
+
+def test_a_run_that_was_killed_while_swapping_files_does_not_block_the_next(folder, tmp_path, monkeypatch):
     fail_on_call(monkeypatch, "replace", 3, KeyboardInterrupt())
+    monkeypatch.setattr(files.ExitStack, "callback", lambda *_: None)  # a kill undoes nothing
     with pytest.raises(KeyboardInterrupt):
         folder.write({"a": b"new", "b": b"new"})
     assert contents(tmp_path) == {"a": b"new", "b": b"old"}
@@ -79,3 +103,9 @@ def test_text_cannot_pass_for_a_formula():
     rows = list(csv.reader(io.StringIO(files.csv_text(table), newline="")))
     assert [row[0] for row in rows] == ["'=name", "'=1+1", "'@x", "' +A1", "-2", "a\r=1", ""]
     assert rows[1][1] == "-1.5"
+
+
+def test_any_name_and_any_whole_number_reach_a_csv_file():
+    table = pd.DataFrame({"self": ["a", "b"], "id": pd.Series([2**60 + 1, None], dtype=object), "day": pd.NaT})
+    table.loc[0, "day"] = pd.Timestamp("2020-01-02")
+    assert files.csv_text(table) == f"self,id,day\na,{2**60 + 1},2020-01-02\nb,,\n"

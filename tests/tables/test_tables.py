@@ -1,9 +1,12 @@
 import datetime
+import re
 import sys
+import zipfile
 
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow.parquet
 import pytest
 
 from bayesapprox.tables import limits
@@ -184,6 +187,69 @@ def test_excel(tmp_path):
     assert read_table(path, sheet="other").frame["z"][2] == read_table(path, sheet=3).frame["z"][2] == 7
     with pytest.raises(ValueError, match="'Trial'"):
         read_table(path, sheet="absent")
+
+
+def workbook(path, rows, merged=()):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    for cells in merged:
+        book.active.merge_cells(cells)
+    book.save(path / "book.xlsx")
+    return path / "book.xlsx"
+
+
+def test_sheets_are_counted_as_their_tabs_are(tmp_path):
+    book = openpyxl.Workbook()
+    for sheet, value in ((book.active, 2), (book.create_sheet("Third"), 3)):
+        sheet.append(["x"]), sheet.append([value])
+    book.create_chartsheet("Figure", 0).add_chart(openpyxl.chart.BarChart())
+    book.save(path := tmp_path / "book.xlsx")
+    assert [read_table(path, sheet=position).frame.x[2] for position in (2, 3)] == [2, 3]
+    with pytest.raises(ValueError, match=r"'Figure' is a chart.*'Sheet', 'Third'"):
+        read_table(path, sheet=1)
+
+
+@pytest.mark.parametrize(
+    ("saved", "expected"), [("<v />", None), ("", None), ("<v>0</v>", None), ("<v>4</v>", 4), ("as Excel saves 0", 0)]
+)
+def test_formulas_need_their_results(tmp_path, saved, expected):
+    path = workbook(tmp_path, [["x", "y"], [1, 2], [2, "=2*A3"], [3, 6]])
+    with zipfile.ZipFile(path) as original, zipfile.ZipFile(path := tmp_path / "other.xlsx", "w") as edited:
+        for name in original.namelist():
+            xml = re.sub(r"<v ?/>|<v></v>", "<v>0</v>" if expected == 0 else saved, original.read(name).decode())
+            edited.writestr(name, xml.replace('fullCalcOnLoad="1"', "") if expected == 0 else xml)
+    if expected is None:
+        with pytest.raises(ValueError, match="'y' holds formulas that were never calculated, in row 3"):
+            read_table(path)
+    else:
+        assert read_table(path).frame.y.tolist() == [2, expected, 6]
+
+
+def test_a_formula_outside_the_table_needs_no_result(tmp_path):
+    path = workbook(tmp_path, [["site", "y"], ["a", 2], ["b", 4], ["c", 6], ["Total", "=SUM(B2:B4)"]])
+    assert read_table(path).frame.y.tolist() == [2, 4, 6]
+
+
+def test_merged_cells(tmp_path):
+    rows = [["Trial"], ["y", "site"], [1, "north"], [2], [3], [4, "south"], [5]]
+    frame, notices = read_table(workbook(tmp_path, rows, ["A1:B1", "B3:B5"]))
+    assert frame.site.fillna("").tolist() == ["north", "north", "north", "south", ""]
+    assert notices[0].startswith("The cells 'B3:B5' are merged")
+    rows = [["site", "size", None], [None, "length", "width"], ["a", 1, 2], ["b", 3, 4], ["c", 5, 6]]
+    frame, notices = read_table(workbook(tmp_path, rows, ["A1:A2", "B1:C1"]))
+    assert list(frame) == ["site", "length", "width"] and "'B1:C1'" in notices[0]
+    with pytest.raises(ValueError, match="'A1:A2' are merged"):
+        read_table(workbook(tmp_path, [["x", "y"], [None, "z"], [1, 2]], ["A1:A2"]))
+
+
+def test_long_identifiers_keep_every_digit(read, tmp_path):
+    ids = [2**60 + 1, None, 2**60 + 2]
+    frame = read(f"id,n\n{ids[0]},1\n,2\n{ids[2]},3\n").frame
+    assert frame.id.dropna().tolist() == [str(ids[0]), str(ids[2])] and frame.n.dtype == float
+    pyarrow.parquet.write_table(pyarrow.table({"id": ids, "n": [1, None, 3]}), tmp_path / "ids.parquet")
+    frame = read_table(tmp_path / "ids.parquet").frame
+    assert frame.id.tolist() == ids and frame.n.dtype == float
 
 
 def test_parquet(tmp_path):

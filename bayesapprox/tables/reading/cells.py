@@ -13,6 +13,8 @@ from bayesapprox.tables.names import listing, quote
 MISSING = frozenset({"", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "\\N"})
 # Among labels these may be real values ("None", the element "Na"); among numbers they cannot be.
 _MISSING_NUMBER = {text.lower() for text in MISSING} | {"none", "missing", "n.a.", "-", "--", "–", "—", "?", "."}
+#: Above this, a float cannot tell neighbouring whole numbers apart.
+EXACT = 2**53
 _PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 _PLAIN_LINES = {mark: re.compile(rf"(?:(?:-?\d++(?:[{mark}]\d++)?(?:[eE][-+]?\d++)?|NA)?\n)*+", re.A) for mark in ".,"}
 _CURRENCY = "$€£¥"
@@ -86,7 +88,7 @@ def parse_columns(
     columns, with_commas, with_percent = {}, [], []
     for name, found in readings.items():
         text = cells[name]
-        if not found:
+        if not found or _would_round(text, found):
             columns[name] = text.mask(text.isin(MISSING))
             continue
         mark = next(iter(found)) if len(found) == 1 else _settle(text, found, marks_seen, point_is_usual)
@@ -100,6 +102,12 @@ def parse_columns(
     if with_percent:
         notices.append(f"Read the percentages in {listing(with_percent)} as fractions: 12% is 0.12.")
     return pd.DataFrame(columns, index=cells.index), notices
+
+
+def _would_round(text: pd.Series, found: dict[str, np.ndarray]) -> bool:
+    """Whether the column holds whole numbers too long for a float, as identifiers often are."""
+    large = any((np.abs(values) >= EXACT).any() for values in found.values())
+    return large and all(cell.removeprefix("-").isdecimal() or cell in MISSING for cell in text)
 
 
 def _shared_unit(text: pd.Series) -> str | None:

@@ -42,8 +42,8 @@ def read_table(
 ) -> Table:
     """Read a CSV, TSV, Excel or Parquet file, whose kind is told from its contents.
 
-    A column that holds only numbers and missing values becomes floats; any other stays text. Whatever is not given is
-    detected, and a file that is ambiguous or broken raises ValueError.
+    A column that holds only numbers and missing values becomes floats; any other stays text, as do whole numbers that
+    a float would round. Whatever is not given is detected, and an ambiguous or broken file raises ValueError.
 
     Args:
         path: The file.
@@ -59,13 +59,18 @@ def read_table(
     data = _read_bytes(Path(path))
     if data.startswith(b"PAR1") and b"\0" in data:
         return Table(binary.read_parquet(data), ())
-    if data.startswith(b"PK\x03\x04"):
+    if workbook := data.startswith(b"PK\x03\x04"):
         rows, notices = binary.read_workbook(data, sheet, decimal)
         separator = None
     else:
         text, notices = delimited.decode(data, encoding)
         rows, separator = delimited.split(text, separator)
-    cells, layout_notices = find_table(rows, header_row)
+    try:
+        cells, layout_notices = find_table(rows, header_row)
+    except ValueError as error:  # the cause may be the sheet that was chosen, or merged cells
+        raise ValueError(" ".join([str(error), *notices])) from None
+    if workbook:
+        binary.refuse_uncomputed(cells)
     frame, cell_notices = parse_columns(
         cells,
         decimal=decimal,
