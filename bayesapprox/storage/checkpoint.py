@@ -3,7 +3,7 @@
 import contextlib
 from pathlib import Path
 
-from bayesapprox.comparison.judge import Plan, Round
+from bayesapprox.comparison.rounds import Plan, Round
 from bayesapprox.storage import files, saving
 from bayesapprox.storage.fingerprint import fingerprint
 

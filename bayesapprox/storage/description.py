@@ -12,6 +12,8 @@ from bayesapprox.models.recorded import Recorded
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.storage.schema import MODELS, NAMES, RECORDS
 
+_TYPES = {"b": "bool", "i": "int", "u": "int", "f": "float"}
+
 
 class Indescribable(ValueError):
     """The object is, or holds, the user's own code."""
@@ -52,13 +54,13 @@ class Writer:
         raise Indescribable(f"A {type(value).__name__} cannot be saved as plain data.")
 
     def _array(self, array: np.ndarray) -> Any:
-        if array.dtype.kind not in "biuf":
+        if array.dtype.kind not in _TYPES:
             return self.describe(array.tolist())
         # The layout is kept because it decides the last bits of a matrix product.
         order: Any = "F" if array.flags.f_contiguous and not array.flags.c_contiguous else "C"
         self._arrays.append(array.astype(float).ravel(order))
         start, self._size = self._size, self._size + array.size
-        return {"array": start, "shape": array.shape, "order": order, "whole": array.dtype.kind != "f"}
+        return {"array": start, "shape": array.shape, "order": order, "type": _TYPES[array.dtype.kind]}
 
 
 class Reader:
@@ -77,9 +79,9 @@ class Reader:
                 return dict(self.build(pairs))
             case {"frame": columns}:
                 return pd.DataFrame(self.build(columns))
-            case {"array": start, "shape": shape, "order": order, "whole": whole}:
+            case {"array": start, "shape": shape, "order": order, "type": "float" | "int" | "bool" as kind}:
                 values = self._numbers[start : start + int(np.prod(shape))]
-                return values.astype(int if whole else float).reshape(shape, order=order)
+                return values.astype(kind).reshape(shape, order=order)
             case {"record": name, "with": fields} if name in RECORDS:
                 return self.record(RECORDS[name][0], {k: self.build(v) for k, v in fields.items()}, description)
             case {"class": name, "with": arguments} if name in MODELS:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayesapprox.comparison.judge import Round
 from bayesapprox.comparison.result import Comparison
+from bayesapprox.comparison.rounds import Round
 from bayesapprox.core.capabilities import log_prior_mass
 from bayesapprox.core.density import Density
 from bayesapprox.core.space import Space

@@ -7,9 +7,9 @@ older files then take. Any other change needs a new `VERSION`, and a step in `mi
 from typing import Any
 
 from bayesapprox import models
-from bayesapprox.comparison.judge import Cell, Round
 from bayesapprox.comparison.metrics.base import Measurement
 from bayesapprox.comparison.result import Comparison
+from bayesapprox.comparison.rounds import Cell, Round
 from bayesapprox.fits.approximation import Draws, Evidence, Gaussian, Point
 from bayesapprox.fits.conjugate import ExactFamily, NormalGamma
 from bayesapprox.fits.linearised import Linearised
@@ -30,8 +30,12 @@ RECORDS: dict[str, tuple[type, str]] = {
     "dense": (Dense, "root"),
     "low-rank": (LowRank, "scale basis stretch"),
     "evidence": (Evidence, "value se note"),
-    "comparison": (Comparison, "rounds metric tolerance inputs judged seed"),
-    "round": (Round, "beta tempering cells reference reference_kind reference_note beyond"),
+    "comparison": (Comparison, "rounds metric tolerance inputs judged seed level places"),
+    "round": (
+        Round,
+        "beta tempering cells reference reference_kind reference_note reference_in_doubt beyond "
+        "for_intervals intervals events remarks",
+    ),
     "cell": (Cell, "method verdict fit measured log_loss evaluations seconds notes"),
     "measurement": (Measurement, "error se each floor"),
 }
@@ -39,6 +43,17 @@ RECORDS: dict[str, tuple[type, str]] = {
 MODELS: dict[str, type] = {name: getattr(models, name) for name in models.__all__}
 MODELS |= {"sum": Sum, "distributions": Distributions}
 NAMES = {kind: name for name, kind in MODELS.items()} | {kind: name for name, (kind, _) in RECORDS.items()}
+
+
+# Version 1 kept a doubt about the reference only in words.
+_DOUBTS_OF_VERSION_1 = (
+    "has a warning",
+    "did not finish",
+    "may lack modes",
+    "did not mix",
+    "cannot be integrated",
+    "no mode",
+)
 
 
 def migrated(document: Any, version: int) -> Any:
@@ -54,10 +69,15 @@ def _from_version_1(part: Any) -> Any:
     if not isinstance(part, dict):
         return [_from_version_1(item) for item in part] if isinstance(part, list) else part
     match part := {key: _from_version_1(item) for key, item in part.items()}:
-        case {"class": "Cell" | "Evidence" | "Measurement" | "Round" as name, "with": fields}:
+        case {"class": "Round", "with": fields}:
+            doubted = any(phrase in fields["reference_note"] for phrase in _DOUBTS_OF_VERSION_1)
+            return {"record": "round", "with": fields | {"reference_in_doubt": doubted}}
+        case {"class": "Cell" | "Evidence" | "Measurement" as name, "with": fields}:
             return {"record": name.lower(), "with": fields}
         case {"class": "Sum" | "Distributions" as name}:
             return part | {"class": name.lower()}
+        case {"array": _, "whole": whole}:
+            return part | {"type": "int" if whole else "float"}
         case {"comparison": fields}:
             return {"record": "comparison", "with": fields}
         case {"fit": form, "at": at, "state": state, "labels": {"dict": labels}}:

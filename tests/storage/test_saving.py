@@ -176,6 +176,22 @@ def test_the_schema_lists_every_field(name):
     assert set(fields.split()) == needed - {"density", "posterior", "labels", "log_evidence", "family"}
 
 
+@pytest.mark.parametrize(
+    ("note", "doubted"), [("Found 1 mode.", False), ("The reference did not mix (R-hat 2).", True)]
+)
+def test_a_doubt_survives_from_version_1(note, doubted):
+    old = {"posterior": {"names": []}, "contents": {"class": "Round", "with": {"reference_note": note}}}
+    assert schema.migrated(old, 1)["contents"]["with"]["reference_in_doubt"] == doubted
+
+
+def test_quantities_come_back_with_their_comparison(fit, tmp_path):
+    quantities = {"odds": lambda v: np.exp(v["x/y"]), "rises": lambda v: v["x/y"] > 0}
+    result = ba.compare(fit.posterior, ["map", "laplace"], 1, quantities=quantities, level=0.8)
+    loaded = again(result, tmp_path)
+    pd.testing.assert_frame_equal(loaded.intervals(1), result.intervals(1), check_exact=True)
+    assert (str(loaded), loaded.level, loaded.best().method) == (str(result), 0.8, result.best().method)
+
+
 def test_a_field_that_a_file_lacks_takes_its_default(file, fit, tmp_path):
     document, numbers = netcdf.unpack(file)
     del document["contents"]["with"]["diagnostics"]
