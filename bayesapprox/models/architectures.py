@@ -11,6 +11,7 @@ from bayesapprox.core.space import Space, default_names
 from bayesapprox.core.user import check_derivative, nudged, with_derivative
 from bayesapprox.models.inputs import Inputs
 from bayesapprox.models.recorded import Recorded
+from bayesapprox.models.regularizers import Regularizer
 from bayesapprox.numerics import derivatives
 from bayesapprox.numerics.arrays import Array, blocks
 
@@ -47,6 +48,14 @@ class Architecture(Recorded, ABC):
     def features(self, X: Array) -> Array:
         """What the other methods take as X."""
         return X
+
+    def regularizer(self, given: Regularizer) -> Regularizer:
+        """The user's H, not yet bound, with any prior of the architecture's own."""
+        return given
+
+    def variables(self, W: Array) -> dict[str, Array]:
+        """What the user calls by name, at its weights (k, d)."""
+        return self.space.split(W)
 
     def check(self, w: Array, X: Array, on_entry: bool = False) -> None:
         """Raise a ValueError that says why F is undefined at w, if it is."""
