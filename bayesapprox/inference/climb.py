@@ -64,13 +64,13 @@ def quasi_newton(density: Density, start: Array, root: Array | None = None, roun
             at = u + basis @ z
             value = f(at[None])[0]
             if value == -np.inf:
-                slope = np.zeros(len(z))
+                gradient = np.zeros(len(z))
             elif density.has_gradient:
-                slope = bounds.pullback(at, density.gradients(bounds.constrain(at)[None])[0]) @ basis
+                gradient = bounds.pullback(at, density.gradients(bounds.constrain(at)[None])[0]) @ basis
             else:
-                slope = np.subtract(*f(at + probes).reshape(2, -1)) / 2e-4
+                gradient = np.subtract(*f(at + probes).reshape(2, -1)) / 2e-4
             # A finite wall makes the line search back off, where an infinite one makes it give up.
-            return min(level - value, 1e3 + abs(level)), -np.nan_to_num(slope, posinf=0, neginf=0)
+            return min(level - value, 1e3 + abs(level)), -np.nan_to_num(gradient, posinf=0, neginf=0)
 
         options = {"maxiter": 60 + 20 * len(u), "maxcor": 30, "ftol": 1e-10, "gtol": 1e-4}
         found = optimize.minimize(descent, np.zeros(len(u)), jac=True, method="L-BFGS-B", options=options)
@@ -155,25 +155,25 @@ def newton(density: Density, start: Array, iterations: int = 200) -> Stop:
     """Newton's method within the bounds and the current orthant of the L1 part, with a line search."""
     w, level, l1, previous = start, height(density, start), density.l1, np.inf
     for iteration in range(iterations + 1):
-        slope, low, high = density.gradients(w[None])[0], density.bounds.low, density.bounds.high
+        gradient, low, high = density.gradients(w[None])[0], density.bounds.low, density.bounds.high
         if l1.any():
-            slope = np.where(w == 0, np.sign(slope) * np.maximum(np.abs(slope) - l1, 0), slope)
-            side = np.where(w == 0, np.sign(slope), np.sign(w))
+            gradient = np.where(w == 0, np.sign(gradient) * np.maximum(np.abs(gradient) - l1, 0), gradient)
+            side = np.where(w == 0, np.sign(gradient), np.sign(w))
             low = np.where((l1 > 0) & (side >= 0), np.maximum(low, 0), low)
             high = np.where((l1 > 0) & (side <= 0), np.minimum(high, 0), high)
-        free, step = ~(((w <= low) & (slope <= 0)) | ((w >= high) & (slope >= 0))), np.zeros(len(w))
+        free, step = ~(((w <= low) & (gradient <= 0)) | ((w >= high) & (gradient >= 0))), np.zeros(len(w))
         if not free.any():
             return Stop(w, level, free, None, step, False, 0.0)
-        curvature = curvature_at(density, w, free) if np.isfinite(slope[free]).all() else None
+        curvature = curvature_at(density, w, free) if np.isfinite(gradient[free]).all() else None
         if curvature is None:
             return Stop(w, level, free, None, step, False, np.inf)
-        step[free] = _step(curvature, slope[free], (low - w)[free], (high - w)[free])
+        step[free] = _step(curvature, gradient[free], (low - w)[free], (high - w)[free])
         # Land on an edge exactly, whatever the rounding.
         whole = np.where(
             step <= (low - w) * (1 - 1e-12), low, np.where(step >= (high - w) * (1 - 1e-12), high, w + step)
         )
         landing = bool((((whole == low) | (whole == high)) & (whole != w)).any())
-        stop = Stop(w, level, free, curvature, step, landing, float(slope[free] @ step[free]))
+        stop = Stop(w, level, free, curvature, step, landing, float(gradient[free] @ step[free]))
         # Convergence is quadratic, so a tiny gain that has stopped shrinking is rounding.
         if iteration == iterations or (not landing and (stop.gain < 1e-18 or previous / 2 < stop.gain < 1e-9)):
             break
@@ -191,10 +191,10 @@ def newton(density: Density, start: Array, iterations: int = 200) -> Stop:
     return stop
 
 
-def _step(curvature: Spectrum, slope: Array, low: Array, high: Array) -> Array:
+def _step(curvature: Spectrum, gradient: Array, low: Array, high: Array) -> Array:
     """The step between `low` and `high` that maximises the quadratic model."""
-    pull = curvature.root.T @ slope
-    pull[curvature.flat & (np.abs(curvature.directions.T @ slope) < 1e-9)] = 0  # rounding would send it far away
+    pull = curvature.root.T @ gradient
+    pull[curvature.flat & (np.abs(curvature.directions.T @ gradient) < 1e-9)] = 0  # rounding would send it far away
     step = curvature.root @ pull
     if ((step >= low) & (step <= high)).all() or not np.isfinite(step).all():
         return step

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -12,36 +13,44 @@ from bayesapprox.core.errors import NoMode, NotConverged
 from bayesapprox.inference import climb
 from bayesapprox.numerics import derivatives
 from bayesapprox.numerics.arrays import Array, show
-from bayesapprox.numerics.curvature import Dense
-from bayesapprox.numerics.spectrum import gaussian_log_volume, involved
+from bayesapprox.numerics.curvature import Curvature, Dense
+from bayesapprox.numerics.spectrum import involved
 
 _RETRIES = 12
-_STRIDE = 16
+_STRIDE = 16  # with very many rows, Newton's first steps use one in this many
+_SAME_HEIGHT = 1e-6  # nats: what two climbs to one optimum may differ by
+_CONVERGED = 1e-7  # the squared distance to the optimum, in sds, that counts as none
+_SIMPLEX_LIMIT = 40  # weights; Nelder–Mead gets nowhere among more
 
 
 @dataclass(frozen=True, eq=False)
 class Mode:
     """A local maximum, or the place where the search for one ended.
 
-    `kind` is "peak" for a smooth maximum, where root·rootᵀ is the inverse Hessian of −log density. It is "corner" at a
-    kink or a boundary and "flat" on a bounded plateau, where `root` only suggests the widths. The other kinds are no
-    maximum: "ridge" is level without end, "endless" rises for ever, and "failed" is none of these.
+    `kind` is "peak" for a smooth maximum, where `curvature` is the Hessian of −log density. It is "corner" at a
+    kink or a boundary and "flat" on a bounded plateau, where `curvature` only suggests the widths. The other kinds are
+    no maximum: "ridge" is level without end, "endless" rises for ever, and "failed" is none of these.
     """
 
     w: Array
     height: float
-    root: Array
+    curvature: Curvature
     kind: Literal["peak", "corner", "flat", "ridge", "endless", "failed"] = "peak"
     reason: str = ""
     warnings: tuple[str, ...] = ()
 
-    def with_curvature(self, curvature: Dense) -> "Mode":
-        return replace(self, root=curvature.root)
+    def with_curvature(self, curvature: Curvature) -> "Mode":
+        return replace(self, curvature=curvature)
+
+    @cached_property
+    def root(self) -> Array:
+        """The curvature's root as a d × d array, for the work that is done only with few weights."""
+        return self.curvature.draw(np.eye(len(self.w))).T
 
     @property
     def log_mass(self) -> float:
         """Laplace's approximation of the log of the density's integral about this mode."""
-        return self.height + gaussian_log_volume(self.root)
+        return self.height + self.curvature.log_volume()
 
 
 def find_mode(density: Density, rng: np.random.Generator, likelihood: bool = False) -> Mode:
@@ -54,10 +63,11 @@ def find_mode(density: Density, rng: np.random.Generator, likelihood: bool = Fal
             if reason := declared.why_no_optimum(apparent):
                 raise _no_mode(likelihood, "does not exist", reason)
         highest = max(tried, key=lambda found: found.height)
-        if mode.kind in ("peak", "corner") and mode.height >= highest.height - 1e-6:
+        if mode.kind in ("peak", "corner") and mode.height >= highest.height - _SAME_HEIGHT:
             return mode
         # A plateau reached three times over is the answer, not bad luck.
-        if density.concave or sum(m.kind in ("flat", "ridge") and m.height > highest.height - 1e-6 for m in tried) >= 3:
+        level = [m for m in tried if m.kind in ("flat", "ridge") and m.height > highest.height - _SAME_HEIGHT]
+        if density.concave or len(level) >= 3:
             break
     if local := [mode for mode in tried if mode.kind in ("peak", "corner")]:
         warning = f"This optimum is only local: {_place(density, highest.w)} is higher, though {highest.reason}."
@@ -110,7 +120,7 @@ def local_mode(density: Density, start: Array, rng: np.random.Generator) -> Mode
             break
         stop = _polish(density, _rough(density, higher))
     mode = _classify(density, stop)
-    if mode.kind != "failed" or density.smooth or len(start) > 40:
+    if mode.kind != "failed" or density.smooth or len(start) > _SIMPLEX_LIMIT:
         return mode
     # Perhaps a kink or a wall of −∞, about which derivatives say nothing.
     widths = _widths(density, stop.w)
@@ -120,7 +130,7 @@ def local_mode(density: Density, start: Array, rng: np.random.Generator) -> Mode
     if (again := _classify(density, climb.newton(density, w, 3))).kind == "peak":
         return again
     reason = "the log density has a kink, a wall of −∞ or no curvature there"
-    return Mode(w, climb.height(density, w), np.diag(widths), "corner", reason)
+    return Mode(w, climb.height(density, w), Dense(np.diag(widths)), "corner", reason)
 
 
 def _rough(density: Density, start: Array) -> Array:
@@ -153,7 +163,7 @@ def _polish(density: Density, w: Array) -> climb.Stop:
 
 def _through_smoothing(density: Density, start: Array) -> Mode:
     """Follow the optimum as the kinks are rounded off less and less, as an interior-point method does."""
-    w, root = start, np.eye(len(start))
+    w, curvature = start, None
     for width in 10.0 ** np.arange(0 if not density.concave else 4, -10, -1):
         rounded = _smoothed(density, width)
         assert rounded
@@ -162,10 +172,11 @@ def _through_smoothing(density: Density, start: Array) -> Mode:
         if width == 1:
             if (soft := _classify(rounded, stop)).kind not in ("peak", "corner"):
                 return soft
-            root = soft.root
+            curvature = soft.curvature
+    assert curvature
     if not stop.gain < 1e-4:
-        return Mode(w, climb.height(density, w), root, "failed", "the gradient is not zero")
-    return Mode(w, climb.height(density, w), root, "corner", "the energy has a kink there")
+        return Mode(w, climb.height(density, w), curvature, "failed", "the gradient is not zero")
+    return Mode(w, climb.height(density, w), curvature, "corner", "the energy has a kink there")
 
 
 def _higher_point(density: Density, stop: climb.Stop) -> Array | None:
@@ -182,23 +193,21 @@ def _higher_point(density: Density, stop: climb.Stop) -> Array | None:
 def _widths(density: Density, w: Array) -> Array:
     """How far each weight can move alone, on its wider side, before the log density has fallen by ½."""
     scale = np.where(w == 0, 1, np.abs(w)) / 100
-    return scale * derivatives.reach(density.values, w, np.vstack([np.diag(scale), -np.diag(scale)])).reshape(
-        2, -1
-    ).max(0)
+    return scale * derivatives.reach(density.values, w, np.diag(scale)).max(0)
 
 
 def _classify(density: Density, stop: climb.Stop) -> Mode:
-    w, curvature, names = stop.w, stop.curvature, np.array(density.names)
+    w, curvature = stop.w, stop.curvature
     root = np.eye(len(w))
     if curvature is not None:
         root[np.ix_(stop.free, stop.free)] = curvature.root
-    mode = Mode(w, stop.height, root)
-    converged = stop.gain < 1e-7 + 1e-13 * abs(stop.height)
+    mode = Mode(w, stop.height, Dense(root))
+    converged = stop.gain < _CONVERGED + 1e-13 * abs(stop.height)
     if converged and curvature is not None and not curvature.positive:
         if not curvature.flat[curvature.values <= curvature.floor].all() and _higher_point(density, stop) is not None:
             return replace(mode, kind="failed", reason="the curvature is that of a saddle")
         # Far along an asymptote the density is level to rounding.
-        climbed = not density.concave and stop.height > climb.height(density, density.space.init) + 1e-6
+        climbed = not density.concave and stop.height > climb.height(density, density.space.init) + _SAME_HEIGHT
         if climbed and (reason := _never_falls(density, stop, (w - density.space.init)[None], np.ones(len(w)))):
             return replace(mode, kind="endless", reason=reason)
         return _plateau(density, stop, mode)
@@ -214,13 +223,11 @@ def _classify(density: Density, stop: climb.Stop) -> Mode:
         reason = (
             f"it lies on the bound of {which}" if bounded else f"it lies on the L1 prior's kink, at zero in {which}"
         )
-        return replace(
-            mode, kind="corner", reason=reason, warnings=(f"The optimum is no smooth peak: {reason}.",) * bounded
-        )
+        warnings = (f"The optimum is no smooth peak: {reason}.",) * bounded
+        return Mode(w, stop.height, Dense(root), "corner", reason, warnings)
     if not density.smooth and density.roughness is None and not _is_parabolic(density, mode):
-        return replace(
-            mode, kind="failed", reason=f"the curvature along {involved(np.ones(len(w)), names.tolist())} is unclear"
-        )
+        which = involved(np.ones(len(w)), density.names)
+        return replace(mode, kind="failed", reason=f"the curvature along {which} is unclear")
     return mode
 
 
@@ -230,7 +237,7 @@ def _plateau(density: Density, stop: climb.Stop, mode: Mode) -> Mode:
     reason = stop.curvature.describe(np.array(density.names)[stop.free].tolist())
     level = np.flatnonzero(stop.free)[stop.curvature.values <= stop.curvature.floor]
     directions = mode.root[:, level].T
-    lengths = derivatives.reach(density.values, stop.w, np.vstack([directions, -directions])).reshape(2, -1).max(0)
+    lengths = derivatives.reach(density.values, stop.w, directions).max(0)
     ends = stop.w + 2 * np.nan_to_num(lengths, posinf=0)[:, None] * directions
     # A level line that is known only to rounding meets the valley's side in the end; a true wall comes much sooner.
     walled = (
@@ -242,7 +249,7 @@ def _plateau(density: Density, stop: climb.Stop, mode: Mode) -> Mode:
         return replace(mode, kind="ridge", reason=reason)
     root = mode.root.copy()
     root[:, level] *= lengths
-    return replace(mode, root=root, kind="flat", reason=reason)
+    return replace(mode, curvature=Dense(root), kind="flat", reason=reason)
 
 
 def _rises_for_ever(density: Density, stop: climb.Stop, root: Array) -> str | None:

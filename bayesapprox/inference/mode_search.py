@@ -1,6 +1,7 @@
 """Looking for the modes that a climb from `init` does not reach."""
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from bayesapprox.numerics import derivatives
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.draws import normalise
 from bayesapprox.numerics.mixture import StudentMixture
+
+if TYPE_CHECKING:
+    from bayesapprox.inference.sampling.ensembles import Ensembles
 
 _MOST_MODES = 96
 #: A mode with less than this share of the mass changes no verdict.
@@ -40,6 +44,10 @@ class ModeSearch:
         """Each mode's share of the mass, by Laplace's approximation."""
         return normalise(np.array([mode.log_mass for mode in self.modes]))[0]
 
+    @property
+    def heaviest(self) -> Mode:
+        return self.modes[self.shares.argmax()]
+
     def mixture(self) -> StudentMixture:
         """One heavy-tailed component a mode. A light mode gets more than its share, which is only an estimate."""
         keep = self.shares > 1e-20
@@ -47,26 +55,33 @@ class ModeSearch:
         weights = 0.9 * self.shares[keep] + 0.1 * normalise(0.25 * np.log(self.shares[keep]))[0]
         return StudentMixture(weights, np.array([mode.w for mode in modes]), np.array([mode.root for mode in modes]))
 
+    def ensembles(self, count: int, budget: float) -> "Ensembles":
+        """A sampler whose walkers start among the modes."""
+        from bayesapprox.inference.sampling.ensembles import WALKERS, Ensembles
+
+        start = self.mixture().sample(count * WALKERS, self.rng).reshape(count, WALKERS, -1)
+        return Ensembles(self.density, start, self.rng, budget, self.mixture(), self.heaviest)
+
     def wide(self) -> StudentMixture:
         """Where to start from: the prior's bulk; or, along a weight that it leaves free, far around the first mode."""
         mode = self.modes[0]
-        sd = np.linalg.norm(mode.root, axis=1)
+        sd = mode.curvature.sd()
         centre, width = mode.w.copy(), np.maximum(10 * sd, np.abs(mode.w))
         if isinstance(declared := self.density.declared, HasPrior):
             prior = declared.prior().unconstrained()
             with np.errstate(all="ignore"):
                 top = climb.quasi_newton(prior, mode.w, rounds=2)
-            reach = sd * derivatives.reach(prior.values, top, np.vstack([np.diag(sd), -np.diag(sd)])).reshape(2, -1)
+            reach = sd * derivatives.reach(prior.values, top, np.diag(sd))
             held = np.isfinite(reach.max(0)) & (reach.max(0) > sd / 4)
             centre[held], width[held] = top[held], np.maximum(reach.max(0), np.abs(mode.w - top) / 2)[held]
-        return StudentMixture(np.ones(1), centre[None], np.diag(width)[None])
+        return StudentMixture.diagonal(centre, width)
 
     def around_init(self) -> StudentMixture:
         """A start that owes nothing to any mode, for a funnel, whose mode lies deep in the neck and holds no mass."""
         init = self.density.init
-        unit = np.diag(np.where(init == 0, 1, np.abs(init)))
-        reach = derivatives.reach(self.density.values, init, np.vstack([unit, -unit])).reshape(2, -1)
-        return StudentMixture(np.ones(1), init[None], unit[None] * np.clip(2 * reach.min(0), 1, 1e6))
+        unit = np.where(init == 0, 1, np.abs(init))
+        reach = derivatives.reach(self.density.values, init, np.diag(unit))
+        return StudentMixture.diagonal(init, unit * np.clip(2 * reach.min(0), 1, 1e6))
 
     def run(self, patience: int, most: int, budget: float = np.inf) -> "ModeSearch":
         """Climb from wide starts until `patience` in a row find nothing new that matters, or the starts run out."""
@@ -91,7 +106,9 @@ class ModeSearch:
             case 0:
                 candidates = mode.w * self.rng.choice([-1, 1, 1], (8, d))
             case 2:
-                candidates = mode.w + self.rng.normal(size=(8, d)) @ mode.root.T * 10 ** self.rng.uniform(0.5, 1.7)
+                candidates = mode.w + mode.curvature.draw(self.rng.normal(size=(8, d))) * 10 ** self.rng.uniform(
+                    0.5, 1.7
+                )
             case _:
                 candidates = wide.sample(8, self.rng)
         return candidates[np.argmax(self.density.values(candidates) > -np.inf)]

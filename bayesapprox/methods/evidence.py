@@ -53,18 +53,16 @@ def _log_integral(density: Density, proposal: StudentMixture, rng: np.random.Gen
 
 def _sampled_prior_mass(density: Density, rng: np.random.Generator) -> tuple[float, float]:
     """log Z_H of a prior given as a function, after a look at its tails: sampling would miss a divergence."""
-    from bayesapprox.inference.sampling.ensembles import Ensembles
-
     assert isinstance(density.declared, HasPrior)
     prior = density.declared.prior().metered().unconstrained()
     search = ModeSearch(prior, rng).run(patience=4, most=40)
     mode, d = search.modes[0], len(prior.space)
-    axes = np.diag(np.linalg.norm(mode.root, axis=1))
-    rays = np.vstack([axes, -axes, rng.normal(size=(32, d)) @ mode.root.T])
+    axes = np.diag(mode.curvature.sd())
+    rays = np.vstack([axes, -axes, mode.curvature.draw(rng.normal(size=(32, d)))])
     with np.errstate(invalid="ignore"):
         near, far = (prior.values(mode.w + distance * rays) for distance in (1e6, 1e8))
         exponents = np.where(far == -np.inf, np.inf, (near - far) / np.log(100))
     # The tail must fall faster than 1/r along each axis, and than 1/r^d at large.
     if exponents[: 2 * d].min() < 1.001 or exponents[2 * d :].min() < d + 0.001:
         return np.inf, 0.0
-    return _log_integral(prior, Ensembles(search, 4, 200_000).proposal, rng)
+    return _log_integral(prior, search.ensembles(4, 200_000).proposal, rng)

@@ -26,7 +26,7 @@ def smooth_mode(density: Density, rng: np.random.Generator) -> tuple[Mode, list[
 
 def taylor_terms(density: Density, mode: Mode, z: Array, step: float) -> tuple[Array, Array]:
     """T₃ and T₄ (k,): the Taylor coefficients in t of −log density at mode + t · root · z, by central differences."""
-    move = step * z @ mode.root.T
+    move = mode.curvature.draw(step * z)
     a, b, c, d = (mode.height - density.values(mode.w + t * move) for t in (-2, -1, 1, 2))
     with np.errstate(invalid="ignore"):
         return (d - a - 2 * (c - b)) / (12 * step**3), (a + d - 4 * (b + c)) / (24 * step**4)
@@ -34,7 +34,7 @@ def taylor_terms(density: Density, mode: Mode, z: Array, step: float) -> tuple[A
 
 def log_ratios(density: Density, mode: Mode, z: Array) -> Array:
     """log(density / its Laplace fit) at mode + root · z, up to a constant: (k,)."""
-    return density.values(mode.w + z @ mode.root.T) - mode.height + np.square(z).sum(1) / 2
+    return density.values(mode.w + mode.curvature.draw(z)) - mode.height + np.square(z).sum(1) / 2
 
 
 def diagnose(density: Density, mode: Mode, rng: np.random.Generator) -> tuple[list[str], dict[str, float]]:

@@ -30,7 +30,7 @@ class Importance:
                 f"The importance weights cannot be trusted: Pareto k is {k:.2f}, above {PARETO_LIMIT}. Use Emcee."
             )
         log_evidence = evidence.known(density, mode.log_mass + log_sum_exp(ratios) - np.log(len(z)))
-        points, labels = mode.w + z @ mode.root.T, {"warnings": warnings, "diagnostics": {"pareto_k": k}}
+        points, labels = mode.w + mode.curvature.draw(z), {"warnings": warnings, "diagnostics": {"pareto_k": k}}
         return Draws(density, points[None], weights, method=self.name, log_evidence=log_evidence, **labels)
 
 

@@ -32,7 +32,7 @@ class LaplaceMixture:
         z, masses = normal_nodes(len(first.w), 4096 if len(modes) < 5 else 512), np.array([m.log_mass for m in modes])
         return Draws.weighted(
             density,
-            np.vstack([mode.w + z @ mode.root.T for mode in modes]),
+            np.vstack([mode.w + mode.curvature.draw(z) for mode in modes]),
             np.repeat(masses, len(z)),
             method=self.name,
             warnings=warnings,

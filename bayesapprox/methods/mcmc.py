@@ -36,15 +36,13 @@ class Emcee:
             whole(self.max_evaluations, "max_evaluations")
 
     def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
-        from bayesapprox.inference.sampling.ensembles import Ensembles
-
         density, rng = working(posterior).unconstrained(), generator(seed)
         before, budget = density.meter.spent, self.max_evaluations or max(500 * self.min_ess, 10**6)
         self._warn_if_slow(density)
         search = ModeSearch(density, rng).run(patience=6, most=60, budget=budget / 3)
-        sampler = Ensembles(search, _ENSEMBLES, budget - (density.meter.spent - before))
+        sampler = search.ensembles(_ENSEMBLES, budget - (density.meter.spent - before))
         found = sampler.sample(self.min_ess)
-        spent, doubts = density.meter.spent - before, [*search.modes[0].warnings, *sampler.undefined()]
+        spent, doubts = density.meter.spent - before, [*search.modes[0].warnings, *sampler.walkers.target.warnings()]
         if found.ess < self.min_ess:
             doubts.append(
                 f"The chain is too short: {found.slowest} has an effective sample size of {found.ess:.0f}, against "

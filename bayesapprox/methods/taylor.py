@@ -50,7 +50,7 @@ class Taylor:
         doubts, diagnostics = expansion.diagnose(density, mode, rng) if self.diagnose else ([], {})
         log_evidence = evidence.known(density, mode.log_mass + np.log(omega.mean()))
         labels = {"warnings": warnings + doubts, "diagnostics": diagnostics, "log_evidence": log_evidence}
-        return Draws(density, (mode.w + z @ mode.root.T)[None], omega / omega.sum(), method=self.name, **labels)
+        return Draws(density, (mode.w + mode.curvature.draw(z))[None], omega / omega.sum(), method=self.name, **labels)
 
     def correction(self, third: Array, fourth: Array) -> Array:
         """ω at the nodes z (k,) and then at −z, where T₃ changes sign: (2k,)."""

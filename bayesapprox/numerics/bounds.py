@@ -98,19 +98,19 @@ class Bounds(Transform):
         return self._derivatives(u)[1]
 
     def hessian(self, u: Array, gradient: Array, jacobian: bool) -> Array:
-        slope, first, second = self._derivatives(u)
-        return np.diag(gradient * slope * first + jacobian * second)
+        derivative, first, second = self._derivatives(u)
+        return np.diag(gradient * derivative * first + jacobian * second)
 
     def _derivatives(self, u: Array) -> tuple[Array, Array, Array]:
         """g′(u), and the first two derivatives of log |g′(u)|, each shaped like u."""
-        slope, first, second = np.ones_like(u), np.zeros_like(u), np.zeros_like(u)
+        derivative, first, second = np.ones_like(u), np.zeros_like(u), np.zeros_like(u)
         with np.errstate(over="ignore"):
-            slope[..., self.half] = self._half_lines[1] * np.exp(u[..., self.half])
+            derivative[..., self.half] = self._half_lines[1] * np.exp(u[..., self.half])
         first[..., self.half] = 1
         p, q = expit(u[..., self.interval]), expit(-u[..., self.interval])
-        slope[..., self.interval] = (self.high - self.low)[self.interval] * p * q
+        derivative[..., self.interval] = (self.high - self.low)[self.interval] * p * q
         first[..., self.interval], second[..., self.interval] = q - p, -2 * p * q
-        return slope, first, second
+        return derivative, first, second
 
     def interior(self, w: Array) -> Array:
         """`w`, with any coordinate on or beyond a bound moved well inside."""

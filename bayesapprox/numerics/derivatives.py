@@ -118,11 +118,11 @@ def jacobian_and_steps(f: Batched, w: Array, bounds: Bounds) -> tuple[Array, Arr
 
 @np.errstate(all="ignore")
 def reach(f: Batched, w: Array, directions: Array) -> Array:
-    """How many of each direction (k, d) it takes for a log density to fall by ½, within a factor of two.
+    """How many of each direction (k, d) it takes for a log density to fall by ½, forwards and backwards: (2, k).
 
-    Infinite where it never falls. For a Gaussian and a unit direction this is the conditional standard deviation.
+    It is right within a factor of two, and infinite where it never falls. For a Gaussian it is the conditional sd.
     """
-    floor = f(w[None])[0] - 0.5
+    floor, directions = f(w[None])[0] - 0.5, np.vstack([directions, -directions])
     t, pending = np.ones(len(directions)), np.arange(len(directions))
     growing = f(w + directions) > floor
     for _ in range(60):
@@ -131,4 +131,4 @@ def reach(f: Batched, w: Array, directions: Array) -> Array:
         if not len(pending):
             break
     t[pending[growing[pending]]] = np.inf
-    return np.where(growing, t / np.sqrt(2), t * np.sqrt(2))
+    return np.where(growing, t / np.sqrt(2), t * np.sqrt(2)).reshape(2, -1)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from bayesapprox.numerics.arrays import Array, blocks
+from bayesapprox.numerics.curvature import Dense
 from bayesapprox.numerics.draws import log_sum_exp, moments, normalise
 from bayesapprox.numerics.spectrum import gaussian_log_volume
 
@@ -19,13 +20,17 @@ class StudentMixture:
     """Components with `weights` (K,), `means` (K, d) and covariance `roots` (K, d, d).
 
     Each is nearly Gaussian, which is efficient where the fit is good, plus a little of a very heavy Student-t, which
-    keeps importance weights bounded where it is not.
+    keeps importance weights bounded where it is not. The roots are dense, so it serves up to a few hundred weights.
     """
 
     weights: Array
     means: Array
     roots: Array
     defence: float = 0.08  # the share of each component that is wider, with 3 degrees of freedom
+
+    @classmethod
+    def diagonal(cls, mean: Array, sd: Array) -> "StudentMixture":
+        return cls(np.ones(1), mean[None], np.diag(sd)[None])
 
     @cached_property
     def _whiteners(self) -> Array:
@@ -91,11 +96,11 @@ class StudentMixture:
         return -((pull[..., None] * z) @ self._whiteners).sum(0)
 
     @cached_property
-    def local_root(self) -> Array:
-        """A root of the covariance within a typical component."""
+    def local_curvature(self) -> Dense:
+        """The inverse of the covariance within a typical component."""
         top = self.weights.argmax()
         relative = self._whiteners[top] @ self.roots
-        return self.roots[top] @ np.linalg.cholesky(np.einsum("k,kij,klj->il", self.weights, relative, relative))
+        return Dense(self.roots[top] @ np.linalg.cholesky(np.einsum("k,kij,klj->il", self.weights, relative, relative)))
 
     def blended(self, other: "StudentMixture", share: float) -> "StudentMixture":
         """With `share` of the mass given to `other`."""

@@ -9,25 +9,27 @@ from scipy import stats
 
 import bayesapprox as ba
 from bayesapprox.inference.mode import Mode
-from bayesapprox.inference.mode_search import ModeSearch
 from bayesapprox.inference.sampling import moves
 from bayesapprox.inference.sampling.ensembles import Ensembles
 from bayesapprox.inference.sampling.funnel import Rescale
+from bayesapprox.inference.sampling.tuning import Tuning
 from bayesapprox.methods import mcmc
+from bayesapprox.numerics.curvature import Dense
 from bayesapprox.numerics.diagnostics import mixing
 from bayesapprox.numerics.mixture import StudentMixture
 
 ASKEW = StudentMixture(
     np.array([0.3, 0.7]), np.array([[0.6] * 5, [-0.3] * 5]), np.array([0.8 * np.eye(5), 1.3 * np.eye(5)])
 )
+MODE = Mode(np.full(5, 0.3), 0, Dense(np.eye(5)))
 SHEAR, RATES = np.tril(np.ones((4, 4))), np.array([0.5, 0.3, -0.2, 0])
 
 
 class Uncorrected(moves.Independent):
     """The control: a move that forgets its proposal's density."""
 
-    def proposal(self, coords, walkers):
-        return super().proposal(coords, walkers)[0], 0.0
+    def get_proposal(self, coords, walkers):
+        return super().get_proposal(coords, walkers)[0], 0.0
 
 
 def variance_error(build):
@@ -44,8 +46,8 @@ def variance_error(build):
     [
         lambda density, rng: moves.Independent(ASKEW, rng),
         lambda density, rng: moves.Differential(32, rng),
-        lambda density, rng: moves.Leapfrog(density, np.tril(np.ones((5, 5))) * 0.5, rng),
-        lambda density, rng: Rescale(Mode(np.full(5, 0.3), 0, np.eye(5)), 2, SHEAR, np.linalg.inv(SHEAR), RATES, rng),
+        lambda density, rng: moves.Leapfrog(density, Dense(np.tril(np.ones((5, 5))) * 0.5), rng),
+        lambda density, rng: Rescale(MODE, 2, SHEAR, np.linalg.inv(SHEAR), RATES, rng),
     ],
     ids=["independent", "differential", "leapfrog", "rescale"],
 )
@@ -57,8 +59,8 @@ def test_a_wrong_move_would_be_caught():
     assert variance_error(lambda density, rng: Uncorrected(ASKEW, rng)) > 20
 
 
-def test_the_guide_is_the_density_that_it_samples():
-    proposal = StudentMixture(ASKEW.space, ASKEW.means[:, :2], ASKEW.roots[:, :2, :2] + [[0, 0], [0.5, 0]])
+def test_the_proposal_is_the_density_that_it_samples():
+    proposal = StudentMixture(ASKEW.weights, ASKEW.means[:, :2], ASKEW.roots[:, :2, :2] + [[0, 0], [0.5, 0]])
     assert log_integral(proposal.log_prob, [0, 0], [100, 100], 801) == approx(0, abs=1e-5)
     x = proposal.sample(50_000, np.random.default_rng(0))
     ratios = np.exp(stats.norm.logpdf(x, 0, 1.5).sum(1) - proposal.log_prob(x))
@@ -149,12 +151,20 @@ def test_walkers_find_the_other_well_and_share_themselves_by_mass(depth, share):
 
 def test_ensembles_trapped_in_different_modes_are_seen(monkeypatch):
     """Each ensemble alone looks perfect. The proposal is kept from learning of the second mode."""
-    monkeypatch.setattr(Ensembles, "_learn", lambda *_, **__: None)
+    monkeypatch.setattr(Tuning, "_learn", lambda *_, **__: None)
     rng, proposal = np.random.default_rng(0), StudentMixture(np.ones(1), np.full((1, 2), 20.0), np.eye(2)[None])
     start = rng.normal(size=(128, 2)) + np.repeat([20, 20, -20, -20], 32)[:, None]
-    found = Ensembles(ModeSearch(wells(0).metered(), rng), 4, 30_000, start, proposal).sample(1000)
+    found = Ensembles(wells(0).metered(), start.reshape(4, 32, 2), rng, 30_000, proposal).sample(1000)
     assert found.r_hat > 1.5
     assert found.ess < 2 * len(start)
+
+
+def test_the_sampler_needs_only_starting_points():
+    rng, sd = np.random.default_rng(0), np.array([1.0, 30.0])
+    found = Ensembles(gaussian(np.diag(sd**2)).metered(), rng.uniform(2, 3, (4, 32, 2)), rng, 10**6).sample(2000)
+    assert found.ess >= 2000
+    assert found.draws.mean((0, 1)) / sd == approx([0, 0], abs=4 / 2000**0.5)
+    assert found.draws.std((0, 1)) / sd == approx([1, 1], abs=4 / 4000**0.5)
 
 
 def test_a_hierarchy_whose_mode_holds_no_mass():

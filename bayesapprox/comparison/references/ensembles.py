@@ -27,8 +27,10 @@ class EnsembleReference(Sampled):
                 with self._density.meter.allowing(0.6 * budget):
                     proposal, start = self._from_the_prior(WALKERS)
             except NotConverged:
-                start, self._unchecked = None, "Tempered sampling from a wide start did not finish within its budget."
-        self._sampler = Ensembles(search, REPLICATES, limit - self._density.meter.spent, start, proposal)
+                start = proposal.sample(REPLICATES * WALKERS, rng)
+                self._unchecked = "Tempered sampling from a wide start did not finish within its budget."
+        start, left = start.reshape(REPLICATES, WALKERS, -1), limit - self._density.meter.spent
+        self._sampler = Ensembles(self._density, start, rng, left, proposal, search.heaviest)
         self.note = f"{search.describe()} {self.note}".strip()
         self._run(4000 if self._density.declared.concave else 8000)
 
@@ -56,10 +58,10 @@ class EnsembleReference(Sampled):
         if not self._search.saturated:
             self.doubt = f"The reference may lack modes: {self._search.describe()}"
         self.adopt(self._density, self._sampler.sample(min_ess))
-        self._sampler.undefined()
+        self._sampler.walkers.target.warnings()
 
     def refine(self) -> bool:
-        if self.doubt or self._sampler.left < self._sampler.run_cost:
+        if self.doubt or self._sampler.walkers.left < self._sampler.run_cost:
             return False
         before = self._density.meter.spent
         self._run(4 * self.fit.diagnostics["ess"])

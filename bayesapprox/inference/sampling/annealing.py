@@ -55,7 +55,7 @@ def anneal(
     excess = density.values(x) - start.log_prob(x)
     t, log_z, proposal, offsets = 0.0, np.zeros(replicates), start, particles * np.arange(replicates)
     differential = Differential(replicates, rng)
-    leapfrog = Leapfrog(density, start.local_root, rng) if density.has_gradient else None
+    leapfrog = Leapfrog(density, start.local_curvature, rng) if density.has_gradient else None
     for _ in range(_MOST_STAGES):
         if not np.isfinite(excess.reshape(replicates, -1).max(1)).all():
             break
@@ -76,7 +76,7 @@ def anneal(
             (differential, 1 if leapfrog else 3 + x.shape[1] // 2),
         ]
         if leapfrog:
-            leapfrog.density, leapfrog.root = between, proposal.local_root
+            leapfrog.density, leapfrog.curvature = between, proposal.local_curvature
             schedule.append((leapfrog, 2))
         state = emcee.State(x, log_prob=t * excess + start.log_prob(x))
         for move, steps in schedule:

@@ -9,6 +9,7 @@ from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.spectrum import Spectrum
 
 _MOST_WEIGHTS = 100  # looking for a funnel takes 2d² evaluations
+_LEAST_CHANGE = 0.05  # in the squared log curvatures, over a quarter of an sd; the other moves cope with less
 
 
 class Rescale(Move):
@@ -21,7 +22,7 @@ class Rescale(Move):
         self, mode: Mode, weight: int, axes: Array, inverse: Array, rates: Array, rng: np.random.Generator
     ) -> None:
         super().__init__(rng)
-        self.centre, self.weight, self.size = mode.w, weight, np.linalg.norm(mode.root[weight])
+        self.centre, self.weight, self.size = mode.w, weight, mode.curvature.sd()[weight]
         self.rest, self.axes, self.inverse, self.rates = np.arange(len(mode.w)) != weight, axes, inverse, rates
 
     def get_proposal(self, coords: Array, walkers: slice) -> tuple[Array, Array]:
@@ -38,7 +39,7 @@ def rescaling(density: Density, mode: Mode, rng: np.random.Generator) -> Rescale
     d = len(mode.w)
     if mode.kind != "peak" or density.declared.concave or not 1 < d <= _MOST_WEIGHTS:
         return None
-    here, steps = -density.hessian_at(mode.w), np.linalg.norm(mode.root, axis=1) / 4
+    here, steps = -density.hessian_at(mode.w), mode.curvature.sd() / 4
     probes = np.vstack([np.zeros(d), *(sign * np.diag(np.diag(here) ** -0.5) for sign in (0.2, -0.2))])
     if not np.isfinite(probes).all():
         return None
@@ -49,7 +50,7 @@ def rescaling(density: Density, mode: Mode, rng: np.random.Generator) -> Rescale
 
     changes = np.array([log_curvatures(w) for w in mode.w + np.diag(steps)]) - log_curvatures(mode.w)
     strength = np.square(np.where(np.isfinite(changes), changes, 0) * (1 - np.eye(d))).sum(1)
-    if strength.max() < 0.05:
+    if strength.max() < _LEAST_CHANGE:
         return None
     weight = int(strength.argmax())
     rest = np.ix_(*[np.arange(d) != weight] * 2)

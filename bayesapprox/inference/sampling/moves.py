@@ -12,7 +12,11 @@ import numpy as np
 
 from bayesapprox.core.density import Density
 from bayesapprox.numerics.arrays import Array
+from bayesapprox.numerics.curvature import Curvature
 from bayesapprox.numerics.mixture import StudentMixture
+
+_LEAPFROG_ACCEPTANCE = 0.8  # the rate that its step is tuned to, as in Stan
+_OFTEN_UNDEFINED = 0.01  # of the proposals: beyond this, the undefined region borders on the posterior's bulk
 
 
 class Move(emcee.moves.Move, ABC):
@@ -94,11 +98,11 @@ class Differential(Move):
 
 
 class Leapfrog(Move):
-    """Hamiltonian dynamics for about a quarter of a period, in coordinates that `root` whitens."""
+    """Hamiltonian dynamics for about a quarter of a period, with `curvature` as the mass matrix."""
 
-    def __init__(self, density: Density, root: Array, rng: np.random.Generator) -> None:
+    def __init__(self, density: Density, curvature: Curvature, rng: np.random.Generator) -> None:
         super().__init__(rng)
-        self.density, self.root, self.step = density, root, min(0.8, 1.5 * len(root) ** -0.25)
+        self.density, self.curvature, self.step = density, curvature, min(0.8, 1.5 * len(density.space) ** -0.25)
 
     @property
     def cost(self) -> int:  # type: ignore[override]
@@ -115,15 +119,17 @@ class Leapfrog(Move):
         momentum = self.rng.standard_normal(coords.shape)
         before, new = np.square(momentum).sum(1), coords.copy()
         for i in range(self._length + 1):
-            momentum += (0.5 if i in (0, self._length) else 1) * step * (self.density.gradients(new) @ self.root)
+            momentum += (
+                (0.5 if i in (0, self._length) else 1) * step * self.curvature.pullback(self.density.gradients(new))
+            )
             if i < self._length:
-                new += step * (momentum @ self.root.T)
+                new += step * self.curvature.draw(momentum)
         lost = ~np.isfinite(new).all(1)
         new[lost] = coords[lost]
         return new, np.where(lost, -np.inf, (before - np.square(momentum).sum(1)) / 2)
 
     def tune(self, state: emcee.State, accepted: Array) -> None:
-        self.step = min(self.step * np.exp(1.5 * (accepted.mean() - 0.8)), 1.3)
+        self.step = min(self.step * np.exp(1.5 * (accepted.mean() - _LEAPFROG_ACCEPTANCE)), 1.3)
 
 
 class Target:
@@ -140,6 +146,17 @@ class Target:
             self.undefined, self.example = self.undefined + int((~defined).sum()), W[~defined][0]
             values[~defined] = -np.inf
         return values
+
+    def warnings(self) -> list[str]:
+        """A warning if some proposals met an undefined density; an error if many did, and no trajectory led there."""
+        try:
+            if self.undefined and self.example is not None:
+                self.density.explain(self.example)
+        except ValueError as error:
+            if self.undefined > _OFTEN_UNDEFINED * self.calls and not self.density.has_gradient:
+                raise
+            return [f"The density was undefined at {self.undefined} proposals, and taken as zero there. {error}"]
+        return []
 
 
 @np.errstate(all="ignore")

@@ -1,0 +1,124 @@
+"""Warm-up: fitting the proposal to the walkers, and sharing the work among the moves."""
+
+import emcee
+import numpy as np
+
+from bayesapprox.inference.mode import Mode
+from bayesapprox.inference.sampling.funnel import rescaling
+from bayesapprox.inference.sampling.moves import Differential, Independent, Leapfrog, Move
+from bayesapprox.inference.sampling.walkers import Walkers
+from bayesapprox.numerics.arrays import Array
+from bayesapprox.numerics.mixture import StudentMixture
+
+# Rates of acceptance at which a proposal needs no more components, is as good as any that a short run could learn, and
+# is so close that it needs little defence.
+_FAIR, _GOOD, _CLOSE = 0.55, 0.6, 0.7
+_TRAVEL = 20  # variances of squared jumps that end the warm-up: about 10 independent draws for each walker
+_MANY_WEIGHTS = 20  # beyond this, moves without a gradient hardly travel
+_ANCHORED = 0.08  # the share of the proposal that stays as first given, so that no mode is forgotten
+
+
+class Tuning:
+    """`moves` and their shares. A `mode` shows where to look for a funnel."""
+
+    gradient_wins = False
+
+    def __init__(self, walkers: Walkers, proposal: StudentMixture, mode: Mode | None) -> None:
+        self.walkers, self._anchor, self._fitted = walkers, proposal, proposal
+        density, rng, self._concave = walkers.density, walkers.rng, walkers.density.declared.concave
+        self.independent, self._differential = Independent(proposal, rng), Differential(walkers.ensembles, rng)
+        self._leapfrog = Leapfrog(density, proposal.local_curvature, rng) if density.has_gradient else None
+        self.moves: dict[Move, float] = {self.independent: 0.9, self._differential: 0.1}
+        self._rescale: Move | None = None
+        chain = walkers.run({self.independent: 1}, 5)
+        if self.independent.acceptance > _GOOD:
+            self._settle(np.concatenate(chain[2:]))
+        else:
+            self._rescale = rescaling(density, mode, rng) if mode else None
+            self._adapt()
+
+    def _settle(self, visited: Array) -> None:
+        """Finish the warm-up of a posterior that independent draws from the proposal will sample."""
+        # With one mode and light tails no walker can be stuck for long, so the defences may be thinner.
+        if not (self._concave and self.independent.acceptance > _CLOSE):
+            self.walkers.run(self.moves, 7)
+            return
+        if len(visited) > 10 * visited.shape[1]:
+            self.independent.proposal = self._anchor.sharpened(visited[:, :-1], visited[:, -1])
+        self.independent.reset()
+        self.moves = {self.independent: 0.98, self._differential: 0.02}
+        # A step's overhead rivals its density, so each walker's last few places become walkers of their own.
+        crowd = np.concatenate(self.walkers.run({self.independent: 1}, 3).swapaxes(0, 1))
+        self.walkers.state = emcee.State(crowd[:, :-1].copy(), log_prob=crowd[:, -1].copy())
+
+    def _adapt(self) -> None:
+        """Run in ever longer rounds, until the walkers are steady and the proposal has stopped improving."""
+        travelled, best, steps = np.zeros(1), 0.0, 8
+        for round_ in range(12):
+            chain = self._try_moves(steps)
+            travelled = travelled + sum(move.travel for move in self.moves) / _variances(chain)
+            acceptance = self.independent.acceptance
+            self._choose_moves(chain)
+            learning = 1.15 * best + 0.01 < acceptance < _FAIR and not self.gradient_wins
+            if round_ and travelled.min() > _TRAVEL and not learning and _is_steady(chain):
+                break
+            if self.walkers.step_cost(self.moves) * steps * 12 > self.walkers.left:
+                break
+            self._learn(chain, grow=round_ > 0 and acceptance < _FAIR)
+            best, steps = max(best, acceptance), min(int(1.5 * steps), 150)
+
+    def again(self, chain: Array) -> None:
+        """Tune once more, from a run that is then thrown away."""
+        self._learn(chain, grow=True)
+        self._choose_moves(self._try_moves(8))
+
+    def _try_moves(self, steps: int) -> Array:
+        """Give every move a turn, and then run the present mix."""
+        every = self._leapfrog, self._rescale, self._differential, self.independent
+        candidates: list[Move] = [move for move in every if move]
+        for move in candidates:
+            move.reset()
+        trials = [self.walkers.run({move: 1}, 5 if move is self._leapfrog else 3, tune=True) for move in candidates]
+        self.moves = {move: self.moves.get(move, 0.2) for move in candidates}
+        return np.concatenate([*trials[1:], self.walkers.run(self.moves, steps, tune=True)])
+
+    def _choose_moves(self, chain: Array) -> None:
+        """Most of the work goes to the move that carries the slowest weight furthest for its cost."""
+        variances = _variances(chain)
+        pace = {move: (move.travel / variances).min() / move.steps / move.cost for move in self.moves}
+        # An independent draw that is seldom taken leaves some walkers stuck for far longer than its average suggests.
+        pace[self.independent] *= min(1, 3 * self.independent.acceptance)
+        fastest = max(pace, key=lambda move: pace[move])
+        if fastest is self._leapfrog and self._concave and len(variances) > _MANY_WEIGHTS:
+            self.moves, self.gradient_wins = {move: 1 if move is fastest else 0.05 for move in pace}, True
+            return
+        self.moves = {
+            move: (0.7 if move is fastest else 0.15 + 0.2 * pace[move] / (pace[fastest] + 1e-300)) / move.cost
+            for move in pace
+        }
+        if self._rescale:  # it moves few weights far, and no other move reaches the neck
+            self.moves[self._rescale] = max(self.moves[self._rescale], self._rescale.acceptance)
+
+    def _learn(self, chain: Array, grow: bool) -> None:
+        """Refit the proposal to the walkers' recent places, with more components if they can `grow` and be fitted."""
+        walkers, d = chain.shape[1], chain.shape[2] - 1
+        jumps = np.square(np.diff(chain[..., :-1], axis=0)).mean(1).sum(0) / _variances(chain)
+        points = chain[:: -max(1, len(chain) * walkers // 6000), :, :-1].reshape(-1, d)
+        effective, size = min(walkers * min(1 + np.median(jumps) / 4, len(chain)), len(points)), len(self._fitted.means)
+        room = min(int(effective / (30 + d * (d + 3))), len(self._anchor.weights) + 11) - size
+        fitted = self._fitted.split(points, min(room, size)) if grow and room > 0 else self._fitted
+        self._fitted = fitted.refitted(points, effective, iterations=1 if len(fitted.weights) == 1 else 6)
+        self.independent.proposal = self._fitted.blended(self._anchor, _ANCHORED)
+        if self._leapfrog:
+            self._leapfrog.curvature = self._fitted.local_curvature
+
+
+def _variances(chain: Array) -> Array:
+    return chain[..., :-1].var((0, 1)) + 1e-300
+
+
+def _is_steady(chain: Array) -> bool:
+    """Whether the walkers' averages are the same in both halves of a round, judged by their own scatter."""
+    half = len(chain) // 2
+    change = chain[-half:].mean(0) - chain[:half].mean(0)
+    return bool((np.abs(change.mean(0)) <= 4 * change.std(0) / np.sqrt(len(change))).all())
