@@ -35,14 +35,14 @@ def _inward(w: Array, steps: Array, bounds: Bounds) -> Array:
 
 
 @np.errstate(all="ignore")
-def gradient_and_steps(f: Batched, w: Array, bounds: Bounds) -> tuple[Array, Array]:
+def gradient_and_steps(f: Batched, w: Array, bounds: Bounds, noise: float = 0.0) -> tuple[Array, Array]:
     """The gradient of a log density at w, and steps of about a hundredth of its width along each axis.
 
     A step also shrinks while the function looks like no parabola over it. A coordinate on a bound is differenced
-    from the inside.
+    from the inside. Steps are longer where the values have `noise`.
     """
     level = f(w[None])[0]
-    target, noise = max(1e-4, 1e-9 * abs(level)), max(1e-8, 1e-13 * abs(level))
+    target, slack = max(1e-4, 1e-9 * abs(level), min(1e4 * noise, 4)), max(1e-8, 1e-13 * abs(level), 40 * noise)
     steps, largest = _first_steps(w, 1e-3, bounds)
     gradient, axes = np.full(len(w), np.nan), np.arange(len(w))
     used = steps.copy()
@@ -57,7 +57,7 @@ def gradient_and_steps(f: Batched, w: Array, bounds: Bounds) -> tuple[Array, Arr
         # Where the function is straight, it is the first difference that limits the step.
         factor = np.clip(np.sqrt(target / np.maximum(np.abs(second), 1e-3 * np.abs(d - a))), 1e-3, 1e3)
         misfit = np.abs(second - 4 * (b + c - 2 * middle)) + np.abs(d - a - 2 * (c - b))
-        rough = ~(misfit <= 0.02 * np.abs(second) + noise)
+        rough = ~(misfit <= 0.02 * np.abs(second) + slack)
         largest[axes[rough]] = h[rough] / 8
         steps[axes] = np.fmin(h * factor, largest[axes])
         settled = ~rough & (steps[axes] > h / 4) & (steps[axes] < 4 * h)
@@ -68,9 +68,9 @@ def gradient_and_steps(f: Batched, w: Array, bounds: Bounds) -> tuple[Array, Arr
 
 
 @np.errstate(all="ignore")
-def hessian(f: Batched, w: Array, bounds: Bounds) -> Array:
+def hessian(f: Batched, w: Array, bounds: Bounds, noise: float = 0.0) -> Array:
     """The Hessian of a log density from its values, extrapolated from two steps."""
-    steps = 2 * gradient_and_steps(f, w, bounds)[1]
+    steps = 2 * gradient_and_steps(f, w, bounds, noise)[1]
     centre = w + _inward(w, steps, bounds)
     level, (i, j) = f(centre[None])[0], np.triu_indices(len(w))
 
