@@ -100,7 +100,7 @@ def verdicts(result: "Comparison", diagnostics: bool = False) -> list[TextTable]
         for cell in done.cells:
             errors = [error(m.error), error(m.se, 1), error(m.each.max())] if (m := cell.measured) else ["", "", ""]
             loss = [f"{cell.log_loss:.4f}" if cell.fit else ""] * scored
-            cost = [f"{cell.evaluations:,}", f"{cell.seconds:.3f}"] if cell.fit else ["", ""]
+            cost = [f"{cell.evaluations:,}", f"{cell.seconds:.3f}"] if cell.fit and cell.evaluations >= 0 else ["", ""]
             notes = marks([*cell.notes, _checks(cell) * diagnostics])
             rows.append([cell.method, cell.verdict, *errors, *loss, *cost, notes])
         title = f"{temperature(done)}; reference: {done.reference_kind}"
