@@ -44,7 +44,7 @@ def predict(
     if json:
         terminal.say_json(table.to_dict("records"))
     elif not out:
-        terminal.say(files.csv_text(table).removesuffix("\n"))
+        terminal.say_csv(files.csv_text(table))
 
 
 def _choose(

@@ -1,6 +1,7 @@
 """Text for a terminal, whatever its encoding and whatever the user's files hold."""
 
 import codecs
+import datetime
 import io
 import json
 import math
@@ -11,7 +12,7 @@ from typing import Any
 from bayesapprox.comparison.display import columns, paragraphs
 from bayesapprox.tables.names import printable
 
-__all__ = ["columns", "paragraphs", "say", "say_json", "tolerate_any_encoding"]
+__all__ = ["columns", "paragraphs", "say", "say_csv", "say_json", "tolerate_any_encoding"]
 
 _SPELLED = {"β": "beta", "±": "+/-", "²": "^2", "×": "x", "−": "-", "–": "-", "·": "*", "…": "...", "∞": "inf"}
 
@@ -40,10 +41,30 @@ def say(*blocks: object, aside: bool = False) -> None:
         stream.flush()
 
 
+def say_csv(text: str) -> None:
+    """Write data. Into a file or a pipe it goes unchanged, as UTF-8, whatever the console's code page."""
+    if sys.stdout.isatty() or not hasattr(sys.stdout, "buffer"):
+        say(text.removesuffix("\n"))
+    else:
+        sys.stdout.flush()
+        sys.stdout.buffer.write(text.encode(errors="backslashreplace"))
+
+
 def say_json(records: Iterable[dict[str, Any]]) -> None:
-    """Write strict JSON, which has null where a number is NaN or infinite."""
-    strict = [
-        {key: None if isinstance(value, float) and not math.isfinite(value) else value for key, value in row.items()}
-        for row in records
-    ]
-    say(json.dumps(strict, indent=1, allow_nan=False))
+    """Write strict JSON, which has null where a value is missing or infinite, and dates as ISO text."""
+    say(json.dumps(_plain(list(records)), indent=1, allow_nan=False))
+
+
+def _plain(value: Any) -> Any:
+    """Parquet cells may hold dates, decimals, bytes, lists and records."""
+    import pandas as pd
+
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if pd.api.types.is_list_like(value):
+        return [_plain(item) for item in (value.tolist() if hasattr(value, "tolist") else value)]
+    if pd.isna(value) or value in (math.inf, -math.inf):
+        return None
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    return value if isinstance(value, str | int | float) else str(value)
