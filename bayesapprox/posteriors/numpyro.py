@@ -78,6 +78,9 @@ class NumPyroProgram(Program):
         self.log_prior_mass = None if self.prior_terms else _log_prior_mass(latent.values())
         self.observed = NumPyroObserved.of(self, [sites[name] for name in self.observed_names])
 
+    def source(self) -> Any:
+        return self._model, self._positional, self.arguments, self.prior_terms, self.start
+
     def bound(self, data: Mapping[str, Any] | None = None) -> Callable[[], Any]:
         """The model as a function of nothing, with some arguments replaced."""
         given = self.arguments | dict(data or {})

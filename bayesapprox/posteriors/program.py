@@ -113,6 +113,10 @@ class Program(Transform):
     def deterministics(self, W: Array) -> dict[str, Array]:
         """Each (k, *shape)."""
 
+    @abstractmethod
+    def source(self) -> Any:
+        """The code and data that decide it, without anything that differs between two runs of one script."""
+
     def _sort_terms(self, terms: Sequence[str], prior_terms: Iterable[str], kind: str) -> None:
         """Divide the model's factors, which it calls `kind`, between the prior and the likelihood."""
         chosen = [prior_terms] if isinstance(prior_terms, str) else list(prior_terms)

@@ -121,6 +121,11 @@ class PyMCProgram(Program):
         except (NullTypeGradError, NotImplementedError):
             self.has_gradient = False
 
+    def source(self) -> Any:
+        graphs = self.with_data([*self.at([*self._terms.values(), *self._derived.values()]), self._forward])
+        constants = [v.data for v in ancestors(graphs) if isinstance(v, Constant)]
+        return pytensor.dprint(graphs, file="str"), constants, list(self._terms), self.prior_terms, self.start
+
     def at(self, graphs: Sequence[Any], free: bool = False) -> list[Any]:
         """Graphs of the model's variables, as graphs of w or of u."""
         values = self._of_u if free else self._of_w
