@@ -1,13 +1,17 @@
 """The cost of a fit, and the limit on it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 import numpy as np
 
 from bayesapprox.core.errors import OutOfEvaluations
 from bayesapprox.core.wording import option
+
+#: Told of each charge, by whichever meter.
+LISTENER: ContextVar[Callable[[int], None] | None] = ContextVar("listener", default=None)
 
 
 @dataclass
@@ -27,6 +31,8 @@ class Meter:
                 f"It needs more than {self.limit:,.0f} evaluations. Raise {option('max_evaluations')}."
             )
         self.spent += count
+        if listener := LISTENER.get():
+            listener(count)
 
     @contextmanager
     def allowing(self, count: float) -> Iterator[None]:
