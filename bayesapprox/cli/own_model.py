@@ -33,8 +33,8 @@ def load_own_model(given: str) -> tuple[Model, Any]:
     model, found = _find(given)
     if not isinstance(model, Model):
         raise ValueError(
-            f"{quote(given)} holds its own data, so it takes no table. Run bayesapprox compare --model {given}, without "
-            "FILE and --target."
+            f"{quote(given)} holds its own data, so it takes no table. Run bayesapprox compare --model {given}, "
+            "without FILE and --target."
         )
     return model, found.get("regularizer")
 
