@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from bayesapprox.core.density import Density
 from bayesapprox.core.registry import registered
+from bayesapprox.inference.groups import has_groups
 from bayesapprox.methods.base import Method
 from bayesapprox.numerics.arrays import one_of
 
@@ -26,18 +28,22 @@ def as_method(given: Any) -> Method:
     return given
 
 
-def labelled(methods: Any) -> dict[str, Method]:
-    """Methods by label: from None for the default six, one method, a list, or a dict."""
+def default_for(posterior: Density | None) -> tuple[str, ...]:
+    return (*DEFAULT, "marginal-laplace") if posterior is not None and has_groups(posterior) else DEFAULT
+
+
+def labelled(methods: Any, posterior: Density | None = None) -> dict[str, Method]:
+    """Methods by label: from None for the posterior's default ones, one method, a list, or a dict."""
     if isinstance(methods, Mapping):
         chosen = {str(label): as_method(method) for label, method in methods.items()}
     else:
         single = isinstance(methods, str) or hasattr(methods, "fit")
-        listed = DEFAULT if methods is None else [methods] if single else methods
+        listed = default_for(posterior) if methods is None else [methods] if single else methods
         chosen = {}
         for method in map(as_method, listed):
             if method.name in chosen:
                 raise ValueError(f"Two methods are named {method.name!r}. Pass a dict from label to method.")
             chosen[method.name] = method
     if not chosen:
-        raise ValueError("methods is empty. Name at least one, or pass None for the default six.")
+        raise ValueError("methods is empty. Name at least one, or pass None for the default ones.")
     return chosen

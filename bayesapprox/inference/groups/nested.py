@@ -1,0 +1,145 @@
+"""Nested Laplace approximations (Rue, Martino and Chopin 2009), with the outer weights integrated on Sobol nodes."""
+
+import numpy as np
+from scipy import special
+
+from bayesapprox.core.errors import NotApplicable, NotConverged
+from bayesapprox.inference.groups.marginal import Marginal
+from bayesapprox.inference.groups.multilevel import Joint, Multilevel
+from bayesapprox.inference.groups.optimum import Unbounded
+from bayesapprox.numerics.arrays import Array, blocks
+from bayesapprox.numerics.draws import log_sum_exp, moments, normalise, resample
+from bayesapprox.numerics.sparse import inverse_roots
+
+_DRAWS = 4096
+#: The nodes follow independent Student-t's along the axes, whose tails cover that of the log of an sd.
+_DF = 5
+#: How many nodes are added in a round, for one outer weight, two, and more; and the most rounds.
+_ROUND, _MOST_ROUNDS = (64, 128, 256), 12
+#: The effective number of nodes aimed at, in rounds. A problem is cheap if one node takes fewer numbers than this.
+_AIM, _CHEAP_AIM, _CHEAP = 1.3, 4, 5000
+#: Newton decrements at which to stop: for the effects, and for the coefficients, whose last step is taken on trust.
+_EFFECTS, _COEFFICIENTS = 1e-5, 0.03
+_BATCH = 2**17
+
+
+class NestedLaplace:
+    """`points` (k, p + m) are nodes of the outer weights, each with the best coefficients there, and have `weights`."""
+
+    @np.errstate(all="ignore")
+    def __init__(self, problem: Multilevel, rng: np.random.Generator) -> None:
+        prior, p = problem.coefficient_prior, problem.p
+        if prior.l1.any() or prior.space.constrained:
+            raise NotApplicable(
+                "The coefficients' prior has a kink or a bound, which their Gaussian cannot follow. Use a Ridge, or "
+                "sample with nuts."
+            )
+        self.problem, self.rng, self.objective = problem, rng, Unbounded(problem)
+        mode, _, slope = self.objective.climb(self.objective.start, aim=1e-3)
+        axes = self.objective.axes(mode)
+        (root,) = inverse_roots(hessian := self.objective.hessian(mode, axes)[None])
+        if slope > 0.1 or np.isnan(root).any():
+            raise NotConverged("The marginal posterior of the shared weights has no mode that could be found.")
+        self._prior_curvature = problem.prior_curvature(mode[:p])
+        # The log determinant bends the coefficients too. What it does at the mode, it is taken to do at every node.
+        self._stretch = inverse_roots(hessian[:, :p, :p])[0]
+        covariance = axes.T @ root @ root.T @ axes
+        self._integrate(mode, covariance)
+
+    def _integrate(self, mean: Array, covariance: Array) -> None:
+        """By adaptive multiple importance sampling (Cornuet et al. 2012)."""
+        from scipy.stats import qmc, t
+
+        p, m = self.problem.p, len(self.problem.outer)
+        count, sobol = _ROUND[min(m, len(_ROUND)) - 1], qmc.Sobol(m, rng=self.rng)
+        aim = count * (_CHEAP_AIM if self.problem.footprint < _CHEAP else _AIM)
+        proposals, found = [], []
+        for _ in range(_MOST_ROUNDS):
+            root = np.linalg.cholesky(covariance[p:, p:])
+            moves = special.stdtrit(_DF, sobol.random(count) + 2.0**-31) @ root.T
+            points = mean + moves @ np.linalg.solve(covariance[p:, p:], covariance[p:])
+            proposals.append((mean[p:], root))
+            found += [self._best(points[part]) for part in blocks(count, self.problem.footprint, _BATCH)]
+            self.points, values, self._z, settled = (np.concatenate(parts) for parts in zip(*found, strict=True))
+            densities = [
+                t.logpdf(np.linalg.solve(B, (self.points[:, p:] - centre).T), _DF).sum(0) - np.log(np.diag(B)).sum()
+                for centre, B in proposals
+            ]
+            self.weights, total = normalise(values - log_sum_exp(np.array(densities), axis=0))
+            if not np.isfinite(total):
+                raise NotConverged("The mode of the group effects was not found at any value of their sds.")
+            self.ess, self.log_z = float(1 / (self.weights @ self.weights)), float(total - np.log(count))
+            if self.ess >= aim:
+                break
+            mean, seen = moments(self.points, self.weights)
+            covariance = (self.ess * 0.9 * seen + 3 * m * covariance) / (self.ess + 3 * m)
+        self.warnings = []
+        if self.ess < count:
+            self.warnings.append(
+                f"The integral over the sds is rough: its {len(values):,} nodes count as only {self.ess:.0f}."
+            )
+        if (share := self.weights[~settled].sum() + np.mean(values == -np.inf) / 10) > 0.01:
+            self.warnings.append(
+                f"At {min(share, 1):.0%} of the sds' posterior, the mode of the effects and coefficients was not found."
+            )
+
+    def _joint(self, marginal: Marginal) -> Joint:
+        outputs = self.problem.groups.outputs
+        H = marginal.row_curvatures[:, :outputs, :outputs]
+        return self.problem.joint(marginal.loadings, H, marginal.curvature, self._prior_curvature)
+
+    def _best(self, points: Array) -> tuple[Array, Array, Array, Array]:
+        """With the coefficients at their mode: the points, the log density of their outer weights, the effects, and
+        whether the search settled."""
+        problem, p, k = self.problem, self.problem.p, len(points)
+        points, values, z, active = points.copy(), np.full(k, -np.inf), np.zeros((k, problem.q)), np.arange(k)
+        near = self.objective.near
+        for _ in range(15):
+            marginal, value = self.objective.marginal(points[active], _EFFECTS, near)
+            joint = self._joint(marginal)
+            gradient = marginal.gradient(coefficients_only=True)[0]
+            gradient += problem.coefficient_prior.gradients(points[active, :p])
+            whitened = (gradient[:, None] @ joint.root)[:, 0] @ self._stretch
+            decrement = np.vecdot(whitened, whitened)
+            done = ~(decrement > _COEFFICIENTS)
+            value += joint.log_volume() - marginal.curvature.log_volume() + np.log(np.diag(self._stretch)).sum()
+            values[active] = np.nan_to_num(value + done * decrement / 2, nan=-np.inf, neginf=-np.inf)
+            whitened /= np.maximum(1, np.sqrt(decrement) / 4)[:, None]  # far out the parabola is not to be trusted
+            step, change = map(np.nan_to_num, joint.draw(np.pad(whitened @ self._stretch.T, ((0, 0), (0, problem.q)))))
+            points[active, :p] += step
+            z[active] = marginal.z + change
+            near = (problem.shared(points[active, :p]) + problem.spread(marginal.loadings, z[active]))[~done]
+            if not len(active := active[~done]):
+                break
+        return points, values, z, ~np.isin(np.arange(k), active)
+
+    @np.errstate(all="ignore")
+    def draws(self) -> Array:
+        """Equally weighted draws of all the weights, stratified along every axis."""
+        from scipy.stats import qmc
+
+        problem, p, rng = self.problem, self.problem.p, self.rng
+        order = np.argsort(self.points[:, p])
+        counts = np.bincount(order[resample(self.weights[order], _DRAWS, rng)], minlength=len(order))
+        W = np.empty((_DRAWS, len(problem.posterior.space)))
+        # Until they are overwritten, the first columns of W hold the normals.
+        strata = special.ndtri((np.arange(_DRAWS) + 0.5) / _DRAWS)
+        for column in W.T[p : p + problem.q]:
+            column[:] = rng.permutation(strata)
+        W[:, :p] = special.ndtri(qmc.Sobol(p, rng=rng).random(_DRAWS) + 2.0**-31) @ self._stretch.T
+        first = np.empty(len(order), int)
+        first[order] = np.cumsum(counts[order]) - counts[order]
+        for count in np.unique(counts[counts > 0]):
+            alike = np.flatnonzero(counts == count)
+            for part in blocks(len(alike), problem.footprint + count * problem.q, _BATCH):
+                points, z, rows = self.points[alike[part]], self._z[alike[part]], first[alike[part]]
+                outer, roots, _ = self.objective.unpack(points[:, p:])
+                loadings, outputs = problem.loadings(roots), problem.groups.outputs
+                F = problem.shared(points[:, :p]) + problem.spread(loadings, z)
+                H = problem.row_curvatures(F, outer[:, problem.s :])[:, :outputs, :outputs]
+                joint = problem.joint(loadings, H, problem.curvature(loadings, H), self._prior_curvature)
+                rows = rows + np.arange(count)[:, None]
+                moves = (np.nan_to_num(move) for move in joint.draw(W[rows, : p + problem.q]))
+                coefficients, effects = (np.vstack(a + b) for a, b in zip((points[:, :p], z), moves, strict=True))
+                W[rows.ravel()] = problem.weights(coefficients, np.tile(outer, (count, 1)), effects)
+        return W[rng.permutation(_DRAWS)]

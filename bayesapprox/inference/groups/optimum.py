@@ -1,0 +1,263 @@
+"""Maximising over the shared weights, with the effects integrated out: lme4's estimate, and its MAP."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.optimize import minimize
+
+from bayesapprox.core.capabilities import Optimum
+from bayesapprox.core.density import Density
+from bayesapprox.core.errors import NoMode, NotApplicable, NotConverged
+from bayesapprox.inference.groups.marginal import Marginal
+from bayesapprox.inference.groups.multilevel import Multilevel
+from bayesapprox.numerics.arrays import Array, blocks
+from bayesapprox.numerics.spectrum import Spectrum
+
+#: The Newton decrement of the effects at which the marginal likelihood is smooth enough to optimise.
+_TIGHT = 1e-14
+#: Gradients in units of about one standard error: the aim, and the most that still counts as converged.
+_AIM, _ENOUGH = 2e-5, 3e-3
+#: A loss of log likelihood that is no more than the optimiser's own error.
+_NO_LOSS = 1e-6
+#: A curvature below this share of what the groups or the rows would give is none.
+_LEVEL = 1e-5
+_INTEGRATED = (
+    "The group effects were integrated out by Laplace's method before maximising, as lme4 does (not REML), and then "
+    "set to their mode."
+)
+
+
+class Objective(ABC):
+    """The log marginal likelihood plus any log prior, at points (k, p + m): the coefficients, then coordinates v."""
+
+    def __init__(self, problem: Multilevel) -> None:
+        if problem.model.roughness or problem.model.smoothed(1.0) is not None:
+            raise NotApplicable(
+                "This energy's curvature is not continuous, so Laplace's method cannot integrate the group effects "
+                "out. Use a smooth family, such as student-t, or sample with nuts."
+            )
+        self.problem, self.p = problem, problem.p
+        #: The outputs at the best point so far, from which the search for the effects starts.
+        self.near: Array | None = None
+
+    @abstractmethod
+    def unpack(self, v: Array) -> tuple[Array, Array, Array | float]:
+        """The outer weights (k, m), Λ (k, c, c), and what the coordinates add to the log density."""
+
+    def marginal(self, points: Array, tolerance: float = _TIGHT, near: Array | None = None) -> tuple[Marginal, Array]:
+        """The integral over the effects, and the objective (k,)."""
+        coefficients, problem = points[:, : self.p], self.problem
+        outer, roots, added = self.unpack(points[:, self.p :])
+        near = self.near if near is None else near
+        marginal = Marginal.at(problem, coefficients, roots, outer[:, problem.s :], near, tolerance)
+        return marginal, marginal.value + problem.log_prior(coefficients, outer) + added
+
+    def gradient(self, points: Array, marginal: Marginal) -> Array:
+        """(k, p + m). Only the map from v, which touches no data, is differentiated numerically."""
+        by_coefficient, by_root, by_own = marginal.gradient()
+        coefficients, v, step = points[:, : self.p], points[:, self.p :], 1e-6
+        (k, m), problem = v.shape, self.problem
+        outer, roots, added = self.unpack((v + step * np.r_[np.eye(m), -np.eye(m)][:, None]).reshape(-1, m))
+        linear = (problem.log_prior(np.tile(coefficients, (2 * m, 1)), outer) + added).reshape(2 * m, k)
+        linear += (roots.reshape(2 * m, *by_root.shape) * by_root).sum((2, 3))
+        linear += (outer[:, problem.s :].reshape(2 * m, *by_own.shape) * by_own).sum(2)
+        by_v = (linear[:m] - linear[m:]).T / (2 * step)
+        return np.hstack([by_coefficient + problem.coefficient_prior.gradients(coefficients), by_v])
+
+    def hessian(self, point: Array, directions: Array) -> Array:
+        """Minus the second derivatives along `directions` (j, p + m), each about a standard error long: (j, j)."""
+        step = 1e-3
+        points = point + step * np.vstack([0 * point, directions])
+        parts = (points[part] for part in blocks(len(points), self.problem.footprint, 2**18))
+        gradients = np.vstack([self.gradient(some, self.marginal(some)[0]) for some in parts]) @ directions.T
+        second = (gradients[0] - gradients[1:]) / step
+        return (second + second.T) / 2
+
+    def coefficient_root(self, marginal: Marginal, coefficients: Array) -> Array:
+        """A root (p, p) of the coefficients' covariance given the outer weights; NaN if there is none."""
+        problem, outputs = self.problem, self.problem.groups.outputs
+        H, effects = marginal.row_curvatures[:, :outputs, :outputs], marginal.curvature
+        if not problem.model.convex_in_output:
+            H = abs(H)
+            effects = problem.curvature(marginal.loadings, H)
+        return problem.joint(marginal.loadings, H, effects, problem.prior_curvature(coefficients)).root[0]
+
+    def axes(self, point: Array) -> Array:
+        """Directions (p + m, p + m), in rows, that are roughly independent and a standard error long."""
+        marginal, value = self.marginal(point[None])
+        if value[0] == -np.inf:
+            raise NotConverged("The mode of the group effects was not found, so they could not be integrated out.")
+        self.near, axes = marginal.F, np.diag(np.r_[np.zeros(self.p), self.problem.outer_precision**-0.5])
+        axes[: self.p, : self.p] = self.coefficient_root(marginal, point[: self.p]).T
+        if np.isnan(axes).any():
+            raise NoMode("The likelihood has no curvature in the coefficients, so it has no single maximum.")
+        return axes
+
+    @np.errstate(all="ignore")
+    def climb(self, point: Array, held: Array | None = None, aim: float = _AIM) -> tuple[Array, float, float]:
+        """By BFGS, without moving the coordinates `held`: the point reached, its value, and its largest gradient."""
+        free = np.ones(len(point), bool) if held is None else ~held
+        best = -np.inf
+
+        def descent(t: Array) -> tuple[float, Array]:
+            nonlocal best
+            points = (point + t @ axes)[None]
+            marginal, (value,) = self.marginal(points)
+            if value == -np.inf or not np.isfinite(gradient := self.gradient(points, marginal)[0]).all():
+                return 1e6 + 2 * abs(best), np.zeros(len(t))
+            if value > best:
+                best, self.near = value, marginal.F
+            return -value, -axes @ gradient
+
+        for _ in range(4):  # each round measures the axes anew
+            axes, before = self.axes(point)[free] * free, best
+            if not len(axes):
+                return point, self.marginal(point[None])[1][0], 0.0
+            options = {"gtol": aim, "maxiter": 60 + 5 * len(axes)}
+            found = minimize(descent, np.zeros(len(axes)), jac=True, method="BFGS", options=options)
+            point, slope = point + found.x @ axes, np.abs(found.jac).max()
+            if slope < max(aim, _ENOUGH / 10) or best < before + _NO_LOSS:
+                break
+        return point, -found.fun, slope
+
+
+class Unbounded(Objective):
+    """v are the outer weights' coordinates without constraints, and the objective is a density over them."""
+
+    @property
+    def start(self) -> Array:
+        problem = self.problem
+        sds = np.minimum(problem.typical_sds / 2, problem.groups.group_sd)
+        outer = np.r_[problem.groups.scales_of(np.diag(sds)[None])[0], problem.outer.init[problem.s :]]
+        return np.r_[problem.start[0], problem.outer.transform.unconstrain(outer)]
+
+    def unpack(self, v: Array) -> tuple[Array, Array, Array]:
+        transform = self.problem.outer.transform
+        outer = transform.constrain(v)
+        return outer, self.problem.groups.roots(outer[:, : self.problem.s]), transform.log_jacobian(v)
+
+
+class Cholesky(Objective):
+    """v holds the entries of Λ, so that an sd of 0 or a correlation of ±1 is an ordinary point, as in lme4.
+
+    They go through sinh, which makes large ones behave as on a log scale.
+    """
+
+    def __init__(self, problem: Multilevel) -> None:
+        super().__init__(problem)
+        sizes = [len(term.effects) for term in problem.groups.terms]
+        term = np.repeat(np.arange(len(sizes)), sizes)
+        self.entries = np.nonzero(np.tril(term == term[:, None]))
+        self.units = problem.typical_sds[self.entries[0]] / 2
+
+    @property
+    def start(self) -> Array:
+        problem = self.problem
+        own = problem.outer.transform.unconstrain(problem.outer.init)[problem.s :]
+        return np.r_[problem.start[0], 1.0 * np.equal(*self.entries), own]
+
+    def unpack(self, v: Array) -> tuple[Array, Array, float]:
+        problem, s = self.problem, self.problem.s
+        roots = np.zeros((len(v), len(problem.values), len(problem.values)))
+        roots[:, self.entries[0], self.entries[1]] = self.units * np.sinh(v[:, :s])
+        own = problem.outer.transform.constrain(v)[:, s:] if v.shape[1] > s else v[:, s:]
+        return np.hstack([problem.groups.scales_of(roots), own]), roots, 0.0
+
+    def zeroed(self, point: Array, which: Array) -> Array:
+        """With the coordinates `which` at zero, and Λ in its usual form again."""
+        point, groups = np.where(which, 0, point), self.problem.groups
+        roots = groups.roots(groups.scales_of(self.unpack(point[None, self.p :])[1]))[0]
+        point[groups.scales] = np.arcsinh(roots[self.entries] / self.units)
+        return np.where(which, 0, point)
+
+    def among(self, entries: Array) -> Array:
+        """Flags (s,) for Λ's entries, as flags for a whole point."""
+        return np.pad(entries, (self.p, len(self.problem.outer) - self.problem.s))
+
+    def boundaries(self) -> Iterator[tuple[Array, Array]]:
+        """The coordinates that are zero on each boundary, and those that then have no meaning."""
+        row, column = self.entries
+        for j in range(len(self.problem.values)):
+            below = self.among((column == j) & (row > j))
+            yield self.among(row == j), below
+            if (row == j).sum() > 1:
+                yield self.among((row == j) & (column == j)), below
+        for j in np.flatnonzero(self.problem.coefficient_prior.l1).tolist():
+            yield np.arange(len(below)) == j, np.zeros(len(below), bool)
+
+
+def marginal_optimum(density: Density, with_prior: bool) -> Optimum:
+    """All the weights (d,): the shared ones at their maximum, and the effects at their mode given those."""
+    problem = Multilevel(density, with_prior)
+    objective, subject = Cholesky(problem), "The posterior's mode" if with_prior else "The MLE"
+    _refuse_collinear(problem, subject)
+    point, value, slope = objective.climb(objective.start)
+    held, idle = np.zeros((2, len(point)), bool)
+    for zero, meaningless in objective.boundaries():
+        trial, fixed = objective.zeroed(point, held | zero), held | zero | meaningless
+        # The exponential prior always makes a small peak at zero, which only a second climb can compare with.
+        if (held | ~zero).all() or objective.marginal(trial[None], 1e-8)[1][0] < value - (2 if with_prior else 0.01):
+            continue
+        if (found := objective.climb(trial, fixed))[1] > value - _NO_LOSS:
+            (point, value, slope), held, idle = found, fixed, idle | meaningless
+    _refuse_level(objective, point, value, held if with_prior else idle, subject)
+    if slope > _ENOUGH:
+        raise NotConverged(f"{subject} was not reached: the marginal likelihood still has a slope of {slope:.2g}.")
+
+    point = objective.zeroed(point, held)
+    outer, z = objective.unpack(point[None, problem.p :])[0], objective.marginal(point[None])[0].z
+    return problem.weights(point[None, : problem.p], outer, z)[0], (*_singular(objective, held, subject), _INTEGRATED)
+
+
+def _refuse_collinear(problem: Multilevel, subject: str) -> None:
+    H = np.eye(problem.groups.outputs)[None, ..., None] * np.full(len(problem.X), problem.start[1] ** -2)
+    A = problem.information(H)[0] + problem.prior_curvature(problem.start[0])
+    if problem.p and not problem.coefficient_prior.l1.any() and (found := Spectrum.from_matrix(A, 1e-12)).flat.any():
+        names = problem.groups.coefficients.names
+        raise NotApplicable(f"{subject} is not unique: {found.describe(names)}. A Ridge would single one out.")
+
+
+def _refuse_level(objective: Cholesky, point: Array, value: float, skipped: Array, subject: str) -> None:
+    """An optimiser also stops on a ridge, and on a slope that has levelled out on its way to infinity."""
+    problem, p, axes = objective.problem, objective.p, objective.axes(point)
+    names = np.array([*problem.groups.coefficients.names, *problem.outer.names])
+
+    def along(direction: Array, sizes: Array) -> str:
+        return ", ".join(names[np.flatnonzero(np.abs(direction) * sizes > 0.2 * np.abs(direction * sizes).max())])
+
+    if p:
+        # Where classes are separated, the curvature along that direction has all but vanished.
+        design = np.kron(np.eye(problem.groups.outputs), problem.X.T @ problem.X) / problem.start[1] ** 2
+        spread, vectors = np.linalg.eigh(axes[:p, :p] @ design @ axes[:p, :p].T)
+        far = vectors[:, -1] @ axes[:p]
+        if spread[-1] > 100 and objective.marginal(point + np.array([far, -far]), 1e-8)[1].max() > value - 0.01:
+            sizes = np.r_[np.sqrt(np.diag(design)), np.zeros(len(point) - p)]
+            raise NoMode(f"{subject} does not exist: the likelihood rises for ever along {along(far, sizes)}.")
+    if len(directions := axes[p:][~skipped[p:]]):
+        curvature, vectors = np.linalg.eigh(np.nan_to_num(objective.hessian(point, directions)))
+        if abs(curvature[0]) < _LEVEL:
+            level = objective.unpack((point + np.outer([0.3, 0], vectors[:, 0] @ directions))[:, p:])[0]
+            change = np.r_[np.zeros(p), np.nan_to_num(1 - level[1] / np.where(level[0] == 0, np.nan, level[0]))]
+            raise NotApplicable(
+                f"{subject} is not unique: the likelihood is level along {along(change, np.ones(len(point)))}, so "
+                "the data cannot settle them. A grouping with one row a group, or that repeats another, does this."
+            )
+
+
+def _singular(objective: Cholesky, held: Array, subject: str) -> Iterator[str]:
+    row, column = objective.entries
+    groups = objective.problem.groups
+    held = held[groups.scales]
+    for term, (own, _, _) in zip(groups.terms, groups.places, strict=True):
+        for j, name in zip(range(own.start, own.stop), term.variables, strict=True):
+            if held[row == j].all():
+                yield (
+                    f"{subject} puts sd({name}) at zero, so it takes the groups not to differ in that. The data "
+                    "rarely rule out a larger sd; marginal-laplace gives its whole posterior."
+                )
+            elif held[(row == j) & (column == j)].all():
+                yield (
+                    f"{subject} is singular: it makes {name} perfectly correlated with the other effects of "
+                    f"{term.grouping}. Fit them without correlations, or use marginal-laplace."
+                )

@@ -1,0 +1,38 @@
+"""Laplace's method for the group effects, and numerical integration for their scales, as in INLA."""
+
+from dataclasses import dataclass
+
+from bayesapprox.core.density import Density
+from bayesapprox.core.errors import NotApplicable
+from bayesapprox.fits.approximation import Approximation, Draws
+from bayesapprox.inference.groups import has_groups
+from bayesapprox.inference.groups.multilevel import Multilevel
+from bayesapprox.inference.groups.nested import NestedLaplace
+from bayesapprox.methods import evidence
+from bayesapprox.methods.base import working
+from bayesapprox.numerics.arrays import Seed, generator
+
+
+@dataclass(frozen=True)
+class MarginalLaplace:
+    """P(W|S) ≈ P̃(θ) · N(coefficients | θ) · N(effects | coefficients, θ), for a model with groups.
+
+    θ holds the sds, the correlations and any weights of the family's own, such as a noise. The effects are integrated
+    out by Laplace's method, as lme4 does, and then the coefficients are. That leaves P̃(θ), which is integrated
+    numerically, so the posterior of an sd may have any shape. It is exact for least squares, and at its worst for
+    small groups of binary rows with a large sd.
+    """
+
+    name = "marginal-laplace"
+
+    def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
+        density = working(posterior).declared
+        if not has_groups(density):
+            raise NotApplicable("This model has no groups, so there are no effects to integrate out. Use laplace.")
+        nested = NestedLaplace(Multilevel(density), generator(seed))
+        labels = {"warnings": nested.warnings, "diagnostics": {"nodes": len(nested.weights), "node_ess": nested.ess}}
+        log_evidence = evidence.known(density, nested.log_z)
+        return Draws(density, nested.draws()[None], None, method=self.name, log_evidence=log_evidence, **labels)
+
+
+METHODS = [MarginalLaplace()]
