@@ -1,11 +1,24 @@
 """What has been learned about one posterior at one β."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from bayesapprox.numerics.arrays import Array
+
+if TYPE_CHECKING:
+    from bayesapprox.inference.mode import Mode
 
 
 @dataclass
 class Findings:
-    """Every method and the reference add to it, and the verdict reads it."""
+    """Every method and the reference add to it, and the reference and the verdict read it.
 
-    #: Why no row may be called ok, whatever the reference says.
+    No method reads it, so that a fit and its cost are the same whatever else is in the comparison.
+    """
+
+    #: Why no row may be called ok, whatever the reference says: a direction in which the density does not fall off.
     doubt: str | None = None
+    #: Local maxima with their masses, in coordinates without constraints. One may be listed more than once.
+    modes: list["Mode"] = field(default_factory=list)
+    #: Places (k, d) where the fits put their mass, in the declared coordinates.
+    points: list[Array] = field(default_factory=list)

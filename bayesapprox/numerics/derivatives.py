@@ -117,6 +117,28 @@ def jacobian_and_steps(f: Batched, w: Array, bounds: Bounds) -> tuple[Array, Arr
 
 
 @np.errstate(all="ignore")
+def noise(f: Batched, w: Array) -> float:
+    """The scatter of a log density's values about a smooth curve near w, as from float32 arithmetic or a solver's
+    tolerance; 0 if it is no more than float64's rounding. After Moré and Wild (2011)."""
+    direction, t = 1e-3 * np.where(w == 0, 1, np.abs(w)) * (1.5 + np.sin(np.arange(len(w)))), np.linspace(-1, 1, 9)
+    t += 0.07 * np.sin(7 * t + 1)  # evenly spaced points can fall in step with the rounding
+    found = []
+    # A kink would pass for noise, but is seldom within so short a span on both sides.
+    for length in reach(f, w, direction[None])[:, 0] * [1, -1]:
+        for span in (2e-3, 2e-2, 0.2) if np.isfinite(length) else ():
+            values = f(w + np.outer(length * (0.5 + span * t), direction))
+            if not np.isfinite(values).all():
+                break
+            if len(set(values)) > 6:  # equal values hide the size of the rounding
+                scatter = np.sqrt(np.polyfit(t, values - values[0], 3, full=True)[1][0] / 5)
+                found.append(scatter if scatter > 1e-10 + 1e-14 * abs(values[0]) else 0.0)
+                break
+        if 0 in found:
+            break
+    return float(np.mean(found)) if found and max(found) < 10 * min(found) else min(found, default=0.0)
+
+
+@np.errstate(all="ignore")
 def reach(f: Batched, w: Array, directions: Array) -> Array:
     """How many of each direction (k, d) it takes for a log density to fall by ½, forwards and backwards: (2, k).
 
