@@ -7,7 +7,7 @@ from bayesapprox.comparison.rounds import Plan, Round
 from bayesapprox.storage import files, saving
 from bayesapprox.storage.fingerprint import fingerprint
 
-_PATTERN = f"round-{'[0-9a-f]' * 32}.nc"
+_PATTERN = f"round-{'[0-9a-f]' * 32}.*"
 
 
 class Checkpoint:
@@ -21,9 +21,14 @@ class Checkpoint:
     def _path(self, beta: float, tempering: str) -> Path:
         return self.folder / f"round-{fingerprint([self._key, beta, tempering])[:32]}.nc"
 
+    def journal(self, beta: float, tempering: str) -> Path:
+        """Where a slow function's values are kept until their round is finished."""
+        return self._path(beta, tempering).with_suffix(".calls")
+
     def keep(self, done: Round) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         files.write(self._path(done.beta, done.tempering), saving.round_to_bytes(done, self._posterior))
+        self.journal(done.beta, done.tempering).unlink(missing_ok=True)
 
     def find(self, beta: float, tempering: str) -> Round | None:
         """None if it is missing or damaged, or if the density no longer gives the values that it gave then."""
