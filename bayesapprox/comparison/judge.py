@@ -64,6 +64,8 @@ def _fit(cell: Cell, plan: Plan, density: Density) -> None:
                 f"fit must return an Approximation, such as Approximation.from_point gives, not {type(fit).__name__}."
             )
         cell.fit, cell.notes = fit.labelled(cell.method), list(fit.warnings)
+        if not density.concave:
+            density.findings.points.append(fit.sample(32))
         if plan.test:
             cell.log_loss = -float(Predictive(fit, plan.test[0]).log_prob(plan.test[1]).mean())
     except Exception as error:  # one cell's failure, even in a user's own method, never stops the sweep

@@ -45,6 +45,8 @@ class Density(ABC):
     smooth = False
     #: A known reason to doubt an expansion about the mode.
     roughness: str | None = None
+    #: The scatter of its values about a smooth function, on a copy whose finite differences should allow for it.
+    noise = 0.0
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"A {type(self).__name__} is immutable. Use .at(beta), or build another.")
@@ -172,7 +174,7 @@ class Density(ABC):
         if self.has_gradient or self.has_hessian:
             self.meter.charge(len(W) * self._gradient_cost)
             return self._gradient(W)
-        smooth = [derivatives.gradient_and_steps(self._without_l1, w, self.bounds)[0] for w in W]
+        smooth = [derivatives.gradient_and_steps(self._without_l1, w, self.bounds, self.noise)[0] for w in W]
         return np.array(smooth) - self.l1 * np.sign(W)
 
     def values_and_gradients(self, W: Array) -> tuple[Array, Array]:
@@ -190,8 +192,8 @@ class Density(ABC):
             self.meter.charge(len(w) if self.has_gradient else (4 * len(w) + 3) * self._gradient_cost)
             return self._hessian(w)
         if not self.has_gradient:
-            return derivatives.hessian(self._without_l1, w, self.bounds)
-        steps = derivatives.gradient_and_steps(self._without_l1, w, self.bounds)[1]
+            return derivatives.hessian(self._without_l1, w, self.bounds, self.noise)
+        steps = derivatives.gradient_and_steps(self._without_l1, w, self.bounds, self.noise)[1]
         rough = derivatives.differentiate(lambda W: self.gradients(W) + self.l1 * np.sign(W), w, steps / 4, self.bounds)
         return (rough + rough.T) / 2
 

@@ -28,6 +28,10 @@ class Space:
     dims: Mapping[str, Sequence[str]] = field(default_factory=dict)
     coords: Mapping[str, Sequence[Any]] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        if self.bounds.centred is None:
+            object.__setattr__(self, "bounds", self.bounds.about(self.init))
+
     @classmethod
     def declared(cls, init: Any, bounds: Any, names: Sequence[str] | None) -> "Space":
         """From the arguments that every user-defined model or density takes."""
