@@ -20,6 +20,7 @@ from bayesapprox.methods.point import MAP, MLE
 from bayesapprox.methods.taylor import Taylor
 from bayesapprox.methods.variational import Variational
 from bayesapprox.models import *  # noqa: F403
+from bayesapprox.posteriors.bridge import from_numpyro, from_pymc
 from bayesapprox.posteriors.log_density import LogDensity
 from bayesapprox.posteriors.posterior import Posterior
 
@@ -55,6 +56,8 @@ __all__ = [
     "compare",
     "cross_validate",
     "datasets",
+    "from_numpyro",
+    "from_pymc",
     "from_table",
     "habitat",
     "lectures",

@@ -173,7 +173,8 @@ class Comparison:
         write_report(self, path, scores, test_rows)
 
     def __repr__(self) -> str:
-        return "\n\n".join([*map(str, display.verdicts(self)), display.paragraphs([self.recommendation], indent="")])
+        closing = display.paragraphs([*self.posterior.describe(), self.recommendation], indent="")
+        return "\n\n".join([*map(str, display.verdicts(self)), closing])
 
     def _repr_html_(self) -> str:
         tables = "".join(table.html() for table in display.verdicts(self))

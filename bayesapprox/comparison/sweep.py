@@ -181,7 +181,9 @@ def _inputs(posterior: Density, X_test: Any, y_test: Any) -> tuple[Array | None,
     """The inputs to judge at, a name for each, a phrase for them all, and the test rows with their targets."""
     if not isinstance(posterior, Predicts):
         if X_test is not None or y_test is not None:
-            raise ValueError("This density has no predictive, so it takes no X_test or y_test.")
+            raise ValueError(
+                f"This density takes no X_test or y_test, since it has no predictive: {posterior.no_predictive}."
+            )
         return None, (), "", None
     model = posterior.model
     if X_test is None and model.inputs.width:

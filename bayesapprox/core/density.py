@@ -45,6 +45,8 @@ class Density(ABC):
     smooth = False
     #: A known reason to doubt an expansion about the mode.
     roughness: str | None = None
+    #: Why it has no predictive, unless it `Predicts`.
+    no_predictive: str | None = "it has no model of y"
     #: The scatter of its values about a smooth function, on a copy whose finite differences should allow for it.
     noise = 0.0
 
@@ -89,6 +91,10 @@ class Density(ABC):
         """The same density at another β, and under another convention if `tempering` is given."""
         tempering = one_of(self.tempering if tempering is None else tempering, self.temperings, "tempering")
         return self._with(beta=positive(beta, "beta"), tempering=tempering)
+
+    def describe(self) -> list[str]:
+        """Sentences on any choices that were made in building it."""
+        return []
 
     def variables(self, W: Array) -> dict[str, Array]:
         """What the user calls by name, at weights (k, d): each (k, *shape)."""

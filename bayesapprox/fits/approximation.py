@@ -24,6 +24,7 @@ from bayesapprox.models.outputs import OutputModel
 from bayesapprox.numerics import draws as weighted
 from bayesapprox.numerics.arrays import Array, Seed, blocks, finite_array, fraction, generator, show, whole
 from bayesapprox.numerics.curvature import Curvature, Dense
+from bayesapprox.posteriors.outside import is_outside_fit, read_draws
 from bayesapprox.posteriors.predicts import Predicts
 
 if TYPE_CHECKING:
@@ -126,7 +127,14 @@ class Approximation(ABC):
         log_evidence: EvidenceGiven = None,
         method: str = "custom",
     ) -> "Approximation":
-        """`draws` (k, d) in the order drawn, or (chains, k, d), with unnormalised `log_weights` (k,) or (chains, k)."""
+        """`draws` (k, d) in the order drawn, or (chains, k, d), with unnormalised `log_weights` (k,) or (chains, k).
+
+        They may also come by name: as an InferenceData, a DataTree, a dict of arrays, a DataFrame or an emcee sampler.
+        """
+        unnamed = hasattr(draws, "columns") and not any(isinstance(column, str) for column in draws.columns)
+        if isinstance(posterior, Density) and is_outside_fit(draws) and not unnamed:
+            posterior, draws = posterior.declared, read_draws(posterior, draws)
+            draws = draws[0] if len(draws) == 1 and np.ndim(log_weights) == 1 else draws
         points, weights = _checked(posterior, draws, "draws", 2, 3), None
         if log_weights is not None:
             log_weights = np.asarray(log_weights, float)
@@ -230,7 +238,9 @@ class Approximation(ABC):
     def supervised(self) -> Predicts:
         """The posterior, if it has a model and data."""
         if not isinstance(self.posterior, Predicts):
-            raise NotApplicable("This density has no model of y, so no predictive. Use sample, mean, cov or summary.")
+            raise NotApplicable(
+                f"This density has no predictive: {self.posterior.no_predictive}. Use draws or summary."
+            )
         return self.posterior
 
     @property
