@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -15,15 +16,18 @@ from bayesapprox.comparison.verdicts import give_verdicts
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable, NotConverged
 from bayesapprox.core.findings import Findings
+from bayesapprox.core.waiting import ticking
 from bayesapprox.fits.approximation import Approximation
 from bayesapprox.fits.predictive import Predictive
 from bayesapprox.numerics.diagnostics import array_stats
 
 _USABLE_ESS = 1000
+#: Told the β, the step, and the evaluations that the step has made: 0 as it begins, and again every few seconds.
+Report = Callable[[float, str, int], None]
 
 
-def judge(plan: Plan, beta: float, tempering: str, report: Callable[[float, str], None] = lambda *_: None) -> Round:
-    """`report` is told of each step as it begins. The result depends on the plan and the temperature alone."""
+def judge(plan: Plan, beta: float, tempering: str, report: Report = lambda *_: None) -> Round:
+    """The result depends on the plan and the temperature alone."""
     done = Round(beta, tempering, [Cell(label) for label in plan.methods])
     try:
         density = plan.posterior.at(beta, tempering=tempering).metered(findings=Findings())
@@ -33,12 +37,14 @@ def judge(plan: Plan, beta: float, tempering: str, report: Callable[[float, str]
         return done
     _load_libraries(plan)
     for cell in done.cells:
-        report(beta, cell.method)
-        _fit(cell, plan, density)
-    report(beta, "reference")
+        report(beta, cell.method, 0)
+        with ticking(partial(report, beta, cell.method)):
+            _fit(cell, plan, density)
+    report(beta, "reference", 0)
     if fitted := [cell for cell in done.cells if cell.fit and cell.verdict == "unsure"]:
         try:
-            _settle(done, fitted, plan, density)
+            with ticking(partial(report, beta, "reference")):
+                _settle(done, fitted, plan, density)
         except (NotApplicable, NotConverged, ValueError) as error:
             for cell in fitted:
                 cell.verdict, cell.measured = "unsure", None

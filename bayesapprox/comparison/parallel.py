@@ -2,29 +2,20 @@
 
 import io
 import pickle
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from concurrent.futures import Executor, as_completed
-from numbers import Integral
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from bayesapprox.comparison.judge import judge
+from bayesapprox.comparison.judge import Report, judge
 from bayesapprox.comparison.rounds import Plan, Round
+from bayesapprox.core import calls
+from bayesapprox.core.wording import COMMAND_LINE
 
 Temperature = tuple[float, str]
-
-
-def check_workers(n_jobs: Any, executor: Any) -> None:
-    if isinstance(n_jobs, bool) or not isinstance(n_jobs, Integral) or not n_jobs:
-        raise ValueError(f"n_jobs must be a number of processes, or -1 for one on each core, got {n_jobs!r}.")
-    if executor is not None and not isinstance(executor, Executor):
-        raise ValueError(
-            f"executor must be a concurrent.futures.Executor, got {type(executor).__name__}. From a Dask client, "
-            "pass client.get_executor()."
-        )
-    if executor is not None and n_jobs != 1:
-        raise ValueError("n_jobs and executor are two ways to spread the work. Give one of them.")
 
 
 def finished_rounds(
@@ -32,43 +23,35 @@ def finished_rounds(
     temperatures: Sequence[Temperature],
     n_jobs: int,
     executor: Executor | None,
-    report: Callable[[float, str], None],
+    report: Report,
+    journals: Mapping[Temperature, Path],
 ) -> Generator[Round, None, None]:
     """Each temperature's round, as it finishes. `report` hears of each step that runs in this process.
 
+    Several temperatures are shared out whole; a single one stays here, and shares out its batches instead.
     BLAS is held to one thread everywhere, since the number of threads changes the last bits of a sum.
     """
     with threadpool_limits(1, "blas"):
-        if executor is None and (n_jobs == 1 or len(temperatures) < 2):
-            yield from (judge(plan, *temperature, report) for temperature in temperatures)
+        if (executor is None and n_jobs == 1) or len(temperatures) < 2:
+            for at in temperatures:
+                with calls.shared(n_jobs, executor), calls.journalled(journals.get(at)):
+                    done = judge(plan, *at, report)
+                yield done
             return
-        packed = _pack(plan)
+        work = partial(_judge_packed, calls.packed(plan), COMMAND_LINE.get(), dict(journals))
         if executor is None:
             from joblib import Parallel, delayed
 
             run = Parallel(n_jobs, return_as="generator_unordered", batch_size=1)
-            for result in run(delayed(_judge_packed)(packed, *temperature) for temperature in temperatures):
+            for result in run(delayed(work)(*temperature) for temperature in temperatures):
                 yield _unpack(result, plan)
             return
-        futures = [executor.submit(_judge_packed, packed, *temperature) for temperature in temperatures]
+        futures = [executor.submit(work, *temperature) for temperature in temperatures]
         try:
             yield from (_unpack(future.result(), plan) for future in as_completed(futures))
         finally:
             for future in futures:
                 future.cancel()
-
-
-def _pack(plan: Plan) -> bytes:
-    """As bytes, users' closures pass through executors that know only the standard pickle."""
-    import cloudpickle
-
-    try:
-        return cloudpickle.dumps(plan)
-    except (TypeError, pickle.PicklingError) as error:
-        raise ValueError(
-            f"The posterior or a method cannot be sent to a worker ({error}). Open files and locks inside your "
-            "function, or leave out n_jobs and executor."
-        ) from error
 
 
 def _shared(plan: Plan) -> dict[str, Any]:
@@ -77,7 +60,9 @@ def _shared(plan: Plan) -> dict[str, Any]:
     return {name: part for name, part in parts if not isinstance(part, float | int | str | None)}
 
 
-def _judge_packed(packed: bytes, beta: float, tempering: str) -> bytes:
+def _judge_packed(
+    packed: bytes, command_line: bool, journals: Mapping[Temperature, Path], beta: float, tempering: str
+) -> bytes:
     import cloudpickle
 
     plan, result = pickle.loads(packed), io.BytesIO()
@@ -87,7 +72,8 @@ def _judge_packed(packed: bytes, beta: float, tempering: str) -> bytes:
         def persistent_id(self, value: Any) -> str | None:
             return names.get(id(value))
 
-    with threadpool_limits(1, "blas"):
+    COMMAND_LINE.set(command_line)
+    with threadpool_limits(1, "blas"), calls.journalled(journals.get((beta, tempering))):
         Pickler(result).dump(judge(plan, beta, tempering))
     return result.getvalue()
 

@@ -1,8 +1,9 @@
 """`compare`: methods × β, each judged against the best reference."""
 
+import os
 from collections.abc import Iterable
 from concurrent.futures import Executor
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -11,15 +12,20 @@ import numpy as np
 from bayesapprox.comparison import metrics
 from bayesapprox.comparison.metrics.base import Metric, Subject
 from bayesapprox.comparison.outside import adopted, belongs, is_of, with_outside_fits
-from bayesapprox.comparison.parallel import Temperature, check_workers, finished_rounds
+from bayesapprox.comparison.parallel import Temperature, finished_rounds
 from bayesapprox.comparison.progress import Progress, reporter
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.comparison.rounds import Plan, Round
+from bayesapprox.core.calls import check_workers
 from bayesapprox.core.density import Density
+from bayesapprox.core.errors import NotApplicable
+from bayesapprox.core.waiting import announced
+from bayesapprox.core.wording import either, option
 from bayesapprox.fits.approximation import Approximation, Point
 from bayesapprox.fits.quantities import Quantities, QuantitiesGiven
 from bayesapprox.methods import labelled
 from bayesapprox.methods.base import as_density
+from bayesapprox.methods.closed_form import ClosedForm
 from bayesapprox.models.inputs import Rows
 from bayesapprox.models.supports import Classes
 from bayesapprox.numerics.arrays import Array, fraction, one_of, positive, whole
@@ -27,6 +33,8 @@ from bayesapprox.posteriors.predicts import Predicts
 
 if TYPE_CHECKING:
     from bayesapprox.storage.files import PathLike
+
+_SAMPLING = 20_000  # evaluations
 
 
 def compare(
@@ -66,10 +74,12 @@ def compare(
     tolerance: the default is 0.01 for total variation, 0.05 for intervals and 0.1 for the others.
     reference: your own Approximation or draws, such as a long chain, to judge by at its β.
     max_evaluations: the most density evaluations for each row, and for each reference.
-    n_jobs: how many local processes share the values of β; -1 for one on each core.
-    executor: a `concurrent.futures.Executor` to share them instead, such as Dask's `client.get_executor()`. The table,
+    n_jobs: how many local processes share the work; -1 for one on each core. They share the values of β, or at a single
+        β the calls of your own function.
+    executor: a `concurrent.futures.Executor` to share it instead, such as Dask's `client.get_executor()`. The table,
         `seconds` apart, is the same however the work is spread.
-    checkpoint: a folder that keeps each β as it finishes. The same call, made again, resumes from it.
+    checkpoint: a folder that keeps each β as it finishes, and meanwhile the values of a slow function.
+        The same call, made again, resumes from it.
     progress: True for a bar on standard error, or a function of (steps done, steps in all, what is running).
     """
     posterior = as_density(posterior).declared
@@ -120,19 +130,20 @@ def _sweep(
 
         checkpoint = Checkpoint(folder, plan)
         rounds = {at: kept for at in temperatures if (kept := checkpoint.find(*at))}
+    pending = [at for at in temperatures if at not in rounds]
+    journals = {at: checkpoint.journal(*at) for at in pending} if checkpoint else {}
     each = len(plan.methods) + 1
     total, steps = each * len(temperatures), each * len(rounds)
-    with reporter(progress) as tell:
+    with _announced(plan, len(pending), n_jobs), reporter(progress) as tell:
 
-        def begin(beta: float, what: str) -> None:
+        def report(beta: float, what: str, evaluations: int) -> None:
             nonlocal steps
-            tell(steps, total, f"β = {beta:g}: {what}")
-            steps += 1
+            steps += not evaluations
+            tell(steps - 1, total, f"β = {beta:g}: {what}" + f", {evaluations:,} evaluations" * bool(evaluations))
 
         if rounds or executor or n_jobs != 1:
             tell(steps, total, f"resuming, with {len(rounds)} of {len(temperatures)} done" if rounds else "starting")
-        pending = [at for at in temperatures if at not in rounds]
-        with closing(finished_rounds(plan, pending, n_jobs, executor, begin)) as finished:
+        with closing(finished_rounds(plan, pending, n_jobs, executor, report, journals)) as finished:
             for done in finished:
                 rounds[done.beta, done.tempering] = done
                 if checkpoint:
@@ -141,6 +152,26 @@ def _sweep(
                     tell(steps, total, f"β = {done.beta:g}: done")
         tell(total, total, "done")
     return [rounds[at] for at in temperatures]
+
+
+def _announced(plan: Plan, rounds: int, n_jobs: int) -> AbstractContextManager[None]:
+    posterior, names = plan.posterior, [method.name for method in plan.methods.values()]
+    # What sampling an easy posterior takes. With many weights it takes leapfrog steps, about d^¼ of them for each draw.
+    sampled = (
+        1 + sum(name in ("emcee", "nuts") for name in names) - (plan.reference is not None or _is_conjugate(posterior))
+    )
+    each = min(_SAMPLING * max(1, len(posterior.names) / 8) ** 0.25, plan.max_evaluations or np.inf)
+    cores = n_jobs if n_jobs > 0 else os.cpu_count() or 1
+    fewer = f"fewer {option('betas')} or " * (rounds > 1) + f"fewer {option('methods')}"
+    remedy = f"To shorten it, give {either('n_jobs', '--jobs')}, {fewer}, or a lower {option('max_evaluations')}."
+    return announced(posterior, max(rounds * sampled * each / cores, 1), "the comparison", remedy)
+
+
+def _is_conjugate(posterior: Density) -> bool:
+    try:
+        return ClosedForm().fit(posterior).exact
+    except NotApplicable:
+        return False
 
 
 def as_betas(betas: Any) -> list[float]:

@@ -1,0 +1,102 @@
+"""A slow function at one β: its calls are shared out, kept for a later run, and announced."""
+
+import os
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bayesapprox as ba
+from bayesapprox.core import calls, waiting
+
+
+@pytest.fixture(autouse=True)
+def every_function_is_slow(monkeypatch):
+    monkeypatch.setattr(calls, "_SLOW_CALL", 0)
+
+
+def banana(folder=None, scale=1.0):
+    """In `folder`, each process that calls it leaves its id."""
+
+    def log_prob(w):
+        if folder:
+            (folder / str(os.getpid())).touch()
+        return -scale * w[0] ** 2 / 2 - (w[1] - w[0] ** 2 / 2) ** 2
+
+    return ba.LogDensity(log_prob, [0.3, 0.1])
+
+
+def rows(density, **options):
+    return ba.compare(density, ["laplace", "psis"], 1, **options).table.drop(columns="seconds")
+
+
+def test_two_processes_give_the_same_table(tmp_path, monkeypatch):
+    monkeypatch.setattr(calls, "_LEAST_TASK", 1e-3)
+    pd.testing.assert_frame_equal(rows(banana(tmp_path), n_jobs=2), rows(banana()), check_exact=True)
+    assert len(list(tmp_path.iterdir())) > 1
+
+
+def test_a_dask_cluster_that_loses_a_worker_at_one_beta(tmp_path, monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    monkeypatch.setattr(calls, "_LEAST_TASK", 0.01)
+    here, mark = os.getpid(), tmp_path / "killed"
+
+    def log_prob(w):
+        if os.getpid() != here and not mark.exists():
+            mark.touch()
+            os._exit(1)
+        time.sleep(1e-5)
+        return -(w[0] ** 2) / 2 - (w[1] - w[0] ** 2 / 2) ** 2
+
+    cluster = distributed.LocalCluster(2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0")
+    with cluster, distributed.Client(cluster) as client:
+        found = rows(ba.LogDensity(log_prob, [0.3, 0.1]), executor=client.get_executor(pure=False))
+    assert mark.exists()
+    pd.testing.assert_frame_equal(found, rows(banana()), check_exact=True)
+
+
+def counted(folder, monkeypatch, stop_at=None, **options):
+    """The table and the number of calls, with the run stopped once it has made `stop_at`."""
+    made = []
+
+    def here(out, function, W, arguments):
+        made.extend(W)
+        if stop_at and len(made) > stop_at:
+            raise KeyboardInterrupt
+        calls._here(out, function, W, arguments)
+
+    with calls._filled_by(here):
+        return rows(banana(**options), checkpoint=folder), len(made)
+
+
+def test_a_stopped_reference_goes_on_from_where_it_was(tmp_path, monkeypatch):
+    whole, total = counted(tmp_path / "whole", monkeypatch)
+    with pytest.raises(KeyboardInterrupt):
+        counted(tmp_path / "parts", monkeypatch, stop_at=int(0.9 * total))
+    (journal,) = (tmp_path / "parts").iterdir()
+    journal.write_bytes(journal.read_bytes()[:-5])  # as a kill in mid-write would leave it
+    resumed, rest = counted(tmp_path / "parts", monkeypatch)
+    pd.testing.assert_frame_equal(resumed, whole, check_exact=True)
+    assert rest < 0.25 * total and not journal.exists()
+
+
+def test_a_journal_is_dropped_if_the_function_now_gives_other_values(tmp_path):
+    setting, W = {"scale": 1.0}, np.arange(6.0).reshape(3, 2)
+
+    def function(w):
+        return setting["scale"] * w.sum()
+
+    for setting["scale"] in (1.0, 2.0):
+        with calls.journalled(tmp_path / "journal"):
+            assert calls.fill(np.empty(3), function, W).tolist() == (setting["scale"] * W.sum(1)).tolist()
+
+
+def test_long_work_is_announced_once_before_it_starts_and_then_keeps_moving(monkeypatch):
+    monkeypatch.setattr(waiting, "ANNOUNCED_FROM", 0)
+    monkeypatch.setattr(waiting, "_TICK", 0)
+    said = []
+    with pytest.warns(UserWarning, match="comparison will take about.*n_jobs") as caught:
+        ba.compare(banana(), "laplace", 1, progress=lambda *step: said.append((len(caught), *step)))
+    assert len(caught) == 1 and said[0][0] == 1
+    assert len({what for *_, what in said if "reference, " in what}) > 10
