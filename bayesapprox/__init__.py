@@ -15,6 +15,7 @@ from bayesapprox.methods.closed_form import ClosedForm
 from bayesapprox.methods.importance import Importance
 from bayesapprox.methods.laplace import Laplace
 from bayesapprox.methods.laplace_mixture import LaplaceMixture
+from bayesapprox.methods.marginal_laplace import MarginalLaplace
 from bayesapprox.methods.mcmc import Emcee
 from bayesapprox.methods.point import MAP, MLE
 from bayesapprox.methods.taylor import Taylor
@@ -46,6 +47,7 @@ __all__ = [
     "Laplace",
     "LaplaceMixture",
     "LogDensity",
+    "MarginalLaplace",
     "NotApplicable",
     "NotConverged",
     "Posterior",

@@ -23,6 +23,7 @@ from bayesapprox.core.waiting import announced
 from bayesapprox.core.wording import either, option
 from bayesapprox.fits.approximation import Approximation, Point
 from bayesapprox.fits.quantities import Quantities, QuantitiesGiven
+from bayesapprox.inference.groups import has_groups
 from bayesapprox.methods import labelled
 from bayesapprox.methods.base import as_density
 from bayesapprox.methods.closed_form import ClosedForm
@@ -71,6 +72,7 @@ def compare(
         input; "log-ratio", the largest |log p/p_ref| of a class; or "weights", the largest Wasserstein-1 distance of
         a weight in the reference's sds, which is the default without a model; or "intervals", the largest shift of a
         quantity's median or of either end of its interval, over the width of the reference's.
+        With groups, the default is "intervals" of the coefficients and the groups' sds.
     tolerance: the default is 0.01 for total variation, 0.05 for intervals and 0.1 for the others.
     reference: your own Approximation or draws, such as a long chain, to judge by at its β.
     max_evaluations: the most density evaluations for each row, and for each reference.
@@ -83,8 +85,10 @@ def compare(
     progress: True for a bar on standard error, or a function of (steps done, steps in all, what is running).
     """
     posterior = as_density(posterior).declared
-    chosen, seed = labelled(with_outside_fits(methods, posterior)), whole(seed, "seed", least=0)
+    chosen, seed = labelled(with_outside_fits(methods, posterior), posterior), whole(seed, "seed", least=0)
     temperatures = _temperatures(posterior, betas, temperings)
+    if metric is None and quantities is None and has_groups(posterior):  # a predictive hardly depends on their sd
+        quantities = [name for name, values in posterior.variables(posterior.init[None]).items() if values.ndim == 1]
     measure = _metric(posterior, "intervals" if quantities is not None and metric is None else metric)
     X, places, described, test = _inputs(posterior, X_test, y_test)
     rows = posterior.model.prepare(X) if isinstance(posterior, Predicts) and X is not None else None

@@ -12,6 +12,7 @@ from scipy.special import ndtri
 
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
+from bayesapprox.fits import new_groups
 from bayesapprox.fits.leave_one_out import Score, by_importance, gaussian_score
 from bayesapprox.fits.predictive import Conditioned, Convolved, Mixture, Predictive
 from bayesapprox.fits.quantities import Quantities, QuantitiesGiven
@@ -260,6 +261,8 @@ class Approximation(ABC):
     def mixture(self, rows: Rows) -> Mixture:
         """The predictive integral at some rows."""
         points, weights = self.nodes
+        if new_groups.has_new_groups(self.supervised, rows):
+            return new_groups.mixture(self.supervised, points, weights, rows)
         return (Conditioned if self.model.generative else Mixture)(self.distributions(points, rows), weights)
 
     def distributions(self, W: Array, rows: Rows) -> Distribution:
@@ -269,10 +272,11 @@ class Approximation(ABC):
     @np.errstate(all="ignore")
     def simulate(self, W: Array, rows: Rows, rng: np.random.Generator) -> Array:
         """One y at each row for each weight vector: (k, m)."""
-        parts = []
+        parts, has_new = [], new_groups.has_new_groups(self.supervised, rows)
+        at = new_groups.drawn(self.supervised, W, rows, rng) if has_new else lambda i: self.distributions(W, rows[i])
         for part in blocks(len(rows), len(W) * self.model.distribution_size, 2**20):
             levels = rng.uniform(1e-16, 1, (1, len(W), part.stop - part.start))
-            parts.append(self.distributions(W, rows[part]).sample(np.arange(len(W)), levels, rng)[0])
+            parts.append(at(part).sample(np.arange(len(W)), levels, rng)[0])
         return np.concatenate(parts, axis=1)
 
     def loo(self) -> Score:
