@@ -243,9 +243,14 @@ class Grouped(Architecture):
         return J
 
     def variables(self, W: Array) -> dict[str, Array]:
-        """The coefficients, sds and correlations, each (k,), then each effect b, (k, levels)."""
-        found = dict(zip(self.space.names, W[:, : self.scales.stop].T, strict=False))
-        roots, z = self.roots(W[:, self.scales]), W[:, self.effects]
+        return dict(zip(self.coefficients.names, W.T, strict=False)) | self.group_variables(W)
+
+    def group_variables(self, W: Array, change: Array | None = None) -> dict[str, Array]:
+        """The sds and correlations, each (k,), then each effect b, (k, levels); or those of `change` (c, c) · b."""
+        scales, roots, z = W[:, self.scales], self.roots(W[:, self.scales]), W[:, self.effects]
+        if change is not None:
+            scales = self.scales_of(roots := change @ roots)
+        found = dict(zip(self.space.names[self.scales], scales.T, strict=True))
         for term, (own, _, _) in zip(self.terms, self.places, strict=True):
             start, shape = self.starts[own.start], (len(term.effects), len(term.labels))
             effects = roots[:, own, own] @ z[:, start : start + shape[0] * shape[1]].reshape(len(W), *shape)

@@ -246,18 +246,19 @@ def _refuse_level(objective: Cholesky, point: Array, value: float, skipped: Arra
 
 
 def _singular(objective: Cholesky, held: Array, subject: str) -> Iterator[str]:
-    row, column = objective.entries
-    groups = objective.problem.groups
+    (row, column), groups = objective.entries, objective.problem.groups
     held = held[groups.scales]
     for term, (own, _, _) in zip(groups.terms, groups.places, strict=True):
-        for j, name in zip(range(own.start, own.stop), term.variables, strict=True):
-            if held[row == j].all():
-                yield (
-                    f"{subject} puts sd({name}) at zero, so it takes the groups not to differ in that. The data "
-                    "rarely rule out a larger sd; marginal-laplace gives its whole posterior."
-                )
-            elif held[(row == j) & (column == j)].all():
-                yield (
-                    f"{subject} is singular: it makes {name} perfectly correlated with the other effects of "
-                    f"{term.grouping}. Fit them without correlations, or use marginal-laplace."
-                )
+        zero = np.array([held[row == j].all() for j in range(own.start, own.stop)])
+        # Where slopes vary, so does the intercept at any other origin of the inputs, such as a table's own.
+        zero[0] &= term.slopes[0] is not None or zero.all()
+        for name in np.array(term.variables)[zero]:
+            yield (
+                f"{subject} puts sd({name}) at zero, as if the groups did not differ in that. The data rarely rule "
+                "out a larger sd; marginal-laplace gives its whole posterior."
+            )
+        if held[row == column][own][~zero].any():
+            yield (
+                f"{subject} is singular: of the effects of {term.grouping}, one is zero or follows exactly from the "
+                "others, as with a correlation of ±1. Fit fewer of them, or use marginal-laplace."
+            )

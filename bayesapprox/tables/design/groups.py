@@ -1,0 +1,201 @@
+"""A formula's group terms, such as `(1 | g)`, `(x || g)` and `(1 | a/b)`, which mean what they do in lme4."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesapprox.models.groups import INTERCEPT, Group, Grouped
+from bayesapprox.models.inputs import Column
+from bayesapprox.tables.design import columns
+from bayesapprox.tables.design.formula import _NAME, _TOKEN, Formula, _column
+from bayesapprox.tables.design.matrix import Design, Factor, Feature, center_and_scale
+from bayesapprox.tables.names import key, listing, quote
+from bayesapprox.tables.reading.cells import to_number
+
+_FORMS = "(1 | g), (x | g), (x || g) or (1 | a/b)"
+
+
+@dataclass(frozen=True)
+class Written:
+    """A group term as the formula has it: the columns to group `by`, and what varies between the groups."""
+
+    by: tuple[str, ...]
+    slopes: Formula
+    intercept: bool
+    correlated: bool
+
+
+def split_formula(text: str, names: Collection[str] | None) -> tuple[str, list[Written]]:
+    """The formula with a 1 in place of each group term, and those terms, checked against the table's `names`."""
+    found, written = list(_TOKEN.finditer(text)), []
+    tokens, rest, depth, start, end = [token[0] for token in found], "", 0, 0, 0
+    for i, token in enumerate(tokens):
+        start = i if token == "(" and not depth else start
+        depth += (token == "(") - (token == ")")
+        if token == "|" and depth != 1:
+            raise ValueError(f"Expected each group term in brackets of its own, as in {_FORMS}, got {quote(text)}.")
+        if token == ")" and not depth and "|" in tokens[start:i]:
+            shown = text[found[start].start() : found[i].end()]
+            if tokens[start - 1 : start] not in ([], ["+"], ["~"]) or tokens[i + 1 : i + 2] not in ([], ["+"], ["-"]):
+                raise ValueError(f"A group term can only be added to a formula: write x + {shown}.")
+            written += _terms(tokens[start + 1 : i], shown, names)
+            rest, end = f"{rest}{text[end : found[start].start()]}1", found[i].end()
+    return rest + text[end:], written
+
+
+def _terms(tokens: list[str], shown: str, names: Collection[str] | None) -> list[Written]:
+    bar = tokens.index("|")
+    correlated = tokens[bar + 1 : bar + 2] != ["|"]
+    left, right = tokens[:bar], tokens[bar + 2 - correlated :]
+    # Any column is taken for categories here, so factor() changes nothing.
+    while calls := [
+        i for i in range(len(right)) if right[i] in ("C", "factor") and right[i + 1 : i + 4 : 2] == ["(", ")"]
+    ]:
+        right[calls[0] : calls[0] + 4] = [right[calls[0] + 2]]
+    if not left or len(right) % 2 == 0 or not all(map(_NAME.fullmatch, right[::2])) or set(right[1::2]) - {":", "/"}:
+        raise ValueError(
+            f"Expected a group term such as {_FORMS}, got {quote(shown)}. After the bar come columns joined by : or /; "
+            "crossed groups are written (1 | a) + (1 | b)."
+        )
+    # With each token as one character, a pattern can find a lone 0 or −1.
+    shape, intercept = "".join(token if token in ("0", "1", "+", "-", "*") else "x" for token in left), True
+    if dropped := re.search(r"^(0|-1)(\+|$)|(\+0|-1)(?=\+|$)", shape):
+        left, intercept = left[: dropped.start()] + left[dropped.end() :], False
+    slopes = Formula.parse("".join(f" {token}" for token in left) or "1", names).expanded()
+    if not (intercept or slopes.factors):
+        raise ValueError(f"The group term {quote(shown)} has neither an intercept nor a slope. Write {_FORMS}.")
+    by = [_column(token, names) for token in right[::2]]
+    ends = [i + 1 for i, joint in enumerate([*right[1::2], "/"]) if joint == "/"]
+    return [Written(tuple(dict.fromkeys(by[:end])), slopes, intercept, correlated) for end in ends]
+
+
+@dataclass(frozen=True)
+class GroupTerm:
+    """What was learned of a term: its `levels`, each with a label for every column in `by`, and its slopes."""
+
+    by: tuple[str, ...]
+    levels: tuple[tuple[str, ...], ...]
+    slopes: Design
+    intercept: bool
+    correlated: bool
+
+    @classmethod
+    def learn(
+        cls, written: Written, rows: pd.DataFrame, values: pd.DataFrame, levels: Mapping[str, tuple[str, ...]]
+    ) -> "GroupTerm":
+        """From the training `rows` as the table has them, their inputs' `values`, and the `levels` of categories."""
+        design = Design.learn(values, levels, written.slopes, reserved=[INTERCEPT])
+        features = list(design.features)
+        alone = [f for f in features if len(f.parts) == 1 and design.factors[f.parts[0][0]].levels]
+        if alone and not written.intercept:  # the first category then has a slope for each level, as in R
+            factor = design.factors[i := alone[0].parts[0][0]]
+            features.insert(features.index(alone[0]), Feature(f"{factor.text}[{(factor.levels or '')[0]}]", ((i, 0),)))
+        for j, column in enumerate(replace(design, features=tuple(features)).matrix(values).T):
+            if np.ptp(column) <= 1e-14 * np.abs(column).max():
+                raise ValueError(
+                    f"{quote(features[j].name)} is constant over the training rows, so it has no slope to vary by "
+                    f"{quote(':'.join(written.by))}. Take it out of that group term."
+                )
+            if any(design.factors[i].levels is None for i, _ in features[j].parts):
+                center, scale = center_and_scale(column)
+                # Only a correlated intercept can absorb a shift. Anywhere else, centring would change the model.
+                features[j] = replace(features[j], center=center * written.intercept * written.correlated, scale=scale)
+        seen = set(zip(*(columns.labels(rows[name]) for name in written.by), strict=True))
+        ordered = sorted(seen, key=lambda level: [((x := to_number(v)) is None, x or 0.0, key(v), v) for v in level])
+        slopes = replace(design, features=tuple(features))
+        return cls(written.by, tuple(ordered), slopes, written.intercept, written.correlated)
+
+    @classmethod
+    def from_fields(cls, saved: Mapping[str, Any]) -> "GroupTerm":
+        """From what `dataclasses.asdict` made of it."""
+        factors, features = saved["slopes"]["factors"], saved["slopes"]["features"]
+        slopes = Design(tuple(Factor(**each) for each in factors), tuple(Feature(**each) for each in features))
+        if not all(np.isfinite([each.center, each.scale]).all() and each.scale > 0 for each in slopes.features):
+            raise ValueError("a centre or a scale is out of range")
+        return cls(**{**saved, "slopes": slopes})
+
+    @property
+    def name(self) -> str:
+        return ":".join(self.by)
+
+    def encode(self, rows: pd.DataFrame, values: pd.DataFrame, notices: list[str]) -> dict[str, np.ndarray]:
+        """Its columns of X. A group that training never saw gets a code beyond those of `levels`."""
+        codes = {level: code for code, level in enumerate(self.levels)}
+        given = zip(
+            *(
+                _as_known(rows[name], known)
+                for name, known in zip(self.by, zip(*self.levels, strict=True), strict=True)
+            ),
+            strict=True,
+        )
+        found = {f"group({self.name})": np.array([codes.setdefault(level, len(codes)) for level in given], float)}
+        if new := [":".join(level) for level in list(codes)[len(self.levels) :]]:
+            notice = (
+                f"In {quote(self.name)}, the training rows have no {listing(new)}. Each is predicted as a new group, "
+                "over the whole spread of the groups' effects."
+            )
+            notices += [notice] * (notice not in notices)
+        slopes = zip(self.slopes.features, self.slopes.matrix(values).T, strict=True)
+        return found | {f"{feature.name}|{self.name}": column for feature, column in slopes}
+
+
+def _as_known(column: pd.Series, known: Sequence[str]) -> list[str]:
+    """Each cell's label. Digits also match by value, since "07" becomes 7 in a column of digits alone."""
+    labels, spelled = columns.labels(column).tolist(), set(known)
+    if unknown := set(labels) - spelled:
+        by_value: dict[float | None, list[str]] = {}
+        for label in spelled:
+            by_value.setdefault(to_number(label), []).append(label)
+        by_value.pop(None, None)
+        same = {label: found[0] for label in unknown if len(found := by_value.get(to_number(label), [])) == 1}
+        labels = [same.get(label, label) for label in labels]
+    return labels
+
+
+def architecture(terms: Sequence[GroupTerm], group_sd: float) -> Grouped:
+    """For the X that these terms `encode`."""
+    groups = [
+        Group(
+            f"group({term.name})",
+            {feature.name: Column(f"{feature.name}|{term.name}") for feature in term.slopes.features},
+            intercept=term.intercept,
+            correlated=term.correlated,
+            labels=[":".join(level) for level in term.levels],
+            name=term.name,
+        )
+        for term in terms
+    ]
+    return Grouped(groups, group_sd=group_sd)
+
+
+def in_table_units(terms: Sequence[GroupTerm], groups: Grouped, W: np.ndarray, scale: float) -> dict[str, np.ndarray]:
+    """The sds, correlations and effects at weights W, for unscaled inputs and a target whose unit is `scale`."""
+    from scipy.linalg import block_diag
+
+    changes = []
+    for term in terms:
+        features = [Feature(INTERCEPT)] * term.intercept + list(term.slopes.features)
+        change = np.diag([1 / feature.scale for feature in features])
+        change[0] -= [feature.center / feature.scale for feature in features]
+        changes += [scale * change] * groups.outputs
+    return groups.group_variables(W, block_diag(*changes))
+
+
+def describe(terms: Sequence[GroupTerm], group_sd: float) -> list[str]:
+    """Sentences for a problem's assumptions."""
+    parts = []
+    for term in terms:
+        slopes = listing([feature.name for feature in term.slopes.features])
+        what = " and ".join(["an intercept"] * term.intercept + [f"a slope in {slopes}"] * bool(slopes))
+        if term.intercept + len(term.slopes.features) > 1:
+            what += ", correlated," if term.correlated else ", not correlated,"
+        parts.append(f"{what} for each of the {len(term.levels):,} levels of {quote(term.name)}")
+    return [
+        f"Groups: {'; '.join(parts)}. The effects are Gaussian. Each sd has an exponential prior with mean "
+        f"{group_sd:g} on the standardised scale, and any correlations are LKJ(1). MLE and MAP integrate the effects "
+        "out by Laplace's method, as lme4 does (not REML)."
+    ]
