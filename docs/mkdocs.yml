@@ -28,6 +28,8 @@ nav:
   - Guide:
       - docs/tutorial.md
       - docs/methods.md
+      - docs/quantities.md
+      - docs/slow-likelihoods.md
       - docs/temperatures.md
       - docs/models.md
       - docs/recipes.md

@@ -168,7 +168,7 @@ def _announced(plan: Plan, rounds: int, n_jobs: int) -> AbstractContextManager[N
     cores = n_jobs if n_jobs > 0 else os.cpu_count() or 1
     fewer = f"fewer {option('betas')} or " * (rounds > 1) + f"fewer {option('methods')}"
     remedy = f"To shorten it, give {either('n_jobs', '--jobs')}, {fewer}, or a lower {option('max_evaluations')}."
-    return announced(posterior, max(rounds * sampled * each / cores, 1), "the comparison", remedy)
+    return announced(posterior, max(rounds * sampled * each / cores, 1), "the comparison", remedy, depth=2)
 
 
 def _is_conjugate(posterior: Density) -> bool:

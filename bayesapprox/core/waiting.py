@@ -12,21 +12,24 @@ from bayesapprox.core.density import Density
 from bayesapprox.core.meter import LISTENER
 
 #: Work that is expected to take this many seconds is announced. Estimates are for easy posteriors, so it is set low.
-ANNOUNCED_FROM = 15.0
+ANNOUNCED_FROM = 20.0
 _TICK = 2.0  # seconds between reports of progress
 _ANNOUNCED = ContextVar("announced", default=False)
 
 
 @contextlib.contextmanager
-def announced(density: Density, evaluations: float, what: str, remedy: str) -> Iterator[None]:
-    """Warn if `what`, which needs about so many evaluations, will be long. Work inside it does not warn again."""
+def announced(density: Density, evaluations: float, what: str, remedy: str, depth: int = 1) -> Iterator[None]:
+    """Warn if `what`, which needs about so many evaluations, will be long. Work inside it does not warn again.
+
+    `depth` counts the calls between the user's code and the block.
+    """
     if not _ANNOUNCED.get() and (each := _seconds_each(density, ANNOUNCED_FROM / evaluations)) is not None:
         seconds = each * evaluations
         span = f"{seconds:.0f} seconds" if seconds < 90 else f"{seconds / 60:,.0f} minutes"
         warnings.warn(
             f"One evaluation of this density takes {each * 1000:.3g} ms, so {what} will take about {span} if the "
             f"posterior is nearly Gaussian, and several times that if not. {remedy}",
-            stacklevel=4,
+            stacklevel=3 + depth,
         )
     token = _ANNOUNCED.set(True)
     try:
@@ -38,8 +41,9 @@ def announced(density: Density, evaluations: float, what: str, remedy: str) -> I
 def _seconds_each(density: Density, quick: float) -> float | None:
     """The time of one evaluation, unless it is under `quick`. The first may include compiling, so it is tried again."""
     free, each = density.unmetered().unconstrained(), np.inf
-    W = np.tile(free.init, (8 if free.batched else 1, 1))
     for _ in range(3):
+        # A single call has an overhead that a batch shares, but a slow function should not be called eight times.
+        W = np.tile(free.init, (8 if free.batched or each < 0.01 else 1, 1))
         start = time.perf_counter()
         free.values(W)
         if (each := min(each, (time.perf_counter() - start) / len(W))) < quick:

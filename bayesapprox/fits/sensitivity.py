@@ -19,7 +19,7 @@ from bayesapprox.numerics.draws import normalise
 if TYPE_CHECKING:
     import pandas as pd
 
-_POWER = 1.01
+_POWER, _LEAST_EVENTS = 1.01, 40
 #: The paper's threshold, which for a Gaussian is a shift of about 0.3 sd when the power doubles.
 SENSITIVE = 0.05
 _REMARKS = {
@@ -33,10 +33,12 @@ def _sensitivity(part: Density, W: Array, values: Array) -> Array:
     if not np.isfinite(log_density).all():
         raise NotApplicable("This fit has draws where the posterior is zero, so they cannot be reweighted.")
     lower, upper = (normalise((power - 1) * log_density)[0][None] for power in (1 / _POWER, _POWER))
-    stats = array_stats()
-    return np.array(
-        [stats.power_scale_sense(v[None], lower, upper, 1 / _POWER, _POWER) if np.ptp(v) else 0.0 for v in values.T]
-    )
+    # A constant does not move, and an event that few draws meet moves only by chance.
+    varies = (values != np.median(values, axis=0)).sum(0) >= _LEAST_EVENTS
+    found = np.zeros(values.shape[1])
+    for j in np.flatnonzero(varies):
+        found[j] = array_stats().power_scale_sense(values[None, :, j], lower, upper, 1 / _POWER, _POWER)
+    return found
 
 
 def power_scaling(quantities: Quantities, W: Array, only_if_sensitive: bool = False) -> "pd.DataFrame":

@@ -18,6 +18,8 @@ from bayesapprox.fits.quantities import Quantities
 from bayesapprox.models.inputs import Rows
 from bayesapprox.numerics.arrays import Array
 
+_SAME_INTERVAL = 0.015  # in widths: quantiles read off draws differ by this much anyway
+
 
 def cells(count: int) -> tuple[Array, Array]:
     """The widths and middles of cells of probability, finer in the tails."""
@@ -116,7 +118,9 @@ def misfit(own: Array, exact: Array) -> str:
     (low, median, high), width = (own - exact) / (exact[2] - exact[0]), (own[2] - own[0]) / (exact[2] - exact[0])
     skew = (low + high) / 2 - median
     if own[0] == own[2]:
-        return "its interval is too narrow, since it has no width at all"
+        return "it is too narrow, with no interval at all"
+    if np.abs([low, median, high]).max() < _SAME_INTERVAL:
+        return "its interval is right, but its shape is not"
     if abs(median) >= max(abs(high - low) / 2, abs(skew)):
         way = "up" if median > 0 else "down"
         return f"it is shifted {way} by {abs(median):.2g} of the width of the reference's interval"

@@ -102,6 +102,8 @@ class IntervalDistance(Distance):
         own, exact = self.profile(fit)[:, place], self.exact[:, place]
         if self.events[place]:
             return f"its probability is shifted to {own[0]:.3g} from the reference's {exact[0]:.3g}"
+        if own[0] == own[2]:
+            return misfit(own, exact)
         return f"{misfit(own, exact)} ({own[0]:.4g} to {own[2]:.4g}, against {exact[0]:.4g} to {exact[2]:.4g})"
 
 

@@ -100,7 +100,7 @@ class DensityDistance(ClassDistance):
         return self._cell_masses(self._densities)
 
     def fault(self, fit: Approximation, place: int) -> str:
-        row, levels = self.rows[place : place + 1], np.array([0.05, 0.5, 0.95])
+        row, levels = self.rows[place : place + 1], np.array([0.01, 0.5, 0.99])
         own, exact = (
             Predictive(f, row).gather(lambda m, _: m.sampled_quantiles(levels))[:, 0] for f in (fit, self.reference.fit)
         )
