@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from bayesapprox.core.capabilities import HasPrior, Optimum, Solvable
-from bayesapprox.core.density import Density, Unconstrained
+from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.fits.approximation import Approximation, Point
+from bayesapprox.inference.large.peak import find_peak, is_large
 from bayesapprox.inference.mode import find_mode
 from bayesapprox.methods.base import working
 from bayesapprox.numerics.arrays import Seed, generator
@@ -42,11 +43,14 @@ class MLE:
 def _optimum(density: Density, seed: Seed, likelihood: bool) -> Optimum:
     if isinstance(density, Solvable) and (known := density.optimum()) is not None:
         return known
+    subject = "The MLE" if likelihood else "The posterior's mode"
+    if is_large(density):
+        free = density.unconstrained(jacobian=False)
+        return free.to_declared(find_peak(free, generator(seed), subject).w), ()
     # An optimiser can keep to a box, and land on its walls; any other constraint is transformed away.
-    searched = Unconstrained(density, jacobian=False) if density.space.blocks else density
+    searched = density.unconstrained(jacobian=False) if density.space.blocks else density
     mode = find_mode(searched, generator(seed), likelihood)
     if mode.kind == "flat":
-        subject = "The MLE" if likelihood else "The posterior's mode"
         raise NotApplicable(f"{subject} is not unique: {mode.reason}. A Ridge would single one out.")
     return mode.w if searched is density else searched.to_declared(mode.w), mode.warnings
 

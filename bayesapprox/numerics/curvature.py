@@ -70,7 +70,13 @@ class LowRank(Curvature):
     basis: Array
     stretch: Array
 
+    @classmethod
+    def diagonal(cls, scale: Array) -> "LowRank":
+        return cls(scale, np.empty((scale.shape[-1], 0)), np.empty(0))
+
     def _stretched(self, v: Array, power: int) -> Array:
+        if not len(self.stretch):
+            return v
         return v + v @ self.basis * (self.stretch**power - 1) @ self.basis.T
 
     def draw(self, z: Array) -> Array:

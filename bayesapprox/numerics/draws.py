@@ -11,14 +11,28 @@ from bayesapprox.numerics.arrays import Array
 DENSE_LIMIT = 512
 
 
-@lru_cache(maxsize=64)
 def normal_nodes(d: int, count: int = 4096) -> Array:
-    """Scrambled Sobol normals (count, d) with mean 0 and covariance I exactly; the second half negates the first."""
+    """Normals (at least count, d) with mean 0 and variance 1 exactly; the second half negates the first.
+
+    Up to `DENSE_LIMIT` they are scrambled Sobol points whose whole covariance is exact.
+    """
+    return _sobol_nodes(d, count) if d <= DENSE_LIMIT else latin_nodes(d, count, np.random.default_rng(0))
+
+
+def latin_nodes(d: int, count: int, rng: np.random.Generator) -> Array:
+    """A Latin hypercube (count, d): each column holds the same even quantiles of a normal, in an order of its own."""
+    sizes = ndtri(0.5 + (np.arange(count // 2) + 0.5) / count)
+    z = np.empty((2, len(sizes), d))
+    z[0] = rng.permuted(np.tile(sizes / np.sqrt(np.square(sizes).mean()), (d, 1)), axis=1).T
+    z[0] *= rng.choice(np.array([-1, 1], np.int8), z[0].shape)
+    np.negative(z[0], out=z[1])
+    return z.reshape(-1, d)
+
+
+@lru_cache(maxsize=64)
+def _sobol_nodes(d: int, count: int) -> Array:
     from scipy.stats import qmc
 
-    if d > DENSE_LIMIT:  # whitening needs a d × d array, so only the variances are exact
-        z = np.random.default_rng(0).standard_normal((count // 2, d))
-        return np.concatenate([z, -z]) / np.sqrt(np.square(z).mean(0))
     half = max(count // 2, 1 << (4 * d - 1).bit_length())
     z = ndtri(qmc.Sobol(d, rng=0).random(half) + 2.0**-31)
     z = np.linalg.solve(np.linalg.cholesky(z.T @ z / half), z.T).T

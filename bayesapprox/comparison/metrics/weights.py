@@ -5,8 +5,9 @@ from functools import cached_property
 import numpy as np
 
 from bayesapprox.comparison.metrics.base import Distance, Metric, cells, misfit
-from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.approximation import Approximation, Gaussian
 from bayesapprox.numerics.arrays import Array
+from bayesapprox.numerics.draws import DENSE_LIMIT
 
 
 class WeightDistance(Distance):
@@ -17,18 +18,22 @@ class WeightDistance(Distance):
         fit = self.reference.fit
         sd = fit.sd()
         spread = np.diff(fit.quantiles(np.array([0.16, 0.84])), axis=0)[0] / 2
-        return fit.quantiles(cells(400)[1]), np.where(np.isfinite(sd), sd, spread)
+        # Fewer cells among many weights hold the replicates' profiles to some tens of megabytes.
+        grid = fit.quantiles(cells(400 if len(sd) <= DENSE_LIMIT else 100)[1])
+        # A weight that is constant up to rounding, such as a corner of a correlation matrix, has no sd to divide by.
+        least = 1e-12 * np.abs(grid[len(grid) // 2]) + 1e-300
+        return grid, np.maximum(np.where(np.isfinite(sd), sd, spread), least)
 
     def profile(self, fit: Approximation) -> Array:
         """∫F over each cell of the grid, and the areas in the two tails."""
-        (points, weights), (grid, sd) = fit.nodes, self._grid
+        (points, weights), (grid, sd) = _marginals(fit), self._grid
         features, middle = np.empty((len(grid) + 1, len(sd))), grid[len(grid) // 2]
         for j, (values, edges) in enumerate(zip((points - middle).T, (grid - middle).T, strict=True)):
             cell = np.searchsorted(edges, values)
             mass, moment = (np.cumsum(np.bincount(cell, part, len(edges) + 1)) for part in (weights, weights * values))
             area = edges * mass[:-1] - moment[:-1]  # E (edge − w)₊
             features[:, j] = [area[0], *np.diff(area), area[-1] + moment[-1] - edges[-1]]
-        return features / np.maximum(sd, 1e-300)
+        return features / sd
 
     @cached_property
     def _sd_errors(self) -> Array:
@@ -51,6 +56,15 @@ class WeightDistance(Distance):
     def floor(self, gap: Array) -> Array:
         """Where the gap changes sign inside a cell, as it does at a point estimate, part of it cancels."""
         return (np.abs(gap[1:] - gap[:-1]) * (gap[1:] * gap[:-1] < 0)).max(0) / 2
+
+
+def _marginals(fit: Approximation) -> tuple[Array, Array]:
+    """Weighted points (k, d) whose columns each follow one weight. A Gaussian's are its exact quantiles, since among
+    many weights the noise of its `nodes` would count as an error of the fit."""
+    if isinstance(fit, Gaussian) and not fit.posterior.space.blocks:
+        widths, middles = cells(2048)
+        return fit.quantiles(middles), widths
+    return fit.nodes
 
 
 METRICS = [Metric("weights", "largest Wasserstein distance of a weight, in sds", 0.1, "weight", WeightDistance)]

@@ -1,0 +1,140 @@
+"""One transition of the No-U-Turn Sampler, in coordinates whose metric is the identity.
+
+It is the multinomial sampler of Betancourt (2017, arXiv 1701.02434), with Stan's checks across the join of two
+subtrees. Where the curvature is too great for a leapfrog step, as in a funnel's neck, the step is split into smaller
+ones, as in WALNUTS (Bou-Rabee, Carpenter, Kleppe and Liu 2025, arXiv 2506.18746).
+
+It is written as a generator, which yields each position and is sent the log density and gradient there. So the caller
+can evaluate the positions of many chains in one batch, however deep each one's tree is.
+"""
+
+import math
+from collections.abc import Generator
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from bayesapprox.numerics.arrays import Array
+
+#: A trajectory whose energy has risen by this much has left the posterior, as in Stan.
+_DIVERGENT = 1000.0
+#: A step that changes the energy by more than this is taken again in halves.
+_STEP_ERROR = 1.0
+
+T = TypeVar("T")
+Evaluating = Generator[Array, tuple[float, Array], T]
+
+
+class State(NamedTuple):
+    position: Array
+    value: float
+    gradient: Array
+    momentum: Array
+    energy: float
+
+
+class _Tree(NamedTuple):
+    """A stretch of trajectory from `first` to `last` in the order of integration, and the state drawn from it."""
+
+    first: State
+    last: State
+    drawn: State
+    log_weight: float
+
+
+class Transition:
+    """At most 2^`depth` − 1 steps, each halved at most `halvings` times.
+
+    After `run`, it knows its mean `acceptance`, in which a split step counts as 0, and whether it `diverged`.
+    """
+
+    def __init__(self, step_size: float, depth: int, halvings: int, rng: np.random.Generator) -> None:
+        self.step_size, self.depth, self.halvings, self.rng = step_size, depth, halvings, rng
+        self.diverged, self._steps, self._accepted, self._energy = False, 0, 0.0, 0.0
+
+    @property
+    def acceptance(self) -> float:
+        return self._accepted / self._steps
+
+    def run(self, position: Array, value: float, gradient: Array) -> Evaluating[State]:
+        """Double the trajectory, forward or backward in time, until it turns back on itself."""
+        momentum = self.rng.standard_normal(len(position))
+        self._energy = float(momentum.dot(momentum)) / 2 - value
+        start = State(position, value, gradient, momentum, self._energy)
+        tree, step = _Tree(start, start, start, 0.0), self.step_size
+        for depth in range(self.depth):
+            if self.rng.random() < 0.5:
+                tree, step = _Tree(tree.last, tree.first, tree.drawn, tree.log_weight), -step
+            if (new := (yield from self._build(tree.last, step, depth))) is None:
+                break
+            # Favouring the new half carries the chain further, and leaves the distribution as it is.
+            drawn = new.drawn if self.rng.random() < math.exp(min(new.log_weight - tree.log_weight, 0)) else tree.drawn
+            if _turns(tree, new, step):
+                return drawn
+            tree = _Tree(tree.first, new.last, drawn, _log_add(tree.log_weight, new.log_weight))
+        return tree.drawn
+
+    def _build(self, state: State, step: float, depth: int) -> Evaluating[_Tree | None]:
+        """The next 2^depth steps; None if one of them fails, or if any subtree of them turns back."""
+        pending: list[_Tree] = []
+        for count in range(1, 2**depth + 1):
+            if (following := (yield from self._step(state, step))) is None:
+                return None
+            state = following
+            tree = _Tree(state, state, state, self._energy - state.energy)
+            while count % 2 == 0:  # each trailing zero of the count completes a subtree
+                older, count = pending.pop(), count // 2
+                if _turns(older, tree, step):
+                    return None
+                total = _log_add(older.log_weight, tree.log_weight)
+                drawn = tree.drawn if self.rng.random() < math.exp(tree.log_weight - total) else older.drawn
+                tree = _Tree(older.first, tree.last, drawn, total)
+            pending.append(tree)
+        return pending[0]
+
+    def _step(self, start: State, step: float) -> Evaluating[State | None]:
+        """One step, in the fewest parts that keep the energy. None if it diverges, or could not be retraced."""
+        self._steps += 1
+        for halvings in range(self.halvings + 1):
+            end = yield from _leapfrog(start, step, 2**halvings)
+            if abs(end.energy - start.energy) <= _STEP_ERROR:
+                break
+        if not end.energy - self._energy < _DIVERGENT:
+            self.diverged = True
+            return None
+        if not halvings:
+            self._accepted += math.exp(min(self._energy - end.energy, 0))
+        for fewer in reversed(range(halvings)):  # the way back must choose the same number of parts
+            if abs((yield from _leapfrog(end, -step, 2**fewer)).energy - end.energy) <= _STEP_ERROR:
+                return None
+        return end
+
+
+def _leapfrog(start: State, time: float, parts: int) -> Evaluating[State]:
+    (position, value, gradient, momentum, _), step = start, time / parts
+    for part in range(parts):
+        momentum = momentum + (step if part else step / 2) * gradient
+        position = position + step * momentum
+        value, gradient = yield position
+        if value == -math.inf:
+            return State(position, value, gradient, momentum, math.inf)
+    momentum += step / 2 * gradient
+    return State(position, value, gradient, momentum, float(momentum.dot(momentum)) / 2 - value)
+
+
+def _turns(older: _Tree, newer: _Tree, step: float) -> bool:
+    """Whether the two make a U-turn together. A whole orbit hides one from the far ends, so the join is checked too."""
+    if _closing(older.first, newer.last, step):
+        return True
+    return older.first is not older.last and (
+        _closing(older.first, newer.first, step) or _closing(older.last, newer.last, step)
+    )
+
+
+def _closing(a: State, b: State, step: float) -> bool:
+    span = b.position - a.position
+    return bool(step * span.dot(a.momentum) < 0 or step * span.dot(b.momentum) < 0)
+
+
+def _log_add(a: float, b: float) -> float:
+    return max(a, b) + math.log1p(math.exp(-abs(a - b)))

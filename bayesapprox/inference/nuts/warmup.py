@@ -1,0 +1,118 @@
+"""From dispersed starts to chains in the posterior's bulk, and a kernel that suits it."""
+
+import math
+
+import numpy as np
+
+from bayesapprox.core.density import Density
+from bayesapprox.core.errors import NotConverged
+from bayesapprox.inference.nuts.adaptation import StepSize, diagonal_scale, log_mass_bounds, low_rank_metric
+from bayesapprox.inference.nuts.batch import Kernel, Trace
+from bayesapprox.numerics.arrays import Array
+from bayesapprox.numerics.curvature import LowRank
+
+CHAINS = 8
+MAX_DEPTH = 10
+#: A step may be split into 2⁸ parts before it counts as divergent.
+_HALVINGS = 8
+#: The windows in which the chains tune together: transitions, depth and halvings. The first are cheap, since a few
+#: short moves with their gradients already say much about the metric.
+_WINDOWS = (12, 4, 2), (16, 5, 2), (32, 6, _HALVINGS), (64, 8, _HALVINGS), (128, MAX_DEPTH, _HALVINGS)
+#: A region with under e⁻¹⁰ of another's mass changes no answer.
+_NEGLIGIBLE = 10.0
+#: With no lag-one autocorrelation above this, the metric has made every direction alike.
+_WHITENED = 0.3
+
+
+class Warmup:
+    """After it is built, `kernel` is fixed and `positions` (chains, d) hold the chains' places.
+
+    `restarted` holds the chains that were found in a region of negligible mass, and set beside another.
+    """
+
+    def __init__(self, density: Density, rng: np.random.Generator, starts: Array | None = None) -> None:
+        self.density, self.rng, self.rngs = density, rng, rng.spawn(CHAINS)
+        self.restarted: set[int] = set()
+        # The sd of the log density over a Gaussian's draws.
+        self._scatter = math.sqrt(len(density.space) / 2)
+        self._approach(self._disperse(starts))
+        self.kernel = self._tune()
+
+    def _disperse(self, starts: Array | None) -> Array:
+        """Start within 2 of `init` in every weight, as Stan does, or nearer if need be. Returns a first scale."""
+        centres = np.tile(self.density.init, (CHAINS, 1))
+        if starts is not None:
+            centres[: len(starts[: CHAINS // 2])] = starts[: CHAINS // 2]
+        moves = self.rng.uniform(-2, 2, centres.shape) * (centres == self.density.init).all(1, keepdims=True)
+        floor = self.density.values(self.density.init[None])[0] - 1e4 * len(self.density.space)
+        for _ in range(100):
+            values, gradients = self.density.values_and_gradients(centres + moves)
+            if not (poor := ~((values > floor) & np.isfinite(gradients).all(1))).any():
+                self.positions = centres + moves
+                return np.abs(gradients).clip(1) ** -0.5
+            centres[poor] = self.density.init
+            moves[poor] *= self.rng.uniform(-1, 1, moves[poor].shape)
+        raise NotConverged("No chain could start: the density or its gradient is undefined all around init.")
+
+    def _run(self, kernel: Kernel, count: int) -> Trace:
+        self._trace, self._gradients = kernel.run(self.density, self.positions, self.rngs, count)
+        self.positions = self._trace.draws[:, -1].copy()
+        return self._trace
+
+    def _approach(self, scale: Array) -> None:
+        """Each chain climbs alone, with a step size and a diagonal metric of its own, until none is still rising."""
+        sizes, before = [0.25] * CHAINS, np.full(CHAINS, -np.inf)
+        for window in range(24):
+            tuned = [StepSize(size, gain=2.0) for size in sizes]
+            trace = self._run(Kernel(LowRank.diagonal(scale), tuned, 3 if window < 2 else 4, 0), 8)
+            scale, sizes = diagonal_scale(trace.draws, self._gradients, scale), [each.average for each in tuned]
+            level = trace.values.mean(1)
+            if (level - before < 3 + 2 * self._scatter).all() and not trace.stayed.all(1).any():
+                break
+            before = level
+        self._scale, self._step_size = np.median(scale, 0), float(np.median(sizes))
+
+    def _tune(self) -> Kernel:
+        """Learn one metric from all the chains, in growing windows, for as long as that is cheap beside sampling."""
+        for count, depth, halvings in _WINDOWS:
+            metric = self._learn()
+            draws = self._tune_step(metric, count, depth, halvings).draws
+            with np.errstate(all="ignore"):
+                correlation = 1 - np.min(np.square(np.diff(draws, axis=1)).mean((0, 1)) / draws.var((0, 1))) / 2
+            if count >= 32 and count * (1 - correlation) > 13 * (1 + correlation):
+                break
+        # On a standard normal, a quarter of an orbit gives an independent draw, and waiting for the U-turn doubles the
+        # cost for nothing.
+        depth = max(2, round(math.log2(math.pi / self._step_size))) if correlation < _WHITENED else MAX_DEPTH
+        metric = self._learn()
+        self._tune_step(metric, 8, depth, _HALVINGS)
+        return Kernel(metric, [StepSize(self._step_size)] * CHAINS, depth, _HALVINGS)
+
+    def _tune_step(self, metric: LowRank, count: int, depth: int, halvings: int) -> Trace:
+        shared = StepSize(self._step_size, gain=0.2)
+        trace = self._run(Kernel(metric, [shared] * CHAINS, depth, halvings), count)
+        self._step_size = shared.average
+        return trace
+
+    def _learn(self) -> LowRank:
+        good, d = self._regroup(), len(self._scale)
+        metric = low_rank_metric(
+            self._trace.draws[good].reshape(-1, d), self._gradients[good].reshape(-1, d), self._scale
+        )
+        self._scale = metric.scale
+        return metric
+
+    def _regroup(self) -> Array:
+        """Move each chain that is in a region of negligible mass to another's. Returns those that were not.
+
+        How many chains fall into a mode says how wide its basin is, and nothing about its mass.
+        """
+        trace = self._trace
+        low, high = np.array(
+            [log_mass_bounds(*own) for own in zip(trace.draws, self._gradients, trace.values, strict=True)]
+        ).T
+        poor = high < low.max() - _NEGLIGIBLE - 3 * self._scatter
+        for chain in np.flatnonzero(poor).tolist():
+            self.positions[chain] = trace.draws[self.rng.choice(np.flatnonzero(~poor)), self.rng.integers(len(trace))]
+            self.restarted.add(chain)
+        return ~poor
