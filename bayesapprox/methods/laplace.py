@@ -10,6 +10,7 @@ from bayesapprox.core.errors import NotApplicable
 from bayesapprox.core.wording import either
 from bayesapprox.fits.approximation import Approximation, Gaussian
 from bayesapprox.fits.linearised import Linearised
+from bayesapprox.inference.groups import refuse_joint_mode
 from bayesapprox.inference.large.hessian import MOST_DENSE, Hessian
 from bayesapprox.inference.large.peak import find_peak, is_large
 from bayesapprox.inference.mode import Mode
@@ -73,6 +74,7 @@ class Laplace:
 
 
 def _large_mode(density: Density, rng: np.random.Generator) -> tuple[Mode, list[str]]:
+    refuse_joint_mode(density)
     mode = find_peak(density, rng)
     warnings = [f"The expansion sees only the curvature at the mode, but {density.roughness}."] * bool(
         density.roughness

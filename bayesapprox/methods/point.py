@@ -6,6 +6,8 @@ from bayesapprox.core.capabilities import HasPrior, Optimum, Solvable
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.fits.approximation import Approximation, Point
+from bayesapprox.inference.groups import has_groups
+from bayesapprox.inference.groups.optimum import marginal_optimum
 from bayesapprox.inference.large.peak import find_peak, is_large
 from bayesapprox.inference.mode import find_mode
 from bayesapprox.methods.base import working
@@ -21,6 +23,8 @@ class MAP:
 
     def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
         density = working(posterior)
+        if has_groups(density):
+            return _marginal(density, self.name, with_prior=True)
         w, warnings = _optimum(density, seed, likelihood=False)
         return Point(density, w[None, None], None, warnings=warnings, method=self.name)
 
@@ -35,9 +39,16 @@ class MLE:
         density = working(posterior).declared
         if not isinstance(density, HasPrior):
             raise NotApplicable("A log density has no likelihood apart from its prior, so it has no MLE.")
+        if has_groups(density):
+            return _marginal(density, self.name, with_prior=False)
         w, warnings = _optimum(density.without_prior(), seed, likelihood=True)
         caveat = density.model.mle_caveat if isinstance(density, Predicts) else None
         return Point(density, w[None, None], None, warnings=filter(None, [*warnings, caveat]), method=self.name)
+
+
+def _marginal(density: Density, name: str, with_prior: bool) -> Point:
+    w, warnings = marginal_optimum(density, with_prior)
+    return Point(density.declared, w[None, None], None, warnings=warnings, method=name)
 
 
 def _optimum(density: Density, seed: Seed, likelihood: bool) -> Optimum:

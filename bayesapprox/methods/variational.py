@@ -10,6 +10,7 @@ from bayesapprox.core.density import Density
 from bayesapprox.core.errors import Improper, NoMode, NotApplicable, NotConverged, OutOfEvaluations
 from bayesapprox.core.waiting import announced
 from bayesapprox.fits.approximation import Approximation, Gaussian
+from bayesapprox.inference.groups import has_groups
 from bayesapprox.inference.large.hessian import Hessian
 from bayesapprox.inference.mode import find_mode
 from bayesapprox.methods import evidence
@@ -59,7 +60,7 @@ class Variational:
         if not density.has_gradient and d > _MOST_WITHOUT_GRADIENT:
             raise NotApplicable(f"Without an exact gradient, a variational fit of {d:,} weights would take too long.")
         rank = min(int(self.rank), d) * (self.covariance == "low-rank")
-        staged = d > _FEW and density.has_gradient and not full
+        staged = (d > _FEW or has_groups(density)) and density.has_gradient and not full
         # About twenty iterations, each over all the nodes.
         cost = 20 * (256 if staged else max(512, 8 * d)) * (1 if density.has_gradient else 2 * d + 1)
         with announced(density, cost, "the variational fit", "Laplace takes far fewer evaluations."):

@@ -1,6 +1,7 @@
 """Tuning: the step size from acceptance rates, and the metric from draws with their gradients."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -14,6 +15,8 @@ _ACCEPTANCE = 0.8
 _MOST_RANK = 64
 #: A direction whose width is off by less than this factor is not worth keeping, and may be noise.
 _LEAST_STRETCH = 1.5
+#: The Hessian products by which those directions are sharpened.
+_KRYLOV = 24
 #: Added to both covariances, so that a direction that no draw explored keeps its width.
 _RIDGE = 1e-5
 
@@ -40,27 +43,47 @@ def diagonal_scale(draws: Array, gradients: Array, otherwise: Array) -> Array:
     return np.where((scale > 1e-100) & (scale < 1e100), scale, otherwise)
 
 
-def low_rank_metric(draws: Array, gradients: Array, otherwise: Array) -> LowRank:
-    """The map that brings draws (n, d) nearest to a standard normal in Fisher divergence, as nutpie's does.
+def low_rank_metric(draws: Array, gradients: Array, otherwise: Array, hessian: Callable[[Array], Array]) -> LowRank:
+    """The map that brings draws (n, d) nearest to a standard normal in Fisher divergence (arXiv 2603.18845).
 
-    Its covariance Σ solves Σ cov(gradients) Σ = cov(draws), within the span of both (arXiv 2603.18845).
+    `hessian` multiplies a vector by a typical Hessian. It only proposes directions, which the draws then measure.
     """
     scale = diagonal_scale(draws, gradients, otherwise)
-    stride = 1 if len(scale) <= DENSE_LIMIT else math.ceil(2 * len(draws) / DENSE_LIMIT)  # bounds the span
-    x, g = (
-        (part - part.mean(0)) / math.sqrt(len(part)) for part in (draws[::stride] / scale, gradients[::stride] * scale)
-    )
-    span = np.linalg.qr(np.vstack([x, g]).T)[0]
-    spread, pull = (part.T @ part + _RIDGE * np.eye(part.shape[1]) for part in (x @ span, g @ span))
+    x, g = draws / scale, gradients * scale
+    x, g = x - x.mean(0), g - g.mean(0)
+    stride = 1 if len(scale) <= DENSE_LIMIT else math.ceil(2 * len(x) / DENSE_LIMIT)  # bounds the span
+    basis, stretch = _stretches(x[::stride], g[::stride], np.vstack([x[::stride], g[::stride]]))
+    if len(scale) > 2 * _KRYLOV and len(stretch):
+        # Among many weights the draws show a ridge only roughly, and a rough direction cannot be stretched far.
+        krylov = _krylov_space(lambda v: scale * hessian(scale * v), basis @ np.abs(np.log(stretch)))
+        basis, stretch = _stretches(x, g, np.vstack([basis.T, krylov]))
+    return LowRank(scale, basis, stretch)
+
+
+def _stretches(x: Array, g: Array, directions: Array) -> tuple[Array, Array]:
+    """The axes and sds that stand out in the Σ with Σ cov(g) Σ = cov(x), within the span of `directions` (k, d)."""
+    span = np.linalg.qr(directions.T)[0]
+    spread, pull = (part.T @ part / len(part) + _RIDGE * np.eye(span.shape[1]) for part in (x @ span, g @ span))
     values, vectors = np.linalg.eigh(pull)
-    root = vectors * np.sqrt(values.clip(_RIDGE))
-    middle, turn = np.linalg.eigh(root.T @ spread @ root)
-    directions, stretch, _ = np.linalg.svd(
-        vectors / np.sqrt(values.clip(_RIDGE)) @ turn * middle.clip(_RIDGE**2) ** 0.25
-    )
+    sizes = np.sqrt(values.clip(_RIDGE))
+    middle, turn = np.linalg.eigh((vectors * sizes).T @ spread @ (vectors * sizes))
+    axes, stretch, _ = np.linalg.svd(vectors / sizes @ turn * middle.clip(_RIDGE**2) ** 0.25)
     strength = np.abs(np.log(stretch))
     kept = np.argsort(-strength)[: min(_MOST_RANK, (strength > math.log(_LEAST_STRETCH)).sum())]
-    return LowRank(scale, span @ directions[:, kept], stretch[kept])
+    return span @ axes[:, kept], stretch[kept]
+
+
+@np.errstate(all="ignore")
+def _krylov_space(product: Callable[[Array], Array], start: Array) -> Array:
+    """Orthonormal rows that span v, Av, A²v, …, in which A's extreme eigenvectors soon lie."""
+    space = start[None] / np.linalg.norm(start)
+    for _ in range(_KRYLOV):
+        new = product(space[-1])
+        new -= space @ new @ space
+        if not 0 < (length := np.linalg.norm(new)) < np.inf:
+            break
+        space = np.vstack([space, new / length])
+    return space
 
 
 @np.errstate(all="ignore")

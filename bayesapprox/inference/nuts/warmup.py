@@ -96,9 +96,14 @@ class Warmup:
 
     def _learn(self) -> LowRank:
         good, d = self._regroup(), len(self._scale)
-        metric = low_rank_metric(
-            self._trace.draws[good].reshape(-1, d), self._gradients[good].reshape(-1, d), self._scale
-        )
+        draws, gradients = self._trace.draws[good], self._gradients[good]
+
+        def hessian(v: Array) -> Array:
+            """By a difference of gradients, averaged over the chains' last places."""
+            moved = self.density.values_and_gradients(draws[:, -1] + 1e-3 * v)[1]
+            return (moved - gradients[:, -1]).mean(0) / 1e-3
+
+        metric = low_rank_metric(draws.reshape(-1, d), gradients.reshape(-1, d), self._scale, hessian)
         self._scale = metric.scale
         return metric
 
