@@ -17,6 +17,7 @@ from bayesapprox.methods.laplace import Laplace
 from bayesapprox.methods.laplace_mixture import LaplaceMixture
 from bayesapprox.methods.marginal_laplace import MarginalLaplace
 from bayesapprox.methods.mcmc import Emcee
+from bayesapprox.methods.nuts import NUTS
 from bayesapprox.methods.point import MAP, MLE
 from bayesapprox.methods.taylor import Taylor
 from bayesapprox.methods.variational import Variational
@@ -38,6 +39,7 @@ _LAZY_NAMES = {"from_table": "tables.problem", "load": "storage.saving", "predic
 __all__ = [
     "MAP",
     "MLE",
+    "NUTS",
     "Approximation",
     "ClosedForm",
     "Comparison",
