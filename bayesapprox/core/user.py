@@ -1,6 +1,8 @@
 """Calling a user's function: quickly while it behaves, and with a useful message when it does not."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +11,21 @@ import numpy as np
 from bayesapprox.numerics.arrays import Array, show
 
 BOUNDS_HINT = "If some weights are not allowed, declare bounds=[(low, high), ...], with None for an open end."
+# These mean that the function cannot work at all. Any other exception may only mean that it cannot work at this w.
+_FAULTS = TypeError, NameError, AttributeError, ImportError, MemoryError
+_FAILED = np.float64(np.nan)
+_RAISED: ContextVar[list[str] | None] = ContextVar("raised", default=None)
+
+
+@contextmanager
+def first_exception() -> Iterator[list[str]]:
+    """A list that gets a sentence on the first exception that a user's function raises inside the block."""
+    raised: list[str] = []
+    token = _RAISED.set(raised)
+    try:
+        yield raised
+    finally:
+        _RAISED.reset(token)
 
 
 @dataclass(frozen=True)
@@ -17,6 +34,8 @@ class UserFunction:
 
     function: Callable[..., Any]
     role: str
+    #: Whether it is a derivative. Nothing would later report its failure, so only a numerical one is taken for NaN.
+    derivative: bool = False
 
     def __post_init__(self) -> None:
         if not callable(self.function):
@@ -24,14 +43,31 @@ class UserFunction:
 
     def __str__(self) -> str:
         name = getattr(self.function, "__name__", "<lambda>")
-        return self.role if name in ("<lambda>", self.role.split("(")[0]) else f"{self.role} (your function {name})"
+        return (
+            self.role
+            if name in ("<lambda>", "derivative", self.role.split("(")[0])
+            else f"{self.role} (your function {name})"
+        )
 
     def __call__(self, w: Array, *arguments: Any) -> Any:
         """Its value, or NaN where it raises: searches go to places that its author never meant it for."""
         try:
-            return self.function(w, *arguments)
-        except (ArithmeticError, ValueError):
-            return np.nan
+            value = self.function(w, *arguments)
+        except Exception as error:
+            if isinstance(error, _FAULTS) or (self.derivative and not isinstance(error, ArithmeticError | ValueError)):
+                raise
+            if (raised := _RAISED.get()) == []:
+                raised.append(f"{self} raised {type(error).__name__}: {error}")
+            return _FAILED
+        return _unmasked(value)
+
+    def batched(self, W: Array, shape: tuple[int, ...] = ()) -> Array:
+        """Its values (k, *shape) for a batch of k. One that raises is halved, until only the culprits are NaN."""
+        values, found = np.empty((len(W), *shape)), self(W)
+        if found is _FAILED and len(W) > 1:
+            return np.concatenate([self.batched(half, shape) for half in np.array_split(W, 2)])
+        values[:] = found
+        return values
 
     def checked(
         self,
@@ -40,16 +76,22 @@ class UserFunction:
         names: Sequence[str],
         shapes: Sequence[tuple[int, ...]],
         where: str = "",
+        float32: bool = False,
     ) -> Array:
-        """Its value at w, or a ValueError about an exception, a shape not among `shapes`, or a NaN."""
+        """Its value at w, or a ValueError about an exception, a shape not among `shapes`, or a NaN.
+
+        With `float32`, NumPy's single precision is let through, for a caller that can allow for the noise.
+        """
+        Traced.distrust_all()
         place = f"at w = {show(w.reshape(-1, len(names))[0], names)}{where}"
         given = [part.copy() if isinstance(part, np.ndarray) else part for part in (w, *arguments)]
         try:
             with np.errstate(all="ignore"):
-                value = np.asarray(self.function(*given))
+                returned = self.function(*given)
+                value = np.asarray(_unmasked(returned))
         except Exception as error:
             sizes = ", ".join(str(getattr(part, "shape", type(part).__name__)) for part in given)
-            hint = BOUNDS_HINT if isinstance(error, ArithmeticError | ValueError) else ""
+            hint = "" if isinstance(error, _FAULTS) else BOUNDS_HINT
             raise ValueError(
                 f"{self} raised {type(error).__name__}: {error}, {place}{self._failing_row(w, arguments, shapes[0])}. "
                 f"It was called with arguments of shapes {sizes}, and must work on whole arrays. {hint}".strip()
@@ -59,14 +101,16 @@ class UserFunction:
             wanted = "one number" if shapes[0] == () else f"real numbers of shape {shapes[0]}"
             hint = " Give one value a row: do not sum, and take a column of X as X[:, j]." * (len(shapes[0]) == 1)
             raise ValueError(f"{self} must return {wanted}, but returned {got} {place}.{hint}")
-        if value.dtype.kind == "f" and value.dtype.itemsize < 8:
+        allowed = 4 if float32 and not type(returned).__module__.startswith("jax") else 8
+        if value.dtype.kind == "f" and value.dtype.itemsize < allowed:
             raise ValueError(
                 f"{self} returned {value.dtype}, too coarse for derivatives. Compute in float64; for a function "
                 'written with jax.numpy, ask for "jax" derivatives, which run it so.'
             )
         if np.isnan(value).any():
             row = f", at row {np.argwhere(np.isnan(value))[0, 0]}" if value.ndim else ""
-            raise ValueError(f"{self} returned NaN {place}{row}. {BOUNDS_HINT}")
+            what = "a masked value" if np.ma.is_masked(returned) else "NaN"
+            raise ValueError(f"{self} returned {what} {place}{row}. {BOUNDS_HINT}")
         for before, after in zip((w, *arguments), given, strict=True):
             if isinstance(before, np.ndarray) and before.dtype == float and not np.array_equal(before, after, True):
                 raise ValueError(f"{self} changed one of its arguments. Write `a = a - b` in place of `a -= b`.")
@@ -85,19 +129,44 @@ class UserFunction:
         return f", at row {failing[0]}" if 0 < len(failing) < rows else ""
 
 
+def _unmasked(value: Any) -> Any:
+    """NumPy would read a masked value as whatever lies under the mask, which is often 0."""
+    return np.ma.filled(value.astype(float), np.nan) if isinstance(value, np.ma.MaskedArray) else value
+
+
+class Traced:
+    """A function compiled from a trace, which froze every global variable that it reads."""
+
+    _current = object()
+    _checked: object = None
+
+    @staticmethod
+    def distrust_all() -> None:
+        """New work is beginning, and the user may have changed those variables since the last."""
+        Traced._current = object()
+
+    def is_due(self) -> bool:
+        """Whether to check the trace now. It says so once for each piece of work."""
+        due, self._checked = self._checked is not Traced._current, Traced._current
+        return due
+
+
 def with_derivative(
-    function: Callable[..., Any], derivative: Any, roles: tuple[str, str], by_rows: bool
+    function: Callable[..., Any], derivative: Any, roles: tuple[str, str], by_rows: bool = False, pad: bool = False
 ) -> tuple[UserFunction, UserFunction | None]:
-    """A function and its derivative in w, which is None, a function with the same arguments, or "jax"."""
+    """A function and its derivative in w, which is None, a function with the same arguments, or "jax".
+
+    `pad` says that the function treats rows independently, so that JAX may repeat some to spare a compilation.
+    """
     own = UserFunction(function, roles[0])
     if isinstance(derivative, str) and derivative == "jax":
-        from bayesapprox.core.autodiff import differentiate
+        from bayesapprox.core.autodiff import Compiled
 
-        function, derivative = differentiate(function, by_rows)
-        own = UserFunction(function, roles[0])
+        compiled = Compiled(function, pad)
+        own, derivative = UserFunction(compiled, roles[0]), compiled.derivative
     elif derivative is not None and not callable(derivative):
         raise ValueError(f'{roles[1]} must be a function, "jax" or None, got {derivative!r}.')
-    return own, None if derivative is None else UserFunction(derivative, roles[1])
+    return own, None if derivative is None else UserFunction(derivative, roles[1], derivative=True)
 
 
 def check_derivative(derivative: UserFunction, given: Array, numerical: Array, names: Sequence[str]) -> None:

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from bayesapprox.core.errors import UnknownNormaliser
+from bayesapprox.core.calls import fill
+from bayesapprox.core.errors import DivergentIntegral, UnknownNormaliser
 from bayesapprox.core.space import Space
-from bayesapprox.core.user import UserFunction, check_derivative, nudged, with_derivative
+from bayesapprox.core.user import UserFunction, check_derivative, first_exception, nudged, with_derivative
 from bayesapprox.models.base import Model
 from bayesapprox.models.distributions import (
     Categorical,
@@ -31,6 +32,8 @@ from bayesapprox.numerics.partition.line import Line, Piece
 from bayesapprox.numerics.partition.template import Template
 
 _INTEGRALS = 1024  # how many are worked on at once
+_SAME = 1e-5  # two values of log Z_E, each computed to 1e-6
+_NORMALISED_HINT = "If the energy is the −log likelihood as it stands, as with censored rows, pass normalised=True."
 
 
 class EnergyModel(Model):
@@ -47,9 +50,13 @@ class EnergyModel(Model):
 
     Under `support=Vectors()`, y is (n, length) and `log_partition` must be given, unchecked. With `only_beta_one`,
     `log_partition` holds at β = 1 alone, and tempering="energy" is refused at any other β.
+
+    With `normalised=True` the energy is the −log likelihood as it stands, and no Z_E enters the posterior. Use it where
+    a row's term is no density of y, as for a censored time. tempering="energy" is then refused unless β = 1.
     """
 
     batched = False
+    normalised = _surveyed = False
 
     def __init__(
         self,
@@ -62,17 +69,17 @@ class EnergyModel(Model):
         *,
         gradient: Callable[[Array, Array, Any], Any] | str | None = None,
         only_beta_one: bool = False,
+        normalised: bool = False,
     ) -> None:
         if not isinstance(support, Support):
             raise ValueError(f"support must be Real(low, high), Counts(), Classes(k) or Vectors(), got {support!r}.")
-        if log_partition is None and (only_beta_one or not support.scalar):
-            raise ValueError(
-                "With Vectors() or only_beta_one, give log_partition(w, X, beta). If the energy is a negative log "
-                "probability, that is log_partition=lambda w, X, beta: 0.0, with only_beta_one=True."
-            )
-        self.only_beta_one = bool(only_beta_one)
+        if normalised and log_partition is not None:
+            raise ValueError("With normalised=True there is no Z_E to give. Drop either that or log_partition.")
+        if log_partition is None and not normalised and (only_beta_one or not support.scalar):
+            raise ValueError(f"With Vectors() or only_beta_one, give log_partition(w, X, beta). {_NORMALISED_HINT}")
+        self.normalised, self.only_beta_one = bool(normalised), bool(only_beta_one or normalised)
         roles = "energy(w, y, X)", "gradient(w, y, X)"
-        self._energy, self._gradient = with_derivative(energy, gradient, roles, by_rows=True)
+        self._energy, self._gradient = with_derivative(energy, gradient, roles, pad=True)
         self._partition = None if log_partition is None else UserFunction(log_partition, "log_partition(w, X, beta)")
         self.support, self.space = support, Space.declared(init, bounds, names)
         self.has_gradient = gradient is not None
@@ -82,6 +89,8 @@ class EnergyModel(Model):
             self._typical, self._spread = float(np.median(y)), max(float(y.std() or abs(y[0]) or 1), 1e-30)
         self._first_row, self._templates = Rows(X[:1]), dict[float, Template | None]()
         self._shapes: dict[float, Shape] = {}
+        self.caveats: tuple[str, ...] = ()
+        self.predicts_every_row, self._surveyed = True, False
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_shapes": {}}  # closures do not pickle
@@ -99,10 +108,7 @@ class EnergyModel(Model):
         return y.astype(int) if isinstance(self.support, Classes) else y, self.inputs.as_given(X)
 
     def _energies(self, W: Array, y: Array, X: Array) -> Array:
-        values, arguments = np.empty((len(W), len(y))), self._arguments(y, X)
-        for i, w in enumerate(W):
-            values[i] = self._energy(w, *arguments)
-        return values
+        return fill(np.empty((len(W), len(y))), self._energy, W, *self._arguments(y, X))
 
     def _repeated(self, rows: Rows, times: int) -> Array:
         """X, `times` over. The few sizes that every evaluation asks for are kept."""
@@ -189,12 +195,11 @@ class EnergyModel(Model):
 
     def _log_z(self, W: Array, rows: Rows, beta: float, y: Array | None = None) -> Array:
         """log Z_E, (k, n)."""
+        if self.normalised:
+            return np.zeros((len(W), len(rows)))
         if self._partition is None:
             return self._numerical_log_z(W, rows, beta, y)
-        log_z, X = np.empty((len(W), len(rows))), self.inputs.as_given(rows.X)
-        for i, w in enumerate(W):
-            log_z[i] = self._partition(w, X, beta)
-        return log_z
+        return fill(np.empty((len(W), len(rows))), self._partition, W, self.inputs.as_given(rows.X), beta)
 
     def log_prob(self, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         energies = self._energies(W, y, rows.X)
@@ -219,6 +224,8 @@ class EnergyModel(Model):
         total = np.zeros(W.shape)
         for i, w in enumerate(W):
             total[i] -= np.sum(self._gradient(w, *self._arguments(y, rows.X)), axis=0)
+            if self.normalised:
+                continue
             if not self.support.scalar:  # there are no nodes to average over, but log Z_E is given
                 total[i] -= derivatives.gradient_and_steps(
                     lambda V: self._log_z(V, rows, beta).sum(1) / beta, w, self.space.bounds
@@ -236,7 +243,9 @@ class EnergyModel(Model):
             return VectorDistribution(lambda y: self.log_prob(W, y, rows, beta))
         if isinstance(self.support, Classes):
             scores = -self._class_energies(W, rows, beta)
-            return Categorical(scores - log_sum_exp(scores, axis=1)[:, None])
+            return Categorical(scores if self.normalised else scores - log_sum_exp(scores, axis=1)[:, None])
+        if self.normalised and not (np.abs(self._two_log_z(rows)) < _SAME).all():
+            return _AsItStands(self, W, rows, beta)
         placed = np.empty((2, len(W), len(rows)))
         for batch, part, line in self._lines(W, rows, beta):
             if (found := line.location_scale()) is None:
@@ -249,13 +258,21 @@ class EnergyModel(Model):
         self._energy.checked(w, self._arguments(y, rows.X), names, [y.shape[:1]], where)
         if self._partition:
             self._partition.checked(w, [self.inputs.as_given(rows.X), beta], names, [y.shape[:1], ()], where)
-        self._check_finite(self._log_z(w[None], rows, beta, y)[0], np.arange(len(y)), w, beta)
+        with first_exception() as raised:
+            log_z = self._log_z(w[None], rows, beta, y)[0]
+        self._check_finite(log_z, np.arange(len(y)), w, beta, raised)
 
-    def _check_finite(self, log_z: Array, row_numbers: Array, w: Array, beta: float) -> None:
+    def _check_finite(self, log_z: Array, row_numbers: Array, w: Array, beta: float, raised: list[str]) -> None:
         if len(bad := np.flatnonzero(~np.isfinite(log_z))):
             place = f"for row {row_numbers[bad[0]]} and w = {show(w, self.space.names)}"
+            if raised:
+                raise ValueError(
+                    f"Z_E could not be computed at β = {beta:g}, {place}: {raised[0]}. The energy must work for every "
+                    "y in the support, however large. Narrow the support, or give log_partition."
+                )
             if log_z[bad[0]] == np.inf:
-                raise divergence(beta, f"{place} (if those weights are not allowed, declare bounds)")
+                error = divergence(beta, f"{place} (if those weights are not allowed, declare bounds)")
+                raise DivergentIntegral(f"{error} {_NORMALISED_HINT}")
             raise ValueError(
                 f"Z_E could not be computed to 1e-6 at β = {beta:g}, {place}: {self._energy} is too noisy there, or "
                 "nowhere finite. Start from other weights, rescale y, or give log_partition."
@@ -271,6 +288,8 @@ class EnergyModel(Model):
         near = nudged(w, self.space.bounds)
         if self._partition and self.support.scalar:
             self._check_partition(np.array([w, near]), y, rows, beta, few)
+        if self.support.scalar and not self._partition and not self._surveyed:
+            self._survey_rows(y, rows)
         if self._gradient:
             arguments = self._arguments(y, rows.X)
             self._gradient.checked(w, arguments, names, [(len(y), len(w))])
@@ -278,6 +297,39 @@ class EnergyModel(Model):
                 lambda W: self._energies(W, y, rows.X), near, self.space.bounds
             )
             check_derivative(self._gradient, np.asarray(self._gradient(near, *arguments)), gradients.T, names)
+
+    @property
+    def _two_points(self) -> Array:
+        return np.array([self.space.init, nudged(self.space.init, self.space.bounds)])
+
+    @np.errstate(all="ignore")
+    def _two_log_z(self, rows: Rows, y: Array | None = None) -> Array:
+        """log ∫exp(−E)dy at two weight vectors, (2, n). Where the energy has its own normaliser, they are equal."""
+        if "two log Z" not in rows.cache:
+            rows.cache["two log Z"] = self._numerical_log_z(self._two_points, rows, 1.0, y)
+        return rows.cache["two log Z"]
+
+    def _survey_rows(self, y: Array, rows: Rows) -> None:
+        """Notice an energy that is normalised in some rows and not in others, as a censored likelihood is."""
+        some = np.unique(np.linspace(0, len(y) - 1, _INTEGRALS).astype(int))
+        y, rows, self._surveyed = y[some], rows[some], True
+        log_z = self._two_log_z(rows, y)
+        fixed = np.abs(log_z[0] - log_z[1]) < _SAME
+        if self.normalised:
+            self.predicts_every_row = bool(fixed.all())
+            return
+        varies = np.isfinite(log_z).all(0) & ~fixed
+        fixed &= np.ptp(self._energies(self._two_points, y, rows.X), axis=0) > 0  # a row may simply ignore the weights
+        if not (fixed.any() and varies.any()):
+            return
+        # Constants are often dropped from a density. The log of a survival function still shows, by starting from 0.
+        ends = np.clip(getattr(self.support, "ends", (0, 0)), -1e300, 1e300) + np.array([1e-300, 0])
+        at_ends = [self._energies(self._two_points, np.full(varies.sum(), end), rows.X[varies]) for end in ends]
+        if (np.abs(log_z[:, fixed]) < _SAME).all() or (np.abs(at_ends) < _SAME).all((1, 2)).any():
+            self.caveats = (
+                f"The energy is already normalised in some rows, such as row {some[fixed][0]}, but not in others, such "
+                f"as row {some[varies][0]}. Those were divided by their Z_E, which changes the fit. {_NORMALISED_HINT}",
+            )
 
     def _check_rows_are_independent(self, w: Array, y: Array, rows: Rows, few: Array, energies: Array) -> None:
         """Call the energy as the integrals will: on other rows than the data's, and at other y."""
@@ -291,7 +343,7 @@ class EnergyModel(Model):
                 f"{self._energy} must treat rows independently, but a row's energy changed with the rows beside it. "
                 "Compute statistics of the data, such as y.mean(), outside it."
             )
-        if isinstance(self.support, Real):
+        if isinstance(self.support, Real) and not self.normalised:
             others = self._typical + self._spread * np.array([-8.1, -2.3, 2.3, 8.1])
             others = others[self.support.holds(others)]
             with np.errstate(all="ignore"):
@@ -303,13 +355,14 @@ class EnergyModel(Model):
                 )
 
     def _check_partition(self, W: Array, y: Array, rows: Rows, beta: float, few: Array) -> None:
-        given, found = self._log_z(W, rows[few], beta), self._numerical_log_z(W, rows[few], beta, y[few])
-        self._check_finite(found[0], few, W[0], beta)
+        with first_exception() as raised:
+            given, found = self._log_z(W, rows[few], beta), self._numerical_log_z(W, rows[few], beta, y[few])
+        self._check_finite(found[0], few, W[0], beta, raised)
         for i, row in np.argwhere(np.abs(given - found) > 1e-5 * (1 + np.abs(found)))[:1]:
             raise ValueError(
                 f"{self._partition} gives {given[i, row]:.8g} at β = {beta:g}, for row {few[row]} and w = "
                 f"{show(W[i], self.space.names)}, but log ∫exp(−βE)dy is {found[i, row]:.8g}. It must hold at every "
-                "β and w, constants included. Correct it, or leave it out to have it computed."
+                f"β and w, constants included. Correct it, or leave it out to have it computed. {_NORMALISED_HINT}"
             )
 
 
@@ -359,3 +412,25 @@ class _Numerical(Distribution):
             index = (which[chosen, None] - batch.start) * n + np.arange(n)
             y[:, chosen, part] = line.quantile(levels[:, chosen, part], index)
         return y
+
+
+class _AsItStands(_Numerical):
+    """Under `normalised=True`, some rows whose term may be no density of y. It can still score a y that is given."""
+
+    def _require_densities(self) -> None:
+        log_z = self.model._two_log_z(self.rows)
+        if len(bad := np.flatnonzero(~(np.abs(log_z[0] - log_z[1]) < _SAME))):
+            raise ValueError(
+                f"At the inputs {show(self.rows.X[bad[0]], self.model.inputs.names)} the energy is no −log density of "
+                "y, as in a censored row, so y has no distribution there. Predict at inputs that mark y as observed."
+            )
+
+    @np.errstate(all="ignore")
+    def moments(self) -> tuple[Array, Array]:
+        self._require_densities()
+        return super().moments()
+
+    @np.errstate(all="ignore")
+    def sample(self, components: Array, levels: Array, rng: np.random.Generator) -> Array:
+        self._require_densities()
+        return super().sample(components, levels, rng)

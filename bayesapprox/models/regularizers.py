@@ -2,12 +2,14 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 from scipy.special import log_ndtr
 
+from bayesapprox.core.calls import fill
+from bayesapprox.core.labels import by_name, labels_of
 from bayesapprox.core.space import Space
 from bayesapprox.core.user import UserFunction
 from bayesapprox.models.recorded import Recorded
@@ -104,14 +106,16 @@ class Regularizer(Recorded, ABC):
         return sum(integrals(np.flatnonzero(kinds == kind)) for kind in range(kinds.max() + 1))
 
 
-def _strength(values: Any, owner: str) -> Array:
-    strength = finite_array(values, f"{owner}'s strength")
-    if (strength < 0).any():
-        raise ValueError(f"{owner}'s strength must be 0 or more, got {values!r}.")
-    return strength
+def _numbers(values: Any, name: str, least: float = -np.inf) -> Any:
+    """A checked copy. One with labels keeps them until the weights' names are known."""
+    numbers = finite_array(list(values.values()) if isinstance(values, Mapping) else values, name)
+    if (numbers < least).any():
+        raise ValueError(f"{name} must be {least:g} or more, got {values!r}.")
+    return copy.deepcopy(values) if labels_of(values) or hasattr(values, "columns") else numbers
 
 
-def _one_a_weight(values: Array, space: Space, name: str) -> Array:
+def _one_a_weight(given: Any, space: Space, name: str) -> Array:
+    values = finite_array(by_name(given, space.names, name), name)
     if values.shape not in ((), (len(space),)):
         raise ValueError(
             f"{name} must be one number, or one for each of the {len(space)} weights "
@@ -120,15 +124,22 @@ def _one_a_weight(values: Array, space: Space, name: str) -> Array:
     return np.full(len(space), values)
 
 
+def _plain(values: Any) -> Any:
+    return (
+        values.to_dict() if hasattr(values, "to_dict") else values if isinstance(values, Mapping) else values.tolist()
+    )
+
+
 class Ridge(Regularizer):
     """H = ½ Σ strength · (w − center)²: at β = 1, a Gaussian prior with sd 1/√strength.
 
-    `strength` and `center` are numbers, or one a weight. A strength of 0 leaves a weight free. With `relative=True`,
-    for a model that learns its noise, the sd is noise/√strength, which makes least squares conjugate.
+    `strength` and `center` are numbers, or one a weight: in order, or by name in a Series or a dict. A strength of 0
+    leaves a weight free. With `relative=True`, for a model that learns its noise, the sd is noise/√strength, which
+    makes least squares conjugate.
     """
 
     def __init__(self, strength: Any, center: Any = 0.0, *, relative: bool = False) -> None:
-        self.strength, self.center = _strength(strength, "Ridge"), finite_array(center, "Ridge's center")
+        self.strength, self.center = _numbers(strength, "Ridge's strength", 0), _numbers(center, "Ridge's center")
         self.relative = bool(relative)
 
     def _bind(self, d: int) -> None:
@@ -167,14 +178,14 @@ class Ridge(Regularizer):
         return np.log(bounds.high - bounds.low)[flat].sum() + (np.log(np.sqrt(2 * np.pi) / precision) + inside).sum()
 
     def __repr__(self) -> str:
-        return f"Ridge({self.strength.tolist()}, center={self.center.tolist()})"
+        return f"Ridge({_plain(self.strength)}, center={_plain(self.center)})"
 
 
 class Lasso(Regularizer):
     """H = Σ strength · |w|, with one strength or one a weight. Its MAP has exact zeros."""
 
     def __init__(self, strength: Any) -> None:
-        self.strength = _strength(strength, "Lasso")
+        self.strength = _numbers(strength, "Lasso's strength", 0)
 
     def _bind(self, d: int) -> None:
         self.strength = _one_a_weight(self.strength, self.space, "Lasso's strength")
@@ -196,7 +207,7 @@ class Lasso(Regularizer):
         return np.log(2 / (power * self.strength)).sum()
 
     def __repr__(self) -> str:
-        return f"Lasso({self.strength.tolist()})"
+        return f"Lasso({_plain(self.strength)})"
 
 
 class Function(Regularizer):
@@ -211,7 +222,7 @@ class Function(Regularizer):
         self.separable = d == 1
 
     def __call__(self, W: Array) -> Array:
-        return np.array([self._function(w) for w in W], float)
+        return fill(np.empty(len(W)), self._function, W)
 
     def terms(self, W: Array) -> Array:
         return self(W)[:, None]
@@ -230,9 +241,10 @@ class Distributions(Regularizer):
     has_gradient = convex = smooth = False
 
     def __init__(self, distributions: Any) -> None:
-        self._given = distributions
+        self._given = copy.copy(distributions) if _is_listed(distributions) else distributions
 
     def _bind(self, d: int) -> None:
+        self._given = by_name(self._given, self.space.names, "The regularizer")
         listed = isinstance(self._given, Sequence)
         if listed and len(self._given) != d:
             raise ValueError(f"Give one prior for each of the {d} weights {self.space.names}, got {len(self._given)}.")
@@ -318,13 +330,17 @@ class Sum(Regularizer):
             part.check(w)
 
 
+def _is_listed(priors: Any) -> bool:
+    return isinstance(priors, list | tuple | Mapping) or hasattr(priors, "iloc")
+
+
 def as_regularizer(given: Any) -> Regularizer:
     """Whatever a user may pass as `regularizer`. None is a Ridge of strength 0, the flat prior."""
     if given is None:
         return Ridge(0.0)
     if isinstance(given, Regularizer):
         return given
-    if hasattr(given, "logpdf") or isinstance(given, list | tuple):
+    if hasattr(given, "logpdf") or _is_listed(given):
         return Distributions(given)
     if callable(given) and not isinstance(given, type):
         return Function(given)

@@ -1,21 +1,25 @@
 """A posterior without a model: the `log_prob` that someone already has for emcee."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from bayesapprox.core.calls import fill
 from bayesapprox.core.density import Density
 from bayesapprox.core.space import Space
 from bayesapprox.core.user import UserFunction, check_derivative, nudged, with_derivative
 from bayesapprox.numerics import derivatives
 from bayesapprox.numerics.arrays import Array
 
+_FEW_BLOBS = 4  # so few numbers may match the length of some argument by chance
+
 
 class LogDensity(Density):
     """P(W) ∝ exp(β · log_prob(w, *args)), with β = 1 until `.at(beta)`.
 
-    `log_prob` returns one number, which may be −∞; if it returns a tuple, as for emcee's blobs, the first item counts.
+    `log_prob` returns one number, which may be −∞; of a tuple, list or array, as for emcee's blobs, the first counts.
     With `batched=True` it takes (k, d) and returns (k,). `init` (d,) is a point of positive density. `gradient` is a
     function with the same arguments, "jax" for a `log_prob` written with jax.numpy, or None for finite differences.
     `bounds` holds a (low, high) pair a weight, None for an open end.
@@ -43,14 +47,14 @@ class LogDensity(Density):
         if batched and isinstance(gradient, str):
             raise ValueError('gradient="jax" needs a log_prob of one weight vector. Drop batched=True.')
         UserFunction(log_prob, "log_prob(w, *args)")
-        gradients = _WithArguments(gradient, args, blobs=False) if callable(gradient) else gradient
+        gradients = _WithArguments(gradient, args) if callable(gradient) else gradient
         roles = "log_prob(w, *args)", "gradient(w, *args)"
-        function, derivative = with_derivative(
-            _WithArguments(log_prob, args, blobs=True), gradients, roles, by_rows=False
-        )
+        without_blobs = _WithoutBlobs(log_prob, args, bool(batched), arrays=not isinstance(gradient, str))
+        function, derivative = with_derivative(without_blobs, gradients, roles)
         self._set(space=Space.declared(init, bounds, names), batched=bool(batched))
         self._set(_log_prob=function, _gradient_function=derivative, has_gradient=derivative is not None)
         self._check(self._log_prob, self.space.init, ())
+        without_blobs.refuse_unsummed(self.space)
         self._check_start()
         if derivative:
             self._check(derivative, self.space.init, (len(self.space),))
@@ -62,21 +66,16 @@ class LogDensity(Density):
         where = f" and β = {self.beta:g}"
         if self.batched:
             copies = len(w) + 1  # unlike d, so that a transposed answer shows
-            function.checked(np.tile(w, (copies, 1)), [], self.names, [(copies, *shape)], where)
+            function.checked(np.tile(w, (copies, 1)), [], self.names, [(copies, *shape)], where, float32=True)
         else:
-            function.checked(w, [], self.names, [shape, (1, *shape)], where)
+            function.checked(w, [], self.names, [shape, (1, *shape)], where, float32=True)
 
     def explain(self, w: Array) -> None:
         self._check(self._log_prob, w, ())
         super().explain(w)
 
     def _call(self, function: UserFunction, W: Array, shape: tuple[int, ...]) -> Array:
-        values = np.empty((len(W), *shape))
-        if self.batched:
-            values[:] = function(W)
-        else:
-            for i, w in enumerate(W):
-                values[i : i + 1] = function(w)
+        values = function.batched(W, shape) if self.batched else fill(np.empty((len(W), *shape)), function, W)
         return self.beta * values
 
     def _evaluate(self, W: Array) -> Array:
@@ -91,12 +90,64 @@ class LogDensity(Density):
 
 
 class _WithArguments:
-    """function(w, *args) as a function of w, without any blobs."""
+    """function(w, *args) as a function of w."""
 
-    def __init__(self, function: Callable[..., Any], args: Sequence[Any], blobs: bool) -> None:
-        self.function, self.args, self.blobs = function, tuple(args), blobs
+    def __init__(self, function: Callable[..., Any], args: Sequence[Any]) -> None:
+        self.function, self.args = function, tuple(args)
         self.__name__ = getattr(function, "__name__", "<lambda>")
 
     def __call__(self, w: Array) -> Any:
+        return self.function(w, *self.args)
+
+
+class _WithoutBlobs(_WithArguments):
+    """The first item of what it returns for each point, as emcee reads it. Without `arrays`, only of a tuple."""
+
+    def __init__(self, function: Callable[..., Any], args: Sequence[Any], batched: bool, arrays: bool) -> None:
+        super().__init__(function, args)
+        self.batched, self.arrays = batched, arrays
+
+    def __call__(self, w: Array) -> Any:
         value = self.function(w, *self.args)
-        return value[0] if self.blobs and isinstance(value, tuple) else value
+        if isinstance(value, tuple) or (self.arrays and not self.batched):
+            return _first(value)
+        if not self.arrays:
+            return value
+        if isinstance(value, list):
+            return [np.nan if item is np.ma.masked else item for item in map(_first, value)]
+        return value[:, 0] if getattr(value, "ndim", 0) == 2 else value
+
+    @np.errstate(all="ignore")
+    def refuse_unsummed(self, space: Space) -> None:
+        """An array of blobs looks like terms that were never summed, of which only the first would count."""
+
+        def terms(w: Array) -> Any:
+            value = self.function(w[None] if self.batched else w.copy(), *self.args)
+            return value[0] if self.batched and not isinstance(value, tuple) else value
+
+        first: Any = terms(space.init) if self.arrays else None
+        if not (isinstance(first, list) or getattr(first, "ndim", False)) or (count := len(first)) == 1:
+            return
+        # With one term a weight, the first ignores the other weights. With one a row, there are as many as rows.
+        moved = np.append(space.init[0], nudged(space.init, space.bounds)[1:])
+        by_weight = count == len(space) and np.array_equal(_first(UserFunction(terms, "log_prob")(moved)), first[0])
+        if by_weight or (count > _FEW_BLOBS and count in self._data_lengths()):
+            raise ValueError(
+                f"log_prob(w, *args) must return one number, but returned {count}, one for each "
+                f"{'weight' if by_weight else 'row of data'}. Sum them. If the first is the log probability and the "
+                "rest are blobs, return them as a tuple."
+            )
+
+    def _data_lengths(self) -> set[int]:
+        data = list(self.args)
+        if inspect.isfunction(self.function):
+            found = inspect.getclosurevars(self.function)
+            data += [*found.nonlocals.values(), *found.globals.values()]
+        return {len(each) for each in data if isinstance(each, list) or getattr(each, "ndim", 0) in (1, 2)}
+
+
+def _first(value: Any) -> Any:
+    if isinstance(value, tuple | list) and value:
+        return value[0]
+    # A Series is no sequence of blobs, and is left to be refused by its shape.
+    return value[0] if getattr(value, "ndim", 0) == 1 and len(value) and not hasattr(value, "iloc") else value
