@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import KW_ONLY, dataclass
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -11,11 +12,13 @@ from bayesapprox.fits.predictive import Predictive
 from bayesapprox.methods import as_method
 from bayesapprox.models import BY_NAME, Logistic, Ridge, Softmax
 from bayesapprox.models.base import Model
+from bayesapprox.models.frequencies import Fractional, read_frequency
+from bayesapprox.models.inputs import warn_if_misaligned
 from bayesapprox.numerics.arrays import Array, one_of, positive
 from bayesapprox.posteriors.posterior import Posterior
 from bayesapprox.storage.pickles import upgraded
-from bayesapprox.tables.design.matrix import center_and_scale
-from bayesapprox.tables.problem import estimate_noise
+from bayesapprox.tables.choice import estimate_noise
+from bayesapprox.tables.design.transforms import center_and_scale
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -47,20 +50,32 @@ class _Linear(BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(upgraded(state))
 
-    def _learn_design(self, X: Array) -> Array:
-        self.scaler_ = StandardScaler().set_output(transform="default").fit(X)
+    def _read(self, X: Any, y: Any, sample_weight: Any, **checks: Any) -> tuple[Array, Array, Array | None]:
+        """The rows whose weight is above zero."""
+        _refuse_masks(X=X, y=y)
+        warn_if_misaligned(X=X, y=y, sample_weight=sample_weight)
+        X, y = validate_data(self, X, y, dtype=float, **checks)
+        if sample_weight is None:
+            return X, y, None
+        given = np.full(len(y), sample_weight) if isinstance(sample_weight, Real) else sample_weight
+        weights = read_frequency(Fractional(given), len(y))
+        return X[weights > 0], y[weights > 0], weights[weights > 0]
+
+    def _learn_design(self, X: Array, weights: Array | None) -> Array:
+        self.scaler_ = StandardScaler().set_output(transform="default").fit(X, sample_weight=weights)
         return self._design(X)
 
     def _design(self, X: Array) -> Array:
         return np.c_[np.ones(len(X)), self.scaler_.transform(X)]
 
-    def _fit(self, model: Model, design: Array, y: Array, outputs: int = 1) -> Self:
+    def _fit(self, model: Model, design: Array, y: Array, weights: Array | None, outputs: int = 1) -> Self:
         sds = positive(self.intercept_sd, "intercept_sd"), positive(self.prior_sd, "prior_sd")
         prior = Ridge(np.tile(np.repeat(sds, [1, design.shape[1] - 1]) ** -2.0, outputs))
         names = [f"x{j}" for j in range(self.n_features_in_)]
         columns = pd.Index(["intercept", *getattr(self, "feature_names_in_", names)])
         X = pd.DataFrame(design, columns=columns) if columns.is_unique else design
-        posterior = Posterior(model, X, y, prior, beta=self.beta, tempering=self.tempering)
+        frequency = None if weights is None else Fractional(weights)
+        posterior = Posterior(model, X, y, prior, beta=self.beta, tempering=self.tempering, frequency=frequency)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         self.approximation_ = as_method(self.method).fit(posterior, seed)
         for warning in self.approximation_.warnings:
@@ -69,7 +84,15 @@ class _Linear(BaseEstimator):
 
     def _predictive(self, X: Any) -> Predictive:
         check_is_fitted(self, "approximation_")
+        _refuse_masks(X=X)
         return self.approximation_.predict(self._design(validate_data(self, X, dtype=float, reset=False)))
+
+
+def _refuse_masks(**given: Any) -> None:
+    """scikit-learn would drop the mask, and use the values under it."""
+    for name, values in given.items():
+        if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+            raise ValueError(f"{name} has masked entries. Remove or fill them.")
 
 
 class BayesianClassifier(ClassifierMixin, _Linear):
@@ -80,15 +103,15 @@ class BayesianClassifier(ClassifierMixin, _Linear):
     Approximation, and each of its warnings has been issued as a ConvergenceWarning.
     """
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Fit inputs (n, p) and labels (n,) of any kind."""
-        X, y = validate_data(self, X, y, dtype=float)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit inputs (n, p) and labels (n,) of any kind. A row with a `sample_weight` of 2 counts as two rows."""
+        X, y, weights = self._read(X, y, sample_weight)
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError(f"Expected at least two classes in y, got one class: {self.classes_[0]}.")
         model = (Logistic if len(self.classes_) == 2 else Softmax)(labels=self.classes_.tolist())
-        return self._fit(model, self._learn_design(X), codes, outputs=len(self.classes_) - 1)
+        return self._fit(model, self._learn_design(X, weights), codes, weights, outputs=len(self.classes_) - 1)
 
     def predict_proba(self, X: Any) -> Array:
         """The probability of each of `classes_`: (m, classes)."""
@@ -111,16 +134,16 @@ class BayesianRegressor(RegressorMixin, _Linear):
     model: str = "least-squares"
     noise: float | str | None = None
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Fit inputs (n, p) and numbers (n,)."""
-        X, y = validate_data(self, X, y, dtype=float, y_numeric=True, ensure_min_samples=2)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit inputs (n, p) and numbers (n,). A row with a `sample_weight` of 2 counts as two rows."""
+        X, y, weights = self._read(X, y, sample_weight, y_numeric=True, ensure_min_samples=2)
         offered = [name for name, each in BY_NAME.items() if each.task == "regression"]
-        kind, design, y = BY_NAME[one_of(self.model, offered, "model")], self._learn_design(X), y.astype(float)
-        self.y_center_, self.y_scale_ = center_and_scale(y) if np.ptp(y) else (float(y[0]), 1.0)
+        kind, design, y = BY_NAME[one_of(self.model, offered, "model")], self._learn_design(X, weights), y.astype(float)
+        self.y_center_, self.y_scale_ = center_and_scale(y, weights) if np.ptp(y) else (float(y[0]), 1.0)
         y, noise = (y - self.y_center_) / self.y_scale_, self.noise
         if noise is None:
             try:
-                noise = estimate_noise(design, y, kind.residual_scale)
+                noise = estimate_noise(design, y, kind.residual_scale, np.ones(len(y)) if weights is None else weights)
             except ValueError:
                 # A search over folds must not stop because one of them is fitted exactly.
                 noise = 1e-3
@@ -132,7 +155,7 @@ class BayesianRegressor(RegressorMixin, _Linear):
                 )
         elif noise != "learn":
             noise = positive(noise, "noise") / self.y_scale_
-        return self._fit(kind.model(noise=noise), design, y)
+        return self._fit(kind.model(noise=noise), design, y, weights)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The predictive mean (m,); with `return_std`, also the sd (m,) of a new y, noise included."""

@@ -132,6 +132,10 @@ class Model(Recorded, ABC):
         """The user's H, bound to the weights, with any prior of the model's own added."""
         return regularizer.bind(self.space)
 
+    def variables(self, W: Array) -> dict[str, Array]:
+        """What the user calls by name, at weights (k, d): each (k, *shape)."""
+        return self.space.split(W)
+
     def log_likelihood(self, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         """Σ log G_β, (k,)."""
         total = np.zeros(len(W))
@@ -141,7 +145,7 @@ class Model(Recorded, ABC):
 
     def _summed(self, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         """`log_likelihood` of one block."""
-        return self.log_prob(W, y, rows, beta).sum(1)
+        return rows.weighted(self.log_prob(W, y, rows, beta)).sum(1)
 
     def gradient(self, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         """Of Σ log G_β, (k, d)."""

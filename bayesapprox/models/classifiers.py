@@ -7,7 +7,7 @@ import numpy as np
 from bayesapprox.models.architectures import Architecture
 from bayesapprox.models.distributions import Binary, Categorical
 from bayesapprox.models.family import Family
-from bayesapprox.models.inputs import Rows
+from bayesapprox.models.inputs import Column, Rows
 from bayesapprox.models.outputs import OutputModel
 from bayesapprox.models.separation import endless_ascent
 from bayesapprox.models.supports import Classes
@@ -61,15 +61,25 @@ class Softmax(OutputModel):
         classes, observed = np.eye(self.support.k)[:, 1:], y.astype(int)
         row, rival = np.nonzero(observed[:, None] != np.arange(self.support.k))
         gains = ((classes[observed[row]] - classes[rival])[..., None] * rows.X[row, None]).reshape(len(row), -1)
-        found = endless_ascent(gains[:, free], np.array(self.space.names)[free].tolist())
-        if found is None:
-            return None
-        kind = "complete" if found[1] else "quasi-complete"
-        return f"the classes show {kind} separation, so the likelihood rises for ever along {found[0]}"
+        found = endless_ascent(gains, self.space.names, free, np.tile(rows.X, self.support.k - 1))
+        return found and found.separation("the classes")
 
 
 class Logistic(Softmax):
-    """E = −yF for y in {0, 1}, so G_β(1) = σ(βF). `labels` names the two classes."""
+    """E = −yF for y in {0, 1}, so G_β(1) = σ(βF). `labels` names the two classes.
+
+    `offset` is a `Column` of X that is added to F as it stands.
+    """
+
+    def __init__(
+        self,
+        architecture: Architecture | None = None,
+        *,
+        labels: Sequence[str] | None = None,
+        offset: Column | None = None,
+    ) -> None:
+        OutputModel.__init__(self, architecture, offset=offset)
+        self.labels = None if labels is None else tuple(map(str, labels))
 
     def _bind(self, X: Array, y: Array) -> None:
         if self.labels and len(self.labels) != 2:
@@ -82,6 +92,8 @@ class Logistic(Softmax):
 
     def _summed(self, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         """One logarithm serves the product over many rows, which is three times as fast."""
+        if rows.frequency is not None:
+            return super()._summed(W, y, rows, beta)
         odds = self._outputs(W, rows)[:, 0]
         odds *= beta * (1 - 2 * y)
         np.exp(odds, out=odds)
@@ -104,6 +116,6 @@ class Logistic(Softmax):
 
 
 FAMILIES = [
-    Family("logistic", Logistic, "binary", "logistic regression"),
-    Family("softmax", Softmax, "multiclass", "softmax regression"),
+    Family("logistic", Logistic, "binary", "logistic regression", "the log odds of {positive}", "odds ratio"),
+    Family("softmax", Softmax, "multiclass", "softmax regression", "the log odds against {baseline}", "odds ratio"),
 ]

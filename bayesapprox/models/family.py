@@ -1,5 +1,6 @@
 """What a table, the command line and the estimators need to know of a model. Its file lists it in `FAMILIES`."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -9,7 +10,7 @@ import numpy as np
 from bayesapprox.numerics.arrays import Array
 
 #: What the target holds.
-Task = Literal["binary", "multiclass", "regression", "counts"]
+Task = Literal["binary", "multiclass", "regression", "counts", "ordered", "times"]
 
 
 @dataclass(frozen=True)
@@ -20,5 +21,15 @@ class Family:
     model: type[Any]
     task: Task
     description: str
+    #: What a coefficient adds to, in words. It may name the {target}, and its {positive} or {baseline} class.
+    link: str = "{target}"
+    #: What exp(coefficient) is called, where it means something.
+    ratio: str | None = None
+    #: A sentence on the default prior of its own weights.
+    own_prior: str | None = None
     #: In a regression, the noise that suits some residuals.
     residual_scale: Callable[[Array], float] = lambda residuals: np.sqrt(np.mean(residuals**2))
+
+    def takes(self, keyword: str) -> bool:
+        """Whether its class has this argument, such as "offset"."""
+        return keyword in inspect.signature(self.model.__init__).parameters

@@ -1,7 +1,9 @@
 """X as the user gave it, and the rows that a model makes of it."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -33,11 +35,15 @@ class Inputs:
         return cls(table.shape[1], labels, array.ndim == 1), table
 
     def parse(self, X: Any, name: str) -> Array:
-        """New inputs as (m, p). A DataFrame's columns are matched by name."""
+        """New inputs as (m, p). A DataFrame's columns are matched by name, and so is a Series that is one row."""
         if X is None:
             if self.width:
                 raise ValueError(f"This model has inputs: pass {name} with shape (rows, {self.width}).")
             return np.empty((1, 0))
+        if self.labels and hasattr(X, "to_frame") and hasattr(X, "iloc"):
+            named = any(isinstance(label, str) for label in X.index)
+            if named and (self.width > 1 or (self.labels[0] in X.index and X.name != self.labels[0])):
+                X = X.to_frame().T
         labels = _labels(X)
         if self.labels and labels and hasattr(X, "columns"):
             if missing := [label for label in self.labels if label not in labels]:
@@ -65,6 +71,18 @@ class Inputs:
         return Inputs(len(kept), self.labels and tuple(self.labels[j] for j in kept), self.flat)
 
 
+def warn_if_misaligned(**given: Any) -> None:
+    """Rows are paired by position, which is seldom what is meant where pandas objects hold one index in two orders."""
+    indices = [(name, value.index) for name, value in given.items() if hasattr(value, "iloc")]
+    for (first, one), (second, other) in pairwise(indices):
+        if len(one) == len(other) and not one.equals(other) and one.isin(other).all() and other.isin(one).all():
+            warnings.warn(
+                f"{first} and {second} have the same index in different orders, and their rows are paired by position. "
+                f"To pair them by index, pass {second}.loc[{first}.index]; to keep the order, {second}.to_numpy().",
+                stacklevel=3,
+            )
+
+
 def _labels(X: Any) -> tuple[str, ...] | None:
     columns = X.columns if hasattr(X, "columns") else [getattr(X, "name", None)]
     return tuple(map(str, columns)) if any(isinstance(column, str) for column in columns) else None
@@ -82,7 +100,7 @@ def _array(X: Any, name: str, labels: Sequence[str] | None) -> Array:
 
 @dataclass(frozen=True)
 class Column:
-    """A column of X, by name or index, that gives each row its error bar or exposure. The architecture skips it."""
+    """A column of X, by name or index, that gives each row its error bar, exposure or the like. F does not see it."""
 
     key: str | int
 
@@ -111,3 +129,22 @@ class Rows:
         if isinstance(which, slice) and which.indices(len(self)) == (0, len(self), 1):
             return self
         return Rows(self.X[which], {role: values[which] for role, values in self.side.items()}, self.shared)
+
+    @property
+    def frequency(self) -> Array | None:
+        """How many rows each stands for, (n,); None for one each."""
+        return self.side.get("frequency")
+
+    @property
+    def counts(self) -> Array:
+        """The same, with ones for None."""
+        return self.weighted(np.ones(len(self)))
+
+    def counted(self, frequency: Array | None) -> "Rows":
+        """These rows with other frequencies."""
+        side = {role: values for role, values in self.side.items() if role != "frequency"}
+        return Rows(self.X, side if frequency is None else side | {"frequency": frequency}, self.shared)
+
+    def weighted(self, values: Array) -> Array:
+        """Values (…, n), each counted as often as its row."""
+        return values if self.frequency is None else values * self.frequency

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from bayesapprox.core.space import Space
+from bayesapprox.models.own_weights import WithOwn
 from bayesapprox.models.regularizers import Distributions, Regularizer, Ridge
 from bayesapprox.numerics.arrays import Array, positive
 from bayesapprox.numerics.bounds import Bounds
@@ -43,7 +44,7 @@ class NoiseEnergy:
         return cls(power=2 * prior.shape + 1, rate=prior.rate, constant=constant)
 
 
-class WithNoise(Regularizer):
+class WithNoise(WithOwn):
     """H(w, s) = H(w) − log p(s); for a relative Ridge, H(w)/s² + (penalised weights) · log s − log p(s).
 
     All of it is tempered, as any H is. `prior` is a NoiseEnergy or a SciPy distribution.
@@ -53,19 +54,11 @@ class WithNoise(Regularizer):
         self.relative = isinstance(regularizer, Ridge) and regularizer.relative
         if isinstance(regularizer, Ridge) and self.relative:
             regularizer = Ridge(regularizer.strength, regularizer.center)
-        self.inner = inner = regularizer.bind(Space(space.names[:-1], space.init[:-1], space.bounds[:-1]))
         self.known = prior if isinstance(prior, NoiseEnergy) else NoiseEnergy()
-        self.other: Regularizer | None = None
-        last = Space(space.names[-1:], space.init[-1:], space.bounds[-1:])
-        if prior is not self.known:
-            self.other = Distributions([prior]).bind(last)
-            last = self.other.space
-        bounds = inner.space.bounds.extended(last.bounds.low[0], last.bounds.high[0])
-        self.space = Space(space.names, np.append(inner.space.init, last.init), bounds)
+        super().__init__(regularizer, Ridge(0.0) if prior is self.known else Distributions([prior]), space, 1)
+        self.other, self.convex = None if prior is self.known else self.own, False
         #: The power of s in exp(H).
-        self.power = self.known.power + self.relative * (~inner.flat).sum()
-        self.has_gradient, self.smooth = (known and not self.other for known in (inner.has_gradient, inner.smooth))
-        self.batched, self.convex = inner.batched, False
+        self.power = self.known.power + self.relative * (~self.inner.flat).sum()
 
     def _noise_terms(self, s: Array, power: float) -> Array:
         own = power * np.log(s) + self.known.rate / s**2 + self.known.slope * s + self.known.constant
@@ -92,13 +85,6 @@ class WithNoise(Regularizer):
     @property
     def flat(self) -> Array:
         return np.append(self.inner.flat, False)
-
-    @property
-    def l1(self) -> Array:
-        return np.append(self.inner.l1, 0)
-
-    def check(self, w: Array) -> None:
-        self.inner.check(w[:-1])
 
     def log_z(self, power: float, bounds: Bounds) -> float | None:
         inner = self.inner.log_z(power, bounds[:-1])

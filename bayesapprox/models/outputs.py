@@ -1,8 +1,10 @@
 """Models whose energy sees the weights only through an architecture's outputs. The chain rule is written here once."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 
@@ -10,13 +12,26 @@ from bayesapprox.models.architectures import Architecture, Linear
 from bayesapprox.models.base import Model, by_block
 from bayesapprox.models.distributions import Distribution
 from bayesapprox.models.inputs import Column, Rows
+from bayesapprox.models.own_weights import WithOwn
+from bayesapprox.models.regularizers import Regularizer
+from bayesapprox.models.supports import Classes, Counts
 from bayesapprox.numerics.arrays import Array, blocks
+from bayesapprox.numerics.bounds import Bounds
+
+#: What a side column must hold, by its role: in words, and as a test.
+SIDE_COLUMNS: dict[str, tuple[str, Callable[[Array], Array]]] = {
+    "noise": ("above 0", lambda values: values > 0),
+    "exposure": ("above 0", lambda values: values > 0),
+    "trials": ("a count (0, 1, 2, …)", Counts().holds),
+    "event": ("0 or 1", Classes(2).holds),
+}
 
 
 class OutputModel(Model):
     """E = E(y, F(x, w)). A subclass gives log G and its derivatives in F, which is (k, outputs, n).
 
     A subclass with weights of its own puts them last, and treats each as one more output, the same on every row.
+    Its derivatives are those of single rows: frequencies, and an `offset` column that adds to F, are applied here.
     """
 
     has_hessian = True
@@ -24,6 +39,7 @@ class OutputModel(Model):
     convex_in_output = True
     #: How many weights of its own the model has.
     own = 0
+    _own_prior: Regularizer
     #: The side columns of X, by role. The architecture skips them, and they are in `Rows.side`.
     columns: Mapping[str, Column] = MappingProxyType({})
 
@@ -72,14 +88,38 @@ class OutputModel(Model):
         # Whether a Gaussian over the weights makes the one output exactly Gaussian.
         self.linear = architecture.linear and len(outputs) == 1
 
+    def _add_own(self, names: Sequence[str], init: Any, low: float = 0.0) -> None:
+        """Append the model's own weights, which lie above `low`, to the architecture's."""
+        known, self.own = self.space, len(names)
+        if taken := [name for name in names if name in known.names]:
+            raise ValueError(f"This model adds a weight named {taken[0]!r}, a name already in use. Rename that one.")
+        bounds = Bounds(
+            np.append(known.bounds.low, [low] * self.own), np.append(known.bounds.high, [np.inf] * self.own)
+        )
+        self.space = replace(known, names=(*known.names, *names), init=np.append(known.init, init), bounds=bounds)
+        self.convex = self.linear = False
+
+    def full_regularizer(self, regularizer: Regularizer) -> Regularizer:
+        H = self.architecture.regularizer(regularizer)
+        return WithOwn(H, self._own_prior, self.space, self.own) if self.own else H.bind(self.space)
+
+    def variables(self, W: Array) -> dict[str, Array]:
+        own = zip(self.space.names[self._seen :], W[:, self._seen :].T, strict=True)
+        return self.architecture.variables(W[:, : self._seen]) | dict(own)
+
+    def own_in_units(self, own: Array, shift: Array, scale: float) -> Array:
+        """Its own weights (k, own), once F has lost the constant `shift` (k, 1) and y is `scale` times as large."""
+        return own
+
     def _split(self, X: Array) -> tuple[Array, dict[str, Array]]:
         """What the architecture sees, and the side columns."""
         places = {role: column.position(self.inputs) for role, column in self.columns.items()}
         side = {role: X[:, place] for role, place in places.items()}
-        for role, values in side.items():
-            if len(bad := np.flatnonzero(values <= 0)):
+        for role in side.keys() & SIDE_COLUMNS:
+            values, (expected, holds) = side[role], SIDE_COLUMNS[role]
+            if len(bad := np.flatnonzero(~holds(values))):
                 raise ValueError(
-                    f"{self.columns[role]} must be above 0 on every row, but is {values[bad[0]]:g} at row {bad[0]}, "
+                    f"{self.columns[role]} must be {expected} on every row, but is {values[bad[0]]:g} at row {bad[0]}, "
                     "counting from 0. Correct or remove that row."
                 )
         return np.delete(X, list(places.values()), axis=1) if places else X, side
@@ -89,7 +129,10 @@ class OutputModel(Model):
         return Rows(self.architecture.features(seen), side)
 
     def _outputs(self, W: Array, rows: Rows) -> Array:
-        return self.architecture(W[:, : self._seen], rows.X)
+        return self.with_offset(self.architecture(W[:, : self._seen], rows.X), rows)
+
+    def with_offset(self, F: Array, rows: Rows) -> Array:
+        return F + rows.side["offset"] if "offset" in rows.side else F
 
     def check(self, w: Array, y: Array, rows: Rows, beta: float) -> None:
         self.architecture.check(w[: self._seen], rows.X)
@@ -111,7 +154,7 @@ class OutputModel(Model):
         total = np.zeros(W.shape)
         for batch, targets, some in by_block(W, y, rows):
             V, F = W[batch], self._outputs(W[batch], some)
-            gradients, seen = self._output_gradient(F, V, targets, some, beta), self._seen
+            gradients, seen = some.weighted(self._output_gradient(F, V, targets, some, beta)), self._seen
             total[batch, :seen] += self.architecture.pullback(V[:, :seen], some.X, gradients[:, : F.shape[1]])
             if self.own:
                 total[batch, seen:] += gradients[:, F.shape[1] :].sum(2)
@@ -125,7 +168,7 @@ class OutputModel(Model):
             yield self._outputs(w[None], rows[part]), w[None], y[part], rows[part], beta
 
     def _sandwich(self, w: Array, rows: Rows, hessians: Array) -> Array:
-        seen, outputs = w[: self._seen], len(hessians) - self.own
+        seen, outputs, hessians = w[: self._seen], len(hessians) - self.own, rows.weighted(hessians)
         inner = self.architecture.sandwich(seen, rows.X, hessians[:outputs, :outputs])
         if not self.own:
             return inner
@@ -135,7 +178,7 @@ class OutputModel(Model):
     def _architecture_hessian(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         if self.architecture.linear:
             return np.zeros((W.shape[1], W.shape[1]))
-        gradients = self._output_gradient(F, W, y, rows, beta)[0, : F.shape[1]]
+        gradients = rows.weighted(self._output_gradient(F, W, y, rows, beta)[0, : F.shape[1]])
         return np.pad(self.architecture.hessian(W[0, : self._seen], rows.X, gradients), (0, self.own))
 
     def hessian(self, w: Array, y: Array, rows: Rows, beta: float) -> Array:
@@ -155,7 +198,7 @@ class OutputModel(Model):
         hessians = self._output_hessian(self._outputs(w[None], rows), w[None], y, rows, beta)
         if len(hessians) > 1 or not self.convex_in_output:
             return None
-        return np.sqrt(hessians[0, 0, :, None]) * self.architecture.jacobian(w, rows.X)[0]
+        return np.sqrt(rows.weighted(hessians[0, 0]))[:, None] * self.architecture.jacobian(w, rows.X)[0]
 
     def gaussian_noise(self, rows: Rows, beta: float) -> Array | None:
         """Where y is the output plus Gaussian noise: its sd (n,), in units of the learned noise if there is one."""

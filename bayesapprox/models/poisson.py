@@ -10,20 +10,22 @@ from bayesapprox.models.distributions import Distribution, merge
 from bayesapprox.models.family import Family
 from bayesapprox.models.inputs import Column, Rows
 from bayesapprox.models.outputs import OutputModel
-from bayesapprox.models.separation import endless_ascent
+from bayesapprox.models.separation import only_zeros
 from bayesapprox.models.supports import Counts
 from bayesapprox.numerics.arrays import Array, blocks
 from bayesapprox.numerics.partition.line import Line
 
 
 class Poisson(OutputModel):
-    """E = μ − y log μ + log y!, with μ = exposure · exp(F). `exposure` is a `Column` of X, or None for 1."""
+    """E = μ − y log μ + log y!, with μ = exposure · exp(F + offset). Each is a `Column` of X, or left out."""
 
     support = Counts()
     smooth = True
 
-    def __init__(self, architecture: Architecture | None = None, *, exposure: Column | None = None) -> None:
-        super().__init__(architecture, exposure=exposure)
+    def __init__(
+        self, architecture: Architecture | None = None, *, exposure: Column | None = None, offset: Column | None = None
+    ) -> None:
+        super().__init__(architecture, exposure=exposure, offset=offset)
 
     def distribution_at(self, F: Array, W: Array, rows: Rows, beta: float) -> "TemperedPoisson":
         return TemperedPoisson(F[:, 0] + np.log(rows.side.get("exposure", 1.0)), beta)
@@ -39,9 +41,7 @@ class Poisson(OutputModel):
             return None
         if w is not None and self.distribution(w[None], rows, beta).moments()[0].min() > 1e-6:
             return None
-        X, names = rows.X[:, free], np.array(self.space.names)[free].tolist()
-        found = endless_ascent(-X[y == 0], names, X[y > 0] if y.any() else None)
-        return found and f"some rows hold only zero counts, so the likelihood rises for ever along {found[0]}"
+        return only_zeros(y, rows.X, self.space.names, free)
 
 
 def _energy(a: Array, y: Array) -> Array:
@@ -144,4 +144,4 @@ class TemperedPoisson(Distribution):
         return np.array([(merged * np.exp(-self.beta * _energy(a, row) - log_z)).sum(0) for row in y])
 
 
-FAMILIES = [Family("poisson", Poisson, "counts", "Poisson regression")]
+FAMILIES = [Family("poisson", Poisson, "counts", "Poisson regression", "the log of the mean of {target}", "rate ratio")]

@@ -6,7 +6,6 @@ from typing import Any, Literal
 import numpy as np
 
 from bayesapprox.core.errors import DivergentIntegral
-from bayesapprox.core.space import Space
 from bayesapprox.models.architectures import Architecture
 from bayesapprox.models.distributions import LocationScale, Shape, numerical
 from bayesapprox.models.inputs import Column, Rows
@@ -26,9 +25,14 @@ class Regression(OutputModel):
     support = Real()
 
     def __init__(
-        self, architecture: Architecture | None = None, noise: Noise = 1.0, *, noise_prior: Any = None
+        self,
+        architecture: Architecture | None = None,
+        noise: Noise = 1.0,
+        *,
+        noise_prior: Any = None,
+        offset: Column | None = None,
     ) -> None:
-        super().__init__(architecture, noise=noise if isinstance(noise, Column) else None)
+        super().__init__(architecture, noise=noise if isinstance(noise, Column) else None, offset=offset)
         if isinstance(noise, str) and noise != "learn":
             raise ValueError(f'noise must be a number, Column(name or index) or "learn", got {noise!r}.')
         self.noise = noise if isinstance(noise, Column | str) else positive(noise, "noise")
@@ -67,14 +71,11 @@ class Regression(OutputModel):
     def _bind(self, X: Array, y: Array) -> None:
         self._bind_architecture(X)
         if self.own:
-            if "noise" in self.space.names:
-                raise ValueError('noise="learn" adds a weight named "noise", a name already in use. Rename that one.')
             self._spread = float(y.std() or abs(y[0]) or 1)
-            known = self.space
-            self.space = Space(
-                (*known.names, "noise"), np.append(known.init, self._spread), known.bounds.extended(0, np.inf)
-            )
-            self.convex = self.linear = False
+            self._add_own(["noise"], self._spread)
+
+    def own_in_units(self, own: Array, shift: Array, scale: float) -> Array:
+        return own * scale
 
     def full_regularizer(self, regularizer: Regularizer) -> Regularizer:
         if not self.own:
@@ -84,7 +85,8 @@ class Regression(OutputModel):
             prior = GammaPrecision(0.5, 0.5 * (self._spread / 100) ** 2)
         if prior is None:  # an exponential stays proper under any tempering, which heavy-tailed priors do not
             prior = NoiseEnergy(slope=1 / self._spread, constant=np.log(self._spread))
-        return WithNoise(regularizer, NoiseEnergy.of(prior) if isinstance(prior, GammaPrecision) else prior, self.space)
+        prior = NoiseEnergy.of(prior) if isinstance(prior, GammaPrecision) else prior
+        return WithNoise(self.architecture.regularizer(regularizer), prior, self.space)
 
     def check_on_entry(self, w: Array, y: Array, rows: Rows, beta: float) -> None:
         super().check_on_entry(w, y, rows, beta)

@@ -11,7 +11,7 @@ from bayesapprox.core.user import UserFunction
 from bayesapprox.models.architectures import Architecture
 from bayesapprox.models.distributions import Shape, student
 from bayesapprox.models.family import Family
-from bayesapprox.models.inputs import Rows
+from bayesapprox.models.inputs import Column, Rows
 from bayesapprox.models.regression import Noise, Regression, divergence
 from bayesapprox.numerics.arrays import Array, fraction, positive
 
@@ -26,9 +26,15 @@ class StudentT(Regression):
     convex_in_output = False
 
     def __init__(
-        self, architecture: Architecture | None = None, noise: Noise = 1.0, *, df: float = 4.0, noise_prior: Any = None
+        self,
+        architecture: Architecture | None = None,
+        noise: Noise = 1.0,
+        *,
+        df: float = 4.0,
+        noise_prior: Any = None,
+        offset: Column | None = None,
     ) -> None:
-        super().__init__(architecture, noise, noise_prior=noise_prior)
+        super().__init__(architecture, noise, noise_prior=noise_prior, offset=offset)
         self.df = positive(df, "df")
 
     def _rho(self, u: Array) -> Array:
@@ -59,8 +65,9 @@ class Huber(Regression):
         *,
         delta: float = 1.345,
         noise_prior: Any = None,
+        offset: Column | None = None,
     ) -> None:
-        super().__init__(architecture, noise, noise_prior=noise_prior)
+        super().__init__(architecture, noise, noise_prior=noise_prior, offset=offset)
         self.delta = positive(delta, "delta")
 
     def _rho(self, u: Array) -> Array:
@@ -131,8 +138,9 @@ class Quantile(_Kinked):
         *,
         level: float = 0.5,
         noise_prior: Any = None,
+        offset: Column | None = None,
     ) -> None:
-        super().__init__(architecture, noise, noise_prior=noise_prior)
+        super().__init__(architecture, noise, noise_prior=noise_prior, offset=offset)
         self.level = fraction(level, "level")
         self.above, self.below = self.level, 1 - self.level
 
@@ -152,8 +160,9 @@ class Residual(Regression):
         noise: Noise = 1.0,
         *,
         noise_prior: Any = None,
+        offset: Column | None = None,
     ) -> None:
-        super().__init__(architecture, noise, noise_prior=noise_prior)
+        super().__init__(architecture, noise, noise_prior=noise_prior, offset=offset)
         self._function = UserFunction(rho, "rho(u)")
         self._function.checked(np.array([-3.0, -0.7, 0.0, 0.4, 2.5]), [], ["u"], [(5,)])
 
@@ -187,9 +196,23 @@ def _robust_sd(residuals: Array) -> float:
 
 
 FAMILIES = [
-    Family("student-t", StudentT, "regression", "Student-t regression (4 degrees of freedom)", _robust_sd),
-    Family("huber", Huber, "regression", "Huber regression (delta 1.345)", _robust_sd),
-    Family("absolute", Absolute, "regression", "least-absolute-deviation regression", lambda r: _deviations(r).mean()),
+    Family(
+        "student-t", StudentT, "regression", "Student-t regression (4 degrees of freedom)", residual_scale=_robust_sd
+    ),
+    Family("huber", Huber, "regression", "Huber regression (delta 1.345)", residual_scale=_robust_sd),
+    Family(
+        "absolute",
+        Absolute,
+        "regression",
+        "least-absolute-deviation regression",
+        residual_scale=lambda r: _deviations(r).mean(),
+    ),
     # At the median, the quantile energy is half the absolute one.
-    Family("quantile", Quantile, "regression", "quantile regression (median)", lambda r: _deviations(r).mean() / 2),
+    Family(
+        "quantile",
+        Quantile,
+        "regression",
+        "quantile regression (median)",
+        residual_scale=lambda r: _deviations(r).mean() / 2,
+    ),
 ]

@@ -8,7 +8,8 @@ from bayesapprox.core.capabilities import Optimum
 from bayesapprox.core.density import Density
 from bayesapprox.core.temperatures import TEMPERINGS
 from bayesapprox.models.base import Conjugate, Exact, Model
-from bayesapprox.models.inputs import Inputs, Rows
+from bayesapprox.models.frequencies import MOST_EXPANDED, expansion, in_proportion, read_frequency
+from bayesapprox.models.inputs import Inputs, Rows, warn_if_misaligned
 from bayesapprox.models.least_squares import LeastSquares
 from bayesapprox.models.outputs import OutputModel
 from bayesapprox.models.regularizers import Regularizer, Ridge, as_regularizer
@@ -30,6 +31,8 @@ class Posterior(Predicts):
     All three are ordinary Bayes at β = 1. `X` is (n, p), used as given, or None; a DataFrame's columns name the
     weights. `y` is (n,). `regularizer` is H: `Ridge`, `Lasso`, a function H(w), a SciPy distribution or a list with
     one a weight, a sum of these, or None for a flat prior. A Posterior is immutable and keeps its own copy of the data.
+
+    `frequency` (n,) holds whole numbers: each row then stands for so many equal rows, and one with 0 is left out.
     """
 
     temperings = TEMPERINGS
@@ -37,20 +40,44 @@ class Posterior(Predicts):
     _H: Regularizer
 
     def __init__(
-        self, model: Model, X: Any, y: Any, regularizer: Any = None, *, beta: float = 1.0, tempering: str = "energy"
+        self,
+        model: Model,
+        X: Any,
+        y: Any,
+        regularizer: Any = None,
+        *,
+        beta: float = 1.0,
+        tempering: str = "energy",
+        frequency: Any = None,
     ) -> None:
         if not isinstance(model, Model):
             raise ValueError(
                 f"model must be a model such as LeastSquares(), Logistic() or EnergyModel(energy, init), got {model!r}."
             )
+        warn_if_misaligned(X=X, y=y, frequency=frequency)
+        labels = next((np.asarray(given.index) for given in (X, y) if hasattr(given, "iloc")), None)
         y = model.read_targets(y, "y")
         inputs, X = Inputs.read(X, len(y))
-        model = model.bind(inputs, X, y)
-        model.support.check(y)
-        self._set(X=X, y=y, rows=model.prepare(X), regularizer=regularizer)
+        bound = model.bind(inputs, X, y)
+        bound.support.check(y)
+        self._set(X=X, y=y, rows=bound.prepare(X), regularizer=regularizer, row_labels=labels)
+        model = bound if frequency is None else self._count(model, bound, read_frequency(frequency, len(y)))
         self._combine(model, model.full_regularizer(as_regularizer(regularizer)))
         self._H.check(self.space.init)
         self._temper(beta, tempering)
+
+    def _count(self, model: Model, bound: Model, counts: Array) -> Model:
+        """Apply the frequencies. What the model learns beforehand, such as knots, it learns from the expanded table."""
+        with np.errstate(all="ignore"):  # while a message can still name a row by its place
+            bound.check_on_entry(bound.space.init, self.y, self.rows, 1.0)
+        if weighs := isinstance(model, OutputModel):
+            kept, seen = np.flatnonzero(counts), in_proportion(counts, 10 * MOST_EXPANDED / (1 + self.X.shape[1]))
+        else:
+            kept = seen = expansion(counts)
+        model, part = model.bind(bound.inputs, self.X[seen], self.y[seen]), self.on_rows(kept)
+        rows = model.prepare(part.X).counted(counts[kept] if weighs else None)
+        self._set(X=part.X, y=part.y, rows=rows, row_labels=part.row_labels)
+        return model
 
     def _combine(self, model: Model, H: Regularizer) -> "Posterior":
         return self._set(
@@ -74,6 +101,9 @@ class Posterior(Predicts):
 
     def at(self, beta: float, *, tempering: str | None = None) -> "Posterior":
         return self._with()._temper(beta, self.tempering if tempering is None else tempering)
+
+    def variables(self, W: Array) -> dict[str, Array]:
+        return self.model.variables(W)
 
     @property
     def _data(self) -> tuple[Array, Rows, float]:
@@ -121,7 +151,9 @@ class Posterior(Predicts):
 
     @np.errstate(all="ignore")
     def why_no_optimum(self, w: Array | None) -> str | None:
-        free = self._H.flat & ~self.bounds.bounded
+        own = self.model.own if isinstance(self.model, OutputModel) else 0
+        # A bound stops an architecture's weight, but a model knows which way its own can run.
+        free = self._H.flat & (~self.bounds.bounded | (np.arange(len(self.space))[::-1] < own))
         return self.model.why_no_optimum(w, *self._data, free) if free.any() else None
 
     @np.errstate(all="ignore")
@@ -172,8 +204,8 @@ class Posterior(Predicts):
 
     def __repr__(self) -> str:
         return (
-            f"Posterior({self.model!r}, {len(self.y)} rows, {len(self.space)} weights, beta={self.beta:g}, "
-            f"tempering={self.tempering!r})"
+            f"Posterior({self.model!r}, {self.rows.counts.sum():.10g} rows, {len(self.space)} weights, "
+            f"beta={self.beta:g}, tempering={self.tempering!r})"
         )
 
 

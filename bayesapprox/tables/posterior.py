@@ -1,13 +1,23 @@
-"""A posterior that remembers its table."""
+"""A posterior that remembers its table, and speaks in the table's units."""
 
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
+
+from bayesapprox.models import BY_NAME
+from bayesapprox.models.distributions import LocationScale
+from bayesapprox.models.family import Family
+from bayesapprox.models.outputs import OutputModel
+from bayesapprox.numerics.arrays import Array
+from bayesapprox.numerics.draws import log_sum_exp
 from bayesapprox.posteriors.posterior import Posterior
 from bayesapprox.tables.design.encoding import Encoding
+from bayesapprox.tables.design.formula import LOGARITHMS
 
 
 class TablePosterior(Posterior):
-    """With it, reports and saved fits can speak in the table's terms."""
+    """Its weights and y are standardised. Its `variables` and its scores are in the table's units."""
 
     encoding: Encoding
     assumptions: tuple[str, ...]
@@ -18,5 +28,90 @@ class TablePosterior(Posterior):
 
     @property
     def standardised(self) -> bool:
-        """Whether the model is a built-in one, on an intercept and scaled features."""
-        return any(not feature.parts for feature in self.encoding.design.features)
+        """Whether the model is a built-in one, on scaled features and an intercept or cut-points."""
+        encoding = self.encoding
+        ordinal = encoding.target.task == "ordered" and not encoding.raw
+        return ordinal or any(not feature.parts for feature in encoding.design.features)
+
+    @property
+    def family(self) -> Family | None:
+        """None for the user's own model."""
+        return next((f for f in BY_NAME.values() if self.standardised and f.model is type(self.model)), None)
+
+    @property
+    def link(self) -> str | None:
+        """What a slope adds to, in words."""
+        target = self.encoding.target
+        first, *_, last = target.labels or ("", "")
+        return self.family.link.format(target=target.modelled, baseline=first, positive=last) if self.family else None
+
+    @property
+    def ratio(self) -> str | None:
+        """What exp of one of the `slopes` is called, where that means something."""
+        target = self.encoding.target
+        if self.family is None:
+            return None
+        return "ratio" if target.log == "log" and not target.shift else self.family.ratio
+
+    @property
+    def slopes(self) -> tuple[str, ...]:
+        """The weights that multiply an input."""
+        varies = [bool(feature.parts) for feature in self.encoding.design.features] * self._outputs
+        return tuple(name for name, slope in zip(self.names, varies, strict=False) if slope and self.standardised)
+
+    @property
+    def _outputs(self) -> int:
+        target = self.encoding.target
+        return len(target.labels) - 1 if target.task == "multiclass" else 1
+
+    def in_table_units(self, W: Array) -> Array:
+        """Weights (k, d) for the unscaled inputs and target. The map is affine, and leaves those of groups alone."""
+        model, found = self.model, W.astype(float)
+        if not (self.standardised and isinstance(model, OutputModel)):
+            return found
+        A, b = self.encoding.raw_weights()
+        for start in len(b) * np.arange(self._outputs):
+            found[:, start : start + len(b)] = W[:, start : start + len(b)] @ A.T + b
+        if model.own:
+            shift = -W[:, : len(b)] @ np.array([each.center / each.scale for each in self.encoding.design.features])
+            found[:, -model.own :] = model.own_in_units(W[:, -model.own :], shift[:, None], self.encoding.target.scale)
+        return found
+
+    def variables(self, W: Array) -> dict[str, Array]:
+        return super().variables(self.in_table_units(W))
+
+    def to_target(self, y: Array) -> Array:
+        return self.encoding.target.decode(y)
+
+    def log_jacobian(self, y: Array) -> Array:
+        return self.encoding.target.log_jacobian(y)
+
+    @np.errstate(all="ignore")
+    def target_moments(self, predictive: Any) -> tuple[Array, Array]:
+        target, (centre, sd) = self.encoding.target, super().target_moments(predictive)
+        if not target.log:
+            return target.decode(centre), target.scale * sd
+        base = LOGARITHMS[target.log]
+        first, second = predictive.gather(
+            lambda mixture, _: np.array([_log_mean_exp(mixture, order * base * target.scale) for order in (1, 2)])
+        )
+        mean = np.exp(base * target.center + first)
+        sd = np.where(second < np.inf, mean * np.sqrt(np.expm1(second - 2 * first).clip(0)), np.inf)
+        return np.where(first < np.inf, mean - target.shift, target.decode(predictive.curve)), sd
+
+
+def _log_mean_exp(mixture: Any, t: float) -> Array:
+    """log E exp(t · y) at each row, (m,). It is +∞ where the tails are too heavy for that, as Student's always are."""
+    G, weights = mixture.distribution, mixture.weights[:, None]
+    if not isinstance(G, LocationScale):  # the user's own model
+        draws = G.mixed_sample(mixture.weights, 8192, np.random.default_rng(0))
+        return log_sum_exp(t * draws, axis=0) - np.log(len(draws))
+    # The noise's share depends on its scale alone, and for a Gaussian it is linear in the scale's square.
+    u = np.sinh(np.linspace(-20, 20, 4001))
+    masses, squares = G.shape.log_prob(u) + np.log1p(u * u) / 2, np.square(t * G.scale)
+    known = np.unique(np.linspace(squares.min(), squares.max(), 64))
+    tilted = masses + np.outer(np.sqrt(known), u)
+    shares = np.where(tilted[:, -1] < tilted.max(1) - 30, log_sum_exp(tilted) - log_sum_exp(masses), np.inf)
+    if np.isinf(shares[-1]):
+        return np.full(G.location.shape[1], np.inf)
+    return log_sum_exp(np.log(weights) + t * G.location + np.interp(squares, known, shares), axis=0)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, TypeAlias
@@ -11,17 +11,18 @@ import numpy as np
 import pandas as pd
 
 from bayesapprox.core.wording import either, option
-from bayesapprox.models import BY_NAME, Column, Ridge
+from bayesapprox.models import BY_NAME
+from bayesapprox.models.frequencies import expansion
 from bayesapprox.numerics.arrays import whole
 from bayesapprox.posteriors.posterior import Posterior
+from bayesapprox.tables import choice
 from bayesapprox.tables.design.columns import with_text_names
 from bayesapprox.tables.design.encoding import Encoded, Encoding
-from bayesapprox.tables.names import find_column, listing, quote
+from bayesapprox.tables.names import listing, matches, quote
 from bayesapprox.tables.posterior import TablePosterior
 from bayesapprox.tables.reading.reader import Table, read_table
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
-_DEFAULT = {"regression": "least-squares", "binary": "logistic", "multiclass": "softmax", "counts": "poisson"}
 MODELS = tuple(BY_NAME)
 
 
@@ -30,7 +31,7 @@ class Problem:
     """A posterior built from a table, and the rows to judge it on, encoded as its training rows are.
 
     `assumptions` say which model, prior and noise were chosen; `notices`, what was skipped or merged on the way.
-    `test_rows` holds the inputs of `X_test` as the table gave them.
+    `test_rows` holds the inputs of `X_test` as the table gave them. A test row with a frequency comes that often.
     """
 
     posterior: Posterior
@@ -55,6 +56,11 @@ def from_table(
     model: Any = None,
     noise: float | str | None = None,
     exposure: str | None = None,
+    trials: str | None = None,
+    event: str | None = None,
+    order: Sequence[object] | None = None,
+    frequency: str | None = None,
+    baseline: Mapping[str, object] | None = None,
     regularizer: Any = None,
     prior_sd: float = 2.5,
     intercept_sd: float = 10.0,
@@ -74,30 +80,40 @@ def from_table(
     Args:
         source: A file, or a DataFrame.
         target: The column to predict.
-        features, formula, categorical, positive: As in `Encoding.learn`.
+        features: The input columns. By default all others, less identifiers, dates and constant or empty ones.
+        formula: The inputs as a formula, in place of `features`.
+        categorical: Columns whose numbers are codes of categories.
+        positive: The class coded as 1, against all others; or the value of `event` that means an event.
         holdout: The fraction of rows to test on instead of fitting, drawn with `seed`.
         test: Rows to test on, in place of `holdout`. Their target column is optional.
         model: One of `MODELS`; by default the one that suits the target. A model object sees the input columns as
             they are, with no intercept or scaling, and has a flat prior unless `regularizer` is given.
         noise: For regression: a number in the target's units, a column of error bars, or "learn". By default it is
             fixed at an estimate of the residuals' scale.
-        exposure: For "poisson": the column of exposures.
+        exposure: For "poisson" and "negative-binomial": the column of exposures.
+        trials: The column of trials, of which the target counts the successes. It implies "binomial".
+        event: The column that tells an event from a censored time. It implies "weibull".
+        order: The target's levels from lowest to highest. It implies "ordinal".
+        frequency: A column of whole numbers: each row stands for that many.
+        baseline: For some columns of categories, the level that the others are compared with.
         regularizer: Replaces the default prior, which is Gaussian with `prior_sd` on the standardised slopes and
             `intercept_sd` on the intercept.
         beta, tempering: As in `Posterior`.
         separator, decimal, encoding, header_row, sheet: As in `read_table`, for both tables.
         test_header_row, test_sheet: For `test`, where they differ. `test` may be another sheet of the same workbook.
     """
-    if isinstance(model, str) and model not in BY_NAME:
-        raise ValueError(f"Expected {option('model')} to be one of {', '.join(MODELS)}, got {quote(model)}.")
     own_model = not (model is None or isinstance(model, str))
     _check_settings(holdout, test, seed, prior_sd, intercept_sd)
     if test is None and (test_header_row, test_sheet) != (None, None):
         raise ValueError(
             f"{option('test_header_row')} and {option('test_sheet')} need {option('test')}. Name that too."
         )
-    if own_model and (noise is not None or exposure is not None):
-        raise ValueError(f"{option('noise')} and {option('exposure')} are for built-in models. Set them on your own.")
+    for name, value in {"noise": noise, "exposure": exposure, "trials": trials, "event": event}.items():
+        if own_model and value is not None:
+            raise ValueError(f"{option(name)} is for the built-in models. Set it on your own model instead.")
+    family = choice.named_family(
+        None if own_model else model, trials=trials, event=event, order=order, exposure=exposure
+    )
 
     def read(table: Source, **where: Any) -> Table:
         if isinstance(table, pd.DataFrame):
@@ -114,29 +130,35 @@ def from_table(
             formula=formula,
             categorical=categorical,
             positive=positive,
-            task=BY_NAME[model].task if isinstance(model, str) else "counts" if exposure is not None else None,
+            task=family.task if family else None,
             noise=noise if isinstance(noise, str) and noise != "learn" else None,
             exposure=exposure,
+            trials=trials,
+            event=event,
+            frequency=frequency,
+            order=order,
+            baseline=baseline,
+            reserved=["shape"] if family and family.takes("shape_prior") else [],
             raw=own_model,
             training=training,
         )
 
     recipe = learn(None)
     rows = recipe.encode(frame)
-    held = np.zeros(len(frame), dtype=bool)
+    counts, held = recipe.frequencies(frame)[rows.usable], np.zeros(0, dtype=int)
     if holdout:
-        held[rows.usable] = _hold_out(rows, recipe, holdout, seed)
-        recipe = learn(~held)
+        held, total = _hold_out(rows, counts, recipe, holdout, seed), counts.sum()
+        training = np.zeros(len(frame))
+        training[rows.usable] = counts = counts - np.bincount(held, minlength=len(counts))
+        recipe = learn(training)
         rows = recipe.encode(frame)
-    held = held[rows.usable]
-    X, y = rows.X[~held], np.asarray(rows.y)[~held]
+    X, y, counts = rows.X[counts > 0], np.asarray(rows.y)[counts > 0], counts[counts > 0]
     notices = [*read_notices, *recipe.notices, *rows.notices]
 
     X_test, y_test, test_rows = None, None, None
     if holdout:
-        X_test, y_test = rows.X[held], np.asarray(rows.y)[held]
-        test_rows = frame[rows.usable][held]
-        notices.append(f"Held out {held.sum():,} of {len(held):,} rows for testing, drawn with seed {seed}.")
+        X_test, y_test, test_rows = rows.X.iloc[held], np.asarray(rows.y)[held], frame[rows.usable].iloc[held]
+        notices.append(f"Held out {len(held):,} of {total:,.0f} rows for testing, drawn with seed {seed}.")
     elif test is not None:
         own = {"header_row": test_header_row, "sheet": test_sheet}
         shared = {"header_row": header_row, "sheet": sheet}
@@ -144,37 +166,44 @@ def from_table(
         try:
             test_frame, test_notices = read(test, text_columns=recipe.text_columns, **own | shared)
             X_test, y_test, usable, gap_notices = recipe.encode(test_frame)
-            test_rows = test_frame[usable]
+            each = expansion(recipe.frequencies(test_frame)[usable])
+            X_test, test_rows = X_test.iloc[each], test_frame[usable].iloc[each]
+            y_test = None if y_test is None else y_test[each]
         except ValueError as error:
             raise ValueError(" ".join([_about_test(str(error)), *_shared_layout(shared)])) from error
         notices += [*map(_about_test, (*test_notices, *gap_notices)), *_shared_layout(shared)]
 
     if own_model:
+        if recipe.offsets:
+            raise ValueError("offset() is for the built-in models. Give your own model offset=Column(name) instead.")
         assumptions = [
-            f"Model: your own, of {quote(recipe.target.name)} from {listing(recipe.names) or 'no inputs'}, "
-            f"on {len(y):,} rows. It sees these columns in this order, with no intercept and no scaling."
+            f"Model: your own, of {quote(recipe.target.modelled)} from {listing(recipe.names, 100) or 'no inputs'}, on "
+            f"{choice.about_rows(recipe, counts)}. It sees these columns in this order, with no intercept "
+            "and no scaling."
         ]
-        prior = "Prior: flat, since no regularizer was given, unless the model has a prior of its own."
+        default, prior = None, "Prior: flat, since no regularizer was given, unless the model has a prior of its own."
     else:
-        model, assumptions = _built_in(model or _DEFAULT[recipe.target.task], recipe, X, y, noise)
-        prior = f"Prior: N(0, {prior_sd:g}²) on each slope and N(0, {intercept_sd:g}²) on the intercept, "
-        prior += f"with numeric inputs{' and the target' * (recipe.target.task == 'regression')} standardised."
+        family = family or BY_NAME[choice.DEFAULT[recipe.target.task]]
+        keywords, sentences = choice.arguments(family, recipe, X, y, counts, noise)
+        model = family.model(**keywords, **{"cut_sd": intercept_sd} if family.takes("cut_sd") else {})
+        assumptions = [choice.about_model(family.description, recipe, counts), *sentences]
+        assumptions += [family.own_prior] if family.own_prior else []
+        default, prior = choice.default_prior(recipe, prior_sd, intercept_sd)
     if regularizer is not None:
         prior = "Prior: the regularizer given" + ("." if own_model else ", on the standardised weights.")
-    elif not own_model:
-        sds = np.array([intercept_sd] + [prior_sd] * (len(recipe.names) - 1), dtype=float)
-        regularizer = Ridge(
-            np.tile(sds**-2, len(recipe.target.labels) - 1 if recipe.target.task == "multiclass" else 1)
-        )
-    assumptions += [prior, *_about_classes(recipe, tempering, own_model)]
+    regularizer = default if regularizer is None else regularizer
+    assumptions += [prior, *choice.about_classes(recipe, tempering)]
 
+    labels = X.index
     if X.columns.empty:
         X, X_test = None, None
     if test_rows is not None:
         test_rows = with_text_names(test_rows)
-        used = dict.fromkeys(name for name in (*recipe.inputs, recipe.noise, recipe.exposure) if name is not None)
-        test_rows = test_rows[[find_column(name, test_rows) for name in used]]
-    posterior = TablePosterior(model, X, y, regularizer, beta=beta, tempering=tempering)
+        test_rows = test_rows[[found for name in recipe.sources for found in matches(name, test_rows)[:1]]]
+    counted = counts if recipe.frequency else None
+    posterior = TablePosterior(
+        model, X, pd.Series(y, labels), regularizer, beta=beta, tempering=tempering, frequency=counted
+    )
     posterior = posterior.remember(recipe, assumptions, notices)
     return Problem(posterior, recipe, X_test, y_test, posterior.assumptions, posterior.notices, test_rows)
 
@@ -196,20 +225,19 @@ def _check_settings(holdout: float, test: Source | None, seed: int, prior_sd: fl
     if holdout and test is not None:
         raise ValueError(f"Expected {option('holdout')} or {option('test')}, got both. Leave one out.")
     whole(seed, option("seed"), least=0)
-    _check_positive("prior_sd", prior_sd)
-    _check_positive("intercept_sd", intercept_sd)
+    choice.check_positive("prior_sd", prior_sd)
+    choice.check_positive("intercept_sd", intercept_sd)
 
 
-def _check_positive(name: str, value: Any) -> None:
-    if not (isinstance(value, Real) and 1e-150 < float(value) < 1e150):
-        raise ValueError(f"Expected {option(name)} to be a positive, finite number, got {value!r}.")
+def _hold_out(rows: Encoded, counts: np.ndarray, recipe: Encoding, fraction: float, seed: int) -> np.ndarray:
+    """The held-out rows, each as often as it is held out of the `counts` rows that it stands for.
 
-
-def _hold_out(rows: Encoded, recipe: Encoding, fraction: float, seed: int) -> np.ndarray:
-    """A flag for each held-out row. Classes are held out in proportion, and each keeps a row for training."""
-    n = len(rows.X)
+    Classes are held out in proportion, and each keeps a row for training.
+    """
+    each = expansion(counts)
+    n = len(each)
     order = np.random.default_rng(seed).permutation(n)
-    classes = np.asarray(rows.y) if recipe.target.levels else np.zeros(n)
+    classes = np.asarray(rows.y)[each] if recipe.target.levels else np.zeros(n)
     held = np.zeros(n, dtype=bool)
     for value in np.unique(classes):
         members = order[classes[order] == value]
@@ -219,62 +247,4 @@ def _hold_out(rows: Encoded, recipe: Encoding, fraction: float, seed: int) -> np
             f"Expected rows both to fit and to test, but {option('holdout', fraction)} holds out {held.sum()} of {n}. "
             "Choose another fraction."
         )
-    return held
-
-
-def _built_in(
-    name: str, recipe: Encoding, X: pd.DataFrame, y: np.ndarray, noise: float | str | None
-) -> tuple[Any, list[str]]:
-    """The named model, and sentences on it and on its noise or exposure."""
-    kind, target = BY_NAME[name], recipe.target
-    inputs = listing(recipe.inputs) or "no inputs" if recipe.formula is None else f"the formula {recipe.formula!r}"
-    sentences = [f"Model: {kind.description} of {quote(target.name)} on {inputs}, fitted to {len(y):,} rows."]
-    if noise is not None and kind.task != "regression":
-        raise ValueError(f"{option('noise')} applies to regression, not {name}. Leave it out, or change the model.")
-    if recipe.exposure is not None and kind.task != "counts":
-        raise ValueError(f"{option('exposure')} applies to {option('model', 'poisson')}, not {name}. Leave it out.")
-    if target.levels:
-        return kind.model(labels=target.labels), sentences
-    if kind.task == "counts":
-        if recipe.exposure is None:
-            return kind.model(), sentences
-        return kind.model(exposure=Column(recipe.exposure)), [*sentences, f"Exposure: {quote(recipe.exposure)}."]
-    if recipe.noise is not None:
-        return kind.model(noise=Column(recipe.noise)), [*sentences, f"Noise: the error bars in {quote(recipe.noise)}."]
-    if noise == "learn":
-        return kind.model(noise="learn"), [*sentences, "Noise: learned along with the weights."]
-    if noise is None:
-        level, origin = estimate_noise(X.to_numpy(), y, kind.residual_scale), "an estimate of the residuals' scale"
-    else:
-        _check_positive("noise", noise)
-        level, origin = float(noise) / target.scale, "as given"
-    sentence = f"Noise: fixed at {level * target.scale:.4g} in the units of {quote(target.name)}, {origin}."
-    return kind.model(noise=level), [*sentences, sentence]
-
-
-def estimate_noise(X: np.ndarray, y: np.ndarray, residual_scale: Callable[[np.ndarray], float]) -> float:
-    """The scale of the least-squares residuals, enlarged for the degrees of freedom that the fit used."""
-    weights, _, rank, _ = np.linalg.lstsq(X, y)
-    level = residual_scale(y - X @ weights) * np.sqrt(len(y) / (len(y) - rank)) if len(y) > rank else 0.0
-    if level < 1e-12:
-        raise ValueError(
-            f"The noise cannot be estimated, because {X.shape[1]} weights fit the {len(y):,} rows exactly. "
-            f"Give {option('noise')} a number, or check that no input is a copy of the target."
-        )
-    return float(level)
-
-
-def _about_classes(recipe: Encoding, tempering: str, own_model: bool) -> list[str]:
-    target = recipe.target
-    if not target.levels:
-        return []
-    if target.task == "binary":
-        sentences = [f"Positive class: {quote(target.labels[1])}, against {quote(target.labels[0])}."]
-    else:
-        sentences = [f"Classes, numbered from 0: {listing(target.labels)}."]
-    if tempering == "energy" and not own_model:
-        sentences.append(
-            "Under \"energy\" tempering, β only rescales a linear classifier's weights, so it acts as the prior's "
-            "strength: a larger β is a weaker prior."
-        )
-    return sentences
+    return each[held]

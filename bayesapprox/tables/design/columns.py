@@ -9,12 +9,14 @@ import pandas as pd
 from bayesapprox.core.wording import option
 from bayesapprox.tables import limits
 from bayesapprox.tables.names import key, listing, quote, tidy
-from bayesapprox.tables.reading.cells import MISSING, is_gap, is_number, split_unit, to_number
+from bayesapprox.tables.reading.cells import EXACT, MISSING, is_gap, is_number, split_unit, to_number
 
 _IDENTIFIER = re.compile(
     r"(?i:(.*[ _.-])?id|id[ _.-].*|index|idx|row|rownames?|row[ _.]?(number|no)|no\.?|nr\.?|#)|.*[a-z]I[Dd]"
 )
 _DATE = re.compile(r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2})([ t].*)?")
+_TIME = re.compile(r"(-?\d+ days?,? \+?)?\d+:\d\d(:\d\d)?(\.\d+)?( ?[ap]m)?", re.I)
+_TIMES = "To use times as a quantity, write them as numbers, such as minutes."
 
 
 def with_text_names(frame: pd.DataFrame) -> pd.DataFrame:
@@ -92,6 +94,7 @@ def numbers(column: pd.Series) -> np.ndarray:
     else:
         names = labels(column)
         advice = f"Correct the cell or empty it; if the column holds categories, name it with {option('categorical')}."
+        refuse(column, np.array([bool(_TIME.fullmatch(name)) for name in names]), "a number, not a time", _TIMES)
         refuse(column, np.array([not (is_gap(name) or is_number(name)) for name in names]), "a number", advice)
         refuse(column, np.array(["," in name for name in names]), "a number with a decimal point and no commas")
         values = np.array([to_number(name) for name in names], dtype=float)
@@ -106,6 +109,11 @@ def learn_levels(column: pd.Series, notices: list[str]) -> tuple[str, ...]:
     spellings: dict[str, list[str]] = {}
     for name, _ in counts.most_common():
         spellings.setdefault(key(name), []).append(name)
+    times = bool(counts) and all(map(_TIME.fullmatch, counts))
+    if times and len(spellings) > min(len(column) / 2, limits.LEVELS):
+        raise ValueError(f"The column {quote(column.name)} holds times ({listing(counts, 2)}). {_TIMES}")
+    if times:
+        notices.append(f"Read the times in {quote(column.name)} as categories. {_TIMES}")
     if len(spellings) > limits.LEVELS:
         raise ValueError(
             f"Expected at most {limits.LEVELS} categories in the column {quote(column.name)}, got {len(spellings):,}. "
@@ -128,9 +136,18 @@ def learn_levels(column: pd.Series, notices: list[str]) -> tuple[str, ...]:
 def find_level(name: str, levels: tuple[str, ...]) -> int | None:
     """The position of a category. Digits also match by value, since "07" becomes 7 in a column of digits alone."""
     found = [i for i, level in enumerate(levels) if key(level) == key(name)]
-    if not found and (value := to_number(name)) is not None:
+    if not found and (value := to_number(name)) is not None and abs(value) < EXACT:
         found = [i for i, level in enumerate(levels) if to_number(level) == value]
     return found[0] if len(found) == 1 else None
+
+
+def named_level(column: str, levels: tuple[str, ...], given: object, argument: str) -> str:
+    """The category that the user gave for an argument."""
+    if (position := find_level(label(given), levels)) is None:
+        raise ValueError(
+            f"Expected {option(argument)} to be a value of {quote(column)} ({listing(levels)}), got {quote(given)}."
+        )
+    return levels[position]
 
 
 def codes(column: pd.Series, levels: tuple[str, ...]) -> np.ndarray:
@@ -160,6 +177,8 @@ def why_useless(column: pd.Series) -> str | None:
         is_identifier = is_named_so and len(distinct) == len(present) and all(label(x).isdigit() for x in distinct)
     elif all(_DATE.fullmatch(cell) for cell in distinct):
         return "it holds dates"
+    elif all(map(_TIME.fullmatch, distinct)) and len(distinct) > len(present) / 2:
+        return "it holds times, which must be written as numbers, such as minutes, to be used"
     else:
         is_identifier = len(distinct) == len(present) or len(distinct) > max(20, len(present) / 2)
     return "it looks like an identifier" if is_identifier else None

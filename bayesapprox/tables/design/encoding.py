@@ -1,7 +1,7 @@
 """The recipe that turns a table's rows into X and y: learned once, saved as JSON, and applied to new rows."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple, get_args
 
@@ -11,12 +11,15 @@ import pandas as pd
 from bayesapprox.core.wording import option
 from bayesapprox.models.family import Task
 from bayesapprox.tables.design import columns
-from bayesapprox.tables.design.formula import Formula
-from bayesapprox.tables.design.matrix import INTERCEPT, Design, Factor, Feature, center_and_scale
+from bayesapprox.tables.design.formula import LOGARITHMS, Formula
+from bayesapprox.tables.design.frequencies import notice_of_counts, read_frequencies
+from bayesapprox.tables.design.matrix import INTERCEPT, Design, Factor, Feature, offsets
 from bayesapprox.tables.design.target import Target
+from bayesapprox.tables.design.transforms import center_and_scale
 from bayesapprox.tables.names import find_column, listing, matches, quote, rows_phrase
 
-_VERSION = 1
+_VERSION = 2  # version 1 lacks the fields from `trials` on
+_OFFSET = "(offset)"
 
 
 class Encoded(NamedTuple):
@@ -32,8 +35,8 @@ class Encoded(NamedTuple):
 class Encoding:
     """How a table becomes X and y. Build one with `learn` or `from_json`.
 
-    X holds the features that `names` lists, then the `noise` and `exposure` columns if there are any. Neither is
-    standardised, but error bars are divided by `target.scale` so that they stay in the units of y.
+    X holds the features that `names` lists, then the `side` columns. Those are not standardised, but error bars and
+    offsets are divided by `target.scale` so that they stay in the units of y.
     """
 
     target: Target
@@ -43,6 +46,12 @@ class Encoding:
     noise: str | None = None
     exposure: str | None = None
     notices: tuple[str, ...] = field(default=(), compare=False)
+    trials: str | None = None
+    event: Target | None = None
+    offsets: tuple[str, ...] = ()
+    frequency: str | None = None
+    #: Whether it was learned for the user's own model.
+    raw: bool = False
 
     @classmethod
     def learn(
@@ -57,75 +66,121 @@ class Encoding:
         task: Task | None = None,
         noise: str | None = None,
         exposure: str | None = None,
+        trials: str | None = None,
+        event: str | None = None,
+        frequency: str | None = None,
+        order: Sequence[object] | None = None,
+        baseline: Mapping[str, object] | None = None,
+        reserved: Sequence[str] = (),
         raw: bool = False,
         training: np.ndarray | None = None,
     ) -> "Encoding":
         """Learn the encoding of a table. Its `notices` say which columns were left out and which labels merged.
 
-        Args:
-            frame: The table.
-            target: The column to predict.
-            features: The input columns. By default all others, less identifiers, dates and constant or empty ones.
-            formula: The inputs as a formula, in place of `features`.
-            categorical: Columns whose numbers are codes of categories.
-            positive: The class coded as 1, against all others.
-            task: "binary", "multiclass", "regression" or "counts". By default it follows from the target.
-            noise: A column of error bars on the target.
-            exposure: A column of exposures for counts.
+        The arguments are those of `from_table`, and:
+            task: What the target holds. By default it follows from the target's values.
+            reserved: The names of the model's own weights, which no feature may take.
             raw: Add no intercept, scale nothing, and keep every column of numbers, the target too, as it is.
-            training: A flag for each row that centres and scales may be learned from. By default all.
+            training: How often each row counts towards centres and scales. By default, once or by its frequency.
         """
         if features is not None and formula is not None:
             raise ValueError(f"Expected {option('features')} or {option('formula')}, got both. Leave one out.")
         frame = columns.with_text_names(frame)
-        notices: list[str] = []
         target = find_column(target, frame)
-        noise, exposure = (None if name is None else find_column(name, frame) for name in (noise, exposure))
-        beside = [name for name in (noise, exposure) if name is not None]
-        coded = set(_find_all(categorical, frame))
-        candidates = [name for name in frame if name not in (target, *beside)]
+        roles = _roles(frame, target, noise=noise, exposure=exposure, trials=trials, event=event, frequency=frequency)
+        noise, exposure, trials, event, frequency = map(
+            roles.get, ("noise", "exposure", "trials", "event", "frequency")
+        )
+        notices = [] if frequency else notice_of_counts(frame, [target, *roles.values()])
+        counts = np.nan_to_num(read_frequencies(frame[frequency])) if frequency else np.ones(len(frame))
+        # A row that stands for several is not taken for an identifier, nor its label for a slip of the pen.
+        repeated = np.repeat(np.arange(len(frame)), counts.clip(max=3).astype(int))
+        baselines = _baselines(baseline, frame)
+        coded = {*_find_all(categorical, frame), *baselines}
+
+        def useful() -> list[str]:
+            candidates = frame[[name for name in frame if name not in (target, *roles.values())]]
+            return _useful(candidates.iloc[repeated] if frequency else candidates, coded, raw, notices)
 
         parsed = None
         if formula is not None:
-            others = _useful(frame[candidates], coded, raw, notices) if Formula.has_dot(formula) else []
-            parsed = Formula.parse(formula, frame.columns, others).expanded()
+            parsed = Formula.parse(formula, frame.columns, useful() if Formula.has_dot(formula) else []).expanded()
             if parsed.response not in (None, target):
                 raise ValueError(f"Expected the target {quote(target)} before '~', got {quote(parsed.response)}.")
             inputs, coded = parsed.columns, coded | parsed.categorical
         else:
-            inputs = _useful(frame[candidates], coded, raw, notices) if features is None else _find_all(features, frame)
-        if target in (*inputs, *beside):
+            inputs = useful() if features is None else _find_all(features, frame)
+        if target in inputs:
             raise ValueError(f"The target {quote(target)} cannot also be an input. Take it out of the inputs.")
-
-        if task is None and positive is None and raw and target not in coded and columns.holds_numbers(frame[target]):
+        if event in inputs:
+            raise ValueError(f"{quote(event)} marks the events, so it cannot also be an input. Take it out of those.")
+        transform, calls = (parsed.transform, parsed.offsets) if parsed else (None, {})
+        if transform:
+            _check_logarithm(task, positive, noise)
+        if transform or (
+            raw and (task, positive) == (None, None) and target not in coded and columns.holds_numbers(frame[target])
+        ):
             task = "regression"
+
         categories = [name for name in inputs if name in coded or not columns.holds_numbers(frame[name])]
-        present = [
-            ~columns.is_missing(frame[name]) if name in categories else ~np.isnan(columns.numbers(frame[name]))
-            for name in (*inputs, *beside)
-        ]
-        complete = np.all([~columns.is_missing(frame[target]), *present], axis=0)
+        if wrong := [name for call in calls.values() for name in call.columns.values() if name in categories]:
+            raise ValueError(f"Expected numbers in offset(), but {quote(wrong[0])} holds categories.")
+        gaps = [_gaps(frame[name], name in (*categories, event)) for name in (*inputs, *roles.values())]
+        complete = ~np.any([columns.is_missing(frame[target]), counts == 0, *gaps], axis=0)
         if not complete.any() and frame[target].notna().any():
             raise ValueError(
                 f"Every row has a missing value. Leave out the columns with gaps, by {option('features')}."
             )
         # Levels come from complete rows only: a level with no rows would be a weight with no data.
-        levels = {name: columns.learn_levels(frame[name][complete], notices) for name in categories}
-        outcome = Target.learn(frame[target][complete], task, positive, notices, coded=target in coded)
+        seen = frame.iloc[repeated[complete[repeated]]]
+        levels = {name: columns.learn_levels(seen[name], notices) for name in categories}
+        marks = None if event is None else Target.learn_event(seen[event], positive, notices)
+        positive = None if marks else positive
+        outcome = Target.learn(seen[target], task, positive, notices, coded=target in coded, order=order)
+        if transform:
+            outcome = replace(outcome, log=transform[0], shift=transform[1])
+        for name, level in baselines.items():
+            if name in levels:
+                levels[name] = _first(name, levels[name], level)
+            elif name == target and outcome.task == "multiclass":
+                outcome = replace(outcome, levels=_first(name, outcome.levels, level))
+            else:
+                advice = (
+                    f"For a target of two classes, use {option('positive')}." if name == target else "Leave it out."
+                )
+                raise ValueError(f"{option('baseline')} names {quote(name)}, which is not among the inputs. {advice}")
 
-        rows = frame[complete if training is None else complete & training]
-        y = outcome.encode(rows[target])
-        rows, y = rows[~np.isnan(y)], y[~np.isnan(y)]
-        values = _values(rows, inputs, levels)
-        design = Design.learn(values, levels, parsed, reserved=beside if raw else [INTERCEPT, "noise", *beside])
+        counts = complete * (counts if training is None else training)
+        y = outcome.encode(frame[target][counts > 0])
+        kept = np.flatnonzero(counts)[~np.isnan(y)]
+        values, y, weights = (
+            _values(frame.iloc[kept], inputs, levels),
+            y[~np.isnan(y)],
+            counts[kept] if frequency else None,
+        )
+        taken = [*roles.values(), _OFFSET, *([] if raw else [INTERCEPT, "noise", *reserved])]
+        design = Design.learn(values, levels, parsed, taken, weights)
         if not raw:
-            design = design.standardised(values, notices)
+            design = design.standardised(values, notices, weights, intercept=outcome.task != "ordered")
             if outcome.task == "regression":
-                if np.ptp(y) == 0:
+                if np.ptp(y := y - offsets(list(calls), values)) == 0:
                     raise ValueError(f"The target {quote(target)} is constant in the training rows. Hold out fewer.")
-                center, scale = center_and_scale(y)
+                center, scale = center_and_scale(y, weights)
                 outcome = replace(outcome, center=center, scale=scale)
-        return cls(outcome, tuple(inputs), design, formula, noise, exposure, tuple(notices))
+        later = trials, marks, tuple(calls), frequency, raw
+        return cls(outcome, tuple(inputs), design, formula, noise, exposure, tuple(notices), *later)
+
+    @property
+    def side(self) -> dict[str, str]:
+        """By the model's keyword for each: the columns of X that follow the features."""
+        names = {"noise": self.noise, "exposure": self.exposure, "trials": self.trials}
+        names |= {"event": self.event.name if self.event else None, "offset": _OFFSET if self.offsets else None}
+        return {role: name for role, name in names.items() if name is not None}
+
+    @property
+    def sources(self) -> list[str]:
+        """The table's columns of which X is made."""
+        return list(dict.fromkeys([*self.inputs, *(name for role, name in self.side.items() if role != "offset")]))
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -140,42 +195,73 @@ class Encoding:
     @property
     def text_columns(self) -> tuple[str, ...]:
         """The columns that `read_table` should keep as text in a file of new rows."""
-        levels = {**self.levels, self.target.name: self.target.levels}
+        levels = self.levels | {each.name: each.levels for each in (self.target, self.event) if each}
         return tuple(name for name in levels if not all(map(columns.is_plain_number, levels[name])))
 
     def encode(self, frame: pd.DataFrame, *, with_target: bool = True) -> Encoded:
         """Encode training rows or new ones, leaving out and counting those with missing values.
 
-        y is None if the target column is absent or empty. With `with_target=False` the target is not looked at, so
-        that every row with complete inputs can be predicted.
+        y is None if the target column is absent or empty. With `with_target=False` neither the target nor the
+        frequency is looked at, so that every row with complete inputs can be predicted. Without a y, the events are not
+        needed either, and a row without a column of trials is one trial.
         """
         frame = columns.with_text_names(frame)
-        beside = [name for name in (self.noise, self.exposure) if name is not None]
-        needed = list(dict.fromkeys([*self.inputs, *beside]))
-        spelled = {name: find_column(name, frame) for name in needed}
-        if len(set(spelled.values())) < len(spelled):
-            absent = [name for name in needed if name not in frame]
-            raise ValueError(f"Expected the columns {listing(absent)}, but there are only {listing(frame, 30)}.")
-        table = pd.DataFrame({name: frame[spelled[name]].array for name in needed}, index=frame.index)
+        # The target is looked for last, in case it is spelled like an input.
+        spelled = {name: found[0] for name in self.sources if len(found := matches(name, frame)) == 1}
         target = [name for name in matches(self.target.name, frame) if name not in spelled.values()]
+        outcome = frame[target[0]] if with_target and target else None
+        if outcome is not None and _gaps(outcome, bool(self.target.levels)).all():
+            outcome = None
+        event = self.event.name if self.event else None
+        spare = [event, None if self.trials in (*spelled, *self.inputs) else self.trials] if outcome is None else []
+        spelled = {name: find_column(name, frame) for name in self.sources if name not in spare}
+        if len(set(spelled.values())) < len(spelled):
+            absent = [name for name in spelled if name not in frame]
+            raise ValueError(f"Expected the columns {listing(absent)}, but there are only {listing(frame, 30)}.")
+        table = pd.DataFrame({name: frame[spelled[name]].array for name in spelled}, index=frame.index)
 
         # A row that is left out anyway may hold a category that training never saw.
-        gaps = {name: columns.is_missing(table[name]) for name in self.levels}
-        gaps |= {name: np.isnan(columns.numbers(table[name])) for name in needed if name not in gaps}
-        outcome = frame[target[0]] if with_target and target else None
+        gaps = {name: columns.is_missing(table[name]) for name in (*self.levels, event) if name in spelled}
+        gaps |= {name: _gaps(table[name], False) for name in spelled if name not in gaps}
         if outcome is not None:
-            absent_y = columns.is_missing(outcome) if self.target.levels else np.isnan(columns.numbers(outcome))
-            outcome, gaps = (None, gaps) if absent_y.all() else (outcome, {**gaps, self.target.name: absent_y})
+            gaps[self.target.name] = _gaps(outcome, bool(self.target.levels))
+        counts = self.frequencies(frame) if with_target else np.ones(len(frame))
+        if self.frequency:
+            gaps = {self.frequency: np.isnan(counts)} | {name: gap & (counts != 0) for name, gap in gaps.items()}
         usable = ~np.any([np.zeros(len(frame), dtype=bool), *gaps.values()], axis=0)
         notices = _count_gaps(gaps, usable, frame.index)
+        table = table[usable := usable & (counts > 0)]
 
-        values = _values(table[usable], needed, self.levels)
+        values = _values(table, [name for name in spelled if name != event], self.levels)
         X = pd.DataFrame(self.design.matrix(values), index=values.index, columns=list(self.names))
-        for name in beside:
-            columns.refuse(values[name], values[name].to_numpy() <= 0, "a positive number")
-            X[name] = values[name].to_numpy() / (self.target.scale if name == self.noise else 1.0)
+        for role, name in self.side.items():
+            X[name] = self._side(role, table[name]) if name in table else 1.0
+        if self.offsets:
+            X[_OFFSET] = offsets(self.offsets, values) / self.target.scale
+        if self.trials and self.trials not in table:
+            notices += (f"There is no column {quote(self.trials)}, so each row is taken as one trial.",)
         y = None if outcome is None else self.target.encode(outcome[usable])
+        if outcome is not None and self.trials:
+            expected = f"no more successes than the trials in {quote(self.trials)}"
+            advice = "Trials are the successes plus the failures."
+            columns.refuse(outcome[usable], y > X[self.trials].to_numpy(), expected, advice)
         return Encoded(X, y.astype(int) if y is not None and self.target.levels else y, usable, notices)
+
+    def _side(self, role: str, column: pd.Series) -> np.ndarray:
+        if role == "event" and self.event:
+            return self.event.encode(column)
+        values = columns.numbers(column)
+        if role == "trials":
+            columns.refuse(column, (values < 0) | (values % 1 > 0), "a number of trials (0, 1, 2, …)")
+        else:
+            columns.refuse(column, values <= 0, "a positive number")
+        return values / (self.target.scale if role == "noise" else 1.0)
+
+    def frequencies(self, frame: pd.DataFrame) -> np.ndarray:
+        """How many rows each row of a table stands for: one, if it has no such column. NaN where that is missing."""
+        frame = columns.with_text_names(frame)
+        found = matches(self.frequency, frame) if self.frequency else []
+        return read_frequencies(frame[found[0]]) if found else np.ones(len(frame))
 
     def raw_weights(self) -> tuple[np.ndarray, np.ndarray]:
         """`(A, b)` such that `A @ w + b` weights the unscaled features, in the target's own units.
@@ -198,13 +284,14 @@ class Encoding:
         """Read what `to_json` wrote, checking its formula again. No code is run."""
         try:
             saved = json.loads(text, object_hook=lambda fields: {name: _frozen(fields[name]) for name in fields})
-            if (version := saved.pop("version")) != _VERSION:
-                raise ValueError(f"its format is version {quote(version)}, and this release reads version {_VERSION}")
+            if (version := saved.pop("version")) not in (1, _VERSION):
+                raise ValueError(f"its format is version {quote(version)}, and this release reads up to {_VERSION}")
             design = Design(
                 tuple(Factor(**factor) for factor in saved["design"]["factors"]),
                 tuple(Feature(**feature) for feature in saved["design"]["features"]),
             )
-            encoding = cls(**{**saved, "target": Target(**saved["target"]), "design": design})
+            targets = {name: Target(**saved[name]) for name in ("target", "event") if saved.get(name) is not None}
+            encoding = cls(**{**saved, **targets, "design": design})
             encoding._check()
         except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
             raise ValueError(f"The saved encoding cannot be used: {str(error).rstrip('.')}. Fit again.") from error
@@ -217,10 +304,15 @@ class Encoding:
         scaled: list[Target | Feature] = [target, *self.design.features]
         if not all(np.isfinite([item.center, item.scale]).all() and item.scale > 0 for item in scaled):
             raise ValueError("a centre or a scale is out of range")
-        if target.task not in get_args(Task) or target.positive not in (None, *target.levels):
+        if (
+            target.task not in get_args(Task)
+            or target.positive not in (None, *target.levels)
+            or target.log not in (None, *LOGARITHMS)
+        ):
             raise ValueError("its target is inconsistent")
         # Building the design for no rows parses every call and follows every reference.
-        self.design.matrix(pd.DataFrame(columns=list(self.inputs), dtype=float))
+        self.design.matrix(empty := pd.DataFrame(columns=list(self.inputs), dtype=float))
+        offsets(self.offsets, empty)
 
 
 def _frozen(value: Any) -> Any:
@@ -229,6 +321,42 @@ def _frozen(value: Any) -> Any:
 
 def _find_all(names: Iterable[str], frame: pd.DataFrame) -> list[str]:
     return list(dict.fromkeys(find_column(name, frame) for name in ([names] if isinstance(names, str) else names)))
+
+
+def _roles(frame: pd.DataFrame, target: str, **given: str | None) -> dict[str, str]:
+    """The column that each argument names, where it names one."""
+    roles = {role: find_column(name, frame) for role, name in given.items() if name is not None}
+    for role, name in roles.items():
+        if name == target:
+            raise ValueError(f"The target {quote(target)} cannot also be {option(role)}. Name another column.")
+        if others := [other for other in roles if other != role and roles[other] == name]:
+            raise ValueError(f"{quote(name)} cannot be both {option(role)} and {option(others[0])}. Leave one out.")
+    return roles
+
+
+def _baselines(given: Any, frame: pd.DataFrame) -> dict[str, object]:
+    if given is not None and not isinstance(given, Mapping):
+        raise ValueError(f"Expected baseline to be a dict such as {{'column': 'level'}}, got {given!r}.")
+    return {find_column(name, frame): level for name, level in (given or {}).items()}
+
+
+def _first(name: str, levels: tuple[str, ...], given: object) -> tuple[str, ...]:
+    first = columns.named_level(name, levels, given, "baseline")
+    return first, *(level for level in levels if level != first)
+
+
+def _check_logarithm(task: Task | None, positive: object, noise: str | None) -> None:
+    if task not in (None, "regression") or positive is not None:
+        raise ValueError("A logarithm before '~' suits a regression on numbers only. Write the target's name alone.")
+    if noise is not None:
+        raise ValueError(
+            f"The error bars in {quote(noise)} are the target's, not its logarithm's. Add columns with the logarithm "
+            "and with its error bars, and fit those."
+        )
+
+
+def _gaps(column: pd.Series, categories: bool) -> np.ndarray:
+    return columns.is_missing(column) if categories else np.isnan(columns.numbers(column))
 
 
 def _useful(frame: pd.DataFrame, coded: set[str], raw: bool, notices: list[str]) -> list[str]:

@@ -5,12 +5,15 @@ formulaic only expands the operators between placeholders.
 """
 
 import ast
+import math
 import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import pandas as pd
 
+from bayesapprox.core.wording import either, option
 from bayesapprox.tables.design.transforms import TRANSFORMS, Call
 from bayesapprox.tables.names import find_column, quote
 
@@ -21,6 +24,10 @@ _MOST_CHARACTERS = 5_000
 _MOST_TERMS = 10_000
 # Python operators that bind in the same order as a formula's, so that `ast` can check the grammar.
 _AS_PYTHON = {"+": "|", "-": "|", "*": "+", "/": "+", ":": "*"}
+_SYNONYMS = {"factor": "C", "as.factor": "C"}
+_OFFSET = "offset"
+#: The logarithms that the response may stand in, each with the natural log of its base.
+LOGARITHMS = {"log": 1.0, "log2": math.log(2), "log10": math.log(10)}
 
 Term = tuple[tuple[int, slice], ...]
 """A product of factors: each one's position, and which of its columns take part."""
@@ -34,6 +41,10 @@ class Formula:
     factors: dict[str, str | Call]
     categorical: frozenset[str]
     skeleton: str
+    #: The function of the response before "~", such as "log", and what is added to the response inside it.
+    transform: tuple[str, float] | None = None
+    #: The calls of offset(), by their text.
+    offsets: dict[str, Call] = field(default_factory=dict)
 
     @classmethod
     def parse(cls, text: str, columns: Collection[str] | None, others: Sequence[str] = ()) -> "Formula":
@@ -41,13 +52,15 @@ class Formula:
         if len(text) > _MOST_CHARACTERS:
             raise ValueError(f"Expected a formula of at most {_MOST_CHARACTERS:,} characters, got {len(text):,}.")
         tokens = ["**" if token == "^" else token for token in _TOKEN.findall(text)]
-        response = None
-        if tokens[1:2] == ["~"]:
-            response, tokens = _column(tokens[0], columns), tokens[2:]
-        elif tokens[:1] == ["~"]:
-            tokens = tokens[1:]
+        tokens = [_SYNONYMS.get(token, token) if after == "(" else token for token, after in pairwise([*tokens, ""])]
+        response, transform, categorical = None, None, set()
+        if "~" in tokens:
+            left, tokens = tokens[: tokens.index("~")], tokens[tokens.index("~") + 1 :]
+            response, transform = _response(left, columns)
+            categorical = {response} if response and left[:2] == ["C", "("] else set()
+        offsets: dict[str, Call] = {}
         factors: dict[str, str | Call] = {}
-        categorical, skeleton = set(), []
+        skeleton: list[str] = []
 
         def placeholder(name: str, factor: str | Call) -> str:
             factors.setdefault(name, factor)
@@ -60,6 +73,9 @@ class Formula:
                     (name,) = call.columns.values()
                     categorical.add(name)
                     skeleton.append(placeholder(name, name))
+                elif call.name == "offset":
+                    offsets["".join(piece)] = call
+                    skeleton.append(_OFFSET)
                 else:
                     skeleton.append(placeholder("".join(piece).replace(",", ", "), call))
             elif _NAME.fullmatch(piece[0]):
@@ -69,8 +85,9 @@ class Formula:
                 skeleton.append(f"( {' + '.join(placeholder(name, name) for name in others) or '1'} )")
             else:
                 skeleton.append(_operator(piece[0], skeleton))
+        skeleton = _without_offsets(skeleton)
         _check_grammar(" ".join(skeleton), text)
-        return cls(response, factors, frozenset(categorical), " ".join(skeleton))
+        return cls(response, factors, frozenset(categorical), " ".join(skeleton), transform, offsets)
 
     @staticmethod
     def has_dot(text: str) -> bool:
@@ -80,7 +97,8 @@ class Formula:
     @property
     def columns(self) -> list[str]:
         """The table's columns that the right-hand side reads."""
-        groups = ([source] if isinstance(source, str) else source.columns.values() for source in self.factors.values())
+        sources = (self.factors | self.offsets).values()
+        groups = ([source] if isinstance(source, str) else source.columns.values() for source in sources)
         return list(dict.fromkeys(name for group in groups for name in group))
 
     def expanded(self) -> "Formula":
@@ -116,10 +134,53 @@ class Formula:
 
 def parse_call(text: str, columns: Collection[str]) -> Call:
     """Check the text of one call, as `Formula.factors` names it."""
-    factor = Formula.parse(text, columns).factors.get(text)
+    formula = Formula.parse(text, columns)
+    factor = (formula.factors | formula.offsets).get(text)
     if not isinstance(factor, Call):
         raise ValueError(f"Expected a transform such as log(x), got {quote(text)}.")
     return factor
+
+
+def _response(tokens: list[str], columns: Collection[str] | None) -> tuple[str | None, tuple[str, float] | None]:
+    """The column before "~", and the logarithm that it stands in."""
+    match tokens:
+        case []:
+            return None, None
+        case [name] | ["C", "(", name, ")"]:
+            return _column(name, columns), None
+        case ["log1p", "(", name, ")"]:
+            return _column(name, columns), ("log", 1.0)
+        case [function, "(", name, ")"] if function in LOGARITHMS:
+            return _column(name, columns), (function, 0.0)
+        case [function, "(", a, "+", b, ")"] if function in LOGARITHMS and (_NUMBER.match(a) or _NUMBER.match(b)):
+            name, shift = (b, a) if _NUMBER.match(a) else (a, b)
+            return _column(name, columns), (function, float(shift))
+    otherwise = "Write the target's name, in `backticks` if it has spaces or signs, or add a column to the table."
+    raise ValueError(
+        f"Expected y, log(y) or log(y + 1) before '~', got {quote(''.join(tokens))}. {_instead(tokens[0]) or otherwise}"
+    )
+
+
+def _instead(function: str) -> str:
+    """What to write in place of one of R's functions, where there is something."""
+    return {
+        "cbind": f"Make the successes the target, and name a column of all the trials with {option('trials')}.",
+        "Surv": f"Make the time the target, and name the column that marks an event with {option('event')}.",
+        "ordered": f"For an ordered target, list its levels with {option('order')}; for an input, write factor(x).",
+        "relevel": f"""Write the column itself, with {either("baseline={'x': level}", "--baseline x=level")}.""",
+        "as.numeric": "Write the column itself: one that holds numbers is taken as numbers.",
+        **dict.fromkeys(["s", "ns", "rcs", "pspline"], "For a smooth curve, write bs(x, df=5)."),
+    }.get(function, "")
+
+
+def _without_offsets(skeleton: list[str]) -> list[str]:
+    """An offset has no weight, so the intercept can hold its place."""
+    padded, depth = ["+", *skeleton, "+"], 0
+    for before, token, after in zip(padded, skeleton, padded[2:], strict=False):
+        depth += (token == "(") - (token == ")")
+        if token == _OFFSET and (depth or before != "+" or after not in "+-"):
+            raise ValueError("An offset is a term of its own: write + offset(x), or + offset(-x) to take it away.")
+    return ["1" if token == _OFFSET else token for token in skeleton]
 
 
 def _column(token: str, columns: Collection[str] | None) -> str:
@@ -147,13 +208,20 @@ def _pieces(tokens: list[str]) -> Iterator[list[str]]:
 def _call(tokens: list[str], columns: Collection[str] | None) -> Call:
     code: list[str] = []
     placeholders = {}
+    if tokens[0] == "C" and "," in tokens:
+        raise ValueError(
+            "Expected factor(x) or C(x) with one column and nothing else. Choose the level that the others are "
+            f"compared with by {option('baseline')}."
+        )
     for token, following in zip(tokens, [*tokens[1:], ""], strict=True):
         if not _NAME.fullmatch(token):
             if token not in ("+", "-", "*", "/", "**", "(", ")", ",", "=") and not _NUMBER.fullmatch(token):
                 raise ValueError(f"Expected columns, numbers and + - * / ** in {tokens[0]}(), got {quote(token)}.")
         elif following == "(":
             if token not in TRANSFORMS:
-                raise ValueError(f"Expected a transform ({', '.join(TRANSFORMS)}) in the formula, got {quote(token)}.")
+                known = ", ".join(["factor", *TRANSFORMS])
+                advice = _instead(token) or "Add a column to the table instead."
+                raise ValueError(f"Expected a transform ({known}) in the formula, got {quote(token)}. {advice}")
         elif following != "=":
             placeholders[f"c{len(code)}"] = _column(token, columns)
             token = f"c{len(code)}"
@@ -167,6 +235,8 @@ def _operator(token: str, before: list[str]) -> str:
         return token
     if token == "0" or (token == "1" and previous == "-"):
         raise ValueError("The model always has an intercept: take the '0' or '- 1' out of the formula.")
+    if token == "%":
+        raise ValueError("For b nested in a, write a / b in place of a + b %in% a.")
     if token not in ("+", "-", "*", "/", ":", "**", "(", ")", "1"):
         raise ValueError(
             f"Expected columns, transforms and the operators + - * : / ** in the formula, got {quote(token)}. "

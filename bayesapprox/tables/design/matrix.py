@@ -10,7 +10,7 @@ import pandas as pd
 
 from bayesapprox.tables import limits
 from bayesapprox.tables.design.formula import Formula, Term, parse_call
-from bayesapprox.tables.design.transforms import Call
+from bayesapprox.tables.design.transforms import Call, center_and_scale
 from bayesapprox.tables.names import listing, quote
 
 INTERCEPT = "intercept"
@@ -52,6 +52,7 @@ class Design:
         levels: Mapping[str, tuple[str, ...]],
         formula: Formula | None,
         reserved: Collection[str],
+        frequency: np.ndarray | None = None,
     ) -> "Design":
         """The formula's features, or else one for each column and level, as yet unscaled and without an intercept.
 
@@ -63,7 +64,7 @@ class Design:
             if isinstance(source, Call):
                 if wrong := [name for name in source.columns.values() if name in levels]:
                     raise ValueError(f"Expected numbers in {quote(text)}, but {quote(wrong[0])} holds categories.")
-                factors.append(Factor(text, state=source.learn(_arrays(values))))
+                factors.append(Factor(text, state=source.learn(_arrays(values), frequency)))
                 names.append([f"{text}[{i + 1}]" for i in range(source.size)] if source.size > 1 else [text])
             else:
                 factors.append(Factor(text, levels.get(text)))
@@ -85,9 +86,11 @@ class Design:
             features.append(Feature(name, parts))
         return cls(tuple(factors), tuple(features))
 
-    def standardised(self, values: pd.DataFrame, notices: list[str]) -> "Design":
+    def standardised(
+        self, values: pd.DataFrame, notices: list[str], frequency: np.ndarray | None = None, intercept: bool = True
+    ) -> "Design":
         """The design with an intercept first, no constant features, and all but dummies scaled on these rows."""
-        features, constant = [Feature(INTERCEPT)], []
+        features, constant = [Feature(INTERCEPT)] * intercept, []
         for feature, column in zip(self.features, self.matrix(values).T, strict=True):
             # Rounding error alone is no variation.
             if np.ptp(column) <= 1e-14 * np.abs(column).max():
@@ -95,7 +98,7 @@ class Design:
             elif all(self.factors[i].levels is not None for i, _ in feature.parts):
                 features.append(feature)
             else:
-                center, scale = center_and_scale(column)
+                center, scale = center_and_scale(column, frequency)
                 features.append(replace(feature, center=center, scale=scale))
         if constant:
             notices.append(f"Left out {listing(constant)}: constant over the training rows.")
@@ -129,10 +132,10 @@ class Design:
         return matrix
 
 
-def center_and_scale(x: np.ndarray) -> tuple[float, float]:
-    """The mean and the sample standard deviation of values that vary, in any units."""
-    size = np.abs(x).max()  # Squares of very large or very small values would leave the range of floats.
-    return float(size * (x / size).mean()), float(size * (x / size).std(ddof=1))
+def offsets(calls: Sequence[str], values: pd.DataFrame) -> np.ndarray:
+    """The sum (n,) of a formula's offset() terms."""
+    factors = tuple(Factor(text, state=()) for text in calls)
+    return Design(factors, tuple(Feature(text, ((i, 0),)) for i, text in enumerate(calls))).matrix(values).sum(1)
 
 
 def _arrays(values: pd.DataFrame) -> dict[str, np.ndarray]:

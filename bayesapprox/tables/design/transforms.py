@@ -17,6 +17,7 @@ _ELEMENTWISE: dict[str, Callable[..., np.ndarray]] = {
     "log10": np.log10,
     "log1p": np.log1p,
     "log2": np.log2,
+    "offset": np.positive,
     "sin": np.sin,
     "sqrt": np.sqrt,
 }
@@ -70,15 +71,17 @@ class Call:
         try:
             call._argument(dict.fromkeys(columns.values(), np.ones(1)))
         except (LookupError, OverflowError, RecursionError):
+            functions = ", ".join(name for name in _ELEMENTWISE if name != "offset")
             raise ValueError(
-                f"Expected only columns, numbers, + - * / ** and {', '.join(_ELEMENTWISE)} inside {quote(text)}."
+                f"Expected only columns, numbers, + - * / ** and {functions} inside {quote(text)}."
             ) from None
         return call
 
-    def learn(self, values: Values) -> tuple[float, ...]:
+    def learn(self, values: Values, frequency: np.ndarray | None = None) -> tuple[float, ...]:
         """What the call remembers of the training rows: a mean and a standard deviation, or a spline's knots."""
         x = self._argument(values)
-        x = x[np.isfinite(x)]  # The rest are refused, by row, when the call is applied.
+        finite = np.isfinite(x)  # The rest are refused, by row, when the call is applied.
+        x, frequency = x[finite], None if frequency is None else frequency[finite]
         if self.name in _ELEMENTWISE:
             return ()
         if len(np.unique(x)) <= self.size:
@@ -88,7 +91,8 @@ class Call:
             )
         if self.name == "bs":
             return tuple(np.quantile(np.unique(x), np.linspace(0, 1, self.size - 1)).tolist())
-        return float(x.mean()), 1.0 if self.name == "center" else float(x.std(ddof=1))
+        center, scale = center_and_scale(x, frequency)
+        return center, 1.0 if self.name == "center" else scale
 
     def apply(self, values: Values, state: tuple[float, ...]) -> np.ndarray:
         """The call's (n, size) values; not finite where it is undefined."""
@@ -115,9 +119,18 @@ class Call:
                     return _OPERATORS[type(op)](value(operand))
                 case ast.BinOp(left=left, op=op, right=right):
                     return _OPERATORS[type(op)](value(left), value(right))
-                case ast.Call(func=ast.Name(id=name), args=[argument], keywords=[]):
+                case ast.Call(func=ast.Name(id=name), args=[argument], keywords=[]) if name != "offset":
                     return _ELEMENTWISE[name](value(argument))
             raise LookupError(node)
 
         with np.errstate(all="ignore"):
             return value(self.argument)
+
+
+def center_and_scale(x: np.ndarray, frequency: np.ndarray | None = None) -> tuple[float, float]:
+    """The mean and the sample standard deviation of values that vary, in any units."""
+    size = np.abs(x).max()  # Squares of very large or very small values would leave the range of floats.
+    if frequency is None:
+        return float(size * (x / size).mean()), float(size * (x / size).std(ddof=1))
+    mean = np.average(x / size, weights=frequency)
+    return float(size * mean), float(size * np.sqrt(frequency @ (x / size - mean) ** 2 / max(frequency.sum() - 1, 1)))
