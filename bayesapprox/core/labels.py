@@ -37,5 +37,12 @@ def by_name(values: Any, names: Sequence[str], what: str) -> Any:
     return items
 
 
+def pairs_by_name(bounds: Any, names: Sequence[str]) -> Any:
+    """`by_name` for bounds. A table writes the None of an open end as NaN."""
+    if hasattr(bounds, "columns"):
+        bounds = bounds.astype(object).where(bounds.notna(), None)
+    return by_name(bounds, names, "bounds")
+
+
 def _some(names: Sequence[str]) -> str:
     return ", ".join(names[:8]) + ", …" * (len(names) > 8)

@@ -36,10 +36,14 @@ def nearest_undefined(density: Density, met: Sequence[Array], points: Array, wei
         return None
     density = density.declared.unmetered()
     anchors = points[resample(weights, _ANCHORS, np.random.default_rng(0))]
-    heights, places = density.values(anchors), np.concatenate(list(met))
+    heights, places = density.values(anchors), np.concatenate(met)
     best = anchors[heights.argmax()]
     scale = anchors.std(0) + 1e-6 * np.abs(best) + 1e-12
+    # A NaN on a declared bound, such as 0 · log 0, has no region behind it.
+    places = places[density.space.transform.contains(places + 1e-3 * (places - best))]
     outside = places[np.argsort(np.square((places - best) / scale).sum(1))[:_PLACES]]
+    if not len(outside):
+        return None
     inside, shown = np.tile(best, (len(outside), 1)), outside.copy()
     for _ in range(_HALVINGS):
         middle = (inside + outside) / 2
