@@ -73,7 +73,8 @@ def _fit(cell: Cell, plan: Plan, density: Density) -> None:
         if not density.concave:
             density.findings.points.append(fit.sample(32))
         if plan.test:
-            cell.log_loss = -float(Predictive(fit, plan.test[0]).log_prob(plan.test[1]).mean())
+            rows, y = plan.test
+            cell.log_loss = -float((Predictive(fit, rows).log_prob(y) + fit.supervised.log_jacobian(y)).mean())
     except Exception as error:  # one cell's failure, even in a user's own method, never stops the sweep
         cell.seconds = cell.seconds or time.perf_counter() - start
         cell.refuse(error)

@@ -74,7 +74,8 @@ class Comparison:
 
         `verdict` is "ok" (surely within the tolerance), "off" (surely beyond it), "unsure", "inapplicable" or "failed",
         with the reason in `note`. `error_se` is the uncertainty of `error`, and `worst_error` the distance at the worst
-        input. `log_loss` is the mean on `y_test`. `evaluations` and `seconds` are the cost of the fit.
+        input. `log_loss` is the mean on `y_test`, in the target's own units.
+        `evaluations` and `seconds` are the cost of the fit.
         """
         import pandas as pd
 

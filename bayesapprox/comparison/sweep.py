@@ -27,7 +27,7 @@ from bayesapprox.inference.groups import has_groups
 from bayesapprox.methods import labelled
 from bayesapprox.methods.base import as_density
 from bayesapprox.methods.closed_form import ClosedForm
-from bayesapprox.models.inputs import Rows
+from bayesapprox.models.inputs import Rows, warn_if_misaligned
 from bayesapprox.models.supports import Classes
 from bayesapprox.numerics.arrays import Array, fraction, one_of, positive, whole
 from bayesapprox.posteriors.predicts import Predicts
@@ -224,9 +224,11 @@ def _inputs(posterior: Density, X_test: Any, y_test: Any) -> tuple[Array | None,
     if X_test is None and model.inputs.width:
         if y_test is not None:
             raise ValueError("y_test needs the inputs that go with it. Pass X_test too.")
-        n, most = len(posterior.X), 200 if model.batched or model.has_hessian else 50
-        some = np.arange(n) if n <= most else np.sort(np.random.default_rng(0).choice(n, most, replace=False))
-        labels = range(n) if (given := getattr(posterior, "row_labels", None)) is None else given
+        n, most = int(posterior.rows.counts.sum()), 200 if model.batched or model.has_hessian else 50
+        some, labels = (
+            posterior.some_rows(most),
+            range(len(posterior.y)) if posterior.row_labels is None else posterior.row_labels,
+        )
         described = f"the {n} training inputs" if n <= most else f"{most} of the {n:,} training inputs"
         return posterior.X[some], tuple(f"training row {labels[i]}" for i in some), described, None
     X, test = held_out(posterior, X_test, y_test)
@@ -240,6 +242,7 @@ def _inputs(posterior: Density, X_test: Any, y_test: Any) -> tuple[Array | None,
 def held_out(posterior: Predicts, X_test: Any, y_test: Any) -> tuple[Array, tuple[Rows, Array] | None]:
     """The test inputs (m, p); and, if there are targets, the prepared rows with those."""
     model = posterior.model
+    warn_if_misaligned(X_test=X_test, y_test=y_test)
     X = model.inputs.parse(X_test, "X_test")
     if y_test is None:
         return X, None

@@ -19,7 +19,8 @@ _GAUSSIAN_FIFTH = 0.507  # the shortest interval that holds a fifth of a standar
 def uncertain(distribution: Distribution, weights: Array) -> Array:
     """The rows (m,) at which the weights give more than twice the variance that the noise does."""
     means, variances = distribution.moments()
-    return weights @ np.square(means - weights @ means) > 2 * (weights @ variances)
+    spread = weights @ np.square(means - weights @ means)
+    return (spread > 2 * (weights @ variances)) & np.logical_not(distribution.censored)
 
 
 def log_densities(distribution: Distribution, weights: Array, y: Array, discrete: bool, parts: Array) -> Array:
