@@ -212,29 +212,25 @@ class NumPyroObserved(Observed):
         def at_training_rows(x: Any, index: Any) -> list[Any]:
             return [part[index] for part in read(x, None, len(self.y))]
 
-        def at_new_rows(X: Any, data: Any) -> Any:  # unchecked, JAX would read an unknown group as the last one
-            checked = checkify.checkify(jax.vmap(lambda x: read(x, data, len(index))), checkify.index_checks)
-            return checked(X)
-
-        def run(part: Any) -> Any:
-            key = read.__name__, "new"
-            function = (
-                self._program._compiled.get(key, lambda: jax.jit(at_new_rows)) if self._traceable else at_new_rows
-            )
-            error, found = function(part, data)
-            if message := error.get():
-                raise IndexError(message)
-            return found
+        def at_new_rows(x: Any, data: Any, index: Any) -> list[Any]:
+            return read(x, data, len(index))
 
         if data is None:
             return self._program.mapped((read.__name__, "training"), at_training_rows, X, index)
-        try:
-            return _in_batches(run, X, _DRAWS)
-        except jax.errors.JAXTypeError:  # the model hands its data to NumPy, so they cannot be traced
-            if not self._traceable:
-                raise
-            self._traceable = False
-            return _in_batches(run, X, _DRAWS)
+        if self._traceable:
+            try:
+                return self._program.mapped((read.__name__, "new"), at_new_rows, X, data, index, sizes=_DRAWS)
+            except jax.errors.JAXTypeError:  # the model hands its data to NumPy, so it cannot be compiled for any data
+                self._traceable = False
+        return _in_batches(jax.vmap(partial(at_new_rows, data=data, index=index)), X, _DRAWS)
+
+    def check_indices(self, w: Array, data: Mapping[str, Array], index: Array) -> None:
+        def leaves(w: Any) -> list[Any]:
+            return self._leaves(_unexpanded(self._program.trace(w, data)[self.name]["fn"]))
+
+        with jax.enable_x64(True):  # unchecked, JAX reads an index that is too large as the last one
+            if message := checkify.checkify(leaves, checkify.index_checks)(w)[0].get():
+                raise IndexError(message)
 
     def parameters(self, W: Array, data: Mapping[str, Array] | None, index: Array) -> list[Array]:
         def parameters(w: Any, data: Any, rows: int) -> list[Any]:

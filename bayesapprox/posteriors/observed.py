@@ -38,13 +38,15 @@ class NamedInputs(Inputs):
         """New inputs as (m, p): from a dict or a DataFrame by name, or from a table like `training`."""
         if X is None:
             return self.training if self.width else np.empty((1, 0))
-        by_name = isinstance(X, Mapping) or (hasattr(X, "columns") and not set(self.names) <= set(X.columns))
+        by_name = isinstance(X, Mapping) or hasattr(X, "columns")
         if self.fixed:
             rows = None if by_name else np.asarray(X)
             if rows is None or rows.shape[1:] != (1,) or not np.isin(rows, self.training).all():
                 raise ValueError(f"This model predicts only its training rows, so leave {name} out: {self.fixed}.")
             return rows.astype(float)
-        table = self._joined(X, name) if by_name else super().parse(X, name)
+        X = self.model.observed.encoded(X) if by_name else X
+        by_label = hasattr(X, "columns") and set(self.names) <= set(X.columns)
+        table = self._joined(X, name) if by_name and not by_label else super().parse(X, name)
         self.model.check_inputs(table, name)
         return table
 
@@ -146,7 +148,7 @@ class ObservedModel(Model):
             f"a row of {self.observed.name!r} depends on more than its own entries of {list(arrays)}: on other rows, "
             "on a latent variable of its own, or on data written into the model"
             if arrays
-            else "its inputs are written into it"
+            else f"the rows of {self.observed.name!r} differ by data written into the model, or by their own latents"
         )
         advice = f"{reason}. To predict new rows, {self.observed.advice}"
         return self._lay_out({}, np.arange(n, dtype=float)[:, None], ("row",), advice)
@@ -164,7 +166,7 @@ class ObservedModel(Model):
         """The table as named arrays."""
         arrays = self.inputs.arrays
         parts = np.split(X, np.cumsum([array[0].size for array in arrays.values()])[:-1], axis=1)
-        return {key: part.reshape(-1, *arrays[key].shape[1:]) for key, part in zip(arrays, parts, strict=True)}
+        return {key: part.reshape(-1, *arrays[key].shape[1:]) for key, part in zip(arrays, parts, strict=False)}
 
     def _data(self, X: Array) -> dict[str, Array]:
         data = {key: np.repeat(self._by_row[key][:1], len(X)) for key in self.targets}  # only its length may matter
@@ -187,15 +189,20 @@ class ObservedModel(Model):
 
     def check_inputs(self, X: Array, name: str) -> None:
         """Refuse new inputs that the model cannot take, such as a group that it has no weight for."""
-        if not self.inputs.arrays:
-            return
         for key, column in self._columns(X).items():
-            if self._by_row[key].dtype.kind != "f" and (column % 1).any() and key in self._indices:
-                raise ValueError(f"{name}[{key!r}] must hold whole numbers, as it did when the model was given it.")
-        try:
-            self._parameters(self._probes[:1], X)
-        except IndexError as error:
-            raise ValueError(f"{name} points to a group or an element that the model does not have: {error}") from None
+            known = self._by_row[key]
+            unusual = (column % 1).any() or column.min() < min(known.min(), 0)
+            if known.dtype.kind != "f" and unusual and key in self._indices:
+                raise ValueError(f"{name}[{key!r}] must hold whole numbers from 0 up, as the model's own {key!r} does.")
+            if known.dtype.kind != "f" and column.max() > known.max():
+                try:
+                    self._by_blocks(self._check_indices, X)
+                except IndexError as error:
+                    raise ValueError(f"{name} points to a group that the model has no weight for: {error}") from None
+
+    def _check_indices(self, data: Mapping[str, Array], index: Array) -> list[Array]:
+        self.observed.check_indices(self._probes[0], data, index)
+        return []
 
     def _by_blocks(self, read: Any, X: Array) -> list[Array]:
         """`read(data, index)` for the rows of X, padded to a length that the model has met."""

@@ -64,6 +64,14 @@ class Observed(ABC):
     #: How to give the model inputs that can be replaced.
     advice: str
 
+    def encoded(self, given: Any) -> Any:
+        """A user's dict or DataFrame of new inputs, under the names in `inputs`."""
+        return given
+
+    def check_indices(self, w: Array, data: Mapping[str, Array], index: Array) -> None:
+        """Raise an IndexError if the data point to an element that a variable does not have."""
+        self.parameters(w[None], data, index)
+
     @abstractmethod
     def pointwise(self, W: Array) -> Array:
         """The library's own log likelihood of each training row, (k, n)."""

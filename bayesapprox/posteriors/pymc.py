@@ -58,11 +58,13 @@ class PyMCProgram(Program):
         self._centres: bambi.Centres = {}
         hidden: Sequence[str] = ()
         self.name = getattr(model, "name", "") or "model"
-        if bambi.is_model(model):
+        formula = model if bambi.is_model(model) else None
+        if formula is not None:
             self.library, self.name = "Bambi", model.formula.main
             model, self._centres, hidden = bambi.opened(model)
         _check(model)
         self._compiled = Compiled()
+        self._compiled.get("formula", lambda: formula)  # it holds its author's whole namespace, so it is never pickled
         self._sort_terms([term.name for term in model.potentials], prior_terms, "Potential")
         self.observed_names = tuple(rv.name for rv in model.observed_RVs)
         point = model.initial_point(random_seed=0)
@@ -120,6 +122,11 @@ class PyMCProgram(Program):
             )
         except (NullTypeGradError, NotImplementedError):
             self.has_gradient = False
+
+    @property
+    def formula(self) -> Any:
+        """The Bambi model, in the process that it was given to."""
+        return self._compiled.get("formula", lambda: None)
 
     def source(self) -> Any:
         graphs = self.with_data([*self.at([*self._terms.values(), *self._derived.values()]), self._forward])
@@ -243,10 +250,9 @@ class PyMCObserved(Observed):
     def __init__(self, program: PyMCProgram, model: Any, rv: Any) -> None:
         self._program, self.name, op = program, rv.name, rv.owner.op
         self.y = np.atleast_1d(_value(model.rvs_to_values[rv])).astype(float)
-        self._variables: dict[Any, Any] = {v.name: v for v in model.data_vars if isinstance(v, SharedVariable)}
-        self.inputs = {name: v.get_value() for name, v in self._variables.items()}
         # Its parents are replaced, while it stays a random variable.
         self._rv = rv.owner.clone_with_new_inputs(program.at(rv.owner.inputs)).outputs[rv.index]
+        self._find_inputs(model)
         self.support, self._y, self._formulas = _support(op, rv), pt.dvector("y"), []
         exact = [name for kind, name in _FAMILIES.items() if isinstance(op, kind)]
         self.family = exact[0] if exact else "other"
@@ -266,6 +272,39 @@ class PyMCObserved(Observed):
                 self._formulas = list(_MOMENTS[kind](*op.dist_params(self._rv.owner)))
         self._by_row = [self._shape(v)[:1] == self.y.shape for v in self._leaves + self._formulas]
 
+    def _find_inputs(self, model: Any) -> None:
+        """The `inputs`, a variable for each, and the parts of the graph that each set of them replaces."""
+        data: list[Any] = [v for v in model.data_vars if isinstance(v, SharedVariable)]
+        formula = self._program.formula
+        self.inputs = {v.name: v.get_value() for v in data} if formula is None else bambi.design(formula)
+        self._variables = {
+            name: pt.tensor(dtype=str(a.dtype), shape=(None,) * a.ndim) for name, a in self.inputs.items()
+        }
+        self._replaced: dict[Any, Any] = {v: self._variables[v.name] for v in data}
+        if formula is not None:
+            # Bambi writes its arrays into the graph, where only their values tell them apart.
+            self.advice = "leave out HSGP terms, a response with inputs of its own, and Bambi's SPARSE_DOT"
+            arrays = bambi.arrays_in_graph(formula, self.inputs, np.concatenate)
+            for array, graph in zip(
+                arrays, bambi.arrays_in_graph(formula, self._variables, pt.concatenate), strict=True
+            ):
+                for v in ancestors([self._rv]):
+                    if isinstance(v, pt.TensorConstant) and np.array_equal(v.data.squeeze(), array.squeeze()):
+                        self._replaced[v] = graph.reshape(v.data.shape).astype(v.dtype)
+
+    def encoded(self, given: Any) -> Any:
+        import pandas as pd
+
+        if self._program.library != "Bambi":
+            return given
+        if self._program.formula is None:
+            raise ValueError("A Bambi formula stays in the process that made it. Call from_pymc again in this one.")
+        try:
+            return bambi.design(self._program.formula, pd.DataFrame(given))
+        except (KeyError, ValueError) as error:
+            fault = f"they lack the column {error}" if isinstance(error, KeyError) else error
+            raise ValueError(f"The formula cannot be applied to the new rows: {fault}") from None
+
     def _shape(self, graph: Any) -> tuple[int, ...]:
         (shape,) = self._program.with_data([graph.shape])
         start = self._program.constrain(self._program.start)
@@ -281,9 +320,10 @@ class PyMCObserved(Observed):
         program, variables = self._program, {name: self._variables[name] for name in data or ()}
 
         def build() -> tuple[list[Any], list[Any]]:
-            rows, inputs = pt.lvector("index"), {v: v.type() for v in variables.values()}
+            rows, inputs = pt.lvector("index"), list(variables.values())
+            replaced = {old: new for old, new in self._replaced.items() if set(inputs) & set(ancestors([new]))}
             graphs = read(rows.shape[0]) if data else [graph[rows] for graph in read(len(self.y))]
-            return [program.w, rows, *inputs.values()], program.with_data(graphs, inputs)
+            return [program.w, rows, *inputs], program.with_data(graphs, replaced)
 
         arrays = [array.astype(variables[name].dtype, "C", "same_kind") for name, array in (data or {}).items()]
         return program.mapped((read.__name__, *variables), build, W, index.astype("int64"), *arrays, seed=seed)
