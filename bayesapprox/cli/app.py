@@ -3,6 +3,7 @@
 Help texts keep to ASCII, because typer writes them in UTF-8 to a console that says it is ASCII.
 """
 
+import functools
 import sys
 import warnings
 from collections.abc import Sequence
@@ -46,10 +47,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run the program on `arguments`, by default those that it was started with, and exit."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     terminal.tolerate_any_encoding()
+    warn_once = functools.cache(lambda message: terminal.say(f"Warning: {message}", aside=True))
     before = COMMAND_LINE.set(True)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: terminal.say(f"Warning: {message}", aside=True)
+            warnings.showwarning = lambda message, *_, **__: warn_once(str(message))
             warnings.filterwarnings("ignore", "Glyph .* missing")  # one for each character of a name in a figure
             app(arguments, prog_name="bayesapprox", obj=arguments)
     except (ValueError, NotApplicable) as error:

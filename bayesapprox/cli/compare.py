@@ -3,6 +3,7 @@
 import contextlib
 import shlex
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,14 +13,18 @@ import bayesapprox as ba
 from bayesapprox.cli import memory, terminal
 from bayesapprox.cli.flags import Json, TableFlags, betas_from, flag, listed, with_shared_flags
 from bayesapprox.comparison import metrics
-from bayesapprox.comparison.display import verdicts
+from bayesapprox.comparison.display import grids, verdicts
 from bayesapprox.comparison.scores import Scores
 from bayesapprox.comparison.sweep import as_betas
 from bayesapprox.methods import BY_NAME, labelled
+from bayesapprox.numerics.arrays import fraction
 from bayesapprox.storage import files
 
 if TYPE_CHECKING:
+    from bayesapprox.report.contents import Contents
     from bayesapprox.tables.problem import Problem
+
+_MOST_ROWS = 15
 
 
 @with_shared_flags
@@ -27,9 +32,9 @@ def compare(
     table: TableFlags,
     context: typer.Context,
     betas: Annotated[str, flag("A,B", "The values of beta, the inverse temperature.")] = "1/16,1/4,1,4,16",
-    methods: Annotated[str, flag("A,B", f"Any of: {', '.join(BY_NAME)}.")] = "map,mle,closed-form,laplace,taylor,emcee",
+    methods: Annotated[str | None, flag("A,B", f"Any of: {', '.join(BY_NAME)}. By default, the usual ones.")] = None,
     tempering: Annotated[str, flag("A,B", "energy, posterior or likelihood; or several, side by side.")] = "energy",
-    metric: Annotated[str, flag("NAME", f"One of: {', '.join(metrics.BY_NAME)}.")] = "mean-tv",
+    metric: Annotated[str | None, flag("NAME", f"One of: {', '.join(metrics.BY_NAME)}. By default, mean-tv.")] = None,
     tolerance: Annotated[float | None, flag("ERROR", "The largest error that is ok. Each metric has its own.")] = None,
     max_evaluations: Annotated[int | None, flag("N", "The most density evaluations for each fit.")] = None,
     folds: Annotated[int | None, flag("K", "Score the methods by cross-validation over K folds.")] = None,
@@ -38,24 +43,25 @@ def compare(
     checkpoint: Annotated[
         Path | None, flag("DIR", "Where finished values of beta are kept, to resume from. By default, inside --out.")
     ] = None,
+    level: Annotated[float, flag("SHARE", "The probability inside each interval.")] = 0.9,
+    verbose: Annotated[bool, typer.Option("--verbose", help="Print every beta's table and every coefficient.")] = False,
     json: Json = False,
 ) -> None:
     """Say which methods are good enough, at which beta and cost."""
-    from bayesapprox.report import display
+    from bayesapprox.report.contents import Contents
     from bayesapprox.tables import units
+    from bayesapprox.tables.coefficients import coefficient_names
 
-    temperings, chosen, grid = listed(tempering) or [tempering], labelled(listed(methods)), as_betas(betas_from(betas))
-    if folder := out and files.Folder(out, "compare"):
-        from bayesapprox.report import figures, page
-        from bayesapprox.storage import saving
-        from bayesapprox.storage.checkpoint import discard
-
-        fits, pictures = [f"{name}.nc" for name in chosen], [f"{name}.png" for name in figures.CAPTIONS]
-        folder.check(["report.html", "table.csv", "scores.csv", "comparison.nc", *fits, *pictures])
+    fraction(level, "--level")
+    temperings, grid = listed(tempering) or [tempering], as_betas(betas_from(betas))
+    folder = files.Folder(out, "compare") if out else None
     unfinished = out / ".unfinished" if out and not checkpoint else None
     # Whatever a user's own model prints must not end up in the JSON.
     with contextlib.redirect_stdout(sys.stderr if json else sys.stdout):
         problem = table.problem(temperings[0])
+        chosen = labelled(listed(methods))
+        if folder:
+            folder.check(_file_names(chosen))
         test_rows = 0 if problem.X_test is None else len(problem.X_test)
         memory.check(problem.posterior, chosen, len(grid) * len(temperings), test_rows)
         if folds is not None and not 2 <= folds <= len(problem.posterior.y):
@@ -68,6 +74,8 @@ def compare(
             X_test=problem.X_test,
             y_test=problem.y_test,
             metric=metric,
+            quantities=coefficient_names(problem.posterior) if metric == "intervals" else None,
+            level=level,
             tolerance=tolerance,
             max_evaluations=max_evaluations,
             seed=table.seed,
@@ -75,25 +83,61 @@ def compare(
             checkpoint=checkpoint or unfinished,
             progress=True,
         )
-        scores = _scores(result, problem, folds)
-        panels = [display.scores(units.scores(scores, result.posterior))] if scores else []
-        panels += display.predictions(result, problem.test_rows)
-    shown = units.comparison(result)
+        contents = Contents(result, _scores(result, problem, folds), problem.test_rows)
+        shown = units.comparison(result)
+        terminal.say(*([terminal.paragraphs(contents.doubts)] if json else _printout(contents, shown, verbose)))
     if json:
         terminal.say_json(shown.records())
-    else:
-        terminal.say(*verdicts(shown), *panels, terminal.paragraphs([result.recommendation], indent=""))
     if out and folder:
+        from bayesapprox.storage.checkpoint import discard
+
         with contextlib.redirect_stdout(sys.stderr):
-            written = page.render(result, scores, problem.test_rows, shlex.join(["bayesapprox", *context.obj]))
-            written |= {"table.csv": files.csv_bytes(shown.table), "comparison.nc": saving.to_bytes(result)}
-            written |= {f"{cell.method}.nc": saving.to_bytes(cell.fit) for cell in result.round().cells if cell.fit}
-        if scores:
-            written["scores.csv"] = files.csv_bytes(units.scores(scores, result.posterior).table)
-        folder.write(written)
+            folder.write(_files(contents, shown, shlex.join(["bayesapprox", *context.obj])))
         if unfinished:
             discard(unfinished)
         terminal.say(f"\nWrote {out / 'report.html'}, with the table, the figures and the fits beside it.", aside=True)
+
+
+def _printout(contents: "Contents", shown: ba.Comparison, verbose: bool) -> list[object]:
+    """About one screen, which ends with the advice."""
+    from bayesapprox.report import display
+    from bayesapprox.tables import units
+
+    result, (first, *others) = contents.result, verdicts(shown)
+    key = f"The error is the {result.measure.description} from the reference, and ok means surely under {result.tolerance:g}."
+    return [
+        *(grids(result) if len(result.rounds) > 1 else []),
+        first._replace(notes=(key, *first.notes)),
+        *(others if verbose else []),
+        contents.coefficient_table(None if verbose else _MOST_ROWS, "--verbose prints them all."),
+        contents.scores and display.scores(units.scores(contents.scores, result.posterior)),
+        *display.predictions(result, contents.test_rows),
+        terminal.paragraphs(f"Warning: {doubt}" for doubt in contents.doubts),
+        terminal.paragraphs([result.recommendation], indent=""),
+    ]
+
+
+def _file_names(methods: Iterable[str]) -> list[str]:
+    """Every file that a run with these methods may write."""
+    from bayesapprox.report.figures import CAPTIONS
+
+    fits, pictures = [f"{name}.nc" for name in ("comparison", *methods)], [f"{name}.png" for name in CAPTIONS]
+    return ["report.html", "table.csv", "coefficients.csv", "scores.csv", *fits, *pictures]
+
+
+def _files(contents: "Contents", shown: ba.Comparison, command: str) -> dict[str, bytes]:
+    """By name. Each method's own file is its fit at the leading β."""
+    from bayesapprox.report import page
+    from bayesapprox.storage import saving
+    from bayesapprox.tables import units
+
+    result, written = contents.result, page.render(contents, command)
+    written |= {"table.csv": files.csv_bytes(shown.table), "comparison.nc": saving.to_bytes(result)}
+    if contents.coefficients is not None:
+        written["coefficients.csv"] = files.csv_bytes(contents.coefficients.reset_index())
+    if contents.scores:
+        written["scores.csv"] = files.csv_bytes(units.scores(contents.scores, result.posterior).table)
+    return written | {f"{cell.method}.nc": saving.to_bytes(cell.fit) for cell in result.round().cells if cell.fit}
 
 
 def _scores(result: ba.Comparison, problem: "Problem", folds: int | None) -> Scores | None:

@@ -82,8 +82,27 @@ def error(value: float, digits: int = 2) -> str:
     return f"{value:.{int(np.clip(digits - 1 - np.floor(np.log10(np.fmin(value, 1e9))), 0, 5))}f}"
 
 
+def fraction(beta: float) -> str:
+    """Such as 1/16 or 0.3."""
+    power = np.log2(beta)
+    return f"1/{1 / beta:g}" if power < 0 and power == round(power) else f"{beta:.4g}"
+
+
 def temperature(done: Round) -> str:
     return f'β = {done.beta:g}, "{done.tempering}" tempering'
+
+
+def grids(result: "Comparison") -> list[TextTable]:
+    """For each convention, the verdict on each method at each β."""
+    tables = []
+    for tempering in dict.fromkeys(done.tempering for done in result.rounds):
+        rounds = [done for done in result.rounds if done.tempering == tempering]
+        rows = [["method", *(f"β = {fraction(done.beta)}" for done in rounds)]]
+        for cells in zip(*(done.cells for done in rounds), strict=True):
+            rows.append([cells[0].method, *(cell.verdict.replace("inapplicable", "n/a") for cell in cells)])
+        title = f'Is each method good enough? β = 1 is ordinary Bayes, and the others use "{tempering}" tempering.'
+        tables.append(TextTable(title, rows, words=len(rows[0])))
+    return tables
 
 
 def verdicts(result: "Comparison", diagnostics: bool = False) -> list[TextTable]:

@@ -56,9 +56,13 @@ def error_vs_cost(
     sizes = [9 if done is lead else 4 for done in rounds]
     for method, cells in _by_method(rounds).items():
         costs = np.maximum([getattr(cell, cost) for cell in cells], least)
-        _draw_errors(panel, method, costs, cells, _floor(result), sizes)
+        if np.isnan(costs).all():  # a fit made elsewhere
+            panel.entries |= absent(method, "cost unknown")
+        else:
+            _draw_errors(panel, method, costs, cells, _floor(result), sizes)
     panel.ax.set_xscale("log")
-    spent = [max(getattr(cell, cost), least) for done in rounds for cell in done.cells if cell.measured] or [least]
+    costs = np.array([getattr(cell, cost) for done in rounds for cell in done.cells if cell.measured])
+    spent = np.maximum(costs[~np.isnan(costs)], least).tolist() or [least]
     panel.ax.set_xlim(min(spent) / 2, max(spent) * 2)
     logarithmic(panel.ax.xaxis)
     _error_axis(panel, result)
@@ -82,22 +86,27 @@ def where(
 ) -> Figure:
     """Each method's error at each input that was judged, against the column `along` of X (a name or an index).
 
-    `along`, `x_units` and `x_label` are as in `predictive`. Under the "weights" metric it shows the error in each
-    weight instead, for the twenty worst.
+    `along`, `x_units` and `x_label` are as in `predictive`. Under a metric of weights or quantities it shows the error
+    in each of those instead, for the twenty worst.
     """
     done, (centre, scale) = result.round(beta, tempering), checked_units(x_units, "x_units")
     errors = {cell.method: cell.measured.each for cell in done.cells if cell.measured}
-    column = None if result.measure.place == "weight" else chosen_input(result, along)
+    place = result.measure.place
+    column = chosen_input(result, along) if place == "input" else None
     panel, look = Panel(ax), dict[str, Any](linestyle="")
     if column is None:
-        names = result.posterior.names if result.measure.place == "weight" else ["every input"]
+        names = ["every input"] if place == "input" else result.places
         # Inputs that never vary all have the same error, so the first stands for them.
         worst = np.max([np.zeros(len(names)), *(each[: len(names)] for each in errors.values())], axis=0)
         shown = np.sort(np.argsort(-worst)[:_MOST_WEIGHTS])
         x, dodge = np.arange(len(shown)), 0.5 / max(len(errors), 5)
         panel.ax.set_xticks(x, [literal(names[j], 20) for j in shown], rotation=90 * (len(shown) > 4))
         panel.ax.set_xlim(-0.5, len(shown) - 0.5)
-        label = f"the {len(shown)} worst of {len(names)} weights" if len(shown) < len(names) else ""
+        label = (
+            f"the {len(shown)} worst of {len(names):,} {'weights' if place == 'weight' else 'quantities'}"
+            if len(shown) < len(names)
+            else ""
+        )
     else:
         posterior, judged = with_data(result)
         shown, dodge = np.argsort(judged[:, column]), 0

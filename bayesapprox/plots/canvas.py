@@ -11,6 +11,8 @@ from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
+from bayesapprox.comparison.display import fraction
+
 GREY, PALE = "#555555", "#DDDDDD"
 
 #: A legend in the making: each label's artist.
@@ -27,6 +29,19 @@ def blank(given: Figure | None, width: float, height: float) -> Figure:
         raise ValueError("Expected a blank Figure, but this one already has axes. Pass the Axes to draw on instead.")
     given.set_size_inches(width, height)
     return given
+
+
+def panels(given: Any, count: int, wide: int, each: tuple[float, float]) -> tuple[bool, list[Axes]]:
+    """Whether the layout is ours, and `count` axes."""
+    if given is None or isinstance(given, Figure):
+        tall = -(-count // wide)
+        figure = blank(given, max(each[0] * wide, 6.5), each[1] * tall + 0.8)
+        figure.set_layout_engine("constrained")
+        return True, [figure.add_subplot(tall, wide, i + 1) for i in range(count)]
+    grid = list(np.ravel(given))
+    if len(grid) != count or not all(isinstance(ax, Axes) for ax in grid):
+        raise ValueError(f"axes must be {count} matplotlib Axes, a blank Figure or None, got {len(grid)} objects.")
+    return False, grid
 
 
 def root(ax: Axes) -> Figure:
@@ -101,9 +116,4 @@ def beta_axis(ax: Axes, betas: Any) -> None:
     logarithmic(ax.xaxis)
     gaps = np.diff(np.log(betas))
     if (gaps > gaps.sum() / 11).all():
-        ax.set_xticks(betas, [_fraction(beta) for beta in betas])
-
-
-def _fraction(beta: float) -> str:
-    power = np.log2(beta)
-    return f"1/{1 / beta:g}" if power < 0 and power == round(power) else f"{beta:.4g}"
+        ax.set_xticks(betas, [fraction(beta) for beta in betas])

@@ -1,13 +1,35 @@
-"""Whether the answer is any good: calibration on held-out rows, and the score by which β was chosen."""
+"""Whether the answer is any good: the model's fit, calibration on held-out rows, and the score that chose β."""
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from bayesapprox.comparison.model_check import check_model
 from bayesapprox.comparison.scores import Scores
 from bayesapprox.comparison.temperature import BetaChoice
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.models.supports import Classes
 from bayesapprox.plots.canvas import GREY, PALE, Panel, absent, beta_axis
 from bayesapprox.plots.styles import style
+
+
+def predictive_check(fit: Approximation, *, ax: Axes | Figure | None = None) -> Figure:
+    """The training rows against what the model expects of them, with a band that holds 95% of a sound model's points.
+
+    For classes it shows the frequencies in bins of rows, and otherwise the quantile residuals in order.
+    """
+    check, support = check_model(fit), fit.model.support
+    panel, classes = Panel(ax), isinstance(support, Classes)
+    labels = ["training rows"] if len(check.expected) == 1 else fit.model.labels or map(str, range(len(check.expected)))
+    for label, x, y, low, high in zip(labels, check.expected, check.observed, *check.band, strict=True):
+        panel.entries["where a sound model's would be"] = panel.ax.fill_between(x, low, high, color=PALE, linewidth=0)
+        look = style(label) if len(check.expected) > 1 else {"color": "black", "marker": "o"}
+        (panel.entries[label],) = panel.ax.plot(x, y, **look | {"linestyle": "", "markersize": 6 if classes else 3})
+    panel.ax.axline((check.expected.mean(),) * 2, slope=1, color=GREY, linewidth=0.9, zorder=1.5)
+    title = "Could the model have made these data?"
+    if classes:
+        return panel.finish(title, "predicted probability", "observed frequency")
+    return panel.finish(title, "residual that the model expects, in sds", "residual found, in sds")
 
 
 def calibration(scores: Scores, *, ax: Axes | Figure | None = None) -> Figure:

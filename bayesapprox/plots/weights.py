@@ -14,13 +14,14 @@ from bayesapprox.comparison.display import temperature
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.fits.approximation import Approximation
+from bayesapprox.numerics import draws
 from bayesapprox.numerics.arrays import Array, one_of
 from bayesapprox.plots.canvas import PALE, Entries, absent, blank, legend, literal, root
 from bayesapprox.plots.smoothing import drawable_reference, height_enclosing, smoothed
 from bayesapprox.plots.styles import style
 
 _MOST = 4
-_LEVELS = np.array([0.005, 0.16, 0.5, 0.84, 0.995])
+_ENDS = np.array([0.005, 0.995])
 
 
 def corner(
@@ -41,8 +42,9 @@ def corner(
     fits, reference = {cell.method: cell.fit for cell in done.cells if cell.fit}, drawable_reference(done)
     if not fits:
         raise NotApplicable(f"No method has a fit at {temperature(done)}. {' '.join(done.cells[0].notes)}")
-    quantiles = np.array([fit.quantiles(_LEVELS) for fit in filter(None, [reference, *fits.values()])])
-    shown = _strayed(quantiles) if weights is None else _named(weights, names)
+    drawn = list(filter(None, [reference, *fits.values()]))
+    shown = _strayed(drawn) if weights is None else _named(weights, names)
+    quantiles = np.array([draws.quantiles(fit.nodes[0][:, shown], fit.nodes[1], _ENDS) for fit in drawn])
     grid = _grid(axes, len(shown))
 
     entries: Entries = {}
@@ -54,7 +56,7 @@ def corner(
             entries[cell.method] = _draw(grid, shown, cell.fit, style(cell.method))
         else:
             entries |= absent(cell.method, cell.verdict)
-    _label(grid, [names[j] for j in shown], _limits(quantiles[..., shown]))
+    _label(grid, [names[j] for j in shown], _limits(quantiles))
 
     which = "The weights" if len(shown) == len(names) else f"{len(shown)} of {len(names)} weights"
     title = f"{which} at {temperature(done)}" + "\nOutlines hold 90% of the mass" * (len(shown) > 1)
@@ -70,10 +72,10 @@ def _named(weights: Sequence[str], names: Sequence[str]) -> list[int]:
     return [names.index(one_of(name, names, "weight")) for name in listed]
 
 
-def _strayed(quantiles: Array) -> list[int]:
-    """The weights whose central quantiles, (fits, levels, d), lie farthest from the first fit's."""
-    central = quantiles[:, 1:-1]
-    gaps = np.abs(central - central[0]).sum((0, 1)) / np.maximum(np.ptp(central[0], axis=0), 1e-300)
+def _strayed(fits: list[Approximation]) -> list[int]:
+    """The weights whose means and sds lie farthest from the first fit's."""
+    moments = np.nan_to_num([(fit.mean, fit.sd()) for fit in fits], posinf=0)
+    gaps = np.abs(moments - moments[0]).sum((0, 1)) / np.where(moments[0, 1] > 0, moments[0, 1], 1)
     return sorted(np.argsort(-gaps, kind="stable")[:_MOST].tolist())
 
 

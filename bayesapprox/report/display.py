@@ -22,6 +22,10 @@ def alike(values: np.ndarray, spread: float) -> list[str]:
     return [f"{value:,.{max(0, 2 - int(np.floor(np.log10(spread))))}f}" for value in values]
 
 
+def percent(level: float) -> str:
+    return f"{100 * level:g}%"
+
+
 def probability(p: float) -> str:
     """Never rounded to a certainty."""
     return "<0.0001" if p < 5e-5 else ">0.9999" if p > 1 - 5e-5 else f"{p:.4f}"
@@ -34,12 +38,12 @@ def predictions(result: Comparison, rows: pd.DataFrame | None) -> list[TextTable
     done = result.round()
     fits = [(f"reference ({done.reference_kind})", "", done.reference)]
     fits += [(cell.method, cell.verdict, cell.fit) for cell in done.cells if cell.measured]
-    tables = [(name, verdict, prediction_table(fit, result.inputs)) for name, verdict, fit in fits if fit]
+    tables = [(name, verdict, prediction_table(fit, result.inputs, result.level)) for name, verdict, fit in fits if fit]
     panels = []
     for i in range(len(rows) if tables else 0):
         place = ", ".join(f"{name} = {_plain(value)}" for name, value in rows.iloc[i].items()) or "any row"
         found = pd.DataFrame([table.iloc[i] for _, _, table in tables])
-        cells = _numbers(found) if "sd" in found else _classes(found)
+        cells = (_numbers if "sd" in found else _classes)(found, f"{percent(result.level)} interval")
         title = f"Predicted {target_of(result.posterior).name} at {place} ({temperature(done)})"
         names = [["method", "verdict"], *([name, verdict] for name, verdict, _ in tables)]
         lines = [first + rest for first, rest in zip(names, cells, strict=True)]
@@ -60,13 +64,13 @@ def _plain(value: object) -> str:
     return f"{value:.10g}" if isinstance(value, float) else str(value)
 
 
-def _numbers(found: pd.DataFrame) -> list[list[str]]:
+def _numbers(found: pd.DataFrame, interval: str) -> list[list[str]]:
     spread = float((found.high - found.low).min()) / 3
     cells = [alike(row, spread) for row in found[["predicted", "sd", "low", "high"]].to_numpy(float)]
-    return [["mean", "sd", "90% interval"], *([mean, sd, f"{low} to {high}"] for mean, sd, low, high in cells)]
+    return [["mean", "sd", interval], *([mean, sd, f"{low} to {high}"] for mean, sd, low, high in cells)]
 
 
-def _classes(found: pd.DataFrame) -> list[list[str]]:
+def _classes(found: pd.DataFrame, interval: str) -> list[list[str]]:
     names = list(found.columns[1::3])
     p = found[names].to_numpy(float)
     if len(names) > 2:
@@ -77,7 +81,7 @@ def _classes(found: pd.DataFrame) -> list[list[str]]:
     ends = [[probability(end) for end in pair] for pair in found.iloc[:, -2:].to_numpy(float)]
     intervals = ["none" if low == high and low[0].isdigit() else f"{low} to {high}" for low, high in ends]
     rows = zip(map(probability, p[:, 1]), intervals, odds, strict=True)
-    return [[names[1], "90% interval", _CHANCE + quote(names[rare][2:-1])], *map(list, rows)]
+    return [[names[1], interval, _CHANCE + quote(names[rare][2:-1])], *map(list, rows)]
 
 
 def scores(found: Scores) -> TextTable:

@@ -9,12 +9,14 @@ from matplotlib.figure import Figure
 
 from bayesapprox import plots
 from bayesapprox.comparison.result import Comparison
-from bayesapprox.comparison.scores import Scores
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.plots.inputs import chosen_input
+from bayesapprox.report.contents import Contents
 from bayesapprox.tables.problem import TablePosterior
 
 CAPTIONS = {
+    "intervals": "Each method's interval, beside the reference's, which is shaded.",
+    "predictive-check": "The model against the rows that it was fitted to. Many points outside the band show a misfit.",
     "error-vs-beta": "Each method's error as β changes. A method is good enough where it lies below the tolerance.",
     "error-vs-cost": "Error against cost. The best buy is the leftmost large marker below the tolerance.",
     "predictive": "What each method predicts, over the data.",
@@ -31,17 +33,22 @@ def png(draw: Callable[..., Figure], place: str = "ax") -> bytes:
     return buffer.getvalue()
 
 
-def pictures(result: Comparison, scores: Scores | None) -> tuple[dict[str, bytes], list[str]]:
+def pictures(contents: Contents) -> tuple[dict[str, bytes], list[str]]:
     """The figures that apply by name, and a sentence for each that could not be drawn."""
+    result, scores = contents.result, contents.scores
     x_axis, y_axis = _axes(result)
     wanted: dict[str, Callable[..., Figure]] = {}
+    if result.measure.place == "quantity":
+        wanted["intervals"] = partial(plots.intervals, result)
+    if contents.check and contents.fit:
+        wanted["predictive-check"] = partial(plots.predictive_check, contents.fit)
     if any(cell.measured for done in result.rounds for cell in done.cells):
         if len({done.beta for done in result.rounds}) > 1:
             wanted["error-vs-beta"] = partial(plots.error_vs_beta, result, tempering=result.round().tempering)
         wanted["error-vs-cost"] = partial(plots.error_vs_cost, result)
     if result.inputs is not None:
         wanted["predictive"] = partial(plots.predictive, result, **x_axis, **y_axis)
-    if result.measure.place == "weight":
+    if result.measure.place != "input":
         wanted["where"] = partial(plots.where, result)
     elif result.inputs is not None and len(result.inputs) > 1:
         wanted["where"] = partial(plots.where, result, **x_axis)
@@ -51,7 +58,7 @@ def pictures(result: Comparison, scores: Scores | None) -> tuple[dict[str, bytes
     drawn, missing = {}, []
     for name, draw in wanted.items():
         try:
-            drawn[name] = png(draw, "axes" if name == "corner" else "ax")
+            drawn[name] = png(draw, "axes" if name in ("corner", "intervals") else "ax")
         except (NotApplicable, ValueError) as error:  # the verdicts are worth having without it
             missing.append(f"The figure {name!r} is left out. {error}")
     return drawn, missing

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import special
 
 import bayesapprox as ba
 from bayesapprox.cli import main, memory
@@ -51,8 +52,10 @@ def run(capsys, tmp_path, monkeypatch):
 
 
 def test_the_demo_shows_the_shortcuts_disagreeing(run):
-    done = run("compare", *ORINGS, "--test", LAUNCH, "--betas", "1/4,1", "--methods", "map,laplace,taylor")
-    assert done.status == 0 and done.out.index("Positive class") < done.out.index("β = 1,") < done.out.index("β = 0.25")
+    done = run("compare", *ORINGS, "--test", LAUNCH, "--betas", "1/4,1", "--methods", "map,laplace,taylor", "--verbose")
+    assert done.status == 0 and done.out.index("Positive class") < done.out.index("β = 1,") < done.out.index(
+        "β = 0.25,"
+    )
     lines = done.out.partition("at temperature = 31")[2].splitlines()[2:6]
     found = {line.split()[0]: float(line.split()[2]) for line in lines}
     assert found == pytest.approx({"reference": 0.9856, "map": 0.9992, "laplace": 0.961, "taylor": 0.9866}, abs=5e-4)
@@ -61,6 +64,50 @@ def test_the_demo_shows_the_shortcuts_disagreeing(run):
     )
     assert "taylor is the cheapest" in done.out.split("\n\n")[-1]
     assert not os.listdir()
+
+
+def test_the_default_printout_is_short_and_has_the_coefficients(run):
+    done = run("compare", *ORINGS, "--methods", "map,laplace,taylor", "--betas", "1/4,1,4", "--level", "0.8")
+    assert len(done.out.splitlines()) < 45 and done.out.count("evaluations") == 1
+    assert re.search(r"taylor +ok +ok +ok", done.out) and "80% interval" in done.out
+    row = re.search(r"temperature +(\S+) +\S+ +(\S+) to (\S+) +(\S+) +(\S+) to (\S+)", done.out)
+    # The slope's exact posterior, on a grid in the table's own units.
+    table, (a, b) = ba.datasets.load("orings"), np.meshgrid(np.linspace(-6, 4, 200), np.linspace(-1, 0.2, 1200))
+    F = a[..., None] + b[..., None] * (table.temperature - table.temperature.mean()).to_numpy()
+    log_prior = -((a / 10) ** 2 + (b * table.temperature.std() / 2.5) ** 2) / 2
+    mass = special.softmax(special.log_expit(np.where(table.damaged == "yes", F, -F)).sum(2) + log_prior).sum(1)
+    exact = np.array([mass @ b[:, 0], *np.interp([0.1, 0.9], mass.cumsum() - mass / 2, b[:, 0])])
+    assert list(map(float, row.groups())) == pytest.approx([*exact, *np.exp(exact)], abs=0.004)
+
+
+def test_the_coefficients_intervals_can_be_what_is_judged(run, tmp_path):
+    done = run("compare", *ORINGS, *QUICK, "--metric", "intervals", "--level", "0.95", "--out", "out", "--json")
+    assert [(row["metric"], row["verdict"]) for row in done.rows] == [("intervals", "off")] * 2
+    table = pd.read_csv("out/coefficients.csv", index_col=0)
+    expected = ba.coefficients(ba.load("out/comparison.nc").reference(), level=0.95)
+    assert table[expected.columns].to_numpy() == pytest.approx(expected.to_numpy())
+    assert table["odds ratio low"].tolist() == pytest.approx([np.nan, np.exp(table.low.iloc[1])], nan_ok=True)
+    page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    assert (tmp_path / "out/intervals.png").exists() and "is left out" not in page
+    assert page.index("odds ratio") < page.index("<h2>Verdicts") and page.count("not about the model") == 1
+
+
+@pytest.mark.parametrize("spread", [0, 1])
+def test_the_model_is_doubted_only_when_it_fails(run, spread):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=200)
+    pd.DataFrame({"x": x, "n": rng.poisson(np.exp(2 + x / 3 + spread * rng.normal(size=200)))}).to_csv(
+        "t.csv", index=False
+    )
+    said = " ".join(run("compare", "t.csv", "--target", "n", "--model", "poisson", *QUICK).out.split())
+    assert ("overdispersed" in said) == ("--model negative-binomial" in said) == ("Warning" in said) == bool(spread)
+
+
+def test_predict_has_intervals_though_a_point_is_good_enough(run):
+    done = run("compare", *ORINGS, "--methods", "map", "--betas", "1", "--tolerance", "0.2", "--out", "out")
+    assert "map is the cheapest" in done.out
+    done = run("predict", "out/comparison.nc", LAUNCH, "--json")
+    assert "From the reference" in done.err and done.rows[0]["P(yes) low"] == pytest.approx(0.937, abs=0.005)
 
 
 def test_json_is_strict_and_is_the_librarys_table(run):

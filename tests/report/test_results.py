@@ -23,19 +23,19 @@ def pair():
     return problem, ba.Posterior(ba.LeastSquares(noise=100), DESIGN, ENGEL.foodexp)
 
 
-def test_weights_are_those_of_the_raw_regression(pair):
-    found, raw = units.weights(ba.ClosedForm().fit(pair[0].posterior)), ba.ClosedForm().fit(pair[1]).summary()
+def test_coefficients_are_those_of_the_raw_regression(pair):
+    found, raw = ba.coefficients(ba.ClosedForm().fit(pair[0].posterior)), ba.ClosedForm().fit(pair[1]).summary()
     assert found[["mean", "sd"]].to_numpy() == pytest.approx(raw[["mean", "sd"]].to_numpy(), rel=1e-6)
     assert found[["low", "high"]].to_numpy() == pytest.approx(raw[["low", "high"]].to_numpy(), rel=5e-3)
 
 
 def test_a_learned_noise_and_each_class_are_mapped_too():
     fit = ba.MAP().fit(ba.from_table(ENGEL, "foodexp", noise="learn").posterior)
-    assert units.weights(fit).loc["noise", "mean"] == pytest.approx(114, rel=0.02)
+    assert ba.coefficients(fit).loc["noise", "mean"] == pytest.approx(114, rel=0.02)
     penguins = ba.datasets.load("penguins").dropna()
     fit = ba.MAP().fit(ba.from_table(penguins, "species", features=["body_mass_g"]).posterior)
     p = ba.predict_table(fit, pd.DataFrame({"body_mass_g": [4500]})).frame.iloc[0]
-    odds = np.exp(units.weights(fit)["mean"].to_numpy().reshape(2, 2) @ [1, 4500])
+    odds = np.exp(ba.coefficients(fit)["mean"].to_numpy().reshape(2, 2) @ [1, 4500])
     assert odds == pytest.approx([p["P(Chinstrap)"] / p["P(Adelie)"], p["P(Gentoo)"] / p["P(Adelie)"]])
 
 

@@ -1,0 +1,138 @@
+"""What the terminal and the report say of a comparison beside its verdicts, each worked out once."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from bayesapprox.comparison.display import TextTable
+from bayesapprox.comparison.model_check import ModelCheck, check_model
+from bayesapprox.comparison.result import Comparison
+from bayesapprox.comparison.scores import Scores
+from bayesapprox.core.errors import NotApplicable
+from bayesapprox.core.wording import option
+from bayesapprox.fits import sensitivity
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.quantities import Quantities
+from bayesapprox.report.display import alike, percent
+from bayesapprox.report.remedies import remedy
+from bayesapprox.tables.coefficients import coefficient_names, coefficients, group_effects, ratios
+from bayesapprox.tables.posterior import TablePosterior
+
+_MOST_FOR_SENSITIVITY = 100  # coefficients; of more, some would be flagged by chance
+
+
+@dataclass(frozen=True, eq=False)
+class Contents:
+    """Everything here is at the leading β. `test_rows` are as the user gave them."""
+
+    result: Comparison
+    scores: Scores | None = None
+    test_rows: pd.DataFrame | None = None
+
+    @property
+    def table(self) -> TablePosterior | None:
+        return self.result.posterior if isinstance(self.result.posterior, TablePosterior) else None
+
+    @cached_property
+    def fit(self) -> Approximation | None:
+        """The reference if there is one, since a method that predicts well may still misstate a coefficient."""
+        done = self.result.round()
+        return done.reference or next((cell.fit for cell in reversed(done.cells) if cell.fit), None)
+
+    @cached_property
+    def check(self) -> ModelCheck | None:
+        """None where the model cannot be checked. Away from β = 1 the temperature would be blamed on the model."""
+        try:
+            return check_model(self.fit) if self.fit and self.fit.posterior.beta == 1 else None
+        except NotApplicable:
+            return None
+
+    @property
+    def doubts(self) -> list[str]:
+        """A sentence for each check of the model that failed, with its remedy."""
+        misfits = self.check.misfits if self.check else []
+        return [f"{sentence} {remedy(kind, self.result.posterior)}".strip() for kind, sentence in misfits]
+
+    @cached_property
+    def prior_remarks(self) -> list[str]:
+        """Which coefficients the prior drives or fights. Where quantities were judged, the recommendation says that."""
+        done = self.result.round()
+        if not (self.table and done.reference) or done.reference_in_doubt or self.result.measure.place == "quantity":
+            return []
+        if len(names := coefficient_names(self.table)) > _MOST_FOR_SENSITIVITY:
+            return []
+        quantities, W = Quantities(done.reference.posterior, names), done.reference.sample(4000)
+        found = sensitivity.remarks(sensitivity.power_scaling(quantities, W, only_if_sensitive=True))
+        return [*found, f"{option('prior_sd')} sets the prior's width."] if found and self.table.standardised else found
+
+    @cached_property
+    def coefficients(self) -> pd.DataFrame | None:
+        """With their ratios, where those apply."""
+        if self.fit is None:
+            return None
+        found = coefficients(self.fit, self.result.level)
+        return found.join(ratios(found, self.fit.posterior))
+
+    def coefficient_table(self, most: int | None, rest: str = "") -> TextTable | None:
+        """At most `most` rows. `rest` says where the others are."""
+        if self.fit is None or self.coefficients is None:
+            return None
+        done, table = self.result.round(), self.coefficients
+        doubt = [f"The reference is in doubt, and so are these. {done.reference_note}"] * done.reference_in_doubt
+        notes = [*(doubt or self.fit.warnings), *self._meaning(self.fit)]
+        notes += [" ".join(self.prior_remarks)] * bool(self.prior_remarks)
+        if most is not None and len(table) > most:
+            errors = self.result.errors().max(axis=1).reindex(table.index).fillna(0)
+            which = f"the {most} on which the methods err most," if errors.any() else f"the first {most}"
+            notes.append(f"These are {which} of {len(table):,}. {rest}".strip())
+            table = table[errors.rank(method="first", ascending=False) <= most]
+        source = f"the reference ({done.reference_kind})" if done.reference else f"{self.fit.method}, unchecked"
+        title = f"{'Coefficients' if self.table else 'Weights'} at β = {done.beta:g}, by {source}"
+        return TextTable(title, _rows(table, self.result.level), notes=tuple(notes))
+
+    def group_tables(self, most: int) -> list[TextTable]:
+        """For each group term, the groups' own effects in order: at most `most`, from the two ends."""
+        tables = []
+        for name, table in (group_effects(self.fit, self.result.level) if self.fit and self.table else {}).items():
+            shown, notes = table.sort_values("mean", ascending=False), []
+            if len(table) > most:
+                shown = pd.concat([shown.head(most // 2), shown.tail(most // 2)])
+                notes.append(f"These are the {most // 2} highest and the {most // 2} lowest of {len(table):,}.")
+            title = f"{name}: how far each group lies from the common value"
+            tables.append(TextTable(title, _rows(shown, self.result.level), notes=tuple(notes)))
+        return tables
+
+    def _meaning(self, fit: Approximation) -> list[str]:
+        if not (self.table and self.table.standardised and self.table.slopes):
+            return []
+        target = self.table.encoding.target
+        effect = {"regression": target.name, "counts": f"the log of the mean of {target.name}"}.get(target.task)
+        effect = effect or f"the log odds of {'the class' if target.positive is None else target.positive}"
+        against = f" against {target.labels[0]}" if target.levels else ""
+        sentences = [f"A slope is the change in {effect}{against} for one unit of its input."]
+        if target.task != "regression" and fit.posterior.temperatures.energy != 1:
+            sentences.append('Under "energy" tempering that reading holds only at β = 1.')
+        return sentences
+
+
+def _rows(table: pd.DataFrame, level: float) -> list[list[str]]:
+    """Estimates as text, with a header."""
+    ratio, interval = list(table.columns[4:5]), f"{percent(level)} interval"
+    rows = [[str(table.index.name), "mean", "sd", interval, *ratio, *[interval] * len(ratio)]]
+    for name, values in zip(table.index, table.to_numpy(), strict=True):
+        mean, sd, low, high = alike(values[:4], (values[3] - values[2]) / 3)
+        rows.append([str(name), mean, sd, f"{low} to {high}", *(_ratio(values[4:]) if ratio else [])])
+    return rows
+
+
+def _ratio(values: np.ndarray) -> list[str]:
+    """A ratio and its interval, with the digits that tell the ends apart."""
+    if np.isnan(values).any():
+        return ["", ""]
+    digits = int(np.clip(2 - np.log10(np.log(values[2] / values[1]) + 1e-9), 3, 8)) if values[1] > 0 else 3
+    middle, low, high = (
+        f"{value:#.{digits}g}".rstrip(".") if value < 100 or value >= 1e6 else f"{value:,.0f}" for value in values
+    )
+    return [middle, f"{low} to {high}"]

@@ -1,0 +1,27 @@
+"""What to change in a table's model when one of its checks fails."""
+
+from bayesapprox.core.density import Density
+from bayesapprox.core.wording import either, option
+from bayesapprox.tables.posterior import TablePosterior
+
+
+def remedy(kind: str, posterior: Density) -> str:
+    """For a `Misfit` of this kind. It is empty for a model of the user's own."""
+    if not isinstance(posterior, TablePosterior) or posterior.family is None:
+        return ""
+    family, formula = posterior.family, option("formula")
+    if kind == "calibration":
+        return f"Give {formula} a curve, a log or an interaction, as in 'poly(x, 2) + log(z) + a:b'."
+    if family.task == "regression":
+        changes = [option("noise", "learn")] * (kind != "coverage" and "noise" not in posterior.names)
+        changes += [f"{option('model', 'student-t')} if a few rows stray far"] * (family.name != "student-t")
+        if posterior.ratio is None:  # the target is not a logarithm already
+            changes.append(f"'log(y) ~ …' in {formula} if the scatter grows with y")
+        return f"Try {', or '.join(changes)}." if changes else ""
+    if kind == "underdispersed":
+        return f"If each count has a largest possible value, name that column with {either('trials', '--trials')}."
+    if family.name == "poisson":
+        return f"Try {option('model', 'negative-binomial')}."
+    return (
+        f"Look for an input that is missing, or give {formula} a term such as '(1 | g)' for rows that belong together."
+    )
