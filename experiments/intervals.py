@@ -15,7 +15,7 @@ def response(w, X):
 
 
 # Simulated, with a highest dose of only twice the ED50, so that the plateau is never seen.
-dose = pd.DataFrame({"dose": np.repeat([0.5, 1, 2, 4, 8], 4)})
+dose = pd.DataFrame({"dose": np.repeat([0.5, 1, 2, 4, 8], 8)})
 y = response([10, np.log(4)], dose.to_numpy()) + np.random.default_rng(0).normal(0, 1, len(dose))
 model = ba.LeastSquares(ba.Curve(response, [10, 1], names=["Emax", "log ED50"]), noise=1)
 posterior = ba.Posterior(model, dose, y, ba.Ridge([1 / 20**2, 1 / 2**2]))

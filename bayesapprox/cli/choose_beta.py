@@ -24,7 +24,7 @@ def choose_beta(
     method: Annotated[
         str | None, flag("NAME", "What stands for the posterior. By default the closed form, or else emcee.")
     ] = None,
-    tempering: Annotated[str, flag("NAME", "energy, posterior or likelihood.")] = "energy",
+    tempering: Annotated[str | None, flag("NAME", "energy (a table's default), posterior or likelihood.")] = None,
     out: Annotated[Path | None, flag("DIR", "A folder for the curve, as a table and as a figure.")] = None,
     json: Json = False,
 ) -> None:

@@ -7,22 +7,24 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+import numpy as np
 import typer
 
 import bayesapprox as ba
 from bayesapprox.cli import memory, terminal
-from bayesapprox.cli.flags import Json, TableFlags, betas_from, flag, listed, with_shared_flags
+from bayesapprox.cli.flags import Json, Subject, TableFlags, betas_from, flag, listed, with_shared_flags
 from bayesapprox.comparison import metrics
 from bayesapprox.comparison.display import grids, verdicts
 from bayesapprox.comparison.scores import Scores
 from bayesapprox.comparison.sweep import as_betas
+from bayesapprox.core.density import Density
 from bayesapprox.methods import BY_NAME, labelled
 from bayesapprox.numerics.arrays import fraction
+from bayesapprox.posteriors.predicts import Predicts
 from bayesapprox.storage import files
 
 if TYPE_CHECKING:
     from bayesapprox.report.contents import Contents
-    from bayesapprox.tables.problem import Problem
 
 _MOST_ROWS = 15
 
@@ -33,7 +35,9 @@ def compare(
     context: typer.Context,
     betas: Annotated[str, flag("A,B", "The values of beta, the inverse temperature.")] = "1/16,1/4,1,4,16",
     methods: Annotated[str | None, flag("A,B", f"Any of: {', '.join(BY_NAME)}. By default, the usual ones.")] = None,
-    tempering: Annotated[str, flag("A,B", "energy, posterior or likelihood; or several, side by side.")] = "energy",
+    tempering: Annotated[
+        str | None, flag("A,B", "energy (a table's default), posterior or likelihood; or several, side by side.")
+    ] = None,
     metric: Annotated[str | None, flag("NAME", f"One of: {', '.join(metrics.BY_NAME)}. By default, mean-tv.")] = None,
     tolerance: Annotated[float | None, flag("ERROR", "The largest error that is ok. Each metric has its own.")] = None,
     max_evaluations: Annotated[int | None, flag("N", "The most density evaluations for each fit.")] = None,
@@ -53,19 +57,18 @@ def compare(
     from bayesapprox.tables.coefficients import coefficient_names
 
     fraction(level, "--level")
-    temperings, grid = listed(tempering) or [tempering], as_betas(betas_from(betas))
+    temperings, grid = listed(tempering) or None, as_betas(betas_from(betas))
     folder = files.Folder(out, "compare") if out else None
     unfinished = out / ".unfinished" if out and not checkpoint else None
     # Whatever a user's own model prints must not end up in the JSON.
     with contextlib.redirect_stdout(sys.stderr if json else sys.stdout):
-        problem = table.problem(temperings[0])
-        chosen = labelled(listed(methods))
+        problem = table.problem(temperings[0] if temperings else None)
+        chosen = labelled(listed(methods), problem.posterior)
         if folder:
             folder.check(_file_names(chosen))
-        test_rows = 0 if problem.X_test is None else len(problem.X_test)
-        memory.check(problem.posterior, chosen, len(grid) * len(temperings), test_rows)
-        if folds is not None and not 2 <= folds <= len(problem.posterior.y):
-            raise ValueError(f"Expected --folds to be from 2 to the {len(problem.posterior.y):,} rows, got {folds}.")
+        memory.check(problem.posterior, chosen, len(grid) * len(temperings or [None]), problem.test_rows)
+        if folds is not None and not 2 <= folds <= (rows := _rows(problem.posterior)):
+            raise ValueError(f"Expected --folds to be from 2 to the {rows:,} rows that are predicted, got {folds}.")
         result = ba.compare(
             problem.posterior,
             chosen,
@@ -74,7 +77,7 @@ def compare(
             X_test=problem.X_test,
             y_test=problem.y_test,
             metric=metric,
-            quantities=coefficient_names(problem.posterior) if metric == "intervals" else None,
+            quantities=coefficient_names(problem.posterior) if table.file and metric == "intervals" else None,
             level=level,
             tolerance=tolerance,
             max_evaluations=max_evaluations,
@@ -104,7 +107,7 @@ def _printout(contents: "Contents", shown: ba.Comparison, verbose: bool) -> list
     from bayesapprox.tables import units
 
     result, (first, *others) = contents.result, verdicts(shown)
-    key = f"The error is the {result.measure.description} from the reference, and ok means surely under {result.tolerance:g}."
+    key = f"The error is the {result.measure.description} from the reference; ok is surely under {result.tolerance:g}."
     return [
         *(grids(result) if len(result.rounds) > 1 else []),
         first._replace(notes=(key, *first.notes)),
@@ -140,7 +143,14 @@ def _files(contents: "Contents", shown: ba.Comparison, command: str) -> dict[str
     return written | {f"{cell.method}.nc": saving.to_bytes(cell.fit) for cell in result.round().cells if cell.fit}
 
 
-def _scores(result: ba.Comparison, problem: "Problem", folds: int | None) -> Scores | None:
+def _rows(posterior: Density) -> int:
+    """How many training rows there are, each counted by its frequency."""
+    if not isinstance(posterior, Predicts):
+        return 0
+    return int(np.sum(posterior.rows.side.get("frequency", len(posterior.y))))
+
+
+def _scores(result: ba.Comparison, problem: Subject, folds: int | None) -> Scores | None:
     """At the leading β: by cross-validation if asked for, or else on the test rows if they have targets."""
     done = result.round()
     fits = {cell.method: cell.fit for cell in done.cells if cell.fit and cell.measured}

@@ -6,17 +6,16 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from typer import Argument, Option
 
 from bayesapprox.cli import terminal
-from bayesapprox.cli.own_model import load_own_model, names_a_file
+from bayesapprox.cli.own_model import load_own_model, load_own_posterior, names_a_file
+from bayesapprox.core.wording import option
 from bayesapprox.models import BY_NAME
+from bayesapprox.report.assumptions import assumptions
 from bayesapprox.tables.names import quote
-
-if TYPE_CHECKING:
-    from bayesapprox.tables.problem import Problem
 
 
 def flag(metavar: str, description: str) -> Any:
@@ -27,6 +26,15 @@ Separator = Annotated[str | None, flag("CHAR", "What stands between cells: a cha
 Decimal = Annotated[str | None, flag("MARK", "The decimal mark: a point or a comma.")]
 TextEncoding = Annotated[str | None, flag("NAME", "The text encoding, such as cp1251.")]
 Json = Annotated[bool, Option("--json", help="Print only the table's rows, as a JSON list.")]
+
+
+class Subject(NamedTuple):
+    """A posterior and its test rows: encoded, and as a table gave them."""
+
+    posterior: Any
+    X_test: Any
+    y_test: Any
+    test_rows: Any = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,8 +52,10 @@ class ReadingFlags:
 class TableFlags(ReadingFlags):
     """The arguments of `from_table`, as they are typed."""
 
-    file: Annotated[Path, Argument(metavar="FILE", help="A CSV, TSV, Excel or Parquet table.")]
-    target: Annotated[str, flag("COLUMN", "The column to predict.")]
+    file: Annotated[
+        Path | None, Argument(metavar="FILE", help="A CSV, TSV, Excel or Parquet table, unless --model holds the data.")
+    ] = None
+    target: Annotated[str | None, flag("COLUMN", "The column to predict.")] = None
     features: Annotated[str | None, flag("A,B", "The input columns. By default, all the others.")] = None
     formula: Annotated[str | None, flag("TEXT", "The inputs as a formula, such as 'a * b + log(c)'.")] = None
     categorical: Annotated[str | None, flag("A,B", "Columns whose numbers are codes of categories.")] = None
@@ -65,8 +75,12 @@ class TableFlags(ReadingFlags):
     test_header_row: Annotated[int | None, flag("N", "--header-row for the --test file, if it differs.")] = None
     test_sheet: Annotated[str | None, flag("NAME", "--sheet for the --test file, if it differs.")] = None
 
-    def problem(self, tempering: str) -> "Problem":
-        """Read the table, and say what was assumed."""
+    def problem(self, tempering: str | None) -> Subject:
+        """Read the table or the user's model, and say what was assumed. `tempering` is by default the model's own."""
+        if self.file is None and self.model is not None and names_a_file(self.model):
+            return self._own_posterior(self.model, tempering)
+        if self.file is None or self.target is None:
+            raise ValueError("Name a table and the column to predict, as in: FILE --target COLUMN.")
         from bayesapprox.tables.problem import from_table
 
         parsed: dict[str, Any] = {
@@ -77,9 +91,17 @@ class TableFlags(ReadingFlags):
         if self.model is not None and names_a_file(self.model):
             parsed["model"], parsed["regularizer"] = load_own_model(self.model)
         given = vars(self) | parsed
-        problem = from_table(given.pop("file"), tempering=tempering, **given)
+        problem = from_table(given.pop("file"), tempering=tempering or "energy", **given)
         terminal.say(terminal.paragraphs([*problem.assumptions, *problem.notices]) + "\n")
-        return problem
+        return Subject(problem.posterior, problem.X_test, problem.y_test, problem.test_rows)
+
+    def _own_posterior(self, model: str, tempering: str | None) -> Subject:
+        for name, default in vars(TableFlags(model=model, seed=self.seed)).items():
+            if getattr(self, name) != default:
+                raise ValueError(f"{option(name)} describes a table. Give that as FILE, or leave the flag out.")
+        own = load_own_posterior(model)
+        terminal.say(terminal.paragraphs(assumptions(own.posterior)) + "\n")
+        return Subject(own.posterior.at(own.posterior.beta, tempering=tempering), own.X_test, own.y_test)
 
 
 def with_shared_flags(command: Callable[..., None]) -> Callable[..., None]:

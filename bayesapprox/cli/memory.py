@@ -2,11 +2,13 @@
 
 import contextlib
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sized
 from pathlib import Path
 
+from bayesapprox.core.density import Density
+from bayesapprox.inference.groups import has_groups
 from bayesapprox.models import LeastSquares
-from bayesapprox.posteriors.predicts import Predicts
+from bayesapprox.posteriors.posterior import Posterior
 
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 _LIBRARIES = 200_000_000  # bytes
@@ -14,9 +16,11 @@ _KEPT_DRAWS = 30_000  # by one sampled fit or reference
 _WORKING_DRAWS = 400_000  # by the sampler while it runs
 
 
-def check(posterior: Predicts, methods: Collection[str], rounds: int, test_rows: int = 0) -> None:
+def check(posterior: Density, methods: Collection[str], rounds: int, test_rows: Sized | None = None) -> None:
     """Refuse to fit these methods at `rounds` temperatures if the machine is too small to hold the result."""
-    need, have = needed(posterior, methods, rounds, test_rows), installed()
+    if not isinstance(posterior, Posterior) or has_groups(posterior):  # those hold no d × d arrays or ensembles
+        return
+    need, have = needed(posterior, methods, rounds, 0 if test_rows is None else len(test_rows)), installed()
     if have is not None and need > have:
         raise ValueError(
             f"This needs about {need / 1e9:.1f} GB of memory, and there are {have / 1e9:.1f} GB: {len(posterior.y):,} "
@@ -25,7 +29,7 @@ def check(posterior: Predicts, methods: Collection[str], rounds: int, test_rows:
         )
 
 
-def needed(posterior: Predicts, methods: Collection[str], rounds: int, test_rows: int = 0) -> int:
+def needed(posterior: Posterior, methods: Collection[str], rounds: int, test_rows: int = 0) -> int:
     """Roughly the peak, in bytes. It errs low, so that a job that might fit is let through."""
     (n, p), d = posterior.X.shape, len(posterior.names)
     data = 4 * n * p + test_rows * (2 * p + 100)

@@ -4,7 +4,6 @@ import base64
 import platform
 from importlib.metadata import version
 from importlib.resources import files as package_files
-from typing import Any
 
 import jinja2
 import pandas as pd
@@ -13,8 +12,8 @@ from markupsafe import Markup
 from bayesapprox.comparison.display import error, fraction, verdicts
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.comparison.scores import Scores
-from bayesapprox.posteriors.posterior import Posterior
 from bayesapprox.report import display, figures
+from bayesapprox.report.assumptions import assumptions
 from bayesapprox.report.contents import Contents
 from bayesapprox.storage import files
 from bayesapprox.tables import units
@@ -68,8 +67,8 @@ def render(contents: Contents, command: str | None = None) -> dict[str, bytes]:
         diagnostics=verdicts(result, diagnostics=True),
         table=table,
         assumptions=[
-            *(table.assumptions if table else _assumptions(posterior)),
-            *(f'"{name}" tempering: {_TEMPERINGS[name]}' for name in conventions if isinstance(posterior, Posterior)),
+            *(table.assumptions if table else assumptions(posterior)),
+            *(f'"{name}" tempering: {_TEMPERINGS[name]}' for name in conventions if len(posterior.temperings) > 1),
         ],
         command=command,
         versions=[f"Python {platform.python_version()}", *(f"{name} {version(name)}" for name in _LIBRARIES)],
@@ -91,12 +90,3 @@ def _template() -> jinja2.Template:
         "table": lambda table: Markup(printable(table.html())),
     }
     return environment.from_string(package_files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
-
-
-def _assumptions(posterior: Any) -> list[str]:
-    if not isinstance(posterior, Posterior):
-        return [f"A log density of {len(posterior.names)} weights with no model of the data, raised to the power β."]
-    prior = posterior.regularizer
-    named = "flat" if prior is None else getattr(prior, "__name__", repr(prior))
-    named = "your own" if " at 0x" in named or named == "<lambda>" else named
-    return [f"Model: {posterior.model!r}, fitted to {len(posterior.y):,} rows.", f"Prior: {named}."]
