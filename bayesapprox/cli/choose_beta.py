@@ -29,8 +29,6 @@ def choose_beta(
     json: Json = False,
 ) -> None:
     """Score each beta on the data, and choose the best."""
-    from bayesapprox.tables import units
-
     if folder := out and files.Folder(out, "choose-beta"):
         folder.check([_TABLE, _FIGURE])
     with contextlib.redirect_stdout(sys.stderr if json else sys.stdout):
@@ -51,8 +49,6 @@ def choose_beta(
             seed=table.seed,
             progress=True,
         )
-    scored = len(problem.posterior.y if problem.y_test is None else problem.y_test) - (by == "safebayes")
-    choice = units.choice(choice, problem.posterior, scored)
     recommendation = terminal.paragraphs([choice.recommendation], indent="")
     if json:
         terminal.say_json(choice.table.assign(by=by, best=choice.table.beta == choice.beta).to_dict("records"))

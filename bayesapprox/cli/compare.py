@@ -53,7 +53,6 @@ def compare(
 ) -> None:
     """Say which methods are good enough, at which beta and cost."""
     from bayesapprox.report.contents import Contents
-    from bayesapprox.tables import units
     from bayesapprox.tables.coefficients import coefficient_names
 
     fraction(level, "--level")
@@ -87,33 +86,31 @@ def compare(
             progress=True,
         )
         contents = Contents(result, _scores(result, problem, folds), problem.test_rows)
-        shown = units.comparison(result)
-        terminal.say(*([terminal.paragraphs(contents.doubts)] if json else _printout(contents, shown, verbose)))
+        terminal.say(*([terminal.paragraphs(contents.doubts)] if json else _printout(contents, verbose)))
     if json:
-        terminal.say_json(shown.records())
+        terminal.say_json(result.records())
     if out and folder:
         from bayesapprox.storage.checkpoint import discard
 
         with contextlib.redirect_stdout(sys.stderr):
-            folder.write(_files(contents, shown, shlex.join(["bayesapprox", *context.obj])))
+            folder.write(_files(contents, shlex.join(["bayesapprox", *context.obj])))
         if unfinished:
             discard(unfinished)
         terminal.say(f"\nWrote {out / 'report.html'}, with the table, the figures and the fits beside it.", aside=True)
 
 
-def _printout(contents: "Contents", shown: ba.Comparison, verbose: bool) -> list[object]:
+def _printout(contents: "Contents", verbose: bool) -> list[object]:
     """About one screen, which ends with the advice."""
     from bayesapprox.report import display
-    from bayesapprox.tables import units
 
-    result, (first, *others) = contents.result, verdicts(shown)
+    result, (first, *others) = contents.result, verdicts(contents.result)
     key = f"The error is the {result.measure.description} from the reference; ok is surely under {result.tolerance:g}."
     return [
         *(grids(result) if len(result.rounds) > 1 else []),
         first._replace(notes=(key, *first.notes)),
         *(others if verbose else []),
         contents.coefficient_table(None if verbose else _MOST_ROWS, "--verbose prints them all."),
-        contents.scores and display.scores(units.scores(contents.scores, result.posterior)),
+        contents.scores and display.scores(contents.scores),
         *display.predictions(result, contents.test_rows),
         terminal.paragraphs(f"Warning: {doubt}" for doubt in contents.doubts),
         terminal.paragraphs([result.recommendation], indent=""),
@@ -128,26 +125,23 @@ def _file_names(methods: Iterable[str]) -> list[str]:
     return ["report.html", "table.csv", "coefficients.csv", "scores.csv", *fits, *pictures]
 
 
-def _files(contents: "Contents", shown: ba.Comparison, command: str) -> dict[str, bytes]:
+def _files(contents: "Contents", command: str) -> dict[str, bytes]:
     """By name. Each method's own file is its fit at the leading β."""
     from bayesapprox.report import page
     from bayesapprox.storage import saving
-    from bayesapprox.tables import units
 
     result, written = contents.result, page.render(contents, command)
-    written |= {"table.csv": files.csv_bytes(shown.table), "comparison.nc": saving.to_bytes(result)}
+    written |= {"table.csv": files.csv_bytes(result.table), "comparison.nc": saving.to_bytes(result)}
     if contents.coefficients is not None:
         written["coefficients.csv"] = files.csv_bytes(contents.coefficients.reset_index())
     if contents.scores:
-        written["scores.csv"] = files.csv_bytes(units.scores(contents.scores, result.posterior).table)
+        written["scores.csv"] = files.csv_bytes(contents.scores.table)
     return written | {f"{cell.method}.nc": saving.to_bytes(cell.fit) for cell in result.round().cells if cell.fit}
 
 
 def _rows(posterior: Density) -> int:
     """How many training rows there are, each counted by its frequency."""
-    if not isinstance(posterior, Predicts):
-        return 0
-    return int(np.sum(posterior.rows.side.get("frequency", len(posterior.y))))
+    return int(posterior.rows.counts.sum()) if isinstance(posterior, Predicts) else 0
 
 
 def _scores(result: ba.Comparison, problem: Subject, folds: int | None) -> Scores | None:

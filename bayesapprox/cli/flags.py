@@ -57,9 +57,9 @@ class TableFlags(ReadingFlags):
     ] = None
     target: Annotated[str | None, flag("COLUMN", "The column to predict.")] = None
     features: Annotated[str | None, flag("A,B", "The input columns. By default, all the others.")] = None
-    formula: Annotated[str | None, flag("TEXT", "The inputs as a formula, such as 'a * b + log(c)'.")] = None
+    formula: Annotated[str | None, flag("TEXT", "The inputs as a formula, such as 'a * b + log(c) + (1 | g)'.")] = None
     categorical: Annotated[str | None, flag("A,B", "Columns whose numbers are codes of categories.")] = None
-    positive: Annotated[str | None, flag("CLASS", "The class coded as 1, against all others.")] = None
+    positive: Annotated[str | None, flag("CLASS", "The class coded as 1, against all others; or the --event that counts.")] = None
     test: Annotated[Path | None, flag("FILE", "Rows to judge at. Their target column is optional.")] = None
     holdout: Annotated[float, flag("FRACTION", "The share of the rows to test on instead of fitting.")] = 0.0
     model: Annotated[
@@ -68,7 +68,12 @@ class TableFlags(ReadingFlags):
     noise: Annotated[str | None, flag("VALUE", "A number in the target's units, a column of error bars, or learn.")] = (
         None
     )
-    exposure: Annotated[str | None, flag("COLUMN", "The column of exposures, for poisson.")] = None
+    exposure: Annotated[str | None, flag("COLUMN", "The column of exposures, for a model of counts.")] = None
+    trials: Annotated[str | None, flag("COLUMN", "The target counts successes out of these, as in binomial.")] = None
+    event: Annotated[str | None, flag("COLUMN", "For weibull: whether each time is an event, or is censored.")] = None
+    order: Annotated[str | None, flag("A,B", "For ordinal: the target's levels, from lowest to highest.")] = None
+    frequency: Annotated[str | None, flag("COLUMN", "How many rows each row stands for.")] = None
+    baseline: Annotated[str | None, flag("COLUMN=LEVEL", "The category to compare the others with; or a list.")] = None
     prior_sd: Annotated[float, flag("SD", "The prior's width on each standardised slope.")] = 2.5
     intercept_sd: Annotated[float, flag("SD", "The prior's width on the intercept.")] = 10.0
     seed: Annotated[int, flag("N", "One seed gives one result.")] = 0
@@ -86,6 +91,8 @@ class TableFlags(ReadingFlags):
         parsed: dict[str, Any] = {
             "features": listed(self.features),
             "categorical": listed(self.categorical) or (),
+            "order": listed(self.order),
+            "baseline": _baselines(self.baseline),
             "noise": _number_or_name(self.noise),
         }
         if self.model is not None and names_a_file(self.model):
@@ -137,6 +144,13 @@ def betas_from(text: str | None) -> list[float] | None:
         return [float(top) / float(bottom if slash else 1) for top, slash, bottom in parts]
     except (ValueError, ZeroDivisionError):
         raise ValueError(f"Expected --betas to list numbers, such as 1/4,1,2.5, got {quote(text)}.") from None
+
+
+def _baselines(text: str | None) -> dict[str, str] | None:
+    pairs = [item.partition("=") for item in listed(text) or []]
+    if text is not None and not (pairs and all(map(all, pairs))):
+        raise ValueError(f"Expected --baseline to list COLUMN=LEVEL, such as diet=control,sex=F, got {quote(text)}.")
+    return {column.strip(): level.strip() for column, _, level in pairs} or None
 
 
 def _number_or_name(text: str | None) -> float | str | None:

@@ -52,8 +52,7 @@ def check_model(fit: Approximation, seed: int = 0) -> ModelCheck:
     if not fit.model.support.scalar:
         raise NotApplicable("The check of the model needs y to be one value a row.")
     posterior, rng = fit.supervised, np.random.default_rng(seed)
-    ends = np.cumsum(posterior.rows.side.get("frequency", np.ones(len(posterior.y)))).astype(int)
-    chosen = np.searchsorted(ends, rng.choice(ends[-1], min(ends[-1], _MOST_ROWS), replace=False), side="right")
+    chosen = posterior.some_rows(_MOST_ROWS)
     y, rows = posterior.y[chosen], posterior.rows[chosen]
     distribution = fit.distributions(fit.sample(_DRAWS, rng), rows)
     if isinstance(fit.model.support, Classes):

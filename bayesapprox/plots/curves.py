@@ -11,17 +11,18 @@ from bayesapprox.comparison.display import temperature
 from bayesapprox.comparison.judge import Round
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.fits.approximation import Approximation
-from bayesapprox.models.inputs import Column
+from bayesapprox.inference.groups import has_groups
 from bayesapprox.models.supports import Classes, Counts, Real
 from bayesapprox.numerics.arrays import Array, fraction
 from bayesapprox.plots.canvas import GREY, PALE, Panel, absent, literal
-from bayesapprox.plots.inputs import Units, checked_units, chosen_input, varying, with_data
+from bayesapprox.plots.inputs import Units, checked_units, chosen_input, side_columns, varying, with_data
 from bayesapprox.plots.smoothing import drawable_reference
 from bayesapprox.plots.styles import style
 from bayesapprox.posteriors.predicts import Predicts
 
 _POINTS = 61
 _MOST_ROWS = 1000
+_SCALING = "trials", "exposure"  # side columns to which a count is proportional
 _DATA: dict[str, Any] = {"color": GREY, "marker": ".", "linestyle": "", "markersize": 5, "alpha": 0.6, "zorder": 1.6}
 
 
@@ -41,7 +42,8 @@ def predictive(
     """Each method's predictive as one input runs over the training and test inputs, with the others at their means.
 
     For numbers it draws the curve and the interval at `level` for a new y, and for classes their probabilities.
-    Where no input varies, it draws the distribution of y.
+    Where no input varies, it draws the distribution of y. With groups, or where only the training rows can be
+    predicted, it draws some of those rows in order of their predictions, unless `along` is given.
 
     along: the column of X to vary, by name or index. The default is the one most correlated with y.
     x_units, y_units: (centre, scale), to show a standardised value v as centre + scale · v. Classes ignore `y_units`.
@@ -51,6 +53,9 @@ def predictive(
     (centre, scale), y_units = checked_units(x_units, "x_units"), checked_units(y_units, "y_units")
     column, level, panel = chosen_input(result, along), fraction(level, "level"), Panel(ax)
     title, classes = f"The predictive at {temperature(done)}", isinstance(posterior.model.support, Classes)
+    if along is None and (has_groups(posterior) or getattr(posterior.model.inputs, "fixed", None)):
+        y_label = _row_by_row(panel, done, posterior, level, y_units, y_label)
+        return panel.finish(title, "training rows, in order of their predictions", y_label or "y")
     if column is None:
         height = _distribution(panel, done, posterior, y_units)
         return panel.finish(title, y_label or "y", height)
@@ -58,28 +63,52 @@ def predictive(
     seen, tested = posterior.X[:, column], judged[:, column]
     values = np.linspace(min(seen.min(), tested.min()), max(seen.max(), tested.max()), _POINTS)
     X, x = _slice(posterior, column, values), centre + scale * values
-    rows = np.arange(0, len(seen), 1 + len(seen) // _MOST_ROWS)
+    rows = posterior.some_rows(_MOST_ROWS)
     others = bool(set(varying(result)) - {column})
     if classes:
         y_label = _probabilities(panel, done, posterior, X, x, level, y_label)
         _observed_classes(panel, posterior, centre + scale * seen[rows], posterior.y[rows])
     else:
-        _observed_numbers(
-            panel, done, posterior, rows, centre + scale * seen[rows], y_units, column if others else None
-        )
+        _observed_numbers(panel, done, posterior, rows, centre + scale * seen[rows], y_units, column, others)
         _intervals(panel, done, X, x, level, y_units)
         title += f"\nCurves, and {level:.0%} intervals for a new value"
     if len(tested) <= 5 and not np.isin(tested, seen).all():
         for value in tested:
             panel.entries["test input"] = panel.ax.axvline(centre + scale * value, color=GREY, linewidth=0.7, zorder=1)
     name = posterior.model.inputs.names[column] if x_label is None else x_label
-    return panel.finish(title, name + " (other inputs at their means)" * others, y_label or "y")
+    held = ["other inputs at their means"] * others
+    held += [f"{role} {X[0, j]:.4g}" for role, j in side_columns(posterior).items() if role in _SCALING]
+    return panel.finish(title, name + f" ({', '.join(held)})" * bool(held), y_label or "y")
 
 
 def _slice(posterior: Predicts, column: int, values: Array) -> Array:
-    X = np.tile(posterior.X.mean(0), (len(values), 1))
+    X = np.tile(_typical_row(posterior), (len(values), 1))
     X[:, column] = values
     return X
+
+
+def _typical_row(posterior: Predicts) -> Array:
+    """(p,): the means, but a value that was seen where a column must be whole, as trials and events must."""
+    row = np.average(posterior.X, axis=0, weights=posterior.frequency)
+    for role, j in side_columns(posterior).items():
+        if role in ("trials", "event"):
+            row[j] = np.quantile(posterior.X[:, j], 0.5, method="higher")
+    return row
+
+
+def _row_by_row(panel: Panel, done: Round, posterior: Predicts, level: float, units: Units, name: str | None) -> str | None:
+    """Returns the y axis's label."""
+    rows = posterior.some_rows(_POINTS)
+    if fit := done.reference or next((cell.fit for cell in done.cells if cell.fit), None):
+        rows = rows[np.argsort(fit.predict(posterior.X[rows]).curve)]
+    X, x = posterior.X[rows], np.arange(1.0, len(rows) + 1)
+    if isinstance(posterior.model.support, Classes):
+        name = _probabilities(panel, done, posterior, X, x, level, name)
+        _observed_classes(panel, posterior, x, posterior.y[rows])
+    else:
+        _observed_numbers(panel, done, posterior, rows, x, units)
+        _intervals(panel, done, X, x, level, units)
+    return name
 
 
 def _lines(
@@ -132,22 +161,27 @@ def _keep_in_view(panel: Panel, low: float, high: float) -> None:
 
 
 def _observed_numbers(
-    panel: Panel, done: Round, posterior: Predicts, rows: Array, x: Array, units: Units, sliced: int | None
+    panel: Panel, done: Round, posterior: Predicts, rows: Array, x: Array, units: Units, sliced: int | None = None, others: bool = False
 ) -> None:
-    """The data. Where other inputs were held still, each y is moved by what the reference says that changes."""
-    X, y, label = posterior.X[rows], posterior.y[rows], "data"
-    if sliced is not None and done.reference and posterior.model.support == Real():
+    """The data. Where `others` inputs were held still, each y is moved by what the reference says that changes."""
+    X, y, label, side = posterior.X[rows], posterior.y[rows], "data", side_columns(posterior)
+    additive, scaled = posterior.model.support == Real(), bool(side.keys() & {*_SCALING, "offset"})
+    if sliced is not None and done.reference and (scaled or (others and (additive or "event" in side))):
         typical = Approximation.from_draws(done.reference.posterior, done.reference.sample(200))
         try:
-            y = y - typical.predict(X).curve + typical.predict(_slice(posterior, sliced, X[:, sliced])).curve
+            own, held = typical.predict(X).curve, typical.predict(_slice(posterior, sliced, X[:, sliced])).curve
+            y = y - own + held if additive else y * held / np.where(own > 0, own, np.nan)
             label = "data, adjusted for the other inputs"
         except ValueError:
             label = "data, not adjusted"
     y = units[0] + units[1] * y
-    if isinstance(noise := getattr(posterior.model, "noise", None), Column):
-        bars = units[1] * X[:, noise.position(posterior.model.inputs)]
+    if "noise" in side:
+        bars = units[1] * X[:, side["noise"]]
         panel.ax.vlines(x, y - bars, y + bars, color=GREY, linewidth=0.6, alpha=0.6, zorder=1.6)
-    (panel.entries[label],) = panel.ax.plot(x, y, **_DATA)
+    censored = X[:, side["event"]] == 0 if "event" in side else np.zeros(len(y), bool)
+    (panel.entries[label],) = panel.ax.plot(x[~censored], y[~censored], **_DATA)
+    if censored.any():
+        (panel.entries["censored: at least this"],) = panel.ax.plot(x[censored], y[censored], **_DATA | {"marker": "2"})
 
 
 def _class_names(posterior: Predicts) -> tuple[str, ...]:
@@ -188,8 +222,8 @@ def _observed_classes(panel: Panel, posterior: Predicts, x: Array, y: Array) -> 
 
 def _distribution(panel: Panel, done: Round, posterior: Predicts, units: Units) -> str:
     """The predictive of a model with no input to vary, over a histogram. Returns the y axis's label."""
-    support, y, (centre, scale) = posterior.model.support, posterior.y, units
-    row = posterior.X.mean(0, keepdims=True) if posterior.X.size else None
+    support, y, (centre, scale) = posterior.model.support, posterior.y[posterior.some_rows(100_000)], units
+    row = _typical_row(posterior)[None] if posterior.X.size else None
     if isinstance(support, Classes):
         x = np.arange(support.k)
         panel.entries["data"] = panel.ax.bar(x, np.bincount(y.astype(int), minlength=len(x)) / len(y), color=PALE)

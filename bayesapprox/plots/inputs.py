@@ -4,7 +4,8 @@ import numpy as np
 
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.core.errors import NotApplicable
-from bayesapprox.models.inputs import Column
+from bayesapprox.inference.groups import groups_of
+from bayesapprox.models.outputs import OutputModel
 from bayesapprox.numerics.arrays import Array, finite_array
 from bayesapprox.posteriors.predicts import Predicts
 
@@ -22,16 +23,24 @@ def checked_units(units: Units, name: str) -> Units:
 def with_data(result: Comparison) -> tuple[Predicts, Array]:
     """The posterior, and the inputs at which it was judged."""
     if not isinstance(result.posterior, Predicts) or result.inputs is None:
-        raise NotApplicable("This figure needs a predictive, which a LogDensity lacks. Use corner for its weights.")
+        raise NotApplicable("This figure needs a predictive, which this density lacks. Use corner for its weights.")
     return result.posterior, result.inputs
 
 
 def varying(result: Comparison) -> list[int]:
-    """The columns of X that move the fitted curve: not an intercept, nor the error bars."""
+    """The columns of X that move the fitted curve: not an intercept, a group, nor error bars, trials and the like."""
     posterior, judged = with_data(result)
-    noise = getattr(posterior.model, "noise", None)
-    bars = noise.position(posterior.model.inputs) if isinstance(noise, Column) else None
-    return [j for j, column in enumerate(np.vstack([posterior.X, judged]).T) if np.ptp(column) > 0 and j != bars]
+    groups = groups_of(posterior)
+    aside = {*side_columns(posterior).values()}
+    columns = [j for j in range(posterior.X.shape[1]) if j not in aside]  # the architecture sees only these
+    aside |= {columns[term.column] for term in (groups.terms if groups else [])}
+    return [j for j, column in enumerate(np.vstack([posterior.X, judged]).T) if np.ptp(column) > 0 and j not in aside]
+
+
+def side_columns(posterior: Predicts) -> dict[str, int]:
+    """By role, such as "noise" or "trials": their places in X."""
+    columns = posterior.model.columns if isinstance(posterior.model, OutputModel) else {}
+    return {role: column.position(posterior.model.inputs) for role, column in columns.items()}
 
 
 def chosen_input(result: Comparison, along: str | int | None) -> int | None:

@@ -14,6 +14,7 @@ from bayesapprox.comparison.display import temperature
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.fits.approximation import Approximation
+from bayesapprox.inference.groups import groups_of
 from bayesapprox.numerics import draws
 from bayesapprox.numerics.arrays import Array, one_of
 from bayesapprox.plots.canvas import PALE, Entries, absent, blank, legend, literal, root
@@ -76,7 +77,10 @@ def _strayed(fits: list[Approximation]) -> list[int]:
     """The weights whose means and sds lie farthest from the first fit's."""
     moments = np.nan_to_num([(fit.mean, fit.sd()) for fit in fits], posinf=0)
     gaps = np.abs(moments - moments[0]).sum((0, 1)) / np.where(moments[0, 1] > 0, moments[0, 1], 1)
-    return sorted(np.argsort(-gaps, kind="stable")[:_MOST].tolist())
+    order = np.argsort(-gaps, kind="stable")
+    if groups := groups_of(fits[0].posterior):  # their standardised effects mean little to a reader
+        order = order[(order < groups.effects.start) | (order >= groups.effects.stop)]
+    return sorted(order[:_MOST].tolist())
 
 
 def _limits(quantiles: Array) -> Array:

@@ -15,6 +15,7 @@ from bayesapprox.core.wording import option
 from bayesapprox.fits import sensitivity
 from bayesapprox.fits.approximation import Approximation
 from bayesapprox.fits.quantities import Quantities
+from bayesapprox.inference.groups import has_groups
 from bayesapprox.report.display import alike, percent
 from bayesapprox.report.remedies import remedy
 from bayesapprox.tables.coefficients import coefficient_names, coefficients, group_effects, ratios
@@ -61,7 +62,8 @@ class Contents:
         done = self.result.round()
         if not (self.table and done.reference) or done.reference_in_doubt or self.result.measure.place == "quantity":
             return []
-        if len(names := coefficient_names(self.table)) > _MOST_FOR_SENSITIVITY:
+        # With groups, the prior holds the distribution of their effects, which is meant to matter.
+        if has_groups(self.table) or len(names := coefficient_names(self.table)) > _MOST_FOR_SENSITIVITY:
             return []
         quantities, W = Quantities(done.reference.posterior, names), done.reference.sample(4000)
         found = sensitivity.remarks(sensitivity.power_scaling(quantities, W, only_if_sensitive=True))
@@ -105,14 +107,10 @@ class Contents:
         return tables
 
     def _meaning(self, fit: Approximation) -> list[str]:
-        if not (self.table and self.table.standardised and self.table.slopes):
+        if not (self.table and self.table.family and self.table.slopes):
             return []
-        target = self.table.encoding.target
-        effect = {"regression": target.name, "counts": f"the log of the mean of {target.name}"}.get(target.task)
-        effect = effect or f"the log odds of {'the class' if target.positive is None else target.positive}"
-        against = f" against {target.labels[0]}" if target.levels else ""
-        sentences = [f"A slope is the change in {effect}{against} for one unit of its input."]
-        if target.task != "regression" and fit.posterior.temperatures.energy != 1:
+        sentences = [f"A slope is the change in {self.table.link} for one unit of its input."]
+        if self.table.family.task != "regression" and fit.posterior.temperatures.energy != 1:
             sentences.append('Under "energy" tempering that reading holds only at β = 1.')
         return sentences
 

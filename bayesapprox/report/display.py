@@ -7,8 +7,7 @@ from bayesapprox.comparison.display import TextTable, temperature
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.comparison.scores import Scores
 from bayesapprox.tables.names import quote
-from bayesapprox.tables.predictions import prediction_table
-from bayesapprox.tables.units import target_of
+from bayesapprox.tables.predictions import prediction_table, target_of
 
 #: The most test rows whose predictions are shown one by one.
 FEW_ROWS = 3

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from bayesapprox import plots
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.core.errors import NotApplicable
+from bayesapprox.inference.groups import has_groups
 from bayesapprox.plots.inputs import chosen_input
 from bayesapprox.report.contents import Contents
 from bayesapprox.tables.problem import TablePosterior
@@ -69,8 +70,8 @@ def _axes(result: Comparison) -> tuple[dict[str, Any], dict[str, Any]]:
     if not isinstance(result.posterior, TablePosterior):
         return {}, {}
     encoding, column = result.posterior.encoding, chosen_input(result, None)
-    y_axis = {"y_units": (encoding.target.center, encoding.target.scale), "y_label": encoding.target.name}
-    if column is None or column >= len(encoding.names):
+    y_axis = {"y_units": (encoding.target.center, encoding.target.scale), "y_label": encoding.target.modelled}
+    if column is None or has_groups(result.posterior) or column >= len(encoding.names):
         return {}, y_axis
     feature = encoding.design.features[column]
     return {"along": column, "x_units": (feature.center, feature.scale), "x_label": feature.name}, y_axis

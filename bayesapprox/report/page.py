@@ -16,7 +16,6 @@ from bayesapprox.report import display, figures
 from bayesapprox.report.assumptions import assumptions
 from bayesapprox.report.contents import Contents
 from bayesapprox.storage import files
-from bayesapprox.tables import units
 from bayesapprox.tables.names import printable
 
 _LIBRARIES = "bayesapprox", "numpy", "scipy", "emcee", "pandas"
@@ -47,7 +46,7 @@ def write_report(
 def render(contents: Contents, command: str | None = None) -> dict[str, bytes]:
     """The page and its figures, by file name. `command` is what reproduces it."""
     pictures, missing = figures.pictures(contents)
-    result, posterior, table = units.comparison(contents.result), contents.result.posterior, contents.table
+    result, posterior, table = contents.result, contents.result.posterior, contents.table
     lead, scores = result.round(), contents.scores
     conventions = list(dict.fromkeys(done.tempering for done in result.rounds))
     page = _template().render(
@@ -57,7 +56,7 @@ def render(contents: Contents, command: str | None = None) -> dict[str, bytes]:
         meanings=_MEANINGS,
         grids={name: [done for done in result.rounds if done.tempering == name] for name in conventions},
         predictions=display.predictions(result, contents.test_rows),
-        scores=display.scores(units.scores(scores, posterior)) if scores else None,
+        scores=display.scores(scores) if scores else None,
         pictures={name: base64.b64encode(png).decode() for name, png in pictures.items()},
         captions=figures.CAPTIONS,
         missing=missing,

@@ -15,11 +15,12 @@ def remedy(kind: str, posterior: Density) -> str:
     if family.task == "regression":
         changes = [option("noise", "learn")] * (kind != "coverage" and "noise" not in posterior.names)
         changes += [f"{option('model', 'student-t')} if a few rows stray far"] * (family.name != "student-t")
-        if posterior.ratio is None:  # the target is not a logarithm already
+        if not posterior.encoding.target.log:
             changes.append(f"'log(y) ~ …' in {formula} if the scatter grows with y")
         return f"Try {', or '.join(changes)}." if changes else ""
     if kind == "underdispersed":
-        return f"If each count has a largest possible value, name that column with {either('trials', '--trials')}."
+        capped = f"If each count has a largest possible value, name that column with {option('trials')}."
+        return "" if family.takes("trials") or family.task != "counts" else capped
     if family.name == "poisson":
         return f"Try {option('model', 'negative-binomial')}."
     return (

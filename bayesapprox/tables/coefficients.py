@@ -36,7 +36,9 @@ def coefficients(fit: Approximation, level: float = 0.9) -> pd.DataFrame:
 @np.errstate(over="ignore")
 def ratios(table: pd.DataFrame, posterior: Density) -> pd.DataFrame:
     """The exponential of each slope's mean and ends, where the family gives that a meaning, such as an odds ratio."""
-    if not (isinstance(posterior, TablePosterior) and posterior.ratio and posterior.temperatures.energy == 1):
+    if not (isinstance(posterior, TablePosterior) and posterior.ratio):
+        return table[[]]
+    if posterior.temperatures.energy != 1 and posterior.encoding.target.task != "regression":  # β rescales the slopes
         return table[[]]
     names = [posterior.ratio, f"{posterior.ratio} low", f"{posterior.ratio} high"]
     return np.exp(table.loc[list(posterior.slopes), ["mean", "low", "high"]]).set_axis(names, axis=1)

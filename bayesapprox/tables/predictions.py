@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesapprox.core.density import Density
 from bayesapprox.fits.approximation import Approximation, Point
 from bayesapprox.models.supports import Classes
 from bayesapprox.numerics.arrays import fraction
@@ -14,7 +15,7 @@ from bayesapprox.tables.design.encoding import Encoding
 from bayesapprox.tables.design.matrix import Design, Factor, Feature
 from bayesapprox.tables.problem import Source, TablePosterior
 from bayesapprox.tables.reading.reader import Table, read_table
-from bayesapprox.tables.units import target_of
+from bayesapprox.tables.design.target import Target
 
 
 def predict_table(fit: Approximation, source: Source, *, level: float = 0.9, **reading: Any) -> Table:
@@ -42,6 +43,11 @@ def predict_table(fit: Approximation, source: Source, *, level: float = 0.9, **r
     if isinstance(fit, Point):
         warnings.append(f"{fit.method} is a point estimate, so its intervals leave out the uncertainty of the weights.")
     return Table(pd.concat([given, found], axis=1), (*warnings, *notices, *rows.notices))
+
+
+def target_of(posterior: Density) -> Target:
+    """How y maps to the target column."""
+    return posterior.encoding.target if isinstance(posterior, TablePosterior) else Target("y", "regression")
 
 
 def _by_name(posterior: Predicts) -> Encoding:
@@ -75,10 +81,6 @@ def prediction_table(fit: Approximation, X: Any, level: float = 0.9) -> pd.DataF
         for j, label in enumerate(labels):
             found |= {f"P({label})": p[:, j], f"P({label}) low": low[:, j], f"P({label}) high": high[:, j]}
         return pd.DataFrame(found)
-    # Tails as heavy as Cauchy's have no mean, so their centre stands in.
-    centre = np.where(np.isnan(predictive.mean), predictive.curve, predictive.mean)
-    names = "predicted", "low", "high", "curve low", "curve high"
-    table = pd.DataFrame(dict(zip(names, (centre, *predictive.interval(level), low, high), strict=True)))
-    table = target.center + target.scale * table
-    table.insert(1, "sd", target.scale * np.sqrt(predictive.variance))
-    return table
+    mean, sd = fit.supervised.target_moments(predictive)
+    ends = zip(("low", "high", "curve low", "curve high"), (*predictive.interval(level), low, high), strict=True)
+    return pd.DataFrame({"predicted": mean, "sd": sd} | {name: fit.supervised.to_target(end) for name, end in ends})

@@ -9,7 +9,6 @@ from scipy import stats
 
 import bayesapprox as ba
 from bayesapprox.report import display
-from bayesapprox.tables import units
 
 ENGEL = ba.datasets.load("engel")
 DESIGN = np.c_[np.ones(len(ENGEL)), ENGEL.income]
@@ -44,10 +43,10 @@ def test_scores_are_those_of_the_raw_regression(pair):
     test = {"X_test": problem.X_test, "y_test": problem.y_test}
     result = ba.compare(problem.posterior, "closed-form", 1, **test)
     expected = ba.score(ba.ClosedForm().fit(raw), DESIGN[:20], ENGEL.foodexp[:20]).table
-    found = units.scores(ba.score(result.fit("closed-form"), *test.values()), problem.posterior).table
+    found = ba.score(result.fit("closed-form"), *test.values()).table
     for key in ("log_loss", "rmse", "rmse_se"):
         assert found[key][0] == pytest.approx(expected[key][0], rel=1e-6)
-    assert units.comparison(result).table.log_loss[0] == pytest.approx(expected.log_loss[0], rel=1e-6)
+    assert result.table.log_loss[0] == pytest.approx(expected.log_loss[0], rel=1e-6)
 
 
 def test_predictions_keep_every_row_in_its_place(pair):
