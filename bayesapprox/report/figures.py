@@ -48,7 +48,8 @@ def pictures(contents: Contents) -> tuple[dict[str, bytes], list[str]]:
             wanted["error-vs-beta"] = partial(plots.error_vs_beta, result, tempering=result.round().tempering)
         wanted["error-vs-cost"] = partial(plots.error_vs_cost, result)
     if result.inputs is not None:
-        wanted["predictive"] = partial(plots.predictive, result, **x_axis, **y_axis)
+        along = {} if has_groups(result.posterior) else x_axis  # groups are drawn row by row
+        wanted["predictive"] = partial(plots.predictive, result, **along, **y_axis)
     if result.measure.place != "input":
         wanted["where"] = partial(plots.where, result)
     elif result.inputs is not None and len(result.inputs) > 1:
@@ -71,7 +72,7 @@ def _axes(result: Comparison) -> tuple[dict[str, Any], dict[str, Any]]:
         return {}, {}
     encoding, column = result.posterior.encoding, chosen_input(result, None)
     y_axis = {"y_units": (encoding.target.center, encoding.target.scale), "y_label": encoding.target.modelled}
-    if column is None or has_groups(result.posterior) or column >= len(encoding.names):
+    if column is None or column >= len(encoding.names):
         return {}, y_axis
     feature = encoding.design.features[column]
     return {"along": column, "x_units": (feature.center, feature.scale), "x_label": feature.name}, y_axis

@@ -68,11 +68,11 @@ def test_the_page_fits_every_width_and_opens_on_the_answer(seen):
 
 def test_the_figures_load_offline_and_a_name_stays_text(seen):
     page = seen[DESKTOP]
-    assert len(page["pictures"]) == 4 and min(page["pictures"]) > 500
+    assert len(page["pictures"]) == 5 and min(page["pictures"]) > 500
     assert page["injected"] == 0 and NAME in page["text"]
 
 
 def test_it_prints_on_a_few_pages_with_its_figures(report):
     chromium(report, f"--print-to-pdf={report.with_suffix('.pdf')}")
     printed = report.with_suffix(".pdf").read_bytes()
-    assert 2 <= len(re.findall(rb"/Type /Page\b", printed)) <= 6 and printed.count(b"/Subtype /Image") >= 4
+    assert 2 <= len(re.findall(rb"/Type /Page\b", printed)) <= 6 and printed.count(b"/Subtype /Image") >= 5
