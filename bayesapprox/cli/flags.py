@@ -59,7 +59,9 @@ class TableFlags(ReadingFlags):
     features: Annotated[str | None, flag("A,B", "The input columns. By default, all the others.")] = None
     formula: Annotated[str | None, flag("TEXT", "The inputs as a formula, such as 'a * b + log(c) + (1 | g)'.")] = None
     categorical: Annotated[str | None, flag("A,B", "Columns whose numbers are codes of categories.")] = None
-    positive: Annotated[str | None, flag("CLASS", "The class coded as 1, against all others; or the --event that counts.")] = None
+    positive: Annotated[
+        str | None, flag("CLASS", "The class coded as 1, against all others; or the --event that counts.")
+    ] = None
     test: Annotated[Path | None, flag("FILE", "Rows to judge at. Their target column is optional.")] = None
     holdout: Annotated[float, flag("FRACTION", "The share of the rows to test on instead of fitting.")] = 0.0
     model: Annotated[

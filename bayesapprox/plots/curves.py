@@ -96,7 +96,9 @@ def _typical_row(posterior: Predicts) -> Array:
     return row
 
 
-def _row_by_row(panel: Panel, done: Round, posterior: Predicts, level: float, units: Units, name: str | None) -> str | None:
+def _row_by_row(
+    panel: Panel, done: Round, posterior: Predicts, level: float, units: Units, name: str | None
+) -> str | None:
     """Returns the y axis's label."""
     rows = posterior.some_rows(_POINTS)
     if fit := done.reference or next((cell.fit for cell in done.cells if cell.fit), None):
@@ -161,7 +163,14 @@ def _keep_in_view(panel: Panel, low: float, high: float) -> None:
 
 
 def _observed_numbers(
-    panel: Panel, done: Round, posterior: Predicts, rows: Array, x: Array, units: Units, sliced: int | None = None, others: bool = False
+    panel: Panel,
+    done: Round,
+    posterior: Predicts,
+    rows: Array,
+    x: Array,
+    units: Units,
+    sliced: int | None = None,
+    others: bool = False,
 ) -> None:
     """The data. Where `others` inputs were held still, each y is moved by what the reference says that changes."""
     X, y, label, side = posterior.X[rows], posterior.y[rows], "data", side_columns(posterior)
@@ -181,7 +190,8 @@ def _observed_numbers(
     censored = X[:, side["event"]] == 0 if "event" in side else np.zeros(len(y), bool)
     (panel.entries[label],) = panel.ax.plot(x[~censored], y[~censored], **_DATA)
     if censored.any():
-        (panel.entries["censored: at least this"],) = panel.ax.plot(x[censored], y[censored], **_DATA | {"marker": "2"})
+        look: dict[str, Any] = _DATA | {"marker": "2"}
+        (panel.entries["censored: at least this"],) = panel.ax.plot(x[censored], y[censored], **look)
 
 
 def _class_names(posterior: Predicts) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """What to change in a table's model when one of its checks fails."""
 
 from bayesapprox.core.density import Density
-from bayesapprox.core.wording import either, option
+from bayesapprox.core.wording import option
 from bayesapprox.tables.posterior import TablePosterior
 
 

@@ -13,9 +13,9 @@ from bayesapprox.posteriors.predicts import Predicts
 from bayesapprox.tables.design.columns import with_text_names
 from bayesapprox.tables.design.encoding import Encoding
 from bayesapprox.tables.design.matrix import Design, Factor, Feature
+from bayesapprox.tables.design.target import Target
 from bayesapprox.tables.problem import Source, TablePosterior
 from bayesapprox.tables.reading.reader import Table, read_table
-from bayesapprox.tables.design.target import Target
 
 
 def predict_table(fit: Approximation, source: Source, *, level: float = 0.9, **reading: Any) -> Table:
