@@ -11,6 +11,7 @@ from bayesapprox.core.wording import option
 from bayesapprox.models import BY_NAME, Column, Ridge
 from bayesapprox.models.family import Family
 from bayesapprox.models.frequencies import MOST_EXPANDED, in_proportion
+from bayesapprox.tables.design import groups
 from bayesapprox.tables.design.encoding import Encoding
 from bayesapprox.tables.names import listing, quote
 
@@ -51,23 +52,55 @@ def check_positive(name: str, value: Any) -> None:
         raise ValueError(f"Expected {option(name)} to be a positive, finite number, got {value!r}.")
 
 
-def about_model(description: str, recipe: Encoding, counts: np.ndarray) -> str:
-    inputs = listing(recipe.inputs, _MOST_LISTED) or "no inputs"
-    inputs = inputs if recipe.formula is None else f"the formula {recipe.formula!r}"
+def about_own_model(recipe: Encoding, counts: np.ndarray) -> str:
+    if recipe.offsets:
+        raise ValueError("offset() is for the built-in models. Give your own model offset=Column(name) instead.")
+    if recipe.groups:
+        raise ValueError("Group terms are for the built-in models. Give your own the architecture Grouped instead.")
+    inputs = listing(recipe.names, _MOST_LISTED) or "no inputs"
     return (
-        f"Model: {description} of {quote(recipe.target.modelled)} on {inputs}, fitted to {about_rows(recipe, counts)}."
+        f"Model: your own, of {quote(recipe.target.modelled)} from {inputs}, on {_about_rows(recipe, counts)}. "
+        "It sees these columns in this order, with no intercept and no scaling."
     )
 
 
-def about_rows(recipe: Encoding, counts: np.ndarray) -> str:
+def _about_rows(recipe: Encoding, counts: np.ndarray) -> str:
     lines = f" ({len(counts):,} lines, each counted by {quote(recipe.frequency)})" if recipe.frequency else ""
     return f"{counts.sum():,.0f} rows{lines}"
 
 
-def arguments(
+def built_in(
+    family: Family,
+    recipe: Encoding,
+    X: pd.DataFrame,
+    y: np.ndarray,
+    counts: np.ndarray,
+    noise: float | str | None,
+    intercept_sd: float,
+    group_sd: float,
+) -> tuple[Any, list[str]]:
+    """The family's model for these training rows, and sentences on it."""
+    # The residuals of a fit without the groups would overstate the noise.
+    noise = "learn" if noise is None and recipe.groups and family.takes("noise") else noise
+    keywords, sentences = _arguments(family, recipe, X, y, counts, noise)
+    if family.takes("cut_sd"):
+        keywords["cut_sd"] = intercept_sd
+    if recipe.groups:
+        keywords["architecture"] = groups.architecture(recipe.groups, group_sd)
+        sentences += groups.describe(recipe.groups, group_sd)
+    inputs = listing(recipe.inputs, _MOST_LISTED) or "no inputs"
+    first = (
+        f"Model: {family.description} of {quote(recipe.target.modelled)} on "
+        f"{inputs if recipe.formula is None else f'the formula {recipe.formula!r}'}, "
+        f"fitted to {_about_rows(recipe, counts)}."
+    )
+    return family.model(**keywords), [first, *sentences, *filter(None, [family.own_prior])]
+
+
+def _arguments(
     family: Family, recipe: Encoding, X: pd.DataFrame, y: np.ndarray, counts: np.ndarray, noise: float | str | None
 ) -> tuple[dict[str, Any], list[str]]:
-    """The keywords for the family's class, and sentences on its noise and its side columns."""
+    """The keywords for the noise, the side columns and the classes, and sentences on them."""
     target, side = recipe.target, recipe.side
     for name in [*side, *["noise"] * (noise is not None)]:
         _check_takes(family, name)
@@ -114,8 +147,10 @@ def estimate_noise(
     """The scale of the least-squares residuals, enlarged for the degrees of freedom that the fit used."""
     root, n = np.sqrt(counts), counts.sum()
     weights, _, rank, _ = np.linalg.lstsq(X * root[:, None], y * root)
-    whole = counts if (counts % 1 == 0).all() else counts * (MOST_EXPANDED / n)
+    # Fractional weights are met to a hundredth of their mean.
+    whole = counts if (counts % 1 == 0).all() else 100 * counts / counts.mean()
     residuals = (y - X @ weights)[in_proportion(whole, 10 * MOST_EXPANDED)]
+    n = max(n, len(y))  # weights that add up to 1 do not make one row of many
     level = residual_scale(residuals) * np.sqrt(n / (n - rank)) if n > rank else 0.0
     if level < 1e-12:
         raise ValueError(

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from bayesapprox.models import BY_NAME
+from bayesapprox.models import BY_NAME, Grouped
 from bayesapprox.models.distributions import LocationScale
 from bayesapprox.models.family import Family
 from bayesapprox.models.outputs import OutputModel
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.draws import log_sum_exp
 from bayesapprox.posteriors.posterior import Posterior
+from bayesapprox.tables.design import groups
 from bayesapprox.tables.design.encoding import Encoding
 from bayesapprox.tables.design.formula import LOGARITHMS
 
@@ -78,7 +79,10 @@ class TablePosterior(Posterior):
         return found
 
     def variables(self, W: Array) -> dict[str, Array]:
-        return super().variables(self.in_table_units(W))
+        found, terms = super().variables(self.in_table_units(W)), self.encoding.groups
+        if terms and isinstance(self.model, OutputModel) and isinstance(self.model.architecture, Grouped):
+            found |= groups.in_table_units(terms, self.model.architecture, W, self.encoding.target.scale)
+        return found
 
     def to_target(self, y: Array) -> Array:
         return self.encoding.target.decode(y)

@@ -18,7 +18,7 @@ from bayesapprox.posteriors.posterior import Posterior
 from bayesapprox.tables import choice
 from bayesapprox.tables.design.columns import with_text_names
 from bayesapprox.tables.design.encoding import Encoded, Encoding
-from bayesapprox.tables.names import listing, matches, quote
+from bayesapprox.tables.names import matches, quote
 from bayesapprox.tables.posterior import TablePosterior
 from bayesapprox.tables.reading.reader import Table, read_table
 
@@ -64,6 +64,7 @@ def from_table(
     regularizer: Any = None,
     prior_sd: float = 2.5,
     intercept_sd: float = 10.0,
+    group_sd: float = 1.0,
     beta: float = 1.0,
     tempering: str = "energy",
     seed: int = 0,
@@ -98,12 +99,13 @@ def from_table(
         baseline: For some columns of categories, the level that the others are compared with.
         regularizer: Replaces the default prior, which is Gaussian with `prior_sd` on the standardised slopes and
             `intercept_sd` on the intercept.
+        group_sd: The mean of the exponential prior on each sd of a formula's group terms, on the standardised scale.
         beta, tempering: As in `Posterior`.
         separator, decimal, encoding, header_row, sheet: As in `read_table`, for both tables.
         test_header_row, test_sheet: For `test`, where they differ. `test` may be another sheet of the same workbook.
     """
     own_model = not (model is None or isinstance(model, str))
-    _check_settings(holdout, test, seed, prior_sd, intercept_sd)
+    _check_settings(holdout, test, seed, prior_sd=prior_sd, intercept_sd=intercept_sd, group_sd=group_sd)
     if test is None and (test_header_row, test_sheet) != (None, None):
         raise ValueError(
             f"{option('test_header_row')} and {option('test_sheet')} need {option('test')}. Name that too."
@@ -174,20 +176,11 @@ def from_table(
         notices += [*map(_about_test, (*test_notices, *gap_notices)), *_shared_layout(shared)]
 
     if own_model:
-        if recipe.offsets:
-            raise ValueError("offset() is for the built-in models. Give your own model offset=Column(name) instead.")
-        assumptions = [
-            f"Model: your own, of {quote(recipe.target.modelled)} from {listing(recipe.names, 100) or 'no inputs'}, on "
-            f"{choice.about_rows(recipe, counts)}. It sees these columns in this order, with no intercept "
-            "and no scaling."
-        ]
+        assumptions = [choice.about_own_model(recipe, counts)]
         default, prior = None, "Prior: flat, since no regularizer was given, unless the model has a prior of its own."
     else:
         family = family or BY_NAME[choice.DEFAULT[recipe.target.task]]
-        keywords, sentences = choice.arguments(family, recipe, X, y, counts, noise)
-        model = family.model(**keywords, **{"cut_sd": intercept_sd} if family.takes("cut_sd") else {})
-        assumptions = [choice.about_model(family.description, recipe, counts), *sentences]
-        assumptions += [family.own_prior] if family.own_prior else []
+        model, assumptions = choice.built_in(family, recipe, X, y, counts, noise, intercept_sd, group_sd)
         default, prior = choice.default_prior(recipe, prior_sd, intercept_sd)
     if regularizer is not None:
         prior = "Prior: the regularizer given" + ("." if own_model else ", on the standardised weights.")
@@ -219,14 +212,14 @@ def _shared_layout(shared: dict[str, Any]) -> list[str]:
     return [f"{given[name]} applies to the test table too; {option('test_' + name)} changes that." for name in given]
 
 
-def _check_settings(holdout: float, test: Source | None, seed: int, prior_sd: float, intercept_sd: float) -> None:
+def _check_settings(holdout: float, test: Source | None, seed: int, **sds: float) -> None:
     if not (isinstance(holdout, Real) and 0 <= holdout < 1):
         raise ValueError(f"Expected {option('holdout')} to be from 0 to below 1, such as 0.2, got {holdout!r}.")
     if holdout and test is not None:
         raise ValueError(f"Expected {option('holdout')} or {option('test')}, got both. Leave one out.")
     whole(seed, option("seed"), least=0)
-    choice.check_positive("prior_sd", prior_sd)
-    choice.check_positive("intercept_sd", intercept_sd)
+    for name, sd in sds.items():
+        choice.check_positive(name, sd)
 
 
 def _hold_out(rows: Encoded, counts: np.ndarray, recipe: Encoding, fraction: float, seed: int) -> np.ndarray:

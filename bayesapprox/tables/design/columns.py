@@ -74,6 +74,11 @@ def is_missing(column: pd.Series) -> np.ndarray:
     return column.isna().to_numpy() if _has_number_type(column) else labels(column) == ""
 
 
+def gaps(column: pd.Series, categories: bool) -> np.ndarray:
+    """Where a value is missing. Among numbers, a dash or the like is missing too."""
+    return is_missing(column) if categories else np.isnan(numbers(column))
+
+
 def holds_numbers(column: pd.Series) -> bool:
     """Whether the column is meant as numbers, even if some words have strayed into it."""
     if _has_number_type(column):

@@ -1,7 +1,7 @@
 """The recipe that turns a table's rows into X and y: learned once, saved as JSON, and applied to new rows."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple, get_args
 
@@ -10,10 +10,14 @@ import pandas as pd
 
 from bayesapprox.core.wording import option
 from bayesapprox.models.family import Task
+from bayesapprox.models.frequencies import in_proportion
+from bayesapprox.tables import limits
 from bayesapprox.tables.design import columns
 from bayesapprox.tables.design.formula import LOGARITHMS, Formula
-from bayesapprox.tables.design.frequencies import notice_of_counts, read_frequencies
+from bayesapprox.tables.design.frequencies import read_frequencies
+from bayesapprox.tables.design.groups import GroupTerm, split_formula
 from bayesapprox.tables.design.matrix import INTERCEPT, Design, Factor, Feature, offsets
+from bayesapprox.tables.design.selection import Selection, repeated
 from bayesapprox.tables.design.target import Target
 from bayesapprox.tables.design.transforms import center_and_scale
 from bayesapprox.tables.names import find_column, listing, matches, quote, rows_phrase
@@ -35,8 +39,8 @@ class Encoded(NamedTuple):
 class Encoding:
     """How a table becomes X and y. Build one with `learn` or `from_json`.
 
-    X holds the features that `names` lists, then the `side` columns. Those are not standardised, but error bars and
-    offsets are divided by `target.scale` so that they stay in the units of y.
+    X holds the features that `names` lists, then the `side` columns, then those of any `groups`. Side columns are not
+    standardised, but error bars and offsets are divided by `target.scale` so that they stay in the units of y.
     """
 
     target: Target
@@ -50,6 +54,7 @@ class Encoding:
     event: Target | None = None
     offsets: tuple[str, ...] = ()
     frequency: str | None = None
+    groups: tuple[GroupTerm, ...] = ()
     #: Whether it was learned for the user's own model.
     raw: bool = False
 
@@ -83,82 +88,36 @@ class Encoding:
             raw: Add no intercept, scale nothing, and keep every column of numbers, the target too, as it is.
             training: How often each row counts towards centres and scales. By default, once or by its frequency.
         """
-        if features is not None and formula is not None:
-            raise ValueError(f"Expected {option('features')} or {option('formula')}, got both. Leave one out.")
-        frame = columns.with_text_names(frame)
-        target = find_column(target, frame)
-        roles = _roles(frame, target, noise=noise, exposure=exposure, trials=trials, event=event, frequency=frequency)
-        noise, exposure, trials, event, frequency = map(
-            roles.get, ("noise", "exposure", "trials", "event", "frequency")
-        )
-        notices = [] if frequency else notice_of_counts(frame, [target, *roles.values()])
-        counts = np.nan_to_num(read_frequencies(frame[frequency])) if frequency else np.ones(len(frame))
-        # A row that stands for several is not taken for an identifier, nor its label for a slip of the pen.
-        repeated = np.repeat(np.arange(len(frame)), counts.clip(max=3).astype(int))
-        baselines = _baselines(baseline, frame)
-        coded = {*_find_all(categorical, frame), *baselines}
-
-        def useful() -> list[str]:
-            candidates = frame[[name for name in frame if name not in (target, *roles.values())]]
-            return _useful(candidates.iloc[repeated] if frequency else candidates, coded, raw, notices)
-
-        parsed = None
-        if formula is not None:
-            parsed = Formula.parse(formula, frame.columns, useful() if Formula.has_dot(formula) else []).expanded()
-            if parsed.response not in (None, target):
-                raise ValueError(f"Expected the target {quote(target)} before '~', got {quote(parsed.response)}.")
-            inputs, coded = parsed.columns, coded | parsed.categorical
-        else:
-            inputs = useful() if features is None else _find_all(features, frame)
-        if target in inputs:
-            raise ValueError(f"The target {quote(target)} cannot also be an input. Take it out of the inputs.")
-        if event in inputs:
-            raise ValueError(f"{quote(event)} marks the events, so it cannot also be an input. Take it out of those.")
-        transform, calls = (parsed.transform, parsed.offsets) if parsed else (None, {})
-        if transform:
-            _check_logarithm(task, positive, noise)
-        if transform or (
-            raw and (task, positive) == (None, None) and target not in coded and columns.holds_numbers(frame[target])
-        ):
-            task = "regression"
-
-        categories = [name for name in inputs if name in coded or not columns.holds_numbers(frame[name])]
-        if wrong := [name for call in calls.values() for name in call.columns.values() if name in categories]:
-            raise ValueError(f"Expected numbers in offset(), but {quote(wrong[0])} holds categories.")
-        gaps = [_gaps(frame[name], name in (*categories, event)) for name in (*inputs, *roles.values())]
-        complete = ~np.any([columns.is_missing(frame[target]), counts == 0, *gaps], axis=0)
+        frame, notices = columns.with_text_names(frame), list[str]()
+        roles = {"noise": noise, "exposure": exposure, "trials": trials, "event": event, "frequency": frequency}
+        chosen = Selection.choose(frame, target, roles, features, formula, categorical, baseline, raw, notices)
+        target, inputs, parsed, named = chosen.target, chosen.inputs, chosen.formula, chosen.roles
+        categories = [name for name in inputs if name in chosen.coded or not columns.holds_numbers(frame[name])]
+        complete = chosen.complete(frame, categories)
         if not complete.any() and frame[target].notna().any():
-            raise ValueError(
-                f"Every row has a missing value. Leave out the columns with gaps, by {option('features')}."
-            )
+            raise ValueError(f"Every row has a missing value. Leave out columns with gaps, by {option('features')}.")
+
         # Levels come from complete rows only: a level with no rows would be a weight with no data.
-        seen = frame.iloc[repeated[complete[repeated]]]
+        seen = repeated(frame, complete * chosen.counts)
         levels = {name: columns.learn_levels(seen[name], notices) for name in categories}
-        marks = None if event is None else Target.learn_event(seen[event], positive, notices)
-        positive = None if marks else positive
-        outcome = Target.learn(seen[target], task, positive, notices, coded=target in coded, order=order)
-        if transform:
-            outcome = replace(outcome, log=transform[0], shift=transform[1])
-        for name, level in baselines.items():
+        marks = Target.learn_event(seen[named["event"]], positive, notices) if "event" in named else None
+        if raw and (task, positive) == (None, None) and target not in chosen.coded:
+            task = "regression" if columns.holds_numbers(frame[target]) else None
+        outcome = _learn_target(seen[target], chosen, task, None if marks else positive, order, notices)
+        for name, level in chosen.baselines.items():
             if name in levels:
                 levels[name] = _first(name, levels[name], level)
-            elif name == target and outcome.task == "multiclass":
-                outcome = replace(outcome, levels=_first(name, outcome.levels, level))
-            else:
-                advice = (
-                    f"For a target of two classes, use {option('positive')}." if name == target else "Leave it out."
-                )
-                raise ValueError(f"{option('baseline')} names {quote(name)}, which is not among the inputs. {advice}")
+            elif name != target:
+                raise ValueError(f"{option('baseline')} names {quote(name)}, which is not an input. Leave it out.")
 
-        counts = complete * (counts if training is None else training)
+        counts = complete * (chosen.counts if training is None else training)
         y = outcome.encode(frame[target][counts > 0])
-        kept = np.flatnonzero(counts)[~np.isnan(y)]
-        values, y, weights = (
-            _values(frame.iloc[kept], inputs, levels),
-            y[~np.isnan(y)],
-            counts[kept] if frequency else None,
-        )
-        taken = [*roles.values(), _OFFSET, *([] if raw else [INTERCEPT, "noise", *reserved])]
+        kept, y = np.flatnonzero(counts)[~np.isnan(y)], y[~np.isnan(y)]
+        values, weights = _values(frame.iloc[kept], inputs, levels), counts[kept] if "frequency" in named else None
+        calls = parsed.offsets if parsed else {}
+        if wrong := [name for call in calls.values() for name in call.columns.values() if name in categories]:
+            raise ValueError(f"Expected numbers in offset(), but {quote(wrong[0])} holds categories.")
+        taken = [*named.values(), _OFFSET, *([] if raw else [INTERCEPT, "noise", *reserved])]
         design = Design.learn(values, levels, parsed, taken, weights)
         if not raw:
             design = design.standardised(values, notices, weights, intercept=outcome.task != "ordered")
@@ -167,8 +126,10 @@ class Encoding:
                     raise ValueError(f"The target {quote(target)} is constant in the training rows. Hold out fewer.")
                 center, scale = center_and_scale(y, weights)
                 outcome = replace(outcome, center=center, scale=scale)
-        later = trials, marks, tuple(calls), frequency, raw
-        return cls(outcome, tuple(inputs), design, formula, noise, exposure, tuple(notices), *later)
+        each = in_proportion(counts[kept], max(limits.ROWS, len(kept)))
+        groups = tuple(GroupTerm.learn(t, frame.iloc[kept[each]], values.iloc[each], levels) for t in chosen.groups)
+        fields: dict[str, Any] = {**named, "event": marks, "offsets": tuple(calls), "groups": groups, "raw": raw}
+        return cls(outcome, tuple(inputs), design, formula, notices=tuple(notices), **fields)
 
     @property
     def side(self) -> dict[str, str]:
@@ -180,7 +141,15 @@ class Encoding:
     @property
     def sources(self) -> list[str]:
         """The table's columns of which X is made."""
-        return list(dict.fromkeys([*self.inputs, *(name for role, name in self.side.items() if role != "offset")]))
+        beside = [name for role, name in self.side.items() if role != "offset"]
+        return list(dict.fromkeys([*self.inputs, *beside, *self._groupings]))
+
+    @property
+    def _groupings(self) -> dict[str, tuple[str, ...]]:
+        """The labels in each column that rows are grouped by."""
+        return {
+            name: labels for t in self.groups for name, labels in zip(t.by, zip(*t.levels, strict=True), strict=True)
+        }
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -190,12 +159,13 @@ class Encoding:
     @property
     def levels(self) -> dict[str, tuple[str, ...]]:
         """The categories of each input that has them. The first is the baseline."""
-        return {factor.text: factor.levels for factor in self.design.factors if factor.levels is not None}
+        factors = [factor for part in (self.design, *(term.slopes for term in self.groups)) for factor in part.factors]
+        return {factor.text: factor.levels for factor in factors if factor.levels is not None}
 
     @property
     def text_columns(self) -> tuple[str, ...]:
         """The columns that `read_table` should keep as text in a file of new rows."""
-        levels = self.levels | {each.name: each.levels for each in (self.target, self.event) if each}
+        levels = self._groupings | self.levels | {each.name: each.levels for each in (self.target, self.event) if each}
         return tuple(name for name in levels if not all(map(columns.is_plain_number, levels[name])))
 
     def encode(self, frame: pd.DataFrame, *, with_target: bool = True) -> Encoded:
@@ -210,7 +180,7 @@ class Encoding:
         spelled = {name: found[0] for name in self.sources if len(found := matches(name, frame)) == 1}
         target = [name for name in matches(self.target.name, frame) if name not in spelled.values()]
         outcome = frame[target[0]] if with_target and target else None
-        if outcome is not None and _gaps(outcome, bool(self.target.levels)).all():
+        if outcome is not None and columns.gaps(outcome, bool(self.target.levels)).all():
             outcome = None
         event = self.event.name if self.event else None
         spare = [event, None if self.trials in (*spelled, *self.inputs) else self.trials] if outcome is None else []
@@ -220,32 +190,36 @@ class Encoding:
             raise ValueError(f"Expected the columns {listing(absent)}, but there are only {listing(frame, 30)}.")
         table = pd.DataFrame({name: frame[spelled[name]].array for name in spelled}, index=frame.index)
 
+        labelled = [*self.levels, event, *(name for name in self._groupings if name not in self.inputs)]
         # A row that is left out anyway may hold a category that training never saw.
-        gaps = {name: columns.is_missing(table[name]) for name in (*self.levels, event) if name in spelled}
-        gaps |= {name: _gaps(table[name], False) for name in spelled if name not in gaps}
+        gaps = {name: columns.is_missing(table[name]) for name in labelled if name in spelled}
+        gaps |= {name: columns.gaps(table[name], False) for name in spelled if name not in gaps}
         if outcome is not None:
-            gaps[self.target.name] = _gaps(outcome, bool(self.target.levels))
+            gaps[self.target.name] = columns.gaps(outcome, bool(self.target.levels))
         counts = self.frequencies(frame) if with_target else np.ones(len(frame))
         if self.frequency:
             gaps = {self.frequency: np.isnan(counts)} | {name: gap & (counts != 0) for name, gap in gaps.items()}
         usable = ~np.any([np.zeros(len(frame), dtype=bool), *gaps.values()], axis=0)
-        notices = _count_gaps(gaps, usable, frame.index)
+        notices = list(_count_gaps(gaps, usable, frame.index))
         table = table[usable := usable & (counts > 0)]
 
-        values = _values(table, [name for name in spelled if name != event], self.levels)
+        values = _values(table, self.inputs, self.levels)
         X = pd.DataFrame(self.design.matrix(values), index=values.index, columns=list(self.names))
         for role, name in self.side.items():
             X[name] = self._side(role, table[name]) if name in table else 1.0
         if self.offsets:
             X[_OFFSET] = offsets(self.offsets, values) / self.target.scale
         if self.trials and self.trials not in table:
-            notices += (f"There is no column {quote(self.trials)}, so each row is taken as one trial.",)
+            notices.append(f"There is no column {quote(self.trials)}, so each row is taken as one trial.")
+        for term in self.groups:
+            for name, column in term.encode(table, values, notices).items():
+                X[name] = column
         y = None if outcome is None else self.target.encode(outcome[usable])
         if outcome is not None and self.trials:
             expected = f"no more successes than the trials in {quote(self.trials)}"
             advice = "Trials are the successes plus the failures."
             columns.refuse(outcome[usable], y > X[self.trials].to_numpy(), expected, advice)
-        return Encoded(X, y.astype(int) if y is not None and self.target.levels else y, usable, notices)
+        return Encoded(X, y.astype(int) if y is not None and self.target.levels else y, usable, tuple(notices))
 
     def _side(self, role: str, column: pd.Series) -> np.ndarray:
         if role == "event" and self.event:
@@ -291,7 +265,8 @@ class Encoding:
                 tuple(Feature(**feature) for feature in saved["design"]["features"]),
             )
             targets = {name: Target(**saved[name]) for name in ("target", "event") if saved.get(name) is not None}
-            encoding = cls(**{**saved, **targets, "design": design})
+            groups = tuple(map(GroupTerm.from_fields, saved.get("groups", ())))
+            encoding = cls(**{**saved, **targets, "design": design, "groups": groups})
             encoding._check()
         except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
             raise ValueError(f"The saved encoding cannot be used: {str(error).rstrip('.')}. Fit again.") from error
@@ -299,7 +274,7 @@ class Encoding:
 
     def _check(self) -> None:
         if self.formula is not None:
-            Formula.parse(self.formula, None, self.inputs)
+            Formula.parse(split_formula(self.formula, None)[0], None, self.inputs)
         target = self.target
         scaled: list[Target | Feature] = [target, *self.design.features]
         if not all(np.isfinite([item.center, item.scale]).all() and item.scale > 0 for item in scaled):
@@ -311,7 +286,9 @@ class Encoding:
         ):
             raise ValueError("its target is inconsistent")
         # Building the design for no rows parses every call and follows every reference.
-        self.design.matrix(empty := pd.DataFrame(columns=list(self.inputs), dtype=float))
+        empty = pd.DataFrame(columns=list(self.inputs), dtype=float)
+        for design in (self.design, *(term.slopes for term in self.groups)):
+            design.matrix(empty)
         offsets(self.offsets, empty)
 
 
@@ -319,56 +296,33 @@ def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
 
-def _find_all(names: Iterable[str], frame: pd.DataFrame) -> list[str]:
-    return list(dict.fromkeys(find_column(name, frame) for name in ([names] if isinstance(names, str) else names)))
-
-
-def _roles(frame: pd.DataFrame, target: str, **given: str | None) -> dict[str, str]:
-    """The column that each argument names, where it names one."""
-    roles = {role: find_column(name, frame) for role, name in given.items() if name is not None}
-    for role, name in roles.items():
-        if name == target:
-            raise ValueError(f"The target {quote(target)} cannot also be {option(role)}. Name another column.")
-        if others := [other for other in roles if other != role and roles[other] == name]:
-            raise ValueError(f"{quote(name)} cannot be both {option(role)} and {option(others[0])}. Leave one out.")
-    return roles
-
-
-def _baselines(given: Any, frame: pd.DataFrame) -> dict[str, object]:
-    if given is not None and not isinstance(given, Mapping):
-        raise ValueError(f"Expected baseline to be a dict such as {{'column': 'level'}}, got {given!r}.")
-    return {find_column(name, frame): level for name, level in (given or {}).items()}
+def _learn_target(
+    column: pd.Series, chosen: Selection, task: Task | None, positive: object, order: Any, notices: list[str]
+) -> Target:
+    """With its logarithm or its baseline class, where it has one."""
+    name, transform = chosen.target, chosen.formula.transform if chosen.formula else None
+    if transform and (task not in (None, "regression") or positive is not None):
+        raise ValueError("A logarithm before '~' suits a regression on numbers only. Write the target's name alone.")
+    if transform and "noise" in chosen.roles:
+        raise ValueError(
+            f"The error bars in {quote(chosen.roles['noise'])} are the target's, not its logarithm's. Add columns with "
+            "the logarithm and with its error bars, and fit those."
+        )
+    task = "regression" if transform else task
+    target = Target.learn(column, task, positive, notices, coded=name in chosen.coded, order=order)
+    if name in chosen.baselines:
+        if target.task != "multiclass":
+            raise ValueError(
+                f"{option('baseline')} suits a target of three or more classes in no order. For two classes, use "
+                f"{option('positive')}."
+            )
+        target = replace(target, levels=_first(name, target.levels, chosen.baselines[name]))
+    return replace(target, log=transform[0], shift=transform[1]) if transform else target
 
 
 def _first(name: str, levels: tuple[str, ...], given: object) -> tuple[str, ...]:
     first = columns.named_level(name, levels, given, "baseline")
     return first, *(level for level in levels if level != first)
-
-
-def _check_logarithm(task: Task | None, positive: object, noise: str | None) -> None:
-    if task not in (None, "regression") or positive is not None:
-        raise ValueError("A logarithm before '~' suits a regression on numbers only. Write the target's name alone.")
-    if noise is not None:
-        raise ValueError(
-            f"The error bars in {quote(noise)} are the target's, not its logarithm's. Add columns with the logarithm "
-            "and with its error bars, and fit those."
-        )
-
-
-def _gaps(column: pd.Series, categories: bool) -> np.ndarray:
-    return columns.is_missing(column) if categories else np.isnan(columns.numbers(column))
-
-
-def _useful(frame: pd.DataFrame, coded: set[str], raw: bool, notices: list[str]) -> list[str]:
-    kept = []
-    for name in frame:
-        # A user's model finds its columns by position, so none that holds numbers may vanish.
-        keep = name in coded or (raw and columns.holds_numbers(frame[name]) and frame[name].notna().any())
-        if not keep and (reason := columns.why_useless(frame[name])):
-            notices.append(f"Left out the column {quote(name)}: {reason}.")
-        else:
-            kept.append(name)
-    return kept
 
 
 def _values(frame: pd.DataFrame, names: Sequence[str], levels: dict[str, tuple[str, ...]]) -> pd.DataFrame:

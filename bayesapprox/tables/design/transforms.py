@@ -132,5 +132,6 @@ def center_and_scale(x: np.ndarray, frequency: np.ndarray | None = None) -> tupl
     size = np.abs(x).max()  # Squares of very large or very small values would leave the range of floats.
     if frequency is None:
         return float(size * (x / size).mean()), float(size * (x / size).std(ddof=1))
+    frequency = frequency / min(frequency.mean(), 1)  # weights that add up to 1 do not make one row of many
     mean = np.average(x / size, weights=frequency)
-    return float(size * mean), float(size * np.sqrt(frequency @ (x / size - mean) ** 2 / max(frequency.sum() - 1, 1)))
+    return float(size * mean), float(size * np.sqrt(frequency @ (x / size - mean) ** 2 / (frequency.sum() - 1)))
