@@ -78,6 +78,10 @@ class Model(Recorded, ABC):
     takes_inputs = True
     #: What every MLE of this model must warn of.
     mle_caveat: str | None = None
+    #: What every fit of this model to these data must warn of.
+    caveats: tuple[str, ...] = ()
+    #: Whether y has a distribution at every training row. A likelihood taken as it stands may give it none.
+    predicts_every_row = True
 
     @property
     def distribution_size(self) -> int:

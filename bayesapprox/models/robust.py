@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bayesapprox.core.user import UserFunction
+from bayesapprox.core.user import UserFunction, first_exception
 from bayesapprox.models.architectures import Architecture
 from bayesapprox.models.distributions import Shape, student
 from bayesapprox.models.family import Family
@@ -167,9 +167,7 @@ class Residual(Regression):
         self._function.checked(np.array([-3.0, -0.7, 0.0, 0.4, 2.5]), [], ["u"], [(5,)])
 
     def _rho(self, u: Array) -> Array:
-        values = np.empty(u.shape)
-        values.reshape(-1)[:] = self._function(u.ravel())
-        return values
+        return self._function.batched(u.ravel()).reshape(u.shape)
 
     def _rho_derivative(self, u: Array) -> Array:
         h = 1e-5 * (1 + np.abs(u))
@@ -183,7 +181,10 @@ class Residual(Regression):
         super().check(w, y, rows, beta)
         u = self._standardised(self._outputs(w[None], rows), w[None], y, rows)[0][0]
         if len(bad := np.flatnonzero(np.isnan(self._rho(u)))):
-            raise ValueError(f"{self._function} is undefined at u = {u[bad[0]]:g} (row {bad[0]}). Define it for all u.")
+            with first_exception() as raised:
+                self._rho(u[bad[:1]])
+            problem = f"{self._function} is undefined at u = {u[bad[0]]:g} (row {bad[0]}). Define it for all u."
+            raise ValueError(" ".join([problem, *raised]))
 
 
 def _deviations(residuals: Array) -> Array:
