@@ -29,12 +29,18 @@ from bayesapprox.posteriors.posterior import Posterior
 if TYPE_CHECKING:
     from bayesapprox import datasets, habitat, lectures, plots
     from bayesapprox.storage.saving import load
+    from bayesapprox.tables.coefficients import coefficients
     from bayesapprox.tables.predictions import predict_table
     from bayesapprox.tables.problem import from_table
 
 # The edges need pandas or matplotlib, so they load on first use.
 _LAZY_MODULES = ("datasets", "habitat", "lectures", "plots")
-_LAZY_NAMES = {"from_table": "tables.problem", "load": "storage.saving", "predict_table": "tables.predictions"}
+_LAZY_NAMES = {
+    "coefficients": "tables.coefficients",
+    "from_table": "tables.problem",
+    "load": "storage.saving",
+    "predict_table": "tables.predictions",
+}
 
 __all__ = [
     "MAP",
@@ -57,6 +63,7 @@ __all__ = [
     "Taylor",
     "Variational",
     "choose_beta",
+    "coefficients",
     "compare",
     "cross_validate",
     "datasets",

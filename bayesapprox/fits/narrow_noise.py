@@ -20,7 +20,7 @@ def uncertain(distribution: Distribution, weights: Array) -> Array:
     """The rows (m,) at which the weights give more than twice the variance that the noise does."""
     means, variances = distribution.moments()
     spread = weights @ np.square(means - weights @ means)
-    return (spread > 2 * (weights @ variances)) & np.logical_not(distribution.censored)
+    return (spread > 2 * (weights @ variances)) & ~distribution.censored
 
 
 def log_densities(distribution: Distribution, weights: Array, y: Array, discrete: bool, parts: Array) -> Array:

@@ -28,7 +28,7 @@ class Distribution(ABC):
     #: Where the model is generative: log p(x | w), (k, m). Each row's inputs then reweight the components.
     log_inputs: Array | None = None
     #: The rows (m,) at which `log_prob` is no density, but the chance of lasting beyond y.
-    censored: Array | bool = False
+    censored: Array = np.zeros((), bool)
 
     @abstractmethod
     def log_prob(self, y: Array) -> Array:
