@@ -10,6 +10,7 @@ from bayesapprox.core.errors import NotApplicable, NotConverged
 from bayesapprox.fits.approximation import Approximation
 from bayesapprox.fits.predictive import Predictive
 from bayesapprox.methods import labelled
+from bayesapprox.models.inputs import warn_if_misaligned
 from bayesapprox.models.supports import Classes
 from bayesapprox.numerics.arrays import Array, fraction, generator, whole
 from bayesapprox.posteriors.predicts import Predicts
@@ -28,7 +29,8 @@ class Scores:
     `table` has a row a method: `log_loss`, and `accuracy` for classes or else `rmse`. Each has its standard error
     (`_se`), and its paired difference from the method with the least log loss (`_gap`, `_gap_se`). `coverage` is the
     share of rows inside the central interval at `level`; for classes, inside the smallest set with that probability.
-    `calibration_error` is the mean |observed − predicted| over `calibration`.
+    `calibration_error` is the mean |observed − predicted| over `calibration`. All are in the target's own units. With
+    censored times there is no `rmse`, and a censored row counts towards `coverage` by its chance of lying inside.
 
     `calibration` has `method`, `predicted`, `observed`, `se` and `count`. For two classes it bins the rows by P(y = 1),
     and for more by the probability of the likeliest class. For numbers it gives the coverage at each level.
@@ -63,6 +65,7 @@ def score(
     if not fits or not all(isinstance(fit, Approximation) for fit in fits.values()):
         raise ValueError("fits must hold at least one Approximation, such as Laplace().fit(posterior) gives.")
     level, results = fraction(level, "level"), {}
+    warn_if_misaligned(X=X, y=y)
     for label, fit in fits.items():
         targets, inputs = fit.model.read_targets(y, "y"), fit.model.inputs.parse(X, "X")
         inputs = inputs if inputs.shape[1] else np.empty((len(targets), 0))
@@ -81,22 +84,29 @@ def cross_validate(
     """
     if not isinstance(posterior, Predicts):
         raise ValueError(f"Cross-validation needs a Posterior with data, got {type(posterior).__name__}.")
-    n, rng, level = len(posterior.y), generator(seed), fraction(level, "level")
+    rows, rng, level = posterior.expansion(), generator(seed), fraction(level, "level")
+    n = len(rows)
     if whole(folds, "folds", least=2) > n:
         raise ValueError(f"folds must be at most the number of rows, {n}, got {folds}.")
     order = rng.permutation(n)
     if isinstance(posterior.model.support, Classes):
-        order = order[np.argsort(posterior.y[order], kind="stable")]
+        order = order[np.argsort(posterior.y[rows[order]], kind="stable")]
     parts, results = [order[k::folds] for k in range(int(folds))], {}
     for label, method in labelled(methods).items():
         found = []
         notes: list[str] = []
         try:
             for k, part in enumerate(parts):
-                fit = method.fit(posterior.on_rows(np.setdiff1d(order, part)), seed + k)
-                found.append(_pointwise(fit, posterior.X[part], posterior.y[part], level))
+                fit = method.fit(posterior.on_expanded(rows[np.setdiff1d(order, part)]), seed + k)
+                distinct, back = np.unique(rows[part], return_inverse=True)
+                shares = _pointwise(fit, posterior.X[distinct], posterior.y[distinct], level)
+                found.append({key: values[back] for key, values in shares.items()})
                 notes += [f"Fold {k + 1}: {warning}" for warning in fit.warnings[:1] if not notes]
-            joined = {key: np.concatenate([each[key] for each in found]) for key in found[0]}
+            joined = {
+                key: np.concatenate([each[key] for each in found])
+                for key in found[0]
+                if all(key in each for each in found)
+            }
         except (NotApplicable, NotConverged, ValueError) as error:
             joined, notes = {}, [f"Fold {len(found) + 1}: {error}"]
         results[label] = posterior, joined, notes
@@ -105,8 +115,10 @@ def cross_validate(
 
 def _pointwise(fit: Approximation, X: Array, y: Array, level: float) -> dict[str, Array]:
     """Each row's share in every score."""
-    predictive = Predictive(fit, fit.model.prepare(X))
-    found = {"log_loss": -predictive.log_prob(y)}
+    posterior, rows = fit.supervised, fit.model.prepare(X)
+    predictive = Predictive(fit, rows)
+    log_prob = predictive.log_prob(y)
+    found = {"log_loss": -log_prob - posterior.log_jacobian(y)}
     if not fit.model.support.scalar:
         return found
     if isinstance(fit.model.support, Classes):
@@ -115,10 +127,16 @@ def _pointwise(fit: Approximation, X: Array, y: Array, level: float) -> dict[str
         binary, likelier = p.shape[1] == 2, (p * (p > own[:, None])).sum(1)
         found |= {"accuracy": right, "coverage": 1.0 * (likelier < level)}
         return found | {"predicted": p[:, 1] if binary else p.max(1), "observed": y if binary else right}
-    low, high = predictive.intervals(np.append(_LEVELS, level))
-    inside, centre = 1.0 * ((low <= y) & (y <= high)), predictive.mean
-    centre = np.where(np.isnan(centre), predictive.curve, centre)
-    return found | {"rmse": (y - centre) ** 2, "coverage": inside[-1], "inside": inside[:-1].T}
+    levels = np.append(_LEVELS, level)
+    low, high = predictive.intervals(levels)
+    inside = 1.0 * ((low <= y) & (y <= high))
+    if (censored := rows.side.get("event", np.ones(len(y))) == 0).any():
+        # All that is known of such a time is that it lies in the last `beyond` of the predictive's mass.
+        beyond, tail = np.exp(log_prob[censored]).clip(1e-300), (1 - levels[:, None]) / 2
+        inside[:, censored] = (np.minimum(beyond, 1 - tail) - tail).clip(0) / beyond
+    else:
+        found["rmse"] = (posterior.to_target(y) - posterior.target_moments(predictive)[0]) ** 2
+    return found | {"coverage": inside[-1], "inside": inside[:-1].T}
 
 
 def _mean(values: Array) -> tuple[float, float]:

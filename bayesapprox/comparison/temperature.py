@@ -11,6 +11,7 @@ from bayesapprox.comparison.progress import Progress, reporter
 from bayesapprox.comparison.sweep import as_betas, held_out
 from bayesapprox.core.errors import NotApplicable, NotConverged
 from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.leave_one_out import Score
 from bayesapprox.fits.predictive import Predictive
 from bayesapprox.methods import as_method
 from bayesapprox.methods.base import Method
@@ -38,6 +39,7 @@ class BetaChoice:
 
     `table` is the curve: `beta`, `tempering`, `score` (more is better), `gap` to the best score, `gap_se`, and `note`.
     `gap_se` comes from paired differences over rows for "loo" and "held-out", and from Monte Carlo error otherwise.
+    For a table, the scores are of densities in the target's own units.
     """
 
     beta: float
@@ -66,13 +68,18 @@ class BetaChoice:
 
 @dataclass
 class _Point:
-    terms: Array = field(default_factory=lambda: np.full(1, np.nan))  # they add up to the score
+    terms: Array = field(default_factory=lambda: np.full(1, np.nan))  # times `counts`, they add up to the score
     noise: float = 0.0  # its Monte Carlo error, where that is known
     notes: list[str] = field(default_factory=list)
+    counts: Any = 1
+
+    @property
+    def total(self) -> float:
+        return (self.counts * self.terms).sum()
 
     @property
     def score(self) -> float:
-        return float(np.nan_to_num(self.terms.sum(), nan=-np.inf, neginf=-np.inf))
+        return float(np.nan_to_num(self.total, nan=-np.inf, neginf=-np.inf))
 
 
 def choose_beta(
@@ -155,32 +162,31 @@ def _score(posterior: Predicts, by: str, method: Method, test: Any, seed: int) -
         return _safebayes(posterior, method, seed)
     fit = method.fit(posterior, seed)
     if by == "held-out":
-        return _Point(Predictive(fit, test[0]).log_prob(test[1]), notes=fit.warnings)
+        return _Point(Predictive(fit, test[0]).log_prob(test[1]) + posterior.log_jacobian(test[1]), notes=fit.warnings)
     if by == "loo":
         loo = fit.loo()
-        return _Point(loo.pointwise, notes=fit.warnings + loo.warnings)
+        return _Point(loo.terms, notes=fit.warnings + loo.warnings, counts=loo.counts)
     if fit.evidence.value is None:
         raise NotApplicable(fit.evidence.note)
-    return _Point(
-        np.array([fit.evidence.value]), fit.evidence.se or 0.0, [*fit.warnings, *filter(None, [fit.evidence.note])]
-    )
+    value = fit.evidence.value + posterior.rows.counts @ posterior.log_jacobian(posterior.y)
+    return _Point(np.array([value]), fit.evidence.se or 0.0, [*fit.warnings, *filter(None, [fit.evidence.note])])
 
 
 @np.errstate(all="ignore")
 def _safebayes(posterior: Predicts, method: Method, seed: int) -> _Point:
     """A fit is carried from row to row by reweighting, and made afresh once its weights grow uneven."""
-    n, terms, variance = len(posterior.y), [], 0.0
+    rows, terms, variance = posterior.expansion(), [], 0.0
     notes: list[str] = []
-    if n < 3:
+    if len(rows) < 3:
         raise NotApplicable("SafeBayes needs at least three rows.")
     fit: Approximation | None = None
-    for i in range(1, n):
+    for i, row in enumerate(rows[1:, None], 1):
         if fit is None:
-            fit = method.fit(posterior.on_rows(np.arange(i)), seed)
+            fit = method.fit(posterior.on_expanded(rows[:i]), seed)
             W, weights = fit.nodes
             log_weights, effective = np.log(weights), 1 / (weights @ weights)
             notes = notes or [f"On the first {i} rows: {warning}" for warning in fit.warnings[:1]]
-        log_prob = fit.distributions(W, posterior.rows[i : i + 1]).log_prob(posterior.y[i : i + 1])[:, 0]
+        log_prob = fit.distributions(W, posterior.rows[row]).log_prob(posterior.y[row])[:, 0]
         terms.append(weights @ log_prob)
         if fit.sampler:
             variance += weights @ (log_prob - terms[-1]) ** 2 / fit.diagnostics["ess"] * effective * (weights @ weights)
@@ -188,7 +194,7 @@ def _safebayes(posterior: Predicts, method: Method, seed: int) -> _Point:
         weights = normalise(log_weights)[0]
         if method.name == "closed-form" or len(W) == 1 or not 1 / (weights @ weights) > effective / 2:
             fit = None
-    return _Point(np.array(terms), float(np.sqrt(variance)), notes)
+    return _Point(terms + posterior.log_jacobian(posterior.y[rows[1:]]), float(np.sqrt(variance)), notes)
 
 
 def _table(points: dict[float, _Point], best: float, by: str, tempering: str) -> "pd.DataFrame":
@@ -196,14 +202,11 @@ def _table(points: dict[float, _Point], best: float, by: str, tempering: str) ->
 
     rows, top = [], points[best]
     for beta, point in points.items():
-        known = point.score > -np.inf
-        gaps = point.terms - top.terms if known else np.full(1, np.nan)
-        se = (
-            np.sqrt(len(gaps) * gaps.var())
-            if by in ("loo", "held-out")
-            else np.hypot(point.noise, top.noise) * (beta != best)
-        )
-        row = {"score": point.terms.sum(), "gap": gaps.sum(), "gap_se": se if known else np.nan}
+        row = {"score": point.total, "gap": np.nan, "gap_se": np.nan}
+        if point.score > -np.inf:
+            gaps = Score(point.terms - top.terms, np.broadcast_to(top.counts, top.terms.shape))
+            noise = np.hypot(point.noise, top.noise) * (beta != best)
+            row |= {"gap": float(gaps), "gap_se": gaps.se if by in ("loo", "held-out") else noise}
         rows.append({"beta": beta, "tempering": tempering, **row, "note": " ".join(point.notes)})
     return pd.DataFrame(rows)
 

@@ -7,7 +7,9 @@ import numpy as np
 from scipy.special import betaln
 
 from bayesapprox.core.errors import NotApplicable
+from bayesapprox.core.wording import either
 from bayesapprox.models.distributions import Distribution
+from bayesapprox.models.frequencies import expansion
 from bayesapprox.models.inputs import Rows
 from bayesapprox.numerics.arrays import Array, blocks
 from bayesapprox.numerics.diagnostics import PARETO_LIMIT, pareto_smooth
@@ -16,25 +18,49 @@ from bayesapprox.posteriors.predicts import Predicts
 
 
 class Score(float):
-    """A sum of log probabilities over rows, with its terms in `pointwise` (n,), its `se`, and any `warnings`."""
+    """A sum of log probabilities over rows, with its terms in `pointwise` (n,), its `se`, and any `warnings`.
 
-    pointwise: Array
+    It is in the target's own units. Where rows have frequencies, it is that of the expanded table.
+    """
+
+    terms: Array  # one for each training row, whatever its frequency
+    counts: Array
     warnings: list[str]
 
-    def __new__(cls, pointwise: Array, warnings: Iterable[str] = ()) -> "Score":
-        score = super().__new__(cls, pointwise.sum())
-        score.pointwise, score.warnings = pointwise, list(warnings)
+    def __new__(cls, terms: Array, counts: Array, warnings: Iterable[str] = ()) -> "Score":
+        score = super().__new__(cls, (counts * terms).sum())
+        score.terms, score.counts, score.warnings = terms, counts, list(warnings)
         return score
 
+    @classmethod
+    def of(cls, posterior: Predicts, terms: Array, warnings: Iterable[str] = ()) -> "Score":
+        """From the log probability of each training y."""
+        return cls(terms + posterior.log_jacobian(posterior.y), posterior.rows.counts, warnings)
+
     def __getnewargs__(self) -> Any:
-        return (self.pointwise,)
+        return self.terms, self.counts
+
+    @property
+    def pointwise(self) -> Array:
+        if (self.counts % 1).any() or (self.counts == 1).all():
+            return self.counts * self.terms
+        return self.terms[expansion(self.counts)]
 
     @property
     def se(self) -> float:
-        return float(np.sqrt(len(self.pointwise) * self.pointwise.var()))
+        return float(np.sqrt(self.counts @ np.square(self.terms - self / self.counts.sum())))
 
     def __repr__(self) -> str:
         return " ".join([float.__repr__(self), *(f"({warning})" for warning in self.warnings)])
+
+
+def _powers(posterior: Predicts) -> Array:
+    """Of each row's likelihood that is taken out, (n,): one of the rows that it stands for."""
+    return posterior.temperatures.likelihood * np.minimum(posterior.rows.counts, 1)
+
+
+def _label(posterior: Predicts, row: Any) -> Any:
+    return row if posterior.row_labels is None else posterior.row_labels[row]
 
 
 @np.errstate(all="ignore")
@@ -42,10 +68,10 @@ def by_importance(
     posterior: Predicts, W: Array, weights: Array, distributions: Callable[[Array, Rows], Distribution]
 ) -> Score:
     """By Pareto-smoothed importance sampling from weighted points."""
-    power, doubtful = posterior.temperatures.likelihood, []
+    powers, doubtful = _powers(posterior), []
     terms: list[Array] = []
     for part in blocks(len(posterior.y), len(W) * posterior.model.distribution_size, 2**20):
-        distribution = distributions(W, posterior.rows[part])
+        distribution, power = distributions(W, posterior.rows[part]), powers[part]
         log_probs = distribution.log_prob(posterior.y[part])
         # A generative model forgets the whole row, and is then shown its inputs again.
         inputs = 0 if distribution.log_inputs is None else (1 - power) * distribution.log_inputs
@@ -56,25 +82,29 @@ def by_importance(
                 doubtful.append(len(terms))
             terms.append(log_sum_exp(np.log(smoothed) + log_prob))
     warning = (
-        f"Leaving out {len(doubtful)} of the rows (the first is row {min(doubtful, default=0)}) changes the posterior "
-        "too much for importance sampling, by its Pareto k, so the score is likely too high. Use cross_validate."
+        f"Leaving out {len(doubtful)} of the rows (the first is row {_label(posterior, min(doubtful, default=0))}) "
+        "changes the posterior too much for importance sampling, by its Pareto k, so the score is likely too high. "
+        f"Use {either('cross_validate', '--folds')}."
     )
-    return Score(np.array(terms), [warning] * bool(doubtful))
+    return Score.of(posterior, np.array(terms), [warning] * bool(doubtful))
 
 
 def gaussian_score(
     posterior: Predicts, curve: Array, curve_sd: Array, noise_sd: Array, precision: tuple[float, float] | None = None
 ) -> Score:
     """Exactly, for a Gaussian curve under Gaussian noise; both in units of s if 1/s² is Gamma(*precision)."""
-    power = posterior.temperatures.likelihood
+    power = _powers(posterior)
     kept = 1 - power * (curve_sd / noise_sd) ** 2
-    if kept.min() < 1e-12 or (precision and precision[0] <= power / 2):
+    if kept.min() < 1e-12 or (precision and precision[0] <= power.max() / 2):
         raise NotApplicable(
-            f"Without row {kept.argmin()} the posterior is improper, so that row has no score. Add a Ridge."
+            f"Without row {_label(posterior, kept.argmin())} the posterior is improper, so that row has no score. "
+            "Add a Ridge."
         )
     residual, variance = (posterior.y - curve) / kept, noise_sd**2 + curve_sd**2 / kept
     if precision is None:
-        return Score(-(residual**2 / variance + np.log(2 * np.pi * variance)) / 2)
+        return Score.of(posterior, -(residual**2 / variance + np.log(2 * np.pi * variance)) / 2)
     shape, rate = precision[0] - power / 2, precision[1] - power * kept * (residual / noise_sd) ** 2 / 2
     spread = 2 * rate * variance
-    return Score(-(shape + 0.5) * np.log1p(residual**2 / spread) - np.log(spread) / 2 - betaln(0.5, shape))
+    return Score.of(
+        posterior, -(shape + 0.5) * np.log1p(residual**2 / spread) - np.log(spread) / 2 - betaln(0.5, shape)
+    )
