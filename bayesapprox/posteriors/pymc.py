@@ -18,11 +18,9 @@ from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.compile import SharedVariable
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph import Constant, FunctionGraph, graph_replace, vectorize_graph
-from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.traversal import ancestors, truncated_graph_inputs
 from pytensor.scan.op import Scan
-from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.random.type import RandomType
 
 from bayesapprox.models.supports import Classes, Counts, Real, Support
@@ -175,11 +173,13 @@ class PyMCProgram(Program):
         def made() -> tuple[Any, bool]:
             (x, *others), outputs = build()
             batch, outputs = pt.dmatrix(), _unchecked(self.with_data(outputs))
-            # An output that does not depend on x must still have a row for each.
-            batched = vectorize_graph([out + pt.zeros_like(x[0], dtype=out.dtype) for out in outputs], {x: batch})
-            if not any(_loops_in_python(v.owner.op) for v in ancestors(batched) if v.owner):
-                return self._compile([batch, *others], batched, _UNCOMPILED), True
-            return self._compile([x, *others], outputs), False
+            if any(isinstance(v.owner.op, Scan) for v in ancestors(outputs) if v.owner):  # too slow in Python
+                return self._compile([x, *others], outputs), False
+            try:  # an output that does not depend on x must still have a row for each
+                batched = vectorize_graph([out + pt.zeros_like(x[0], dtype=out.dtype) for out in outputs], {x: batch})
+            except NotImplementedError:
+                return self._compile([x, *others], outputs, _UNCOMPILED), False
+            return self._compile([batch, *others], batched, _UNCOMPILED), True
 
         with _ONE_AT_A_TIME, np.errstate(all="ignore"):
             (function, batched), X = self._compiled.get(key, made), np.array(X, float, order="C")
@@ -359,11 +359,6 @@ class PyMCObserved(Observed):
 
     def moments(self, parameters: Sequence[Array]) -> Sequence[Array] | None:
         return [part.ravel() for part in parameters[-2:]] if self._formulas else None
-
-
-def _loops_in_python(op: Any) -> bool:
-    """Whether it is a vectorised operation that would be too slow, or would not work, without compiling."""
-    return isinstance(op, Scan) or (isinstance(op, Blockwise) and isinstance(op.core_op, HasInnerGraph))
 
 
 def _unchecked(graphs: Sequence[Any]) -> list[Any]:
