@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
@@ -37,14 +38,14 @@ class Mode:
     kind: Literal["peak", "corner", "flat", "ridge", "endless", "failed"] = "peak"
     reason: str = ""
     warnings: tuple[str, ...] = ()
-    root: Any = None
-
-    def __post_init__(self) -> None:
-        root = self.curvature.draw(np.eye(len(self.w))).T if self.root is None else self.root
-        vars(self).update(root=root, curvature=Dense(root))
 
     def with_curvature(self, curvature: Curvature) -> "Mode":
-        return replace(self, curvature=curvature, root=None)
+        return replace(self, curvature=curvature)
+
+    @cached_property
+    def root(self) -> Array:
+        """The curvature's root as a d × d array, for the work that is done only with few weights."""
+        return self.curvature.draw(np.eye(len(self.w))).T
 
     @property
     def log_mass(self) -> float:
@@ -248,7 +249,7 @@ def _plateau(density: Density, stop: climb.Stop, mode: Mode) -> Mode:
         return replace(mode, kind="ridge", reason=reason)
     root = mode.root.copy()
     root[:, level] *= lengths
-    return replace(mode, root=root, kind="flat", reason=reason)
+    return replace(mode, curvature=Dense(root), kind="flat", reason=reason)
 
 
 def _rises_for_ever(density: Density, stop: climb.Stop, root: Array) -> str | None:
