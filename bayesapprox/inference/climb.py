@@ -1,5 +1,6 @@
 """Ways to go uphill. Each returns its last point and promises nothing about it; `mode` does the checking."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -45,18 +46,18 @@ def least_squares(density: Any, start: Array) -> Array:
         return start
 
 
-def quasi_newton(density: Density, start: Array, root: Array | None = None, rounds: int = 5) -> Array:
-    """L-BFGS in unbounded coordinates, without their Jacobian, rescaled at each round unless `root` whitens them."""
+def quasi_newton(density: Density, start: Array, rounds: int = 5) -> Array:
+    """L-BFGS in unbounded coordinates, without their Jacobian, rescaled at each round."""
     bounds, u = density.bounds, density.bounds.unconstrain(start)
-    free = type(bounds).free(len(u))
+    free, step = type(bounds).free(len(u)), np.clip(10 * np.sqrt(density.noise), 1e-4, 1e-2)
 
     def f(U: Array) -> Array:
         return density.values(bounds.constrain(U) if bounds else U)
 
     level = f(u[None])[0]
     for _ in range(rounds if np.isfinite(level + u.sum()) else 0):
-        basis = np.diag(100 * derivatives.gradient_and_steps(f, u, free)[1]) if root is None else root
-        probes = 1e-4 * np.vstack([basis.T, -basis.T])
+        basis = np.diag(100 * derivatives.gradient_and_steps(f, u, free, density.noise)[1])
+        probes = step * np.vstack([basis.T, -basis.T])
 
         def descent(
             z: Array, u: Array = u, basis: Array = basis, probes: Array = probes, level: float = level
@@ -68,7 +69,7 @@ def quasi_newton(density: Density, start: Array, root: Array | None = None, roun
             elif density.has_gradient:
                 gradient = bounds.pullback(at, density.gradients(bounds.constrain(at)[None])[0]) @ basis
             else:
-                gradient = np.subtract(*f(at + probes).reshape(2, -1)) / 2e-4
+                gradient = np.subtract(*f(at + probes).reshape(2, -1)) / (2 * step)
             # A finite wall makes the line search back off, where an infinite one makes it give up.
             return min(level - value, 1e3 + abs(level)), -np.nan_to_num(gradient, posinf=0, neginf=0)
 
@@ -81,6 +82,51 @@ def quasi_newton(density: Density, start: Array, root: Array | None = None, roun
         if not gain > 1.0:
             break
     return bounds.constrain(u) if np.isfinite(u).all() else start
+
+
+def together(
+    density: Density, starts: Array, root: Array, noise: float, is_done: Callable[[Array, float], bool]
+) -> tuple[Array, Array]:
+    """BFGS from all of `starts` (k, d) in step, so that each evaluation is a batch. Returns the ends and their heights.
+
+    The density has no bounds, and `root` roughly whitens it. Steps begin at one sd and grow only while they succeed, so
+    that a climb stays in its own basin.
+    """
+    (k, d), step = starts.shape, max(1e-4, 3 * np.sqrt(noise))
+
+    def gradients(W: Array, heights: Array) -> Array:
+        if density.has_gradient:
+            return np.nan_to_num(density.gradients(W) @ root, posinf=0, neginf=0)
+        beside = density.values((W[:, None] + step * root.T).reshape(-1, d)).reshape(-1, d)
+        return np.nan_to_num((beside - heights[:, None]) / step, posinf=0, neginf=0)
+
+    W, heights, G, radius = starts.copy(), density.values(starts), np.zeros((k, d)), np.ones(k)
+    if len(active := np.flatnonzero(heights > -np.inf)):
+        G[active] = gradients(W[active], heights[active])
+    inverses, learned = np.eye(d) / (np.linalg.norm(G, axis=1) + 1e-300)[:, None, None], np.zeros(k, bool)
+    for _ in range(80 + 10 * d):
+        moves = np.einsum("kij,kj->ki", inverses[active], G[active])
+        lengths, gains = np.linalg.norm(moves, axis=1), np.einsum("ki,ki->k", moves, G[active])
+        going = (gains > (1e-5 + noise) * learned[active]) & (radius[active] > 10 * step) & np.isfinite(lengths)
+        going &= ~np.array([is_done(W[i], heights[i]) for i in active], bool)
+        if not len(active := active[going]):
+            break
+        moves = moves[going] * np.minimum(1, radius[active] / lengths[going])[:, None]
+        found = density.values(trials := W[active] + moves @ root.T)
+        better, lengths = found > heights[active], np.linalg.norm(moves, axis=1)
+        radius[active] = np.where(better, np.maximum(radius[active], 3 * lengths), lengths / 4)
+        if not len(moved := active[better]):
+            continue
+        W[moved], heights[moved] = trials[better], found[better]
+        for i, s, new in zip(moved, moves[better], gradients(W[moved], heights[moved]), strict=True):
+            y, G[i] = G[i] - new, new
+            if not s @ y > 1e-3 * np.linalg.norm(s) * np.linalg.norm(y):  # no curvature yet, so stride out
+                inverses[i] *= 3
+                continue
+            H = inverses[i] if learned[i] else np.eye(d) * (s @ y) / (y @ y)
+            cross = np.outer(s, H @ y)
+            inverses[i], learned[i] = H + ((1 + y @ H @ y / (s @ y)) * np.outer(s, s) - cross - cross.T) / (s @ y), True
+    return W, heights
 
 
 def direct_search(density: Density, start: Array, scale: Array, rng: np.random.Generator) -> tuple[Array, bool]:
@@ -175,7 +221,9 @@ def newton(density: Density, start: Array, iterations: int = 200) -> Stop:
         landing = bool((((whole == low) | (whole == high)) & (whole != w)).any())
         stop = Stop(w, level, free, curvature, step, landing, float(gradient[free] @ step[free]))
         # Convergence is quadratic, so a tiny gain that has stopped shrinking is rounding.
-        if iteration == iterations or (not landing and (stop.gain < 1e-18 or previous / 2 < stop.gain < 1e-9)):
+        if iteration == iterations or (
+            not landing and (stop.gain < 1e-18 + density.noise / 10 or previous / 2 < stop.gain < 1e-9)
+        ):
             break
         # A step that is lost in the rounding of the height changes the curvature by under a millionth.
         if density.concave and curvature.positive and not landing and stop.gain < min(1e-13 * abs(level), 1e-8):

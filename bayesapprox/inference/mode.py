@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from bayesapprox.core.capabilities import Solvable
 from bayesapprox.core.density import Density, Unconstrained
-from bayesapprox.core.errors import NoMode, NotConverged
+from bayesapprox.core.errors import Improper, NoMode, NotApplicable, NotConverged
+from bayesapprox.core.wording import either
 from bayesapprox.inference import climb
 from bayesapprox.numerics import derivatives
 from bayesapprox.numerics.arrays import Array, show
@@ -20,6 +21,8 @@ _RETRIES = 12
 _STRIDE = 16  # with very many rows, Newton's first steps use one in this many
 _SAME_HEIGHT = 1e-6  # nats: what two climbs to one optimum may differ by
 _CONVERGED = 1e-7  # the squared distance to the optimum, in sds, that counts as none
+_NOISY = 1e-3  # nats of noise, beyond which a Hessian by differences may be wrong by several per cent
+_RESOLUTION = 1e-12  # a width this small beside the weight itself is a few thousand roundings
 _SIMPLEX_LIMIT = 40  # weights; Nelder–Mead gets nowhere among more
 
 
@@ -29,15 +32,27 @@ class Mode:
 
     `kind` is "peak" for a smooth maximum, where `curvature` is the Hessian of −log density. It is "corner" at a
     kink or a boundary and "flat" on a bounded plateau, where `curvature` only suggests the widths. The other kinds are
-    no maximum: "ridge" is level without end, "endless" rises for ever, and "failed" is none of these.
+    no maximum: "ridge" is level without end, "endless" rises for ever, "spike" rises until it is too narrow to resolve,
+    "slice" is a piece of a profile, and "failed" is none of these. `noise` is the scatter of the density's values.
     """
 
     w: Array
     height: float
     curvature: Curvature
-    kind: Literal["peak", "corner", "flat", "ridge", "endless", "failed"] = "peak"
+    kind: Literal["peak", "corner", "flat", "ridge", "endless", "spike", "slice", "failed"] = "peak"
     reason: str = ""
     warnings: tuple[str, ...] = ()
+    noise: float = 0.0
+    onward: Array | float = 0.0  # if it is endless, a step along the way that never falls
+
+    @property
+    def is_maximum(self) -> bool:
+        return self.kind in ("peak", "corner", "flat")
+
+    @property
+    def resolution(self) -> float:
+        """The least change of the log density that is not lost in its noise or its rounding."""
+        return self.noise + 2e-16 * max(abs(self.height), 1)
 
     def with_curvature(self, curvature: Curvature) -> "Mode":
         return replace(self, curvature=curvature)
@@ -47,7 +62,12 @@ class Mode:
         """The curvature's root as a d × d array, for the work that is done only with few weights."""
         return self.curvature.draw(np.eye(len(self.w))).T
 
-    @property
+    @cached_property
+    def whitener(self) -> Array:
+        size = np.abs(self.root).max(1)
+        return np.linalg.inv(self.root / size[:, None]) / size
+
+    @cached_property
     def log_mass(self) -> float:
         """Laplace's approximation of the log of the density's integral about this mode."""
         return self.height + self.curvature.log_volume()
@@ -61,24 +81,29 @@ def find_mode(density: Density, rng: np.random.Generator, likelihood: bool = Fal
         if len(tried) == 1 and isinstance(declared := density.declared, Solvable):
             apparent = density.to_declared(mode.w) if mode.kind == "peak" else None
             if reason := declared.why_no_optimum(apparent):
-                raise _no_mode(likelihood, "does not exist", reason)
+                raise _no_mode(likelihood, "does not exist", reason, improper=True)
         highest = max(tried, key=lambda found: found.height)
         if mode.kind in ("peak", "corner") and mode.height >= highest.height - _SAME_HEIGHT:
             return mode
         # A plateau reached three times over is the answer, not bad luck.
         level = [m for m in tried if m.kind in ("flat", "ridge") and m.height > highest.height - _SAME_HEIGHT]
-        if density.concave or len(level) >= 3:
+        if density.concave or len(level) >= 3 or sum(m.kind == "spike" for m in tried) >= 3:
             break
     if local := [mode for mode in tried if mode.kind in ("peak", "corner")]:
         warning = f"This optimum is only local: {_place(density, highest.w)} is higher, though {highest.reason}."
         return replace(max(local, key=lambda found: found.height), warnings=(warning,))
     if highest.kind == "flat":
         return highest
+    if highest.kind == "spike":
+        subject, remedy = "The MLE" if likelihood else "The posterior's mode", either("Emcee", "Sampling")
+        raise NoMode(f"{subject} cannot be found: {highest.reason}. {remedy} needs no mode.")
     if highest.kind != "failed":
-        raise _no_mode(likelihood, "is not unique" if highest.kind == "ridge" else "does not exist", highest.reason)
+        fault = "is not unique" if highest.kind == "ridge" else "does not exist"
+        raise _no_mode(likelihood, fault, highest.reason, highest.kind == "ridge" or _keeps_its_mass(density, highest))
     raise NotConverged(
         f"The optimiser failed from {len(tried)} starts. Its best point was {_place(density, highest.w)}, where "
-        f"{highest.reason}. Try another init, bounds on the weights, or a regularizer."
+        f"{highest.reason}. "
+        + either("Try another init, bounds on the weights, or a regularizer.", "Try a narrower prior.")
     )
 
 
@@ -86,9 +111,23 @@ def _place(density: Density, w: Array) -> str:
     return f"w = {show(density.to_declared(w), density.names)}"
 
 
-def _no_mode(likelihood: bool, fault: str, reason: str) -> NoMode:
-    subject, improper = ("The MLE", "") if likelihood else ("The posterior's mode", " The posterior is improper.")
-    return NoMode(f"{subject} {fault}: {reason}.{improper} A proper prior, such as Ridge(1.0), gives a finite answer.")
+def _no_mode(likelihood: bool, fault: str, reason: str, improper: bool) -> NotApplicable:
+    remedy = f"A proper prior{either(', such as Ridge(1.0),', '')} gives a finite answer."
+    if likelihood:
+        return NoMode(f"The MLE {fault}: {reason}. {remedy}")
+    if improper:
+        return Improper(f"The posterior's mode {fault}: {reason}. The posterior is improper. {remedy}")
+    return NoMode(f"The posterior's mode {fault}: {reason}. {either('Emcee', 'Sampling')} needs no mode.")
+
+
+@np.errstate(all="ignore")
+def _keeps_its_mass(density: Density, end: Mode) -> bool:
+    """Whether the way that never falls is endless and does not narrow, so that the mass along it is infinite."""
+    if isinstance(density, Unconstrained) and not density._jacobian:
+        return False
+    far = end.w + 30 * end.onward
+    narrowing = np.nan_to_num(np.log(_widths(density, end.w) / _widths(density, far)), nan=0, neginf=0, posinf=0)
+    return climb.height(density, far) - end.height > narrowing.clip(0).sum() - 3
 
 
 def _smoothed(density: Density, width: float) -> Density | None:
@@ -103,7 +142,7 @@ def _starts(density: Density, rng: np.random.Generator) -> Iterator[Array]:
     u = bounds.unconstrain(density.space.init)
     for spread in np.geomspace(0.2, 3, _RETRIES):
         noise = spread * rng.normal(size=(8, len(u)))
-        candidates = bounds.constrain(np.where((u == 0) | bounds.bounded, u + noise, u * np.exp(noise)))
+        candidates = bounds.constrain(np.where((u == 0) | bounds.logarithmic, u + noise, u * np.exp(noise)))
         heights = density.values(candidates)
         if heights.max() > -np.inf:
             yield candidates[heights.argmax()]
@@ -114,23 +153,72 @@ def local_mode(density: Density, start: Array, rng: np.random.Generator) -> Mode
     """Climb from one start by whichever route suits the density, and say what was reached."""
     if _smoothed(density, 1.0):
         return _through_smoothing(density, start)
-    stop = _polish(density, _rough(density, start))
+    w = _rough(_with_noise(density, start), start)
+    density = _with_noise(density, w)
+    if density.noise > _NOISY and (spike := _spike(density, w, _widths(density, w))):
+        return spike
+    mode = replace(_from_nearby(density, w, rng), noise=density.noise)
+    if mode.kind == "peak" and density.noise > _NOISY:
+        noisy = f"The log density has noise of about {density.noise:.1g}, as float32 or a loose solver gives"
+        return replace(mode, warnings=(f"{noisy}, so its mode and curvature are rough.",))
+    return mode
+
+
+def _with_noise(density: Density, w: Array) -> Density:
+    """The density, with derivatives that allow for the noise that it has around w."""
+    return density if density.smooth or density.concave else density._with(noise=derivatives.noise(density.values, w))
+
+
+def _from_nearby(density: Density, w: Array, rng: np.random.Generator) -> Mode:
+    stop = _polish(density, w)
     for _ in range(5):
         if (higher := _higher_point(density, stop)) is None:
             break
         stop = _polish(density, _rough(density, higher))
     mode = _classify(density, stop)
-    if mode.kind != "failed" or density.smooth or len(start) > _SIMPLEX_LIMIT:
+    if mode.kind != "failed":
+        return mode
+    if spike := _spike(density, stop.w, widths := _widths(density, stop.w)):
+        return spike
+    if density.smooth or len(w) > _SIMPLEX_LIMIT:
         return mode
     # Perhaps a kink or a wall of −∞, about which derivatives say nothing.
-    widths = _widths(density, stop.w)
     w, settled = climb.direct_search(density, stop.w, np.where(np.isfinite(widths), widths, 1), rng)
-    if not settled or not np.isfinite(widths := _widths(density, w)).all():
+    if spike := _spike(density, w, widths := _widths(density, w)):
+        return spike
+    if not settled or not np.isfinite(widths).all():
         return mode
     if (again := _classify(density, climb.newton(density, w, 3))).kind == "peak":
         return again
     reason = "the log density has a kink, a wall of −∞ or no curvature there"
+    if density.noise > _NOISY:
+        reason = f"the log density has noise of about {density.noise:.1g}, as float32 or a loose solver gives"
     return Mode(w, climb.height(density, w), Dense(np.diag(widths)), "corner", reason)
+
+
+def _spike(density: Density, w: Array, widths: Array) -> Mode | None:
+    """The end of a climb that has gone into a singularity, if it has."""
+    # A narrow kink is no singularity, unless the density was far wider where the search began.
+    collapsed = widths < 1e-4 * np.minimum(np.abs(w), _widths(density, density.space.init, np.min))
+    if (narrow := collapsed | (widths < _RESOLUTION * np.abs(w) + 1e-100)).any():
+        which = involved(1.0 * narrow, density.names)
+        reason = f"the density keeps rising as it narrows along {which}, as it does where a scale can go to zero"
+    elif (rising := _rises_to_a_bound(density, w)).any():
+        reason = f"the density rises without limit towards the bound of {involved(1.0 * rising, density.names)}"
+    else:
+        return None
+    return Mode(w, climb.height(density, w), Dense(np.eye(len(w))), "spike", reason)
+
+
+def _rises_to_a_bound(density: Density, w: Array) -> Array:
+    """Along which weights the log density gains as much each time that the gap to the nearer bound shrinks tenfold."""
+    low, high, rising = density.bounds.low, density.bounds.high, np.zeros(len(w), bool)
+    for j in np.flatnonzero(density.bounds.bounded):
+        end, points = low[j] if w[j] - low[j] < high[j] - w[j] else high[j], np.tile(w, (3, 1))
+        points[:, j] = end + (w[j] - end) * np.array([1, 0.1, 0.01])
+        first, second = np.diff(density.values(points))
+        rising[j] = second > 0.8 * first > 1e-3
+    return rising
 
 
 def _rough(density: Density, start: Array) -> Array:
@@ -190,10 +278,10 @@ def _higher_point(density: Density, stop: climb.Stop) -> Array | None:
     return points[heights.argmax()] if heights.max() > stop.height + 1e-9 else None
 
 
-def _widths(density: Density, w: Array) -> Array:
-    """How far each weight can move alone, on its wider side, before the log density has fallen by ½."""
+def _widths(density: Density, w: Array, side: Any = np.max) -> Array:
+    """How far each weight can move alone, on its wider `side`, before the log density has fallen by ½."""
     scale = np.where(w == 0, 1, np.abs(w)) / 100
-    return scale * derivatives.reach(density.values, w, np.diag(scale)).max(0)
+    return scale * side(derivatives.reach(density.values, w, np.diag(scale)), axis=0)
 
 
 def _classify(density: Density, stop: climb.Stop) -> Mode:
@@ -202,17 +290,17 @@ def _classify(density: Density, stop: climb.Stop) -> Mode:
     if curvature is not None:
         root[np.ix_(stop.free, stop.free)] = curvature.root
     mode = Mode(w, stop.height, Dense(root))
-    converged = stop.gain < _CONVERGED + 1e-13 * abs(stop.height)
+    converged = stop.gain < _CONVERGED + 30 * density.noise + 1e-13 * abs(stop.height)
     if converged and curvature is not None and not curvature.positive:
         if not curvature.flat[curvature.values <= curvature.floor].all() and _higher_point(density, stop) is not None:
             return replace(mode, kind="failed", reason="the curvature is that of a saddle")
         # Far along an asymptote the density is level to rounding.
         climbed = not density.concave and stop.height > climb.height(density, density.space.init) + _SAME_HEIGHT
-        if climbed and (reason := _never_falls(density, stop, (w - density.space.init)[None], np.ones(len(w)))):
-            return replace(mode, kind="endless", reason=reason)
+        if climbed and (endless := _never_falls(density, stop, (w - density.space.init)[None], np.ones(len(w)))):
+            return endless
         return _plateau(density, stop, mode)
-    if not (density.concave and density.smooth) and (reason := _rises_for_ever(density, stop, root)):
-        return replace(mode, kind="endless", reason=reason)
+    if not (density.concave and density.smooth) and (endless := _rises_for_ever(density, stop, root)):
+        return endless
     if not converged:
         return replace(mode, kind="failed", reason="the gradient is not zero")
     if not stop.free.all():
@@ -252,31 +340,42 @@ def _plateau(density: Density, stop: climb.Stop, mode: Mode) -> Mode:
     return replace(mode, curvature=Dense(root), kind="flat", reason=reason)
 
 
-def _rises_for_ever(density: Density, stop: climb.Stop, root: Array) -> str | None:
+def _rises_for_ever(density: Density, stop: climb.Stop, root: Array) -> Mode | None:
     """On an asymptote the gradient vanishes too. Go on the way that the search was heading, and see if it falls."""
     if stop.curvature is None:
         return None
     onward = [stop.step / np.sqrt(stop.gain)] if stop.gain > 0 else []
-    directions = np.array([*onward, stop.w - density.space.init, *root.T[stop.free], *-root.T[stop.free]])
+    # A climb that began at the mode has come no way at all, and over so short a way nothing falls.
+    come = stop.w - density.space.init
+    come /= min(np.linalg.norm(stop.curvature.whitener @ come[stop.free]), 1) or 1
+    directions = np.array([*onward, come, *root.T[stop.free], *-root.T[stop.free]])
     return _never_falls(
         density, stop, directions[np.isfinite(directions).all(1) & directions.any(1)], np.abs(root).max(1)
     )
 
 
-def _never_falls(density: Density, stop: climb.Stop, directions: Array, scale: Array) -> str | None:
+def _never_falls(density: Density, stop: climb.Stop, directions: Array, scale: Array) -> Mode | None:
     for distance in (1.0, 30.0, 1e3):
-        directions = directions[density.values(stop.w + distance * directions) > stop.height - 1e-4]
+        directions = directions[density.values(stop.w + distance * directions) > stop.height - 1e-4 - 5 * density.noise]
         if not len(directions):
             return None
-    return f"the density never falls along {involved(np.abs(directions[0]) / scale, density.names)}"
+    reason = f"the density never falls along {involved(np.abs(directions[0]) / scale, density.names)}"
+    return Mode(stop.w, stop.height, Dense(np.diag(scale)), "endless", reason, onward=directions[0])
 
 
 def _is_parabolic(density: Density, mode: Mode) -> bool:
-    """Whether the density falls as its Hessian says, at two small distances. At a kink it cannot at both."""
-    steps = np.array([2e-3, 2e-2]) * max(1, np.sqrt(1e-8 * abs(mode.height)))
-    moves = (steps[:, None, None] * mode.root.T).reshape(-1, len(mode.w))
-    fall = 2 * mode.height - density.values(mode.w + moves) - density.values(mode.w - moves)
-    ratios = fall.reshape(2, -1) / steps[:, None] ** 2
-    if climb.is_least_squares(density, mode.w):  # with noise far above the misfit, one sd can be a long way
-        return bool((ratios > 0).all())
-    return bool((np.abs(ratios - 1) < 0.25).all())
+    """Whether the density falls as its Hessian says, at two small distances in a row. At a kink it cannot at both.
+
+    On a curved ridge the distances must be very small, and with noise they cannot be.
+    """
+    least, fitted = np.sqrt(300 * replace(mode, noise=density.noise).resolution), False
+    steps = [step for step in (2e-2, 2e-3, 2e-4, 2e-5) if step > least]
+    for step in steps if len(steps) > 1 else (3 * least, least):
+        falls = mode.height - density.values(mode.w + step * np.vstack([mode.root.T, -mode.root.T]))
+        ratios = falls.reshape(2, -1).sum(0) / step**2
+        # With noise far above the misfit, one sd of a least-squares fit can be a long way.
+        fits = bool((ratios > 0 if climb.is_least_squares(density, mode.w) else np.abs(ratios - 1) < 0.25).all())
+        if fits and fitted:
+            return True
+        fitted = fits
+    return False

@@ -1,160 +1,356 @@
-"""Looking for the modes that a climb from `init` does not reach."""
+"""Looking for the mass that a climb from `init` does not reach: other modes, far tails, and the mouth of a funnel."""
 
-from dataclasses import dataclass, field
+import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesapprox.core.capabilities import HasPrior
 from bayesapprox.core.density import Density
-from bayesapprox.core.errors import NotApplicable
-from bayesapprox.inference import climb
+from bayesapprox.core.errors import NoMode, NotApplicable, NotConverged, OutOfEvaluations
+from bayesapprox.inference import climb, starts, tails
 from bayesapprox.inference.mode import Mode, find_mode, local_mode
-from bayesapprox.numerics import derivatives
+from bayesapprox.inference.profile import BULK, Profile, fit_slice, trace
 from bayesapprox.numerics.arrays import Array
-from bayesapprox.numerics.draws import normalise
+from bayesapprox.numerics.curvature import Dense
+from bayesapprox.numerics.draws import log_sum_exp, normalise
 from bayesapprox.numerics.mixture import StudentMixture
 
 if TYPE_CHECKING:
     from bayesapprox.inference.sampling.ensembles import Ensembles
 
 _MOST_MODES = 96
-#: A mode with less than this share of the mass changes no verdict.
-_MATTERS = 1e-4
+_MATTERS = 1e-4  # a mode with less than this share of the mass changes no verdict
+_NEGLIGIBLE = 1e-7  # and one with less than this, by a rough estimate, is not worth an exact climb
+_NEAR = 4.5  # sds from a mode, within which its own Gaussian stands for the density
+_DISPLACED = 1.0  # nats by which a profile must outweigh the modes before it takes their place
+_IN_STEP = 8  # climbs that share each batch of evaluations
+_MOST_SCANNED = 30  # weights; among more, one line through a mode seldom meets another
 
 
-@dataclass
 class ModeSearch:
-    """The modes found so far of a density without bounds, the first being the one that `init` leads to."""
+    """Where the mass of a density without bounds has been found so far. It begins from `modes`, or else from `init`."""
 
-    density: Density
-    rng: np.random.Generator
-    modes: list[Mode] = field(default_factory=list)
-    starts: int = 0
     #: Whether the last starts had stopped finding new modes.
-    saturated: bool = True
-    #: Set if a climb ended higher than any mode without reaching one.
-    doubt: str | None = None
+    saturated = True
+    #: Why the mass may be infinite; and why some may lie at a place that is no mode.
+    improper: str | None = None
+    _astray: str | None = None
 
-    def __post_init__(self) -> None:
-        self.modes = self.modes or [find_mode(self.density, self.rng)]
+    def __init__(self, density: Density, rng: np.random.Generator, modes: Sequence[Mode] = ()) -> None:
+        self.density, self.rng, self.modes, self.climbs = density, rng, list(modes), 0
+        #: Gaussians along a profile, which stand for mass that is far from every mode.
+        self.slices: list[Mode] = []
+        self._minor: list[Mode] = []
+        self._symmetries: list[Array] = []
+        self._surveyed: list[Mode] = []
+        self._met: list[Array] = []
+        self._crowded: list[int] = []
+        # Beyond this box lie only necks and endless plateaus, up which a climb would go on for ever.
+        self._box = _everywhere(len(density.space))
+        if not self.modes:
+            try:
+                self.modes = [find_mode(density, rng)]
+                density.findings.modes.append(self.modes[0])
+            except OutOfEvaluations:
+                raise
+            except (NoMode, NotConverged) as error:
+                if density.declared.concave:
+                    raise
+                self._without_a_mode(error)
+
+    @classmethod
+    def from_findings(cls, density: Density, rng: np.random.Generator) -> "ModeSearch":
+        """A search that takes over the modes that the methods found, and climbs from where their fits lie."""
+        if density.declared.concave:
+            return cls(density, rng)
+        findings, modes = density.findings, list[Mode]()
+        for mode in findings.modes:
+            # A user's own method may have fitted some other density on the way.
+            own = len(mode.w) == len(density.space) and abs(climb.height(density, mode.w) - mode.height) < 1e-6
+            if own and _distances(modes, mode.w).min() > 0.3:
+                modes.append(mode)
+        search = cls(density, rng, modes)
+        for points in findings.points:
+            points = density.declared.space.transform.unconstrain(np.unique(points, axis=0))
+            search._met.append(points[np.isfinite(points).all(1)])
+        return search
 
     @property
     def shares(self) -> Array:
-        """Each mode's share of the mass, by Laplace's approximation."""
-        return normalise(np.array([mode.log_mass for mode in self.modes]))[0]
+        """Each mode's share of the mass that the modes hold, by Laplace's approximation."""
+        return normalise(_log_masses(self.modes))[0]
 
     @property
     def heaviest(self) -> Mode:
-        return self.modes[self.shares.argmax()]
+        return max(self.modes + self.slices, key=lambda part: part.log_mass)
 
-    def mixture(self) -> StudentMixture:
-        """One heavy-tailed component a mode. A light mode gets more than its share, which is only an estimate."""
-        keep = self.shares > 1e-20
-        modes = [mode for mode, kept in zip(self.modes, keep, strict=True) if kept]
-        weights = 0.9 * self.shares[keep] + 0.1 * normalise(0.25 * np.log(self.shares[keep]))[0]
-        return StudentMixture(weights, np.array([mode.w for mode in modes]), np.array([mode.root for mode in modes]))
+    @property
+    def doubt(self) -> str | None:
+        """Why a sampler that covers all that was found may still be wrong."""
+        lacking = None if self.saturated and not self._crowded else f"Some modes may be missing: {self.describe()}"
+        return self.improper or self._astray or lacking
+
+    def mixture(self, slices: bool = True) -> StudentMixture:
+        """One heavy-tailed component a mode or slice. A light one gets more than its estimated share."""
+        shares = normalise(_log_masses(parts := self.modes + self.slices * slices))[0]
+        parts = [part for part, share in zip(parts, shares, strict=True) if share > 1e-10]
+        weights = 0.9 * shares[shares > 1e-10] + 0.1 * normalise(0.25 * np.log(shares[shares > 1e-10]))[0]
+        return StudentMixture(weights, np.array([part.w for part in parts]), np.array([part.root for part in parts]))
 
     def ensembles(self, count: int, budget: float) -> "Ensembles":
-        """A sampler whose walkers start among the modes."""
+        """A sampler whose walkers start where the mass was found."""
         from bayesapprox.inference.sampling.ensembles import WALKERS, Ensembles
 
-        start = self.mixture().sample(count * WALKERS, self.rng).reshape(count, WALKERS, -1)
+        walkers = WALKERS if self.density.batched or count < 8 else WALKERS // 2  # warm-up costs as much for each
+        start = self.mixture().sample(count * walkers, self.rng).reshape(count, walkers, -1)
         return Ensembles(self.density, start, self.rng, budget, self.mixture(), self.heaviest)
 
-    def wide(self) -> StudentMixture:
-        """Where to start from: the prior's bulk; or, along a weight that it leaves free, far around the first mode."""
-        mode = self.modes[0]
-        sd = mode.curvature.sd()
-        centre, width = mode.w.copy(), np.maximum(10 * sd, np.abs(mode.w))
-        if isinstance(declared := self.density.declared, HasPrior):
-            prior = declared.prior().unconstrained()
-            with np.errstate(all="ignore"):
-                top = climb.quasi_newton(prior, mode.w, rounds=2)
-            reach = sd * derivatives.reach(prior.values, top, np.diag(sd))
-            held = np.isfinite(reach.max(0)) & (reach.max(0) > sd / 4)
-            centre[held], width[held] = top[held], np.maximum(reach.max(0), np.abs(mode.w - top) / 2)[held]
-        return StudentMixture.diagonal(centre, width)
+    def glance(self) -> "ModeSearch":
+        """The quick look that a shortcut can afford."""
+        if not self.density.declared.concave:
+            first = self.heaviest
+            self._judge_tails(tails.profiles(self.density, first, thorough=False))
+            region = starts.wide(self.density, first)
+            if len(first.w) <= _MOST_SCANNED:
+                self._climb(self._unknown(starts.scan(self.density, first, region, 32, 512)[0])[:4])
+            self._climb(self._random_starts(4, region))
+        return self
 
-    def around_init(self) -> StudentMixture:
-        """A start that owes nothing to any mode, for a funnel, whose mode lies deep in the neck and holds no mass."""
-        init = self.density.init
-        unit = np.where(init == 0, 1, np.abs(init))
-        reach = derivatives.reach(self.density.values, init, np.diag(unit))
-        return StudentMixture.diagonal(init, unit * np.clip(2 * reach.min(0), 1, 1e6))
-
-    def run(self, patience: int, most: int, budget: float = np.inf) -> "ModeSearch":
-        """Climb from wide starts until `patience` in a row find nothing new that matters, or the starts run out."""
+    def run(self, patience: int, budget: float = np.inf) -> "ModeSearch":
+        """Survey the heaviest mode, and climb from wide starts until `patience` in a row find nothing that matters."""
         if self.density.declared.concave:
             return self
-        wide, quiet, limit = self.wide(), 0, self.density.meter.spent + budget
-        for attempt in range(most):
-            quiet = 0 if self.climb_from(self._start(attempt, wide)) else quiet + 1
-            # Among many modes, a run of repeats is likely even while some are unseen.
-            if quiet >= patience + 3 * ((self.shares > _MATTERS).sum() - 1):
-                return self
-            if self.density.meter.spent > limit:
+        quiet, limit, most = 0, self.density.meter.spent + budget, self.climbs + 16 * patience + 200
+        region = starts.wide(self.density, self.heaviest)
+        self._survey(region)
+        while self._met:
+            self.examine(self._met.pop())
+        if len(self.density.space) <= 3:
+            self.examine(region.sample(4096 if self.density.batched else 256, self.rng))
+        # Among many modes, a run of repeats is likely even while some are unseen.
+        while quiet < patience + 3 * (self._count - 1) and self.density.meter.spent < limit and self.climbs < most:
+            quiet = 0 if self._climb(self._random_starts(_IN_STEP, region)) else quiet + _IN_STEP
+            self._survey(region)
+            if len(self.modes) > _MOST_MODES:
                 break
         self.saturated = quiet >= patience
         return self
 
-    def _start(self, attempt: int, wide: StudentMixture) -> Array:
-        mode, d = self.modes[self.rng.choice(len(self.modes), p=self.shares)], len(self.modes[0].w)
-        if attempt == 0:  # many models cannot tell a weight's sign
-            return -mode.w
-        match attempt % 4:
-            case 0:
-                candidates = mode.w * self.rng.choice([-1, 1, 1], (8, d))
-            case 2:
-                candidates = mode.w + mode.curvature.draw(self.rng.normal(size=(8, d))) * 10 ** self.rng.uniform(
-                    0.5, 1.7
-                )
-            case _:
-                candidates = wide.sample(8, self.rng)
-        return candidates[np.argmax(self.density.values(candidates) > -np.inf)]
-
-    @np.errstate(all="ignore")
-    def climb_from(self, start: Array) -> bool:
-        """Whether `start` leads to a new mode that matters. Any new mode is kept."""
-        self.starts += 1
-        w = climb.quasi_newton(self.density, start, self.modes[0].root, rounds=3)
-        level, best = climb.height(self.density, w), max(mode.height for mode in self.modes)
-        if level < best - 40 - 5 * len(w) or self._is_known(w, level):
-            return False
-        if len(self.modes) == _MOST_MODES:
-            return True
-        try:
-            mode = local_mode(self.density, w, self.rng)
-        except (NotApplicable, np.linalg.LinAlgError):
-            return False
-        if mode.kind not in ("peak", "corner", "flat"):
-            if mode.height > best + 1e-3 or (mode.kind != "failed" and mode.height > best - 10):
-                self.doubt = f"One start led to a place that is no mode, yet may hold much of the mass: {mode.reason}."
-            return False
-        if self._is_known(mode.w, mode.height):
-            return False
-        self.modes.append(mode)
-        return bool(self.shares[-1] > _MATTERS)
-
-    def _is_known(self, w: Array, level: float) -> bool:
-        """Whether a straight path leads from w to the nearest known mode without going down."""
-        distances = [np.linalg.norm(np.linalg.solve(mode.root, w - mode.w)) for mode in self.modes]
-        nearest = self.modes[int(np.argmin(distances))]
-        if min(distances) < 0.3:
-            return True
-        path = w + np.array([0.03, 0.2, 0.5, 0.8, 0.97])[:, None] * (nearest.w - w)
-        return level <= nearest.height + 1e-3 and self.density.values(path).min() > level - 1e-3
+    def examine(self, points: Array) -> None:
+        """Climb from those of `points` (k, d) where the density most exceeds what the modes account for."""
+        if not len(points):
+            return
+        heights = self.density.values(points)
+        excess = np.nan_to_num(heights - self.mixture().log_prob(points), nan=-np.inf, neginf=-np.inf)
+        order = np.array(list(dict.fromkeys([heights.argmax(), *np.argsort(-excess)])))
+        self._work_through(points[order[heights[order] > -np.inf]])
 
     def describe(self) -> str:
         """What was searched, and what it gave."""
         if self.density.declared.concave:
             return "The posterior is log-concave, so it has one mode."
-        count = int((self.shares > _MATTERS).sum())
+        count = self._count
         found = (
-            f"{self.starts} climbs from the prior and from wide starts found {count} mode{'s' * (count > 1)} with mass"
+            f"{self.climbs} climbs from scans and wide starts found {count or 'no'} mode{'s' * (count > 1)} with mass"
         )
-        return found + (
-            "; a narrow one elsewhere could still be missed."
-            if self.saturated
-            else ", and ended too soon to rule out more."
-        )
+        if self._crowded:
+            return f"{found}, and {self.density.names[self._crowded[0]]} has more peaks than a scan could resolve."
+        if not self.saturated:
+            return f"{found}, and ended too soon to rule out more."
+        return f"{found}; a narrow one elsewhere could still be missed."
+
+    @property
+    def log_total(self) -> float:
+        """A rough log of the density's integral."""
+        return float(log_sum_exp(_log_masses(self.modes + self.slices)))
+
+    @property
+    def _count(self) -> int:
+        return int((_log_masses(self.modes) > self.log_total + np.log(_MATTERS)).sum())
+
+    def _without_a_mode(self, error: Exception) -> None:
+        """Start from the bulk of a funnel, if that is why there is no mode; and otherwise from `init`."""
+        start = starts.at_init(self.density)
+        if not self._follow_funnel(start):
+            self.slices, self._surveyed = [start], [start]
+            self._astray = f"The mass was sought only from init, and may not be finite. {error}"
+
+    def _follow_funnel(self, start: Mode) -> bool:
+        """Whether some weight makes a funnel whose mass lies far from every mode. If so, slices now cover it."""
+        if (weight := tails.funnel_weight(self.density, start)) is None:
+            return False
+        if start.is_maximum:  # it may lie a long way down the neck
+            coarse = [trace(self.density, start, weight, side) for side in (-1, 1)]
+            self._judge_tails(coarse)
+            found = [part for profile in coarse if not profile.endless for part in profile.parts()]
+            start = max([start, *found], key=lambda part: part.log_mass)
+        parts, sides = self._bulk(start, weight)
+        if len(parts) < 3:
+            return False
+        self._judge_tails(sides)
+        displaced = not self.modes or float(log_sum_exp(_log_masses(parts))) > self.log_total + _DISPLACED
+        for side, profile in enumerate(sides):
+            if profile.narrows:
+                centre = max(parts, key=lambda part: part.log_mass).w[weight]
+                self._box[side, weight] = centre if displaced else profile.places[-1]
+        self.slices = parts if displaced else []
+        return displaced
+
+    def _survey(self, region: StudentMixture) -> None:
+        """Follow the tails of the heaviest mode and scan through it; and again, if that leads to a heavier one."""
+        while not self._surveyed or self.heaviest.log_mass > self._surveyed[-1].log_mass + 1:
+            centre = self.heaviest
+            funnel = centre.kind == "slice"
+            if not funnel:
+                self._box, self.slices, self.improper = _everywhere(len(centre.w)), [], None
+                funnel = self._follow_funnel(centre)
+            # In a funnel, every slice of another weight has a neck of its own.
+            found = tails.profiles(self.density, centre := self.heaviest, not funnel)
+            self._judge_tails(found)
+            finite = [profile for profile in found if not profile.endless]
+            if len(centre.w) <= _MOST_SCANNED:
+                sizes = (512 if len(centre.w) <= 3 else 128, 2**15) if self.density.batched else (64, 2**12)
+                peaks, self._crowded = starts.scan(self.density, centre, region, *sizes)
+                self._work_through(np.vstack([*map(_summits, finite), peaks]))
+            if not funnel and self.heaviest.log_mass <= centre.log_mass + 1:
+                self._cover(finite, centre)
+                centre = self.heaviest
+            self._surveyed.append(centre)
+
+    def _judge_tails(self, found: list[Profile]) -> None:
+        self.improper = self.improper or tails.why_improper(self.density, found)
+        self.density.findings.doubt = self.improper or self.density.findings.doubt
+        for profile in filter(lambda each: each.endless, found):
+            places = profile.places
+            self._box[int(places[-1] > places[0]), profile.weight] = places[len(places) // 3]
+
+    def _cover(self, found: list[Profile], centre: Mode) -> None:
+        """Add slices along the weight whose variance owes most to places far from every mode, if it owes much."""
+        worst, start, weight = 0.0, None, 0
+        for profile in found:
+            for part in profile.parts():
+                share, sds = part.log_mass - self.log_total, np.abs(part.w - centre.w) / centre.curvature.sd()
+                effect = share + 2 * np.log(sds[profile.weight] + 1e-9)
+                if effect > worst and share > np.log(_NEGLIGIBLE) and _distances(self.modes, part.w).min() > _NEAR:
+                    worst, start, weight = effect, part, profile.weight
+        if start:
+            self.slices = self._bulk(start, weight)[0]
+
+    def _bulk(self, start: Mode, weight: int) -> tuple[list[Mode], list[Profile]]:
+        """Slices close enough to overlap, for as far as they hold mass; and the profiles down and up from `start`."""
+        down, up = (trace(self.density, start, weight, side, fine=True) for side in (-1, 1))
+        parts = Profile(weight, down.slices[:0:-1] + up.slices).parts()
+        top = _log_masses(parts).max(initial=-np.inf)
+        return [part for part in parts if part.log_mass > top - BULK], [down, up]
+
+    def _random_starts(self, count: int, region: StudentMixture) -> Array:
+        parts, d = self.modes or self.slices, len(self.density.space)
+        candidates = region.sample(4 * count, self.rng).reshape(count, 4, d)
+        for k, tries in enumerate(candidates):
+            mode = parts[self.rng.choice(len(parts), p=normalise(_log_masses(parts))[0])]
+            if k % 4 == 1:
+                tries[:] = mode.w + mode.curvature.draw(self.rng.normal(size=(4, d))) * 10 ** self.rng.uniform(0.5, 1.7)
+            elif k % 8 == 2:  # many models cannot tell a weight's sign
+                tries[:] = mode.w * (self.rng.choice([-1, 1, 1], (4, d)) if self.climbs > 32 else -1)
+            elif k % 8 == 6:  # or the order of their parts
+                tries[:] = self.rng.permuted(np.tile(mode.w, (4, 1)), axis=1)
+        possible = self.density.values(np.concatenate(candidates)).reshape(count, 4) > -np.inf
+        return candidates[np.arange(count), possible.argmax(1)]
+
+    def _unknown(self, points: Array) -> Array:
+        return points[np.array([_distances(self.modes + self._minor, w).min() > 1 for w in points], bool)]
+
+    def _work_through(self, points: Array) -> None:
+        """Climb from `points` in order, for as long as each few lead to a mode that matters."""
+        for first in range(0, len(points), _IN_STEP):
+            batch = self._unknown(points[first : first + _IN_STEP])
+            if (len(batch) and not self._climb(batch)) or len(self.modes) > _MOST_MODES:
+                return
+
+    @np.errstate(all="ignore")
+    def _climb(self, points: Array) -> bool:
+        """Whether any of `points` leads to a new mode that matters. Its images under every symmetry are tried too."""
+        found = False
+        while len(points) and len(self.modes) <= _MOST_MODES:
+            self.climbs += len(points)
+            ends, heights = climb.together(self.density, points, self.heaviest.root, self.heaviest.noise, self._is_done)
+            fresh = [mode for k in np.argsort(-heights) if (mode := self._arrive(ends[k], heights[k]))]
+            if not fresh:
+                break
+            found, first = True, self.modes[0].w
+            for matrix in (starts.symmetry(first, mode.w) for mode in fresh):
+                if matrix is not None and len(self._symmetries) < 8:
+                    self._symmetries.append(matrix)
+            images = np.array([matrix @ mode.w for mode in self.modes for matrix in self._symmetries])
+            images = self._unknown(images.reshape(-1, len(first)))
+            points = np.unique(images.round(6), axis=0)[: 4 * _IN_STEP]
+        return found
+
+    def _is_done(self, w: Array, height: float) -> bool:
+        """Whether a climb has left the box, or is so plainly on the slope of a known mode that it need not go on."""
+        if ((w < self._box[0]) | (w > self._box[1])).any():
+            return True
+        known = self.modes + self._minor
+        distances = _distances(known, w)
+        if (distance := distances.min()) > 3:
+            return False
+        fall = known[distances.argmin()].height - height
+        return bool(distance < 0.3 or abs(fall - distance**2 / 2) < 0.1 * distance**2)
+
+    def _arrive(self, w: Array, height: float) -> Mode | None:
+        """The mode at the end of a climb, if it is new and matters. A lighter one is kept too."""
+        best = self.heaviest.height
+        if height < best - 40 - 5 * len(w) or self._is_done(w, height) or self._is_joined(w, height):
+            return None
+        if height < best - 5:
+            rough = fit_slice(self.density, w, height, self.heaviest.root)
+            minor = Mode(w := rough.w, rough.height, Dense(rough.root))
+            if self._is_done(w, rough.height):
+                return None
+            if rough.settled and minor.log_mass < self.log_total + np.log(_NEGLIGIBLE):
+                self._minor.append(minor)
+                return None
+        try:
+            mode = local_mode(self.density, w, self.rng)
+        except (NotApplicable, np.linalg.LinAlgError):
+            return None
+        if not mode.is_maximum:
+            level = mode.kind in ("ridge", "endless") and mode.height > best - 10
+            if (level or mode.height > best + 1e-3) and not self._is_done(mode.w, mode.height):
+                self._astray = (
+                    f"One start led to a place that is no mode, yet may hold much of the mass: {mode.reason}."
+                )
+            return None
+        if self._is_done(mode.w, mode.height) or self._is_joined(mode.w, mode.height):
+            return None
+        self.modes.append(mode)
+        self.density.findings.modes.append(mode)
+        return mode if mode.log_mass > self.log_total + np.log(_MATTERS) else None
+
+    def _is_joined(self, w: Array, height: float) -> bool:
+        """Whether a straight path leads from w to the nearest known mode without going down."""
+        if not self.modes:
+            return False
+        nearest = self.modes[_distances(self.modes, w).argmin()]
+        path, slack = w + np.array([0.03, 0.2, 0.5, 0.8, 0.97])[:, None] * (nearest.w - w), 1e-3 + 5 * nearest.noise
+        return height <= nearest.height + slack and self.density.values(path).min() > height - slack
+
+
+def _everywhere(d: int) -> Array:
+    return np.outer([-1, 1], np.full(d, np.inf))
+
+
+def _log_masses(parts: Sequence[Mode]) -> Array:
+    return np.array([part.log_mass for part in parts])
+
+
+def _distances(modes: Sequence[Mode], w: Array) -> Array:
+    """From each mode, in its own sds."""
+    return np.array([math.hypot(*mode.whitener @ (w - mode.w)) for mode in modes] or [np.inf])
+
+
+def _summits(profile: Profile) -> Array:
+    """The slices (k, d) that are higher than the one before and the one after."""
+    points, rises = np.array([each.w for each in profile.slices]), np.diff([each.height for each in profile.slices]) > 0
+    return points[1:-1][rises[:-1] & ~rises[1:]]

@@ -9,23 +9,37 @@ from bayesapprox.core.capabilities import HasPrior, log_prior_mass
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable, NotConverged
 from bayesapprox.fits.approximation import Evidence
+from bayesapprox.inference import tails
+from bayesapprox.inference.mode import Mode
 from bayesapprox.inference.mode_search import ModeSearch
 from bayesapprox.numerics.mixture import StudentMixture
 
 _IMPROPER = "The prior exp(−βH) is improper at this β, so there is no evidence. Use a proper prior, such as Ridge."
 
 
-def known(density: Density, log_z: float) -> Callable[[], Evidence]:
-    """The evidence of a method that has its log Z_W already, to be worked out when first asked for."""
-    return partial(_evidence, density.unmetered(), log_z, None, 0)
+def known(density: Density, log_z: float, mode: Mode | None = None) -> Callable[[], Evidence]:
+    """The evidence of a method that has its log Z_W already, to be worked out when first asked for. There is none if
+    the density does not fall off from `mode`."""
+    return partial(_if_proper, density.unmetered(), log_z, mode)
 
 
-def annealed(density: Density, proposal: StudentMixture, seed: int) -> Callable[[], Evidence]:
+def annealed(density: Density, proposal: StudentMixture, seed: int, doubt: str | None = None) -> Callable[[], Evidence]:
     """The evidence by tempered sampling from `proposal`, to be worked out when first asked for."""
-    return partial(_evidence, density.unmetered(), None, proposal, seed)
+    return partial(_evidence, density.unmetered(), None, proposal, seed, doubt)
 
 
-def _evidence(density: Density, log_z: float | None, proposal: StudentMixture | None, seed: int) -> Evidence:
+def _if_proper(density: Density, log_z: float, mode: Mode | None) -> Evidence:
+    found = _evidence(density, log_z, None, 0)
+    # A proper prior leaves little room for an improper posterior, and the look is not free.
+    if mode is None or found.value is None or isinstance(density.declared, HasPrior):
+        return found
+    improper = tails.why_improper(density, tails.profiles(density, mode, thorough=True))
+    return Evidence(None, note=improper) if improper else found
+
+
+def _evidence(
+    density: Density, log_z: float | None, proposal: StudentMixture | None, seed: int, doubt: str | None = None
+) -> Evidence:
     rng, errors = np.random.default_rng(seed), []
     try:
         if (log_prior := log_prior_mass(density)) is None:
@@ -41,7 +55,7 @@ def _evidence(density: Density, log_z: float | None, proposal: StudentMixture | 
     assert log_z is not None
     se = float(np.linalg.norm(errors))
     note = f"The replicates disagree, so the evidence may be too low by more than its error of {se:.2g}." * (se > 0.3)
-    return Evidence(float(log_z - log_prior), se if errors else None, note or None)
+    return Evidence(float(log_z - log_prior), se if errors else None, doubt or note or None)
 
 
 def _log_integral(density: Density, proposal: StudentMixture, rng: np.random.Generator) -> tuple[float, float]:
@@ -55,14 +69,14 @@ def _sampled_prior_mass(density: Density, rng: np.random.Generator) -> tuple[flo
     """log Z_H of a prior given as a function, after a look at its tails: sampling would miss a divergence."""
     assert isinstance(density.declared, HasPrior)
     prior = density.declared.prior().metered().unconstrained()
-    search = ModeSearch(prior, rng).run(patience=4, most=40)
-    mode, d = search.modes[0], len(prior.space)
+    search = ModeSearch(prior, rng).run(patience=8)
+    mode, d = search.heaviest, len(prior.space)
     axes = np.diag(mode.curvature.sd())
     rays = np.vstack([axes, -axes, mode.curvature.draw(rng.normal(size=(32, d)))])
     with np.errstate(invalid="ignore"):
         near, far = (prior.values(mode.w + distance * rays) for distance in (1e6, 1e8))
         exponents = np.where(far == -np.inf, np.inf, (near - far) / np.log(100))
     # The tail must fall faster than 1/r along each axis, and than 1/r^d at large.
-    if exponents[: 2 * d].min() < 1.001 or exponents[2 * d :].min() < d + 0.001:
+    if search.improper or exponents[: 2 * d].min() < 1.001 or exponents[2 * d :].min() < d + 0.001:
         return np.inf, 0.0
     return _log_integral(prior, search.ensembles(4, 200_000).proposal, rng)

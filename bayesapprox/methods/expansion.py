@@ -4,23 +4,37 @@ import numpy as np
 
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
+from bayesapprox.core.wording import either
+from bayesapprox.inference.groups import refuse_joint_mode
 from bayesapprox.inference.mode import Mode, find_mode
 from bayesapprox.inference.mode_search import ModeSearch
 from bayesapprox.numerics.arrays import Array, show
 from bayesapprox.numerics.diagnostics import PARETO_LIMIT, pareto_smooth
+from bayesapprox.numerics.draws import normal_nodes
 
-_ADVICE = "Check it with compare, or use Emcee."
+_MOST_SKEW = 1.0  # the root mean square of the third-order term, in nats
+_MOST_EXCESS = 2.5  # nats by which the density may stand above the Gaussian at 3 sds
+_ELSEWHERE = 0.01  # the share of the mass that other modes may hold
+
+
+def refuse_beyond(limit: int, density: Density, what: str, instead: str) -> None:
+    """Say at once that a method would take too long."""
+    if (d := len(density.space)) > limit:
+        raise NotApplicable(f"{what} serves up to {limit} weights, and this posterior has {d:,}. Use {instead}.")
 
 
 def smooth_mode(density: Density, rng: np.random.Generator) -> tuple[Mode, list[str]]:
     """The mode of a density without bounds, if a Gaussian can be fitted there, and the warnings that go with it."""
+    refuse_joint_mode(density)
     mode = find_mode(density, rng)
     if mode.kind != "peak":
         raise NotApplicable(
             f"The mode at w = {show(density.to_declared(mode.w), density.names)} has no curvature to expand with: "
-            f"{mode.reason}. Use Emcee; or, if a weight has limits, declare them as bounds."
+            f"{mode.reason}. "
+            + either("Use Emcee; or, if a weight has limits, declare them as bounds.", "Use sampling.")
         )
     rough = [f"The expansion sees only the curvature at the mode, but {density.roughness}."] * bool(density.roughness)
+    density.findings.modes.append(mode)
     return mode, [*mode.warnings, *rough]
 
 
@@ -39,41 +53,46 @@ def log_ratios(density: Density, mode: Mode, z: Array) -> Array:
 
 def diagnose(density: Density, mode: Mode, rng: np.random.Generator) -> tuple[list[str], dict[str, float]]:
     """Whether a Gaussian at `mode` suits the density, without sampling: warnings, and the figures behind them."""
-    z = rng.standard_normal((256, len(mode.w)))
-    skew = float(np.sqrt(np.mean(np.square(taylor_terms(density, mode, z[:32], 0.05)[0]))))
-    ratios = log_ratios(density, mode, np.vstack([z, -z]))
+    # Fixed nodes, since on so few random draws Pareto k would change from seed to seed by more than its whole range.
+    d, z = len(mode.w), normal_nodes(len(mode.w), 512)
+    step = max(0.05, (30 * mode.resolution) ** (1 / 3))
+    skew = float(np.sqrt(np.mean(np.square(taylor_terms(density, mode, z[:32], step)[0]))))
+    ratios = log_ratios(density, mode, z)
     k, impossible = _tail_shape(ratios), float(np.mean(ratios == -np.inf))
     # Draws from the Gaussian seldom reach its tails, so look there directly: at 3 sds it has fallen by 4.5.
-    axes = 3 * np.eye(len(mode.w))
-    excess = float(log_ratios(density, mode, np.vstack([axes, -axes])).max())
-    search = ModeSearch(density, rng, [mode]).run(patience=4, most=4)
-    elsewhere = float(1 - search.shares[0])
-    warnings = []
-    if not skew <= 1:
+    excess = float(log_ratios(density, mode, 3 * np.vstack([np.eye(d), -np.eye(d)])).max())
+    doubts, elsewhere = look_elsewhere(density, mode, rng)
+    warnings, advice = [], either(" Check it with compare, or use Emcee.", "")
+    if not skew <= _MOST_SKEW:
         warnings.append(
-            f"The posterior is far from Gaussian: its third-order term is {skew:.3g}, and should be under 1. {_ADVICE}"
+            f"The posterior is far from Gaussian: its third-order term is {skew:.3g}, and should be under 1.{advice}"
         )
+    heavier = "The tails are heavier than the Gaussian's"
     if k > PARETO_LIMIT:
-        warnings.append(
-            f"The tails are heavier than the Gaussian's: Pareto k is {k:.2f}, and should be under {PARETO_LIMIT}. "
-            f"{_ADVICE}"
-        )
-    elif excess > 2.5:
-        warnings.append(f"The tails are heavier than the Gaussian's: {np.exp(excess):.0f} times at 3 sds. {_ADVICE}")
+        warnings.append(f"{heavier}: Pareto k is {k:.2f}, and should be under {PARETO_LIMIT}.{advice}")
+    elif excess > _MOST_EXCESS:
+        warnings.append(f"{heavier}: {np.exp(excess):.0f} times at 3 sds.{advice}")
     if impossible > 0.005:
         warnings.append(
             f"The density is zero or undefined under {impossible:.0%} of the Gaussian. Declare the weights' bounds."
         )
-    if elsewhere > 0.01:
+    return doubts + warnings, {"third_order": skew, "pareto_k": k, "mass_elsewhere": elsewhere}
+
+
+def look_elsewhere(density: Density, mode: Mode, rng: np.random.Generator) -> tuple[list[str], float]:
+    """Warnings from a quick search for mass far from `mode`, and the share that other modes were found to hold."""
+    search = ModeSearch(density, rng, [mode]).glance()
+    elsewhere, warnings = float(1 - search.shares[0]), [search.doubt] if search.doubt else []
+    if elsewhere > _ELSEWHERE:
         other = search.modes[1 + search.shares[1:].argmax()]
         warnings.append(
             f"There is another mode at w = {show(density.to_declared(other.w), density.names)}; the modes left out "
-            f"hold about {elsewhere:.0%} of the mass. Use LaplaceMixture or Emcee."
+            f"hold about {elsewhere:.0%} of the mass.{either(' Use LaplaceMixture or Emcee.', '')}"
         )
-    return [*warnings, *filter(None, [search.doubt])], {"third_order": skew, "pareto_k": k, "mass_elsewhere": elsewhere}
+    return warnings, elsewhere
 
 
 def _tail_shape(log_ratios: Array) -> float:
-    """Pareto k; but 0 where the ratios hardly vary, since k ignores their scale and is noisy on so few draws."""
+    """Pareto k; but at most ½, the limit of a finite variance, where the ratios hardly vary. k ignores their scale."""
     ratios = np.exp(log_ratios - log_ratios.max()) if log_ratios.max() > -np.inf else np.ones(1)
-    return 0.0 if ratios.mean() ** 2 > 0.8 * np.mean(ratios**2) else pareto_smooth(log_ratios)[1]
+    return min(pareto_smooth(log_ratios)[1], 0.5 if ratios.mean() ** 2 > 0.8 * np.mean(ratios**2) else np.inf)

@@ -11,7 +11,7 @@ from bayesapprox.inference.mode_search import ModeSearch
 from bayesapprox.methods import evidence, expansion
 from bayesapprox.methods.base import working
 from bayesapprox.numerics.arrays import Seed, generator
-from bayesapprox.numerics.draws import log_sum_exp, normal_nodes
+from bayesapprox.numerics.draws import DENSE_LIMIT, log_sum_exp, normal_nodes
 
 
 @dataclass(frozen=True)
@@ -22,13 +22,14 @@ class LaplaceMixture:
 
     def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
         density, rng = working(posterior).unconstrained(), generator(seed)
+        expansion.refuse_beyond(DENSE_LIMIT, density, "A mixture of Laplace fits", "Laplace's method")
         first, warnings = expansion.smooth_mode(density, rng)
-        search = ModeSearch(density, rng, [first]).run(patience=16, most=200)
+        search = ModeSearch(density, rng, [first]).run(patience=32 if density.batched else 16)
         modes = [mode for mode, share in zip(search.modes, search.shares, strict=True) if share > 1e-8]
         for mode in modes:
             if mode.kind != "peak":
-                raise NotApplicable(f"One of the modes has no curvature to expand with: {mode.reason}. Use Emcee.")
-        warnings += [search.doubt] if search.doubt else [] if search.saturated else [search.describe()]
+                raise NotApplicable(f"One of the modes has no curvature to expand with: {mode.reason}. Use sampling.")
+        warnings += filter(None, [search.doubt])
         z, masses = normal_nodes(len(first.w), 4096 if len(modes) < 5 else 512), np.array([m.log_mass for m in modes])
         return Draws.weighted(
             density,
@@ -36,7 +37,7 @@ class LaplaceMixture:
             np.repeat(masses, len(z)),
             method=self.name,
             warnings=warnings,
-            log_evidence=evidence.known(density, float(log_sum_exp(masses))),
+            log_evidence=evidence.known(density, float(log_sum_exp(masses)), search.modes[search.shares.argmax()]),
             diagnostics={"modes": len(modes)},
         )
 

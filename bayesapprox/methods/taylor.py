@@ -13,6 +13,7 @@ import numpy as np
 
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
+from bayesapprox.core.wording import either
 from bayesapprox.fits.approximation import Approximation, Draws
 from bayesapprox.inference.mode import Mode
 from bayesapprox.methods import evidence, expansion
@@ -21,6 +22,7 @@ from bayesapprox.numerics.arrays import Array, Seed, generator
 from bayesapprox.numerics.draws import normal_nodes
 
 _STEPS = 0.2 * 0.4 ** np.arange(8)
+_MOST_WEIGHTS = 200  # among more, the terms are so large that tanh leaves nothing of them
 
 
 @dataclass(frozen=True)
@@ -42,13 +44,14 @@ class Taylor:
 
     def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
         density, rng = working(posterior).unconstrained(), generator(seed)
+        expansion.refuse_beyond(_MOST_WEIGHTS, density, "The Taylor expansion", "Laplace's method")
         mode, warnings = expansion.smooth_mode(density, rng)
         z = normal_nodes(len(mode.w))
         omega = self.correction(*_terms(density, mode, z[: len(z) // 2], self._step(density, mode, z[:8])))
         if not np.isfinite(omega).all() or not omega.any():
             raise NotApplicable("The density is zero or undefined close beside its mode. Declare the weights' bounds.")
         doubts, diagnostics = expansion.diagnose(density, mode, rng) if self.diagnose else ([], {})
-        log_evidence = evidence.known(density, mode.log_mass + np.log(omega.mean()))
+        log_evidence = evidence.known(density, mode.log_mass + np.log(omega.mean()), mode)
         labels = {"warnings": warnings + doubts, "diagnostics": diagnostics, "log_evidence": log_evidence}
         return Draws(density, (mode.w + mode.curvature.draw(z))[None], omega / omega.sum(), method=self.name, **labels)
 
@@ -60,14 +63,22 @@ class Taylor:
     @np.errstate(invalid="ignore")
     def _step(self, density: Density, mode: Mode, z: Array) -> float:
         """The step at which truncation and rounding together do least harm: where halving it changes least."""
-        omegas = np.array([self.correction(*expansion.taylor_terms(density, mode, z, step)) for step in _STEPS])
+        # Below this step, the fourth difference of the noise is over a ten-thousandth of a nat.
+        least = (4e3 * mode.resolution) ** 0.25
+        if least > 1:
+            raise NotApplicable(
+                f"The log density is known only to about {mode.resolution:.1g}, which is too coarse for higher "
+                "derivatives. Compute it in float64, and leave out any large constant."
+            )
+        steps = _STEPS[least < _STEPS] if least < _STEPS[1] else least * np.array([1.3, 1])
+        omegas = np.array([self.correction(*expansion.taylor_terms(density, mode, z, step)) for step in steps])
         changes = np.nan_to_num(np.abs(np.diff(omegas, axis=0)).mean(1), nan=np.inf)
         if changes.min() > 0.05 and not density.smooth:
             raise NotApplicable(
                 "The third and fourth derivatives at the mode depend on the step that measures them, so the log "
-                "density is not smooth enough there. Use Laplace or Emcee."
+                "density is not smooth enough there." + either(" Use Laplace or Emcee.", "")
             )
-        return _STEPS[changes.argmin() + 1]
+        return steps[changes.argmin() + 1]
 
 
 def _terms(density: Density, mode: Mode, z: Array, step: float) -> tuple[Array, Array]:

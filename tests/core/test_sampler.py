@@ -8,12 +8,12 @@ from pytest import approx
 from scipy import stats
 
 import bayesapprox as ba
+from bayesapprox.core import waiting
 from bayesapprox.inference.mode import Mode
 from bayesapprox.inference.sampling import moves
 from bayesapprox.inference.sampling.ensembles import Ensembles
 from bayesapprox.inference.sampling.funnel import Rescale
 from bayesapprox.inference.sampling.tuning import Tuning
-from bayesapprox.methods import mcmc
 from bayesapprox.numerics.curvature import Dense
 from bayesapprox.numerics.diagnostics import mixing
 from bayesapprox.numerics.mixture import StudentMixture
@@ -228,6 +228,6 @@ def test_evidence_and_leave_one_out_from_draws():
 
 
 def test_a_slow_density_gets_an_estimate(monkeypatch):
-    monkeypatch.setattr(mcmc, "_SLOW", 0)
+    monkeypatch.setattr(waiting, "ANNOUNCED_FROM", 0)
     with pytest.warns(UserWarning, match="sampling will take about"):
         ba.Emcee(100).fit(ba.LogDensity(lambda w: -w @ w, [1.0]))

@@ -3,66 +3,103 @@
 import numpy as np
 
 from bayesapprox.comparison.references.base import REPLICATES, Sampled
-from bayesapprox.core.errors import NotConverged
+from bayesapprox.core.errors import Improper, NotConverged
+from bayesapprox.inference import starts
 from bayesapprox.inference.mode_search import ModeSearch
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.mixture import StudentMixture
 
+_FLOOR_ESS = 1000  # enough for a plain `off`, and for a posterior that can be used
+_FULL_ESS = 4000  # the least on which a row is called ok
+_BRIEF = 60_000  # evaluations, after which walkers that mix at all have shown it
+_ASTRAY = 10  # nats of log Z by which a tempered run falls short when it has missed where the mass is
+
 
 class EnsembleReference(Sampled):
-    """Independent emcee ensembles. Unless the posterior is log-concave, each starts where its own run of tempered
-    sampling from the prior ended, and so owes nothing to the Laplace fit."""
+    """Independent emcee ensembles. Unless the posterior is log-concave, none is called ok before each has started
+    where its own run of tempered sampling from the prior ended, and so owes nothing to the Laplace fit."""
 
+    _tempered = False
     _unchecked: str | None = None
 
     def __init__(self, search: ModeSearch, budget: float) -> None:
-        from bayesapprox.inference.sampling.ensembles import WALKERS, Ensembles
+        density = self._density = search.density
+        self._search, self._limit, self.provisional = search, density.meter.spent + budget, not density.declared.concave
+        if density.declared.concave:
+            proposal = search.mixture()
+            self._start(proposal.means[0] + 2 * (self._draw(proposal) - proposal.means[0]), proposal)
+        elif search.improper:
+            self._sampler = search.ensembles(REPLICATES, min(budget, _BRIEF))
+        elif density.batched:
+            self._temper()
+        else:  # each call counts, and tempering would take most of them
+            self._sampler = search.ensembles(REPLICATES, min(budget, max(budget / 3, _BRIEF)))
+        self._run(_FLOOR_ESS if self.provisional else _FULL_ESS)
+        if self.unmixed and search.improper:
+            raise Improper(search.improper)
+        if self.unmixed and not self._tempered:
+            self.refine()
 
-        self._density, self._search, rng = search.density, search, search.rng
-        limit, self.note, proposal = self._density.meter.spent + budget, "", search.mixture()
-        if self._density.declared.concave:
-            start = proposal.means[0] + 2 * (proposal.sample(REPLICATES * WALKERS, rng) - proposal.means[0])
-        else:
-            try:
-                with self._density.meter.allowing(0.6 * budget):
-                    proposal, start = self._from_the_prior(WALKERS)
-            except NotConverged:
-                start = proposal.sample(REPLICATES * WALKERS, rng)
-                self._unchecked = "Tempered sampling from a wide start did not finish within its budget."
-        start, left = start.reshape(REPLICATES, WALKERS, -1), limit - self._density.meter.spent
-        self._sampler = Ensembles(self._density, start, rng, left, proposal, search.heaviest)
-        self.note = f"{search.describe()} {self.note}".strip()
-        self._run(4000 if self._density.declared.concave else 8000)
+    @property
+    def _left(self) -> float:
+        return self._limit - self._density.meter.spent
 
-    def _from_the_prior(self, walkers: int) -> tuple[StudentMixture, Array]:
-        """A proposal and walkers from tempered sampling. Particles that the modes do not explain lead to new ones."""
+    def _draw(self, proposal: StudentMixture) -> Array:
+        from bayesapprox.inference.sampling.ensembles import WALKERS
+
+        return proposal.sample(REPLICATES * WALKERS, self._search.rng).reshape(REPLICATES, WALKERS, -1)
+
+    def _start(self, start: Array, proposal: StudentMixture) -> None:
+        from bayesapprox.inference.sampling.ensembles import Ensembles
+
+        self._sampler = Ensembles(self._density, start, self._search.rng, self._left, proposal, self._search.heaviest)
+
+    def _temper(self) -> None:
+        """Start where tempered sampling ends. Particles that the modes do not explain lead to new ones."""
         from bayesapprox.inference.sampling.annealing import anneal
+        from bayesapprox.inference.sampling.ensembles import WALKERS
 
-        search, density = self._search, self._density
-        wide = search.wide().blended(search.around_init(), 0.15)
-        annealed = anneal(density, wide, REPLICATES, (4 if density.batched else 2) * walkers, search.rng)
-        particles = np.unique(annealed.particles.reshape(-1, len(density.space)), axis=0)
-        heights, quiet = density.values(particles), 0
-        while quiet < 4 and len(particles) and search.starts < 500:
-            worst = np.argmax(heights - search.mixture().log_prob(particles))
-            quiet = 0 if search.climb_from(particles[worst]) else quiet + 1
-            particles, heights = np.delete(particles, worst, axis=0), np.delete(heights, worst)
-        self.note = f"Tempered sampling from a wide start ran {REPLICATES} times."
-        start = annealed.particles[:, :walkers].reshape(REPLICATES * walkers, -1)
+        search, density, d = self._search, self._density, len(self._density.space)
+        self._tempered, init = True, starts.at_init(density)
+        wide = starts.wide(density, search.heaviest).blended(StudentMixture.diagonal(init.w, init.curvature.sd()), 0.15)
+        try:
+            with density.meter.allowing(0.6 * self._left):
+                annealed = anneal(density, wide, REPLICATES, (4 if density.batched else 2) * WALKERS, search.rng)
+                search.examine(np.unique(np.concatenate(annealed.particles), axis=0))
+        except NotConverged:
+            self._unchecked = "Tempered sampling from a wide start did not finish within its budget."
+            self._start(self._draw(search.mixture()), search.mixture())
+            return
+        start, proposal = annealed.particles[:, :WALKERS], search.mixture()
+        # Walkers on a peak that holds nothing would stay there, since the proposal never goes near it.
+        astray = annealed.log_z < max(annealed.log_z.max(), search.log_total - d / 2) - _ASTRAY
+        start[astray], points = self._draw(proposal)[astray], np.concatenate(start)
         # Where the mass is far from every mode, the tempered run's own fit is the better proposal.
-        far = np.median(annealed.proposal.log_prob(start) - search.mixture().log_prob(start)) > 10 + len(density.space)
-        return annealed.proposal if far else search.mixture(), start
+        far = np.median(annealed.proposal.log_prob(points) - proposal.log_prob(points)) > 10 + d and not astray.all()
+        self._start(start, annealed.proposal if far else proposal)
 
     def _run(self, min_ess: float) -> None:
+        chains = self._sampler.sample(min_ess)
+        self._sampler.walkers.target.warnings()  # it raises if the density is undefined beside the bulk
+        tempered = f" Tempered sampling from a wide start ran {REPLICATES} times."
+        self.note = self._search.describe() + tempered * (self._tempered and not self._unchecked)
         self.doubt = self._search.doubt or self._unchecked
-        if not self._search.saturated:
-            self.doubt = f"The reference may lack modes: {self._search.describe()}"
-        self.adopt(self._density, self._sampler.sample(min_ess))
-        self._sampler.walkers.target.warnings()
+        self.adopt(self._density, chains)
 
     def refine(self) -> bool:
-        if self.doubt or self._sampler.walkers.left < self._sampler.run_cost:
+        if self._search.doubt or (self.doubt and (self._tempered or not self.provisional)):
             return False
         before = self._density.meter.spent
-        self._run(4 * self.fit.diagnostics["ess"])
+        if self.provisional:
+            try:
+                if not self._tempered:
+                    self._search.run(16, self._left / 4)
+                    self._temper()
+                self._run(_FULL_ESS)
+            except NotConverged:
+                return False
+            self.provisional = False
+            return True
+        if self._sampler.walkers.left >= self._sampler.run_cost:
+            self._run(4 * self.fit.diagnostics["ess"])
         return self._density.meter.spent > before

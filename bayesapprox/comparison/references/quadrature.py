@@ -2,7 +2,8 @@
 
 Each mode gets a lattice, whitened by its Laplace fit and stretched outward by sinh, which grows from the mode for as
 long as it meets mass. The modes share the density by their Student-t responsibilities. A lattice shifted at random
-gives an unbiased sum, so the scatter of several shifts is an honest error.
+gives an unbiased sum, so the scatter of several is an honest error. Each is also turned at random: along its own axes
+a lattice has few distinct values, and quantiles read off them would be coarse.
 """
 
 from itertools import product
@@ -11,7 +12,7 @@ import numpy as np
 
 from bayesapprox.comparison.references.base import Reference
 from bayesapprox.core.density import Density
-from bayesapprox.core.errors import Improper, NotConverged
+from bayesapprox.core.errors import NotConverged
 from bayesapprox.fits.approximation import Draws
 from bayesapprox.inference.mode_search import ModeSearch
 from bayesapprox.numerics.arrays import Array
@@ -24,7 +25,9 @@ _REACH = 50.0  # in lattice units: ten million sds
 _NEGLIGIBLE = 21.0  # nats below the heaviest node
 
 
-def lattice(density: Density, modes: StudentMixture, step: float, shift: Array, most: float) -> tuple[Array, Array]:
+def lattice(
+    density: Density, modes: StudentMixture, step: float, shift: Array, turn: Array, most: float
+) -> tuple[Array, Array]:
     """Nodes (k, d) and the logs (k,) of their shares of the density's integral, using at most `most` evaluations."""
     d, spent = len(shift), density.meter.spent
     half = int(_REACH / step)
@@ -37,11 +40,11 @@ def lattice(density: Density, modes: StudentMixture, step: float, shift: Array, 
         while len(frontier):
             index = frontier[:, None] // strides % (2 * half + 3) - (half + 1)
             if np.abs(index).max() > half:
-                raise Improper("its tails are too heavy for a lattice, and it may be improper")
+                raise NotConverged("the tails are too heavy for a lattice")
             if density.meter.spent - spent + len(frontier) > most:
                 raise NotConverged("the lattice would need too many nodes")
             t = (index + shift) * step / _STRETCH
-            x = modes.means[k] + _STRETCH * np.sinh(t) @ modes.roots[k].T
+            x = modes.means[k] + _STRETCH * np.sinh(t) @ turn @ modes.roots[k].T
             log_mass = density.values(x) + volume + np.log(np.cosh(t)).sum(1)
             if len(modes.weights) > 1:
                 each = modes.by_component(x)
@@ -63,12 +66,17 @@ class Quadrature(Reference):
     kind = "quadrature"
 
     def __init__(self, search: ModeSearch, budget: float) -> None:
-        self._density, self._modes, self._rng = search.density, search.mixture(), search.rng
+        self._density, self._modes, self._rng = search.density, search.mixture(slices=False), search.rng
         self._limit = self._density.meter.spent + budget
         self._step, self._cost, self._log_z = (0.5, 1.0, 1.4)[len(self._density.space) - 1], 0, np.inf
         self.note, self.doubt = search.describe(), search.doubt
         while self._sum() > 5e-4:
             self._step /= 1.5
+        # A lattice stops growing in a deep valley, beyond which there may be a plateau.
+        nodes = self._density.declared.space.transform.unconstrain(self.fit.nodes[0])
+        beyond = [part.log_mass for part in search.slices if ((part.w < nodes.min(0)) | (part.w > nodes.max(0))).any()]
+        if max(beyond, default=-np.inf) > self._log_z + np.log(1e-6):
+            raise NotConverged("some mass lies beyond the lattice")
 
     def _sum(self) -> float:
         """Build the lattices at the present step, and return the largest disagreement in log Z."""
@@ -76,9 +84,12 @@ class Quadrature(Reference):
         before = meter.spent
         if self._cost * 1.5**d > self._limit - before:
             raise NotConverged("the lattice would need too many nodes")
+        # Evenly spaced shifts make the lattices of one weight, which cannot turn, into one finer lattice.
+        shifts = (self._rng.random(d) + np.arange(count)[:, None] / count) % 1 - 0.5
+        turns = np.linalg.qr(self._rng.normal(size=(count, d, d)))[0] if d > 1 else np.ones((count, 1, 1))
         grids = [
-            lattice(self._density, self._modes, self._step, self._rng.random(d) - 0.5, self._limit - meter.spent)
-            for _ in range(count)
+            lattice(self._density, self._modes, self._step, shift, turn, self._limit - meter.spent)
+            for shift, turn in zip(shifts, turns, strict=True)
         ]
         log_z = np.array([log_sum_exp(logs) for _, logs in grids])
         kept = [_pruned(points, logs - total) for (points, logs), total in zip(grids, log_z, strict=True)]
@@ -93,7 +104,7 @@ class Quadrature(Reference):
         self._step /= 1.5
         try:
             self._sum()
-        except (NotConverged, Improper):
+        except NotConverged:
             return False
         return True
 

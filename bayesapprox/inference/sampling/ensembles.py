@@ -4,6 +4,7 @@ import numpy as np
 
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import OutOfEvaluations
+from bayesapprox.core.wording import option
 from bayesapprox.inference.mode import Mode
 from bayesapprox.inference.sampler import Chains, Sampler
 from bayesapprox.inference.sampling.convergence import diagnosed, shortfall
@@ -72,7 +73,7 @@ class Ensembles(Sampler):
         spare = max(0.85 * walkers.left - 6 * max(move.cost for move in moves) * len(walkers), 0)
         steps = int(min(np.ceil(steps), spare / (walkers.step_cost(moves) * self.thin)))
         if steps < 4 and not len(self.chain):
-            raise OutOfEvaluations("The evaluations ran out during warm-up. Raise max_evaluations.")
+            raise OutOfEvaluations(f"The evaluations ran out during warm-up. Raise {option('max_evaluations')}.")
         if steps:
             self.chain = np.concatenate([self.chain, walkers.run(moves, steps, self.thin)])
         return steps > 0

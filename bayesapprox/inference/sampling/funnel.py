@@ -5,11 +5,9 @@ import numpy as np
 from bayesapprox.core.density import Density
 from bayesapprox.inference.mode import Mode
 from bayesapprox.inference.sampling.moves import Move
+from bayesapprox.inference.tails import funnel_weight
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.spectrum import Spectrum
-
-_MOST_WEIGHTS = 100  # looking for a funnel takes 2d² evaluations
-_LEAST_CHANGE = 0.05  # in the squared log curvatures, over a quarter of an sd; the other moves cope with less
 
 
 class Rescale(Move):
@@ -36,23 +34,11 @@ class Rescale(Move):
 @np.errstate(all="ignore")
 def rescaling(density: Density, mode: Mode, rng: np.random.Generator) -> Rescale | None:
     """The move for the weight that most changes the others' curvature at the mode, if any does so by much."""
-    d = len(mode.w)
-    if mode.kind != "peak" or density.declared.concave or not 1 < d <= _MOST_WEIGHTS:
+    if mode.kind not in ("peak", "slice") or (weight := funnel_weight(density, mode)) is None:
         return None
-    here, steps = -density.hessian_at(mode.w), mode.curvature.sd() / 4
-    probes = np.vstack([np.zeros(d), *(sign * np.diag(np.diag(here) ** -0.5) for sign in (0.2, -0.2))])
-    if not np.isfinite(probes).all():
+    d, here, steps = len(mode.w), -density.hessian_at(mode.w), mode.curvature.sd() / 4
+    if not np.isfinite(here).all():
         return None
-
-    def log_curvatures(w: Array) -> Array:
-        values = density.values(w + probes)
-        return np.log(2 * values[0] - values[1:].reshape(2, d).sum(0))
-
-    changes = np.array([log_curvatures(w) for w in mode.w + np.diag(steps)]) - log_curvatures(mode.w)
-    strength = np.square(np.where(np.isfinite(changes), changes, 0) * (1 - np.eye(d))).sum(1)
-    if strength.max() < _LEAST_CHANGE:
-        return None
-    weight = int(strength.argmax())
     rest = np.ix_(*[np.arange(d) != weight] * 2)
     there, base = -density.hessian_at(mode.w + np.diag(steps)[weight])[rest], Spectrum.from_matrix(here[rest], 1e-13)
     if not (base.positive and np.isfinite(there).all()):
