@@ -16,6 +16,7 @@ from bayesapprox.comparison.verdicts import give_verdicts
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable, NotConverged
 from bayesapprox.core.findings import Findings
+from bayesapprox.core.undefined import nearest_undefined
 from bayesapprox.core.waiting import ticking
 from bayesapprox.fits.approximation import Approximation
 from bayesapprox.fits.predictive import Predictive
@@ -84,10 +85,17 @@ def _fit(cell: Cell, plan: Plan, density: Density) -> None:
 
 
 def _settle(done: Round, cells: list[Cell], plan: Plan, density: Density) -> None:
-    rng, reference = np.random.default_rng(plan.stream(density, "reference")), None
+    rng = np.random.default_rng(plan.stream(density, "reference"))
+    reference: Reference | None = None
     if plan.reference and belongs(plan.reference, density.beta, density.tempering):
         reference = Given(plan.reference, density, rng)
-    distance = give_verdicts(cells, plan, reference or best_reference(density, plan.max_evaluations, rng), density)
+    reference = reference or best_reference(density, plan.max_evaluations, rng)
+    undefined = nearest_undefined(density, density.findings.undefined, *reference.fit.nodes)
+    if undefined and undefined.cuts_mass:
+        density.findings.doubt = density.findings.doubt or undefined.message
+    distance = give_verdicts(cells, plan, reference, density)
+    if undefined and undefined.message != reference.doubt:
+        reference.note = f"{reference.note} {undefined.message}".strip()
     _record(done, distance.reference)
     advise(done, plan, distance, density)
 

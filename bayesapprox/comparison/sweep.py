@@ -89,7 +89,11 @@ def compare(
     temperatures = _temperatures(posterior, betas, temperings)
     if metric is None and quantities is None and has_groups(posterior):  # a predictive hardly depends on their sd
         quantities = [name for name, values in posterior.variables(posterior.init[None]).items() if values.ndim == 1]
-    measure = _metric(posterior, "intervals" if quantities is not None and metric is None else metric)
+    if metric is None and quantities is not None:
+        metric = "intervals"
+    elif metric is None and X_test is None and isinstance(posterior, Predicts):
+        metric = None if posterior.model.predicts_every_row else "weights"
+    measure = _metric(posterior, metric)
     X, places, described, test = _inputs(posterior, X_test, y_test)
     rows = posterior.model.prepare(X) if isinstance(posterior, Predicts) and X is not None else None
     subject = Subject(rows, None, fraction(level, "level"), places if measure.place == "input" else posterior.names)

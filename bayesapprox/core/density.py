@@ -11,7 +11,7 @@ from bayesapprox.core.findings import Findings
 from bayesapprox.core.meter import Meter
 from bayesapprox.core.space import Space
 from bayesapprox.core.temperatures import Temperatures
-from bayesapprox.core.user import BOUNDS_HINT
+from bayesapprox.core.user import BOUNDS_HINT, Traced
 from bayesapprox.numerics import derivatives
 from bayesapprox.numerics.arrays import Array, finite_array, one_of, positive, show
 from bayesapprox.numerics.bounds import Bounds
@@ -156,10 +156,13 @@ class Density(ABC):
         """(k, d) → (k,), with NaN where the density is undefined."""
         self.meter.charge(len(W))
         if not self.space.constrained or (inside := self.space.transform.contains(W)).all():
-            return self._evaluate(W)
-        values = np.full(len(W), -np.inf)
-        if inside.any():
-            values[inside] = self._evaluate(W[inside])
+            values = self._evaluate(W)
+        else:
+            values = np.full(len(W), -np.inf)
+            if inside.any():
+                values[inside] = self._evaluate(W[inside])
+        if self._findings and (undefined := np.isnan(values)).any():
+            self._findings.undefined.append(self.to_declared(W[undefined]))
         return values
 
     def values(self, W: Array) -> Array:
@@ -219,6 +222,8 @@ class Density(ABC):
 
     def metered(self, limit: float = np.inf, findings: Findings | None = None) -> Self:
         """A working copy with a meter of its own, which refuses work beyond `limit`. It keeps any findings so far."""
+        if not self._meter:
+            Traced.distrust_all()
         return self._with(_meter=Meter(limit), _findings=findings or self.findings, _unmetered=self.unmetered())
 
     def unmetered(self) -> Self:

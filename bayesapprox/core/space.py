@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesapprox.core.labels import by_name, labels_of, pairs_by_name
 from bayesapprox.numerics.arrays import Array, finite_array, show
 from bayesapprox.numerics.bounds import Bounds
 from bayesapprox.numerics.transforms import Blocks, Transform
@@ -35,13 +36,15 @@ class Space:
     @classmethod
     def declared(cls, init: Any, bounds: Any, names: Sequence[str] | None) -> "Space":
         """From the arguments that every user-defined model or density takes."""
-        start = np.atleast_1d(finite_array(init, "init"))
+        # Without `names`, the labels of `init` still say which bounds are whose.
+        order = labels_of(init) if names is None else list(map(str, names))
+        start = np.atleast_1d(finite_array(by_name(init, order, "init") if order else init, "init"))
         if start.ndim != 1 or not len(start):
             raise ValueError(f"init must be one starting value a weight, of shape (d,), but has shape {start.shape}.")
         labels = default_names(len(start)) if names is None else tuple(map(str, names))
         if len(labels) != len(start) or len(set(labels)) < len(labels):
             raise ValueError(f"names must be {len(start)} different names, one a weight, got {names!r}.")
-        box = Bounds.parse(bounds, len(start))
+        box = Bounds.parse(pairs_by_name(bounds, order or labels), len(start))
         if not box.contains(start):
             raise ValueError(f"init {show(start, labels)} lies outside the bounds {bounds!r}. Start inside them.")
         return cls(labels, box.interior(start), box)

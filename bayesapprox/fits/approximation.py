@@ -12,6 +12,7 @@ from scipy.special import ndtri
 
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
+from bayesapprox.core.undefined import nearest_undefined
 from bayesapprox.fits import new_groups
 from bayesapprox.fits.leave_one_out import Score, by_importance, gaussian_score
 from bayesapprox.fits.predictive import Conditioned, Convolved, Mixture, Predictive
@@ -72,8 +73,16 @@ class Approximation(ABC):
     ) -> None:
         """`exact`: it is the posterior itself, up to Monte Carlo error. `sampler` says what its chains are, if ours."""
         self.posterior, self.method, self.exact, self.sampler = density.declared.unmetered(), method, exact, sampler
-        self.warnings = [warnings] if isinstance(warnings, str) else list(warnings)
+        self._given_warnings = [warnings] if isinstance(warnings, str) else list(warnings)
+        self._undefined = [] if sampler else list(density.findings.undefined)  # a sampler counts its own
         self.diagnostics, self._given_evidence = dict(diagnostics or {}), log_evidence
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        """A sentence for each diagnostic that objects, to the fit or to the density behind it."""
+        found = [*self._given_warnings, *(self.model.caveats if isinstance(self.posterior, Predicts) else ())]
+        undefined = self._undefined and nearest_undefined(self.posterior, self._undefined, *self.nodes)
+        return list(dict.fromkeys(found + ([undefined.message] if undefined and undefined.cuts_mass else [])))
 
     def labelled(self, method: str, *warnings: str) -> Self:
         """A copy under another name, with any further warnings."""

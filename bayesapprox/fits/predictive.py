@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesapprox.core.errors import NotApplicable
+from bayesapprox.core.user import first_exception
 from bayesapprox.fits import narrow_noise
 from bayesapprox.models.distributions import Distribution, LocationScale, Shape
 from bayesapprox.models.inputs import Rows
@@ -175,11 +176,13 @@ class Predictive:
     @np.errstate(all="ignore")
     def gather(self, read: Callable[[Mixture, slice], Array], defined: Any = ..., exact_only: bool = False) -> Array:
         """`read` of every block, joined along the rows. A NaN in the `defined` part is an error."""
-        values = np.concatenate([read(mixture, part) for part, mixture in self.mixtures(exact_only)], axis=-1)
+        with first_exception() as raised:
+            values = np.concatenate([read(mixture, part) for part, mixture in self.mixtures(exact_only)], axis=-1)
         if len(bad := np.argwhere(np.isnan(values[defined]))):
             raise ValueError(
                 f"The predictive is undefined at row {bad[0, -1]} of the inputs: the model gives NaN there, or a "
                 "divergent Z_E, for some of this fit's weights. Check that row, or declare bounds on the weights."
+                + "".join(f" {text}" for text in raised)
             )
         return values
 
