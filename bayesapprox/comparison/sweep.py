@@ -89,11 +89,7 @@ def compare(
     temperatures = _temperatures(posterior, betas, temperings)
     if metric is None and quantities is None and has_groups(posterior):  # a predictive hardly depends on their sd
         quantities = [name for name, values in posterior.variables(posterior.init[None]).items() if values.ndim == 1]
-    if metric is None and quantities is not None:
-        metric = "intervals"
-    elif metric is None and X_test is None and isinstance(posterior, Predicts):
-        metric = None if posterior.model.predicts_every_row else "weights"
-    measure = _metric(posterior, metric)
+    measure = _metric(posterior, "intervals" if metric is None and quantities is not None else metric, X_test)
     X, places, described, test = _inputs(posterior, X_test, y_test)
     rows = posterior.model.prepare(X) if isinstance(posterior, Predicts) and X is not None else None
     subject = Subject(rows, None, fraction(level, "level"), places if measure.place == "input" else posterior.names)
@@ -203,10 +199,11 @@ def _temperatures(posterior: Density, betas: Any, temperings: Any) -> list[Tempe
     return [(beta, tempering) for tempering in conventions for beta in betas]
 
 
-def _metric(posterior: Density, name: str | None) -> Metric:
+def _metric(posterior: Density, name: str | None, X_test: Any) -> Metric:
     support = posterior.model.support if isinstance(posterior, Predicts) else None
-    if support and support.scalar:
-        offered, default, what = list(metrics.BY_NAME), "mean-tv", "metric"
+    if isinstance(posterior, Predicts) and posterior.model.support.scalar:
+        has_inputs = X_test is not None or posterior.model.predicts_every_row
+        offered, default, what = list(metrics.BY_NAME), "mean-tv" if has_inputs else "weights", "metric"
     else:
         offered, default = [key for key, each in metrics.BY_NAME.items() if each.place != "input"], "weights"
         what = "metric for a y that is a vector" if support else "metric for a density without a model"

@@ -57,7 +57,3 @@ class Sampled(Reference):
                 f"The reference did not mix (R-hat {chains.r_hat:.2f}, effective sample size {chains.ess:.0f})."
             )
         self.lost = chains.density_r_hat > _LOST_R_HAT
-
-
-def Given(fit: Approximation, kind: str) -> Exact:
-    return Exact(fit)
