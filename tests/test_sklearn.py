@@ -69,3 +69,19 @@ def test_a_missing_extra_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "sklearn.base", None)
     with pytest.raises(ImportError, match=r'pip install "\.\[sklearn\]" in a clone'):
         importlib.import_module("bayesapprox.sklearn")
+
+
+@pytest.mark.parametrize("estimator", [BayesianClassifier(), BayesianRegressor(model="huber")], ids=repr)
+def test_sample_weights_repeat_rows_and_masks_are_refused(estimator):
+    rng = np.random.default_rng(0)
+    X, y, weights = rng.normal(size=(30, 2)), rng.integers(0, 3, 30), rng.integers(0, 4, 30)
+
+    def weights_of(*data):
+        return estimator.fit(*data).approximation_.mean
+
+    assert weights_of(X, y, weights) == pytest.approx(weights_of(X.repeat(weights, 0), y.repeat(weights)), abs=1e-5)
+    assert weights_of(np.r_[X, X], np.r_[y, y], np.full(60, 0.5)) == pytest.approx(weights_of(X, y), abs=0.02)
+    with pytest.raises(ValueError, match="masked"):
+        estimator.predict(np.ma.masked_greater(X, 1))
+    with pytest.raises(ValueError, match="masked"):
+        estimator.fit(X, np.ma.masked_equal(y, 2))

@@ -7,13 +7,15 @@ from itertools import pairwise
 import numpy as np
 from scipy import special
 
+from bayesapprox.core.errors import NotApplicable
 from bayesapprox.core.space import Space
+from bayesapprox.core.temperatures import Temperatures
 from bayesapprox.models.architectures import Architecture, Linear
 from bayesapprox.models.distributions import Categorical
 from bayesapprox.models.family import Family
 from bayesapprox.models.inputs import Column, Inputs, Rows
 from bayesapprox.models.outputs import OutputModel
-from bayesapprox.models.regularizers import Ridge
+from bayesapprox.models.regularizers import Regularizer, Ridge
 from bayesapprox.models.separation import endless_ascent
 from bayesapprox.models.supports import Classes
 from bayesapprox.numerics.arrays import Array, positive
@@ -111,12 +113,20 @@ class Ordinal(OutputModel):
         scores = beta * (self._gradients(F, W, np.eye(self.support.k)[..., None]) - self._gradients(F, W, p))
         return np.einsum("cn,can,cbn->abn", p[0], scores, scores)
 
-    def why_no_optimum(self, w: Array | None, y: Array, rows: Rows, beta: float, free: Array) -> str | None:
-        y, labels = y.astype(int), self.labels or range(self.support.k)
-        if free[-1] and len(empty := np.setdiff1d(np.arange(self.support.k), y)):
-            return (
-                f"no row has the class {labels[empty[0]]!r}, so its probability falls to 0. Leave it out of the order"
+    def optimum(self, regularizer: Regularizer, y: Array, rows: Rows, temperatures: Temperatures) -> None:
+        if len(empty := np.setdiff1d(np.arange(1, self.own), y)):
+            raise NotApplicable(
+                f"There is no maximum: no row has the class {self._label(empty[0])}, so the cut-points on either side "
+                "of it meet. Leave it out of the order."
             )
+
+    def _label(self, j: int) -> str:
+        return repr(self.labels[j]) if self.labels else str(j)
+
+    def why_no_optimum(self, w: Array | None, y: Array, rows: Rows, beta: float, free: Array) -> str | None:
+        y = y.astype(int)
+        if free[-1] and len(empty := np.setdiff1d(np.arange(self.support.k), y)):
+            return f"no row has the class {self._label(empty[0])}, so its probability falls to 0"
         if not self.architecture.linear:
             return None
         if w is not None and self.distribution(w[None], rows, beta).probabilities.min() > 3e-7:

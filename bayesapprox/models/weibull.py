@@ -57,7 +57,7 @@ class Weibull(OutputModel):
         self._add_own(["shape"], 1.0)
 
     def distribution_at(self, F: Array, W: Array, rows: Rows, beta: float) -> "Lifetime":
-        return Lifetime(F[:, 0], W[:, -1:], beta, rows.side.get("event", np.ones(len(rows))) == 0)
+        return Lifetime(F[:, 0], W[:, -1:], beta, np.equal(rows.side.get("event", np.ones(len(rows))), 0))
 
     def _output_gradient(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         G = self.distribution_at(F, W, rows, beta)

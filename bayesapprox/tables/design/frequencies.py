@@ -40,7 +40,7 @@ def notice_of_counts(frame: pd.DataFrame, taken: Collection[str]) -> list[str]:
             continue
         others = pd.DataFrame({other: columns.labels(frame[other]) for other in frame if other != name})
         if others.shape[1] > 2:  # a column of row numbers would make any rows look distinct
-            others = others.loc[:, others.nunique() < len(frame)]
+            others = others.drop(columns=[each for each in whole if each != name and frame[each].is_unique])
         sizes = others.nunique().tolist()
         few = all(size <= max(_MOST_CATEGORIES, len(frame) / 2) for size in sizes)
         crossed = len(sizes) > 1 and len(frame) >= max(8, 0.75 * math.prod(sizes))
