@@ -29,6 +29,7 @@ from bayesapprox.numerics import derivatives
 from bayesapprox.numerics.arrays import Array, blocks, show
 from bayesapprox.numerics.draws import log_sum_exp, normalise
 from bayesapprox.numerics.partition.line import Line, Piece
+from bayesapprox.numerics.partition.series import Series
 from bayesapprox.numerics.partition.template import Template
 
 _INTEGRALS = 1024  # how many are worked on at once
@@ -57,6 +58,7 @@ class EnergyModel(Model):
 
     batched = False
     normalised = _surveyed = False
+    _series: Series | None = None
 
     def __init__(
         self,
@@ -90,7 +92,7 @@ class EnergyModel(Model):
         self._first_row, self._templates = Rows(X[:1]), dict[float, Template | None]()
         self._shapes: dict[float, Shape] = {}
         self.caveats: tuple[str, ...] = ()
-        self.predicts_every_row, self._surveyed = True, False
+        self.predicts_every_row, self._surveyed, self._series = True, False, None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_shapes": {}}  # closures do not pickle
@@ -161,7 +163,8 @@ class EnergyModel(Model):
 
         start = np.full(n, self._typical) if start is None else start
         starts = start if len(W) == 1 else np.tile(start, len(W))
-        return Line(energy, starts, self._spread, *self.support.ends, discrete=isinstance(self.support, Counts))
+        discrete = isinstance(self.support, Counts)
+        return Line(energy, starts, self._spread, *self.support.ends, discrete=discrete, series=self._series)
 
     def _lines(
         self, W: Array, rows: Rows, beta: float, start: Array | None = None
@@ -214,7 +217,7 @@ class EnergyModel(Model):
 
     def _pieces(self, w: Array, rows: Rows, beta: float, y: Array) -> list[Piece]:
         if not isinstance(self.support, Classes):
-            return self._line(w[None], rows, beta, y).pieces()
+            return self._line(w[None], rows, beta, y).gradient_pieces()
         mass = normalise(-self._class_energies(w[None], rows, beta)[0].T)[0]
         return [Piece(np.arange(len(rows)), np.tile(np.arange(self.support.k), (len(rows), 1)), mass)]
 
@@ -233,7 +236,7 @@ class EnergyModel(Model):
                 continue
             for part in blocks(len(y), 1, _INTEGRALS):
                 for piece in self._pieces(w, rows[part], beta, y[part]):
-                    row, node = np.nonzero(piece.mass > 1e-20)
+                    row, node = np.nonzero(np.abs(piece.mass) > 1e-20)
                     gradients = self._gradient(w, *self._arguments(piece.y[row, node], rows.X[part][piece.index[row]]))
                     total[i] += piece.mass[row, node] @ np.broadcast_to(gradients, (len(row), len(w)))
         return beta * total
@@ -288,8 +291,13 @@ class EnergyModel(Model):
         near = nudged(w, self.space.bounds)
         if self._partition and self.support.scalar:
             self._check_partition(np.array([w, near]), y, rows, beta, few)
-        if self.support.scalar and not self._partition and not self._surveyed:
-            self._survey_rows(y, rows)
+        if self.support.scalar and not self._surveyed:
+            some = np.unique(np.linspace(0, len(y) - 1, _INTEGRALS).astype(int))
+            self._surveyed = True
+            if isinstance(self.support, Counts):
+                self._find_series(y, rows[some])
+            if not self._partition:
+                self._survey_rows(y[some], rows[some], some)
         if self._gradient:
             arguments = self._arguments(y, rows.X)
             self._gradient.checked(w, arguments, names, [(len(y), len(w))])
@@ -309,10 +317,15 @@ class EnergyModel(Model):
             rows.cache["two log Z"] = self._numerical_log_z(self._two_points, rows, 1.0, y)
         return rows.cache["two log Z"]
 
-    def _survey_rows(self, y: Array, rows: Rows) -> None:
+    def _find_series(self, y: Array, rows: Rows) -> None:
+        """Use the quick sum if the energy is smooth through the low counts and the observed ones."""
+        series, seen = Series(32 * max(y.max(), 8)), np.unique(y)
+        line = self._line(self._two_points, rows, 1.0)
+        if series.suits(line.energy, 2 * len(rows), np.union1d(np.arange(128), seen[:: len(seen) // 128 + 1])):
+            self._series = series
+
+    def _survey_rows(self, y: Array, rows: Rows, numbers: Array) -> None:
         """Notice an energy that is normalised in some rows and not in others, as a censored likelihood is."""
-        some = np.unique(np.linspace(0, len(y) - 1, _INTEGRALS).astype(int))
-        y, rows, self._surveyed = y[some], rows[some], True
         log_z = self._two_log_z(rows, y)
         fixed = np.abs(log_z[0] - log_z[1]) < _SAME
         if self.normalised:
@@ -327,8 +340,9 @@ class EnergyModel(Model):
         at_ends = [self._energies(self._two_points, np.full(varies.sum(), end), rows.X[varies]) for end in ends]
         if (np.abs(log_z[:, fixed]) < _SAME).all() or (np.abs(at_ends) < _SAME).all((1, 2)).any():
             self.caveats = (
-                f"The energy is already normalised in some rows, such as row {some[fixed][0]}, but not in others, such "
-                f"as row {some[varies][0]}. Those were divided by their Z_E, which changes the fit. {_NORMALISED_HINT}",
+                f"The energy is already normalised in some rows, such as row {numbers[fixed][0]}, but not in others, "
+                f"such as row {numbers[varies][0]}. Those were divided by their Z_E, which changes the fit. "
+                + _NORMALISED_HINT,
             )
 
     def _check_rows_are_independent(self, w: Array, y: Array, rows: Rows, few: Array, energies: Array) -> None:

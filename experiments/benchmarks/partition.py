@@ -42,8 +42,34 @@ ENERGIES = {
 }
 
 
-def posterior(energy, **given):
-    return ba.Posterior(ba.EnergyModel(lambda w, y, x: energy(y - w[0] - w[1] * x, w[2]), [1, 2, 0], **given), x, y)
+def regression(energy, log_z):
+    """The posterior with Z_E given, and with it automatic."""
+    return (
+        ba.Posterior(
+            ba.EnergyModel(lambda w, y, x: energy(y - w[0] - w[1] * x, w[2]), [1, 2, 0], log_partition=z), x, y
+        )
+        for z in (lambda w, x, beta: log_z(w[2]), None)
+    )
+
+
+def negative_binomial(log_mean, shape, rows=146):
+    """The same for counts. The weights are a line for the log mean, and the log shape."""
+    counts = rng.negative_binomial(shape, shape / (shape + np.exp(log_mean + 0.4 * x[:rows])))
+
+    def energy(w, y, x):
+        log_odds = w[0] + w[1] * x - w[2]
+        return special.gammaln(y + 1) - special.gammaln(y + np.exp(w[2])) + y * np.logaddexp(0, -log_odds)
+
+    def log_z(w, x, beta):
+        return special.gammaln(np.exp(w[2])) + np.exp(w[2]) * np.logaddexp(0, w[0] + w[1] * x - w[2])
+
+    init = [log_mean, 0.4, np.log(shape)]
+    return (ba.Posterior(ba.EnergyModel(energy, init, ba.Counts(), z), x[:rows], counts) for z in (log_z, None))
+
+
+MODELS = {name: (kind, regression(energy, log_z)) for name, (kind, energy, log_z) in ENERGIES.items()}
+MODELS["negative binomial, mean 16"] = "counts", negative_binomial(2.8, 1.3)
+MODELS["negative binomial, mean 400"] = "counts", negative_binomial(6, 5)
 
 
 def seconds(density, calls):
@@ -54,10 +80,9 @@ def seconds(density, calls):
 
 
 rows = []
-for name, (kind, energy, log_z) in ENERGIES.items():
-    given, automatic = posterior(energy, log_partition=lambda w, x, beta, log_z=log_z: log_z(w[2])), posterior(energy)
+for name, (kind, (given, automatic)) in MODELS.items():
     W = ba.Emcee(400).fit(given).sample(32)
-    if (error := np.abs(given.log_density(W) - automatic.log_density(W)).max() / ROWS) > 1e-6:
+    if (error := np.abs(given.log_density(W) - automatic.log_density(W)).max() / len(given.y)) > 1e-6:
         sys.exit(f"The automatic log Z_E of the {name} energy is off by {error:.2g}.")
     for called, calls in {"one at a time": W, "32 at a time": W[None]}.items():
         # The two take turns, so that a busy spell of the machine slows both.

@@ -222,3 +222,62 @@ def test_moments_and_quantiles_of_heavy_tails():
     assert np.isnan(cauchy.moments()[0][0])
     assert cauchy.moments()[1][0] == np.inf
     assert cauchy.quantile(np.array([0.001, 0.3, 0.95])) == approx(stats.cauchy.ppf([0.001, 0.3, 0.95]), rel=1e-3)
+
+
+def negative_binomial(w, y, X):
+    return special.gammaln(y + 1) - special.gammaln(y + np.exp(w[1])) + y * np.logaddexp(0, w[1] - w[0] * X)
+
+
+def by_brute_force(energy, w, X, y, beta=1.0):
+    terms = -beta * energy(w, np.arange(60_000.0)[:, None], X)
+    return (terms[y, np.arange(len(y))] - special.logsumexp(terms, axis=0)).sum()
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(st.floats(-3, 5.5), st.floats(-1, 7), st.sampled_from([0.5, 1, 6]), st.sampled_from([3, 80, 2000]))
+def test_a_negative_binomial_at_any_weights(log_mean, log_shape, beta, largest):
+    """Whether or not the quick sum, which is laid out for the observed counts, reaches that far."""
+    X, y, w = np.array([0.3, 1.0]), np.array([0, largest]), np.array([log_mean, log_shape])
+    posterior = ba.Posterior(ba.EnergyModel(negative_binomial, [1, 0], ba.Counts()), X, y, beta=beta)
+    assert posterior.log_density(w) == approx(by_brute_force(negative_binomial, w, X, y, beta), abs=1e-6)
+
+
+def test_smooth_counts_take_one_short_call_for_z_e_and_for_its_gradient():
+    sizes = []
+
+    def energy(w, y, X):
+        sizes.append(len(y))
+        return negative_binomial(w, y, X)
+
+    def gradient(w, y, X):
+        sizes.append(len(y))
+        share = y * special.expit(w[1] - w[0] * X)
+        return np.c_[-X * share, share - np.exp(w[1]) * special.digamma(y + np.exp(w[1]))]
+
+    X, y, w = np.linspace(0.5, 1.2, 20), np.arange(20) ** 2 // 4, np.array([3.0, 0.3])
+    posterior = ba.Posterior(ba.EnergyModel(energy, [1, 0], ba.Counts(), gradient=gradient), X, y)
+    sizes.clear()
+    posterior.log_density(w)
+    found = posterior.gradient(w)
+    assert len(sizes) == 5 and max(sizes) <= 32 * len(y)
+    ends = [[by_brute_force(negative_binomial, w + s * h, X, y) for h in 1e-5 * np.eye(2)] for s in (1, -1)]
+    assert found == approx(np.subtract(*ends) / 2e-5, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        lambda y: y == 0,
+        lambda y: y == 37,
+        lambda y: y % 10 == 0,
+        lambda y: np.abs(y - 17) / 9,
+        lambda y: np.exp(-np.square(y - 300) / 200) * 9,
+    ],
+)
+def test_counts_that_are_smooth_only_at_the_start(extra):
+    def energy(w, y, X):
+        return negative_binomial(w, y, X) - w[2] * extra(y)
+
+    X, y, w = np.array([0.8, 1.0, 1.1]), np.array([0, 20, 310]), np.array([3.0, 0.2, 0.2])
+    posterior = ba.Posterior(ba.EnergyModel(energy, [1, 0, 0], ba.Counts()), X, y)
+    assert posterior.log_density(w) == approx(by_brute_force(energy, w, X, y), abs=1e-6)

@@ -1,7 +1,7 @@
 """Z = ∫exp(−E(y))dy for many black-box energies at once, over an interval of the real line or over the counts."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +11,7 @@ from bayesapprox.numerics.bounds import Bounds
 from bayesapprox.numerics.partition import shortcuts
 from bayesapprox.numerics.partition.panels import Energies
 from bayesapprox.numerics.partition.search import search
+from bayesapprox.numerics.partition.series import Series
 from bayesapprox.numerics.partition.template import LEVELS, Template
 
 _HERMITE = np.polynomial.hermite_e.hermegauss(8)
@@ -31,7 +32,7 @@ class Line:
 
     `start` (N,) holds a plausible y for each and `spread` a plausible distance; they affect only the cost. A bounded
     y is integrated in t = g⁻¹(y), where a singular end becomes an exponential tail. A NaN energy counts as +∞.
-    A `template` is a shape that the energies are likely to have.
+    A `template` is a shape that the energies are likely to have, and a `series` says that they are smooth in a count.
     """
 
     energy: Energies
@@ -41,14 +42,18 @@ class Line:
     high: float = np.inf
     discrete: bool = False
     template: Template | None = None
+    series: Series | None = None
 
     @np.errstate(all="ignore")
     def log_z(self) -> Array:
         """(N,), to 1e-6: +∞ where the integral diverges, NaN where it could not be resolved."""
-        if self.template:
-            log_z, _, _, holds = self.template.match(self.energy, self.start)
+        if self.template or self.series:
+            if self.template:
+                log_z, _, _, holds = self.template.match(self.energy, self.start)
+            elif self.series:
+                log_z, holds, _ = self.series.sum(self.energy, len(self.start))
             if len(rest := np.flatnonzero(~holds)):
-                log_z[rest] = Line(lambda index, y: self.energy(rest[index], y), self.start[rest], self.spread).log_z()
+                log_z[rest] = self._only(rest).log_z()
             return log_z
         log_z = np.empty(len(self.start))
         for index, values, _ in self._routes():
@@ -59,6 +64,23 @@ class Line:
     def pieces(self) -> list[Piece]:
         """Quadrature rules for averages under the distributions."""
         return [piece() for index, _, piece in self._routes() if len(index)]
+
+    @np.errstate(all="ignore")
+    def gradient_pieces(self) -> list[Piece]:
+        """Rules for the average of the energy's own gradient. They may be shorter, with some negative masses."""
+        if not self.series:
+            return self.pieces()
+        _, holds, mass = self.series.sum(self.energy, len(self.start), rule=True)
+        own, rest = np.flatnonzero(holds), np.flatnonzero(~holds)
+        others = [replace(piece, index=rest[piece.index]) for piece in self._only(rest).pieces()] if len(rest) else []
+        return [Piece(own, np.tile(self.series.nodes, (len(own), 1)), mass[own])] * bool(len(own)) + others
+
+    def _only(self, some: Array) -> "Line":
+        """Some of the distributions, with nothing assumed of them."""
+        energy = self.energy
+        return replace(
+            self, energy=lambda index, y: energy(some[index], y), start=self.start[some], template=None, series=None
+        )
 
     @np.errstate(all="ignore")
     def location_scale(self) -> tuple[Array, Array] | None:
