@@ -47,7 +47,7 @@ def compare(
         Path | None, flag("DIR", "Where finished values of beta are kept, to resume from. By default, inside --out.")
     ] = None,
     level: Annotated[float, flag("SHARE", "The probability inside each interval.")] = 0.9,
-    verbose: Annotated[bool, typer.Option("--verbose", help="Print every beta's table and every coefficient.")] = False,
+    verbose: Annotated[bool, typer.Option("--verbose", help="Print every beta's table, note and coefficient.")] = False,
     json: Json = False,
 ) -> None:
     """Say which methods are good enough, at which beta and cost."""
@@ -102,8 +102,8 @@ def _printout(contents: "Contents", verbose: bool) -> list[object]:
     """About one screen, which ends with the advice."""
     from bayesapprox.report import display
 
-    result, (first, *others) = contents.result, verdicts(contents.result)
-    key = f"The error is the {result.measure.description} from the reference; ok is surely under {result.tolerance:g}."
+    result, (first, *others) = contents.result, verdicts(contents.result, brief=not verbose)
+    key = f"Error against the reference: {result.measure.description}. It is ok if surely under {result.tolerance:g}."
     return [
         *(grids(result) if len(result.rounds) > 1 else []),
         first._replace(notes=(key, *first.notes)),

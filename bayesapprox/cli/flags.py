@@ -78,6 +78,7 @@ class TableFlags(ReadingFlags):
     baseline: Annotated[str | None, flag("COLUMN=LEVEL", "The category to compare the others with; or a list.")] = None
     prior_sd: Annotated[float, flag("SD", "The prior's width on each standardised slope.")] = 2.5
     intercept_sd: Annotated[float, flag("SD", "The prior's width on the intercept.")] = 10.0
+    group_sd: Annotated[float, flag("SD", "The prior mean of each group term's sd, on the standardised scale.")] = 1.0
     seed: Annotated[int, flag("N", "One seed gives one result.")] = 0
     test_header_row: Annotated[int | None, flag("N", "--header-row for the --test file, if it differs.")] = None
     test_sheet: Annotated[str | None, flag("NAME", "--sheet for the --test file, if it differs.")] = None

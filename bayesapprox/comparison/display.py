@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from bayesapprox.comparison.judge import Cell, Round
+from bayesapprox.fits.approximation import Point
 
 if TYPE_CHECKING:
     from bayesapprox.comparison.result import Comparison
@@ -105,8 +106,11 @@ def grids(result: "Comparison") -> list[TextTable]:
     return tables
 
 
-def verdicts(result: "Comparison", diagnostics: bool = False) -> list[TextTable]:
-    """A table for each temperature, the leading one first. A note is numbered, and written where it first applies."""
+def verdicts(result: "Comparison", *, brief: bool = False, diagnostics: bool = False) -> list[TextTable]:
+    """A table for each temperature, the leading one first. A note is numbered, and written where it first applies.
+
+    `brief` leaves out a method's own doubts where the verdict has settled them. `diagnostics` adds its figures.
+    """
     lead, numbers, tables = result.round(), dict[str, int](), []
     scored = any(np.isfinite(cell.log_loss) for done in result.rounds for cell in done.cells)
 
@@ -120,7 +124,7 @@ def verdicts(result: "Comparison", diagnostics: bool = False) -> list[TextTable]
             errors = [error(m.error), error(m.se, 1), error(m.each.max())] if (m := cell.measured) else ["", "", ""]
             loss = [f"{cell.log_loss:.4f}" if cell.fit else ""] * scored
             cost = [f"{cell.evaluations:,}", f"{cell.seconds:.3f}"] if cell.fit and cell.evaluations >= 0 else ["", ""]
-            notes = marks([*cell.notes, _checks(cell) * diagnostics])
+            notes = marks([*(_unsettled(cell) if brief else cell.notes), _checks(cell) * diagnostics])
             rows.append([cell.method, cell.verdict, *errors, *loss, *cost, notes])
         title = f"{temperature(done)}; reference: {done.reference_kind}"
         plain = done.reference_kind in ("closed-form", "none") or result.posterior.concave
@@ -128,6 +132,12 @@ def verdicts(result: "Comparison", diagnostics: bool = False) -> list[TextTable]
             title += f" [{marks([done.reference_note])}]"
         tables.append(TextTable(title, rows, 2, tuple(f"[{k}] {note}" for note, k in numbers.items())[said:]))
     return tables
+
+
+def _unsettled(cell: Cell) -> list[str]:
+    """A point's warnings stay, since they are about the optimum itself."""
+    settled = cell.verdict in ("ok", "off") and cell.fit and not isinstance(cell.fit, Point)
+    return [note for note in cell.notes if not (settled and cell.fit and note in cell.fit.warnings)]
 
 
 def _checks(cell: Cell) -> str:

@@ -19,6 +19,7 @@ from bayesapprox.inference.groups import has_groups
 from bayesapprox.report.display import alike, percent
 from bayesapprox.report.remedies import remedy
 from bayesapprox.tables.coefficients import coefficient_names, coefficients, group_effects, ratios
+from bayesapprox.tables.names import listing
 from bayesapprox.tables.posterior import TablePosterior
 
 _MOST_FOR_SENSITIVITY = 100  # coefficients; of more, some would be flagged by chance
@@ -110,9 +111,13 @@ class Contents:
         if not (self.table and self.table.family and self.table.slopes):
             return []
         sentences = [f"A slope is the change in {self.table.link} for one unit of its input."]
+        if baselines := [
+            f"{each.text}[{each.levels[0]}]" for each in self.table.encoding.design.factors if each.levels
+        ]:
+            sentences.append(f"A category is compared with its baseline: {listing(baselines)}.")
         if self.table.family.task != "regression" and fit.posterior.temperatures.energy != 1:
             sentences.append('Under "energy" tempering that reading holds only at β = 1.')
-        return sentences
+        return [" ".join(sentences)]
 
 
 def _rows(table: pd.DataFrame, level: float) -> list[list[str]]:
