@@ -58,6 +58,7 @@ def train_energy(posterior: Posterior, loss: str = "energy", *, margin: float = 
     The last two are for classes. With `Logistic` and `Ridge`, "margin" is the linear support vector machine.
     """
     support, loss = _support(posterior), one_of(loss, LOSSES, "loss")
+    posterior = posterior.expanded()
     if loss != "energy" and not isinstance(support, Classes):
         raise NotApplicable(f'The {loss} loss compares classes, which {posterior.model!r} lacks. Use loss="energy".')
     found = EnergyLoss(posterior, {"energy": None, "perceptron": 0.0}.get(loss, positive(margin, "margin"))).minimise()

@@ -46,11 +46,11 @@ class EnergyLoss:
         )
         self.observed = self.candidates == y if margin is not None else np.ones((1, len(y)), bool)
         # The search runs in coordinates without bounds, and in units of each starting weight.
-        self.origin = posterior.bounds.unconstrain(posterior.init)
-        self.unit = np.where(posterior.bounds.bounded | (self.origin == 0), 1, np.abs(self.origin))
+        self.origin, self.in_logs = posterior.space.transform.unconstrain(posterior.init), posterior.bounds.logarithmic
+        self.unit = np.where(self.in_logs | (self.origin == 0), 1, np.abs(self.origin))
 
     def weights(self, Z: Array) -> Array:
-        return self.posterior.bounds.constrain(self.origin + self.unit * Z)
+        return self.posterior.space.transform.constrain(self.origin + self.unit * Z)
 
     def _terms(self, Z: Array) -> tuple[Array, Array]:
         """The candidates' energies (k, c, n), and H (k,)."""
@@ -77,7 +77,7 @@ class EnergyLoss:
         return (value, gradient) if np.isfinite([value, *gradient]).all() else (1e100, np.zeros(len(z)))
 
     def minimise(self) -> Minimum:
-        walls = np.where(self.posterior.bounds.bounded, _FAR_IN_LOGS, _FAR)
+        walls = np.where(self.in_logs, _FAR_IN_LOGS, _FAR)
         z, values = np.zeros(len(walls)), []
         options = {"maxiter": 2000, "maxcor": 30, "maxls": 60, "ftol": 1e-14, "gtol": 1e-10}
         # Without a contrast the softness does nothing, and the later passes only confirm the first.

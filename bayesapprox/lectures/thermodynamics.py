@@ -33,7 +33,8 @@ def output_thermodynamics(posterior: Posterior, w: Any, betas: Any) -> "pd.DataF
     import pandas as pd
 
     point = Approximation.from_point(posterior, w)
-    model, data = point.model, (point.mean[None], posterior.y, posterior.rows)
+    whole = point.supervised.expanded()
+    model, data = whole.model, (point.mean[None], whole.y, whole.rows)
     observed, rows = model.energy(*data).sum(), []
 
     def log_z(beta: float) -> Array:

@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.core.wording import option
-from bayesapprox.plots.canvas import Entries, blank, legend, literal, root
+from bayesapprox.plots.canvas import Entries, legend, literal, panels, root
 from bayesapprox.plots.styles import style
 
 if TYPE_CHECKING:
@@ -29,12 +29,12 @@ def response_curves(curves: "pd.DataFrame", *, axes: Any = None) -> Figure:
     groups = list(curves.groupby("variable", sort=False))
     entries: Entries = {}
     wide = min(len(groups), 4 if len(groups) <= 12 else 5)
-    ours, panels = _panels(axes, len(groups), wide, (2.5, 2.0))
-    for i, (ax, (name, curve)) in enumerate(zip(panels, groups, strict=True)):
+    ours, grid = panels(axes, len(groups), wide, (2.5, 2.0))
+    for i, (ax, (name, curve)) in enumerate(zip(grid, groups, strict=True)):
         entries = _response(ax, curve, curves.attrs.get("level")) | entries
         ax.set(xlabel=literal(str(name), 28), ylabel="cloglog" * (i % wide == 0), ylim=(-0.03, 1.03))
         ax.spines[["top", "right"]].set_visible(False)
-    figure = root(panels[0])
+    figure = root(grid[0])
     if ours:
         figure.suptitle("Response curves, with the other variables at the presences' mean", fontsize="medium")
         legend(figure, entries, loc="outside lower center", ncols=3)
@@ -74,9 +74,9 @@ def suitability_map(table: "pd.DataFrame", *, axes: Any = None) -> Figure:
     shown = [column for column in _MAPS if column in table]
     table = table.dropna().sort_values("cloglog")  # the best sites are drawn last, and so never hidden
     east, north = table.iloc[:, 0], table.iloc[:, 1]
-    ours, panels = _panels(axes, len(shown), len(shown), (4.4, 3.6))
+    ours, grid = panels(axes, len(shown), len(shown), (4.4, 3.6))
     size = np.clip(40_000 / max(len(table), 1), 1, 25)
-    for ax, column in zip(panels, shown, strict=True):
+    for ax, column in zip(grid, shown, strict=True):
         scale: dict[str, Any] = {"cmap": "magma_r"} if column == "posterior_sd" else {"cmap": "viridis", "vmax": 1}
         dots = ax.scatter(east, north, size, table[column], marker="s", linewidths=0, vmin=0, **scale)
         root(ax).colorbar(dots, ax=ax, shrink=0.8, label="sd of cloglog" if column == "posterior_sd" else "cloglog")
@@ -86,20 +86,7 @@ def suitability_map(table: "pd.DataFrame", *, axes: Any = None) -> Figure:
         ax.set_title(_MAPS[column], loc="left", fontsize="medium")
     if "presences" in table:
         seen = table.presences > 0
-        marks = panels[0].scatter(east[seen], north[seen], 9, "white", edgecolors="black", linewidths=0.6)
+        marks = grid[0].scatter(east[seen], north[seen], 9, "white", edgecolors="black", linewidths=0.6)
         if ours:
-            legend(root(panels[0]), {"presence": marks}, loc="outside lower left")
-    return root(panels[0])
-
-
-def _panels(given: Any, count: int, wide: int, each: tuple[float, float]) -> tuple[bool, list[Axes]]:
-    """Whether the layout is ours, and `count` axes."""
-    if given is None or isinstance(given, Figure):
-        tall = -(-count // wide)
-        figure = blank(given, max(each[0] * wide, 6.5), each[1] * tall + 0.8)
-        figure.set_layout_engine("constrained")
-        return True, [figure.add_subplot(tall, wide, i + 1) for i in range(count)]
-    panels = list(np.ravel(given))
-    if len(panels) != count or not all(isinstance(ax, Axes) for ax in panels):
-        raise ValueError(f"axes must be {count} matplotlib Axes, a blank Figure or None, got {len(panels)} objects.")
-    return False, panels
+            legend(root(grid[0]), {"presence": marks}, loc="outside lower left")
+    return root(grid[0])

@@ -1,25 +1,39 @@
 """A fit as ArviZ's own container, on ArviZ 0.23 and 1.x alike."""
 
+from collections.abc import Collection
 from importlib.metadata import version
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
+from bayesapprox.core.density import Density
+from bayesapprox.core.space import Space
 from bayesapprox.fits.approximation import Approximation, Draws, Point
+from bayesapprox.models.supports import Classes, Counts
 from bayesapprox.numerics.arrays import Array, blocks
+from bayesapprox.posteriors.bridge import Bridged
 from bayesapprox.posteriors.predicts import Predicts
+from bayesapprox.tables.posterior import TablePosterior
 
-_MOST_CELLS = 20_000_000  # draws × rows in one group
+# The most numbers in one group: draws × rows, and draws × weights.
+_MOST_CELLS, _MOST_WEIGHTS = 20_000_000, 50_000_000
+_FEWEST_DRAWS = 25  # of a chain that is thinned
+_SAMPLED = "chain", "draw"
 
 
-def groups(fit: Approximation, draws: int, rng: np.random.Generator, cells: int = _MOST_CELLS) -> dict[str, xr.Dataset]:
-    """ArviZ's groups by name. `log_likelihood` is left out wherever `az.loo` would misread it.
+def groups(
+    fit: Approximation, draws: int, rng: np.random.Generator, cells: int = _MOST_CELLS, weights: int = _MOST_WEIGHTS
+) -> dict[str, xr.Dataset]:
+    """ArviZ's groups by name, in the user's units.
 
-    A group with a value for each draw and row has about `cells` of them at most; with 0 there is no such group.
+    The draws are thinned until they come to about `weights` numbers, and a group with a value for each draw and row to
+    about `cells`. With `cells=0` there is no such group.
     """
     posterior = fit.posterior
-    chains, meaning = _chains(fit, draws, rng)
+    most = max(weights // len(posterior.names), 4 * _FEWEST_DRAWS)
+    chains, meaning = _chains(fit, min(draws, most), rng)
     attrs = {
         "inference_library": "bayesapprox",
         "inference_library_version": version("bayesapprox"),
@@ -30,39 +44,19 @@ def groups(fit: Approximation, draws: int, rng: np.random.Generator, cells: int 
         "chains": meaning,
         "warnings": "\n".join(fit.warnings),
     }
-    if not cells or not isinstance(posterior, Predicts):
-        return {"posterior": _weights(chains, posterior.names, attrs)}
-    n, width = len(posterior.y), posterior.y[0].size
-    # ArviZ needs every group to have the same draws, so with many rows all of them are thinned.
-    chains = chains[
-        :, :: int(np.clip(np.ceil(chains[..., 0].size * n * width / cells), 1, max(chains.shape[1] // 25, 1)))
-    ]
-    W, sampled = chains.reshape(-1, chains.shape[2]), chains.shape[:2]
-    coords = {"chain": np.arange(sampled[0]), "draw": np.arange(sampled[1]), "row": np.arange(n)}
-    y_dims = ("row", "element")[: posterior.y.ndim]
-    simulated = fit.simulate(W, posterior.rows, rng)
-    found = {
-        "observed_data": xr.Dataset({"y": (y_dims, posterior.y.astype(simulated.dtype))}, {"row": coords["row"]}),
-        "posterior_predictive": xr.Dataset(
-            {"y": (("chain", "draw", *y_dims), simulated.reshape(sampled + posterior.y.shape))}, coords
-        ),
-    }
-    if isinstance(fit, Point):
-        attrs["log_likelihood_note"] = "Left out: a point estimate has no leave-one-out score."
-    elif posterior.model.generative:
-        attrs["log_likelihood_note"] = "Left out: az.loo would forget a row's class but not its inputs. Use fit.loo()."
-    elif posterior.temperatures.likelihood != 1:
-        attrs["log_likelihood_note"] = "Left out: az.loo weights draws by 1/G, which is wrong at this β. Use fit.loo()."
-    else:
-        with np.errstate(all="ignore"):
-            parts = [
-                fit.distributions(W, posterior.rows[part]).log_prob(posterior.y[part])
-                for part in blocks(n, len(W), 2**20)
-            ]
-        found["log_likelihood"] = xr.Dataset(
-            {"y": (("chain", "draw", "row"), np.hstack(parts).reshape(*sampled, n))}, coords
-        )
-    return {"posterior": _weights(chains, posterior.names, attrs), **found}
+    chains, found = _thinned(chains, most), {}
+    if cells and isinstance(posterior, Predicts):
+        try:
+            posterior = posterior.expanded()  # az.loo leaves out one entry at a time
+        except ValueError as error:
+            attrs["log_likelihood_note"] = f"Left out, with the rows. {error}"
+        else:
+            # ArviZ needs every group to have the same draws, so with many rows all of them are thinned.
+            chains = _thinned(chains, cells / posterior.y.size)
+            found = _by_row(fit, posterior, chains, rng)
+            if reason := _why_no_log_likelihood(fit):
+                attrs["log_likelihood_note"] = f"Left out: {reason}"
+    return {"posterior": _variables(fit.posterior, chains).assign_attrs(attrs), **found}
 
 
 def _chains(fit: Approximation, draws: int, rng: np.random.Generator) -> tuple[Array, str]:
@@ -73,10 +67,93 @@ def _chains(fit: Approximation, draws: int, rng: np.random.Generator) -> tuple[A
     return fit.sample(draws // 4 * 4, rng).reshape(4, draws // 4, -1), "arbitrary groups of independent draws"
 
 
-def _weights(chains: Array, names: tuple[str, ...], attrs: dict[str, Any]) -> xr.Dataset:
-    """One variable with the names as labels: unlike a variable's name, a label may hold any text."""
-    coords = {"chain": np.arange(chains.shape[0]), "draw": np.arange(chains.shape[1]), "weight": list(names)}
-    return xr.Dataset({"w": (("chain", "draw", "weight"), chains)}, coords, attrs)
+def _thinned(chains: Array, most: float) -> Array:
+    count, length = chains.shape[:2]
+    return chains[:, :: int(np.clip(np.ceil(count * length / most), 1, max(length // _FEWEST_DRAWS, 1)))]
+
+
+def _positions(chains: Array) -> dict[str, Any]:
+    return {dim: np.arange(size) for dim, size in zip(_SAMPLED, chains.shape, strict=False)}
+
+
+def _variables(posterior: Density, chains: Array) -> xr.Dataset:
+    """`w` with the weights' names as labels, and the variables by name. A bridged model has only its own."""
+    space, found, coords = posterior.space, {}, _positions(chains)
+    if not isinstance(posterior, Bridged):
+        found["w"], coords["weight"] = xr.Variable((*_SAMPLED, "weight"), chains), list(space.names)
+    if not (space.shapes or isinstance(posterior, TablePosterior)):
+        return xr.Dataset(found, coords)
+    variables = posterior.variables(chains.reshape(-1, chains.shape[2]))
+    taken, axes = {*found, *coords}, dict[tuple[str, int], str]()
+    for name, values in variables.items():
+        for dim, size in _axes(space, name, values.shape[1:]):
+            if (dim, size) not in axes:
+                axes[dim, size] = _free_name(dim, taken | variables.keys())
+                taken.add(axes[dim, size])
+                coords[axes[dim, size]] = _labels(space.coords.get(dim, ()), size)
+    for name, values in variables.items():
+        dims = [axes[axis] for axis in _axes(space, name, values.shape[1:])]
+        shown = name if name not in taken and "/" not in name else _free_name(name, taken | variables.keys())
+        taken.add(shown)
+        shaped = np.reshape(values, (*chains.shape[:2], *values.shape[1:]))
+        found[shown] = xr.Variable((*_SAMPLED, *dims), shaped, {} if shown == name else {"long_name": name})
+    return xr.Dataset(found, coords)
+
+
+def _axes(space: Space, name: str, shape: tuple[int, ...]) -> list[tuple[str, int]]:
+    dims = space.dims.get(name, ())
+    dims = dims if len(dims) == len(shape) else [f"{name}_dim_{axis}" for axis in range(len(shape))]
+    return list(zip(dims, shape, strict=True))
+
+
+def _free_name(name: str, taken: Collection[str]) -> str:
+    """netCDF allows no slash in a name, and no variable that shares its name with an axis."""
+    name = name.replace("/", "_")
+    while name in taken:
+        name += "_"
+    return name
+
+
+def _labels(given: Any, size: int) -> Any:
+    """Numbers, dates or text, which are all that netCDF holds."""
+    index = pd.Index(list(given) if len(given) == size else range(size), tupleize_cols=False)
+    return index.to_numpy() if isinstance(index.dtype, np.dtype) and index.dtype != object else list(map(str, index))
+
+
+def _why_no_log_likelihood(fit: Approximation) -> str | None:
+    if isinstance(fit, Point):
+        return "a point estimate has no leave-one-out score."
+    if fit.model.generative:
+        return "az.loo would forget a row's class but not its inputs. Use fit.loo()."
+    if fit.posterior.temperatures.likelihood != 1:
+        return "az.loo weights draws by 1/G, which is wrong at this β. Use fit.loo()."
+    return None
+
+
+def _by_row(fit: Approximation, posterior: Predicts, chains: Array, rng: np.random.Generator) -> dict[str, xr.Dataset]:
+    y, rows, W = posterior.y, posterior.rows, chains.reshape(-1, chains.shape[2])
+    name = _free_name(posterior.program.observed_names[0], ["row"]) if isinstance(posterior, Bridged) else "y"
+    dims, row = ("row", "element")[: y.ndim], {"row": np.arange(len(y))}
+
+    def in_units(values: Array) -> Array:
+        # A count that has overflowed stays a float.
+        whole = isinstance(posterior.model.support, Classes | Counts) and (np.abs(values) < 2**63).all()
+        return values.astype(np.int64) if whole else posterior.to_target(values)
+
+    def sampled(values: Array) -> xr.Dataset:
+        shaped = values.reshape(*chains.shape[:2], *values.shape[1:])
+        return xr.Dataset({name: ((*_SAMPLED, *dims[: values.ndim - 1]), shaped)}, _positions(chains) | row)
+
+    found = {"observed_data": xr.Dataset({name: (dims, in_units(y))}, row)}
+    if posterior.model.predicts_every_row:
+        found["posterior_predictive"] = sampled(in_units(fit.simulate(W, rows, rng)))
+    if shown := {role: ("row", rows.side[role].astype(int)) for role in ("trials", "event") if role in rows.side}:
+        found["constant_data"] = xr.Dataset(shown, row)
+    if not _why_no_log_likelihood(fit):
+        with np.errstate(all="ignore"):
+            parts = [fit.distributions(W, rows[part]).log_prob(y[part]) for part in blocks(len(y), len(W), 2**20)]
+        found["log_likelihood"] = sampled(np.hstack(parts) + posterior.log_jacobian(y))
+    return found
 
 
 def to_arviz(fit: Approximation, draws: int, rng: np.random.Generator) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesapprox.core.labels import labels_of
 from bayesapprox.models.recorded import Recorded
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.storage.schema import MODELS, NAMES, RECORDS
@@ -41,6 +42,8 @@ class Writer:
             return {"tuple": self.describe(list(value))}
         if isinstance(value, Mapping):
             return {"dict": [self.describe([key, item]) for key, item in value.items()]}
+        if isinstance(value, pd.Series | pd.DataFrame) and labels_of(value):  # its labels say whose each value is
+            return {"labelled": self.describe([value.index, value.reset_index(drop=True)])}
         if isinstance(value, pd.DataFrame):
             return {"frame": self.describe({name: value[name].to_numpy() for name in value})}
         if isinstance(value, np.ndarray | pd.Series):
@@ -77,6 +80,9 @@ class Reader:
                 return tuple(self.build(items))
             case {"dict": pairs}:
                 return dict(self.build(pairs))
+            case {"labelled": [labels, values]}:
+                values = self.build(values)
+                return (values if isinstance(values, pd.DataFrame) else pd.Series(values)).set_axis(self.build(labels))
             case {"frame": columns}:
                 return pd.DataFrame(self.build(columns))
             case {"array": start, "shape": shape, "order": order, "type": "float" | "int" | "bool" as kind}:

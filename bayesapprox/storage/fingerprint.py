@@ -11,6 +11,8 @@ from typing import Any
 import cloudpickle
 
 from bayesapprox.models.recorded import Recorded
+from bayesapprox.posteriors.observed import ObservedModel
+from bayesapprox.posteriors.program import Program
 
 #: What Python itself keeps in a module or a class.
 _BOOKKEEPING = {"__builtins__", "__loader__", "__spec__", "__dict__", "__weakref__", "__slotnames__", "_abc_impl"}
@@ -43,8 +45,12 @@ class _Pickler(cloudpickle.Pickler):
         if id(item) in self._seen:
             return self._seen[id(item)][0]
         self._seen[id(item)] = len(self._seen), item  # holding it keeps its id from being used again
+        if isinstance(item, ObservedModel):  # derived from the program
+            return type(item).__name__
         if isinstance(item, Recorded):  # the rest of its state is derived, and includes caches
             return type(item), item._made_with
+        if isinstance(item, Program):
+            return type(item), item.source()
         if hasattr(type(item), "rvs") and hasattr(item, "kwds"):  # SciPy's distributions hold the global random state
             return type(item.dist), item.args, item.kwds
         if isinstance(item, CodeType | FunctionType | type | ModuleType):

@@ -1,6 +1,7 @@
 """Fits and comparisons to netCDF and back. The file holds data only, so loading it runs no code."""
 
 import contextlib
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,9 @@ from bayesapprox.core.space import Space
 from bayesapprox.core.wording import either
 from bayesapprox.fits.approximation import Approximation, Evidence, Gaussian, Point
 from bayesapprox.fits.conjugate import ExactFamily
+from bayesapprox.models.frequencies import Fractional
 from bayesapprox.numerics.arrays import Array
-from bayesapprox.posteriors.log_density import LogDensity
+from bayesapprox.posteriors.bridge import Bridged, from_pymc
 from bayesapprox.posteriors.posterior import Posterior
 from bayesapprox.storage import arviz, files, netcdf
 from bayesapprox.storage.description import Indescribable, Reader, Writer, as_given
@@ -25,12 +27,13 @@ from bayesapprox.storage.schema import NAMES
 from bayesapprox.tables.design.encoding import Encoding
 from bayesapprox.tables.names import listing
 from bayesapprox.tables.problem import TablePosterior
+from bayesapprox.tables.reading.cells import EXACT
 
 __all__ = ["load", "save"]
 
 _OWN = "own"  # stands for a model or a regularizer that holds the user's code
 # ArviZ's groups are kept small, since `load(path).to_arviz()` gives them in full.
-_DRAWS, _MOST_CELLS, _MOST_ROWS = 2000, 500_000, 1000
+_DRAWS, _MOST_CELLS, _MOST_ROWS, _MOST_WEIGHTS = 2000, 500_000, 1000, 1_000_000
 
 
 def save(saved: Approximation | Comparison, path: files.PathLike) -> None:
@@ -41,8 +44,9 @@ def save(saved: Approximation | Comparison, path: files.PathLike) -> None:
 def load(path: files.PathLike, *, model: Any = None, regularizer: Any = None) -> Any:
     """The Approximation or the Comparison that `save` wrote, which predicts exactly as it did.
 
-    Built-in models and priors are rebuilt. A `model` (or LogDensity) or a `regularizer` that holds your own code is
-    not in the file: pass it again, and it is checked against the saved log density.
+    Built-in models and priors are rebuilt. A `model` or a `regularizer` that holds your own code is not in the file:
+    pass it again, and it is checked against the saved log density. `model` also takes a LogDensity, a PyMC or Bambi
+    model, or the posterior from `from_numpyro`.
     """
     return read(Path(path), model=model, regularizer=regularizer)
 
@@ -103,11 +107,14 @@ class _FitWriter(Writer):
 
     def posterior(self, posterior: Density) -> dict[str, Any]:
         found: dict[str, Any] = {"model": _OWN, "at": (posterior.beta, posterior.tempering)}
+        if isinstance(posterior, Bridged):
+            return found | {"library": posterior.program.library, "prior_terms": posterior.program.prior_terms}
         if not isinstance(posterior, Posterior):
             return found
         inputs = posterior.model.inputs
         found |= {"regularizer": _OWN, "labels": inputs.labels, "flat": inputs.flat}
         found |= {"X": self.describe(posterior.X), "y": self.describe(posterior.y)}
+        found |= {"frequency": self.describe(posterior.frequency), "row_labels": self.describe(_row_labels(posterior))}
         for part in ("model", "regularizer"):
             with contextlib.suppress(Indescribable):
                 found[part] = self.describe(getattr(posterior, part))
@@ -136,6 +143,14 @@ def _evidence(fit: Approximation) -> Evidence:
     return fit.evidence
 
 
+def _row_labels(posterior: Posterior) -> Array | None:
+    """They serve only in messages, so any but small whole numbers are kept as text."""
+    labels = posterior.row_labels
+    if labels is None or (labels.dtype.kind == "i" and np.abs(labels).max() < EXACT):
+        return labels
+    return np.array(list(map(str, labels)))
+
+
 def _space(space: Space) -> dict[str, Any]:
     """A Gaussian lies in the coordinates u, so the map w = g(u) is recorded too, by its values at two points."""
     size = len(space.transform.unconstrain(space.init))
@@ -144,6 +159,7 @@ def _space(space: Space) -> dict[str, Any]:
         "names": list(space.names),
         "shapes": [[name, list(shape)] for name, shape in (space.shapes or {}).items()],
         "bounds": np.c_[space.bounds.low, space.bounds.high],
+        "centred": space.bounds.bounded & ~space.bounds.logarithmic,
         "transform": space.transform.constrain(u).T,
     }
 
@@ -154,6 +170,11 @@ class _FitReader(Reader):
     ) -> None:
         super().__init__(numbers)
         self._posterior = live or self._rebuild(document["posterior"], model, regularizer)
+        # Which form of the map a bounded weight takes depends on its starting value, and on the release.
+        own, centred = self._posterior.space, self.build(document["space"]["centred"])
+        if len(centred) == len(own) and not np.array_equal(centred, _space(own)["centred"]):
+            bounds = replace(own.bounds, centred=np.array(centred))
+            self._posterior = self._posterior._with(space=replace(own, bounds=bounds))
         space = _space(self._posterior.space)
         for part, described in document["space"].items():
             saved, here = self.build(described), space[part]
@@ -173,9 +194,7 @@ class _FitReader(Reader):
     def _rebuild(self, saved: Any, model: Any, regularizer: Any) -> Density:
         beta, tempering = saved["at"]
         if "y" not in saved:
-            if not isinstance(model, LogDensity):
-                raise ValueError("it was fitted to a LogDensity, which is not in the file. Pass it as model=")
-            return model.at(beta)
+            return _whole_posterior(saved, model).at(beta, tempering=tempering)
         given = {"model": model, "regularizer": regularizer}
         if missing := [part for part in given if given[part] is None and saved[part] == _OWN]:
             raise ValueError(
@@ -184,11 +203,15 @@ class _FitReader(Reader):
             )
         model, regularizer = (self.build(saved[part]) if given[part] is None else given[part] for part in given)
         X, y = as_given(self.build(saved["X"]), saved["labels"], saved["flat"]), self.build(saved["y"])
-        if "table" not in saved:
-            return Posterior(model, X, y, regularizer, beta=beta, tempering=tempering)
-        encoding, assumptions, notices = saved["table"]
-        posterior = TablePosterior(model, X, y, regularizer, beta=beta, tempering=tempering)
-        return posterior.remember(Encoding.from_json(encoding), assumptions, notices)
+        frequency, row_labels = self.build(saved.get("frequency")), self.build(saved.get("row_labels"))
+        kind = TablePosterior if "table" in saved else Posterior
+        frequency = None if frequency is None else Fractional(frequency)
+        posterior = kind(model, X, y, regularizer, beta=beta, tempering=tempering, frequency=frequency)
+        posterior._set(row_labels=None if row_labels is None else np.asarray(row_labels))
+        if isinstance(posterior, TablePosterior):
+            encoding, assumptions, notices = saved["table"]
+            return posterior.remember(Encoding.from_json(encoding), assumptions, notices)
+        return posterior
 
     def _at(self, beta: float, tempering: str) -> Density:
         if (beta, tempering) not in self._densities:
@@ -205,6 +228,20 @@ class _FitReader(Reader):
         return kind(density, log_evidence=fields.pop("evidence"), **fields)
 
 
+def _whole_posterior(saved: Any, given: Any) -> Density:
+    """A posterior that is all the user's code, with its data inside it."""
+    if isinstance(given, Density):
+        return given.declared
+    library = saved.get("library")
+    if library in ("PyMC", "Bambi") and given is not None:
+        return from_pymc(given, prior_terms=saved["prior_terms"])
+    wanted = "from_numpyro(model, args)" if library == "NumPyro" else "it"
+    raise ValueError(
+        f"it was fitted to a {f'{library} model' if library else 'LogDensity'}, and code is never saved. Pass "
+        f"{either(f'{wanted} as model=', '--model FILE.py:NAME')}. ArviZ reads the draws from the file without it"
+    )
+
+
 def leading_fit(result: Comparison) -> Approximation | None:
     """At the leading β: the recommended fit, or failing that the reference, or failing that any."""
     done = result.round()
@@ -218,7 +255,13 @@ def _groups(saved: Approximation | Comparison) -> dict[str, xr.Dataset]:
     if isinstance(saved, Comparison):
         fit, table = leading_fit(saved), saved.table.rename_axis("cell")
         columns = {name: ("cell", np.array(table[name].tolist())) for name in table}
-        return (arviz.groups(fit, _DRAWS, rng, cells=0) if fit else {}) | {"comparison": xr.Dataset(columns)}
+        return (arviz.groups(fit, _DRAWS, rng, cells=0, weights=_MOST_WEIGHTS) if fit else {}) | {
+            "comparison": xr.Dataset(columns)
+        }
     posterior = saved.posterior
-    small = isinstance(posterior, Posterior) and posterior.model.batched and posterior.y.size <= _MOST_ROWS
-    return arviz.groups(saved, _DRAWS, rng, cells=_MOST_CELLS if small else 0)
+    small = (
+        isinstance(posterior, Posterior)
+        and posterior.model.batched
+        and posterior.rows.weighted(np.ones(posterior.y.T.shape)).sum() <= _MOST_ROWS
+    )
+    return arviz.groups(saved, _DRAWS, rng, cells=_MOST_CELLS if small else 0, weights=_MOST_WEIGHTS)

@@ -4,6 +4,8 @@ A field is both an attribute and a keyword of the constructor. To add one, list 
 older files then take. Any other change needs a new `VERSION`, and a step in `migrated`.
 """
 
+import json
+import math
 from typing import Any
 
 from bayesapprox import models
@@ -59,20 +61,30 @@ _DOUBTS_OF_VERSION_1 = (
 def migrated(document: Any, version: int) -> Any:
     """A file's document as the present version would have it."""
     if version == 1:
-        document = _from_version_1(document)
-        document["space"] = {"names": document["posterior"].pop("names")}
+        table = document["posterior"].get("table")
+        document = _from_version_1(document, json.loads(table[0])["target"]["scale"] if table else 1)
+        names = document["posterior"].pop("names")
+        document["space"] = {"names": names, "centred": [False] * len(names)}
     return document
 
 
-def _from_version_1(part: Any) -> Any:
-    """It named private classes, listed a fit's state by position, and knew only dense Gaussians."""
+def _from_version_1(part: Any, scale: float) -> Any:
+    """It named private classes, listed a fit's state by position, and knew only dense Gaussians.
+
+    Its densities were those of a table's standardised target, which is the target over `scale`.
+    """
     if not isinstance(part, dict):
-        return [_from_version_1(item) for item in part] if isinstance(part, list) else part
-    match part := {key: _from_version_1(item) for key, item in part.items()}:
+        return [_from_version_1(item, scale) for item in part] if isinstance(part, list) else part
+    match part := {key: _from_version_1(item, scale) for key, item in part.items()}:
+        case {"class": "Cell", "with": fields}:
+            return {"record": "cell", "with": fields | {"log_loss": fields["log_loss"] + math.log(scale)}}
+        case {"class": "Evidence", "with": {"value": float(), "note": note} as fields} if scale != 1:
+            said = "This evidence was saved for the standardised target. Fit again to compare it with a new one."
+            return {"record": "evidence", "with": fields | {"note": f"{note or ''} {said}".lstrip()}}
         case {"class": "Round", "with": fields}:
             doubted = any(phrase in fields["reference_note"] for phrase in _DOUBTS_OF_VERSION_1)
             return {"record": "round", "with": fields | {"reference_in_doubt": doubted}}
-        case {"class": "Cell" | "Evidence" | "Measurement" as name, "with": fields}:
+        case {"class": "Evidence" | "Measurement" as name, "with": fields}:
             return {"record": name.lower(), "with": fields}
         case {"class": "Sum" | "Distributions" as name}:
             return part | {"class": name.lower()}

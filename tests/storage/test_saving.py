@@ -40,6 +40,12 @@ CASES = {
     "network": (ba.LeastSquares(ba.MLP(2, seed=3)), x, REAL, RIDGE, ba.Laplace(linearised=True, diagnose=False)),
     "exposure": (ba.Poisson(exposure=ba.Column(-1)), X, COUNTS, RIDGE, ba.Taylor()),
     "logistic": (ba.Logistic(), X, TWO, RIDGE, ba.Emcee(min_ess=100)),
+    "binomial": (ba.Binomial(trials=ba.Column("n")), X.assign(n=COUNTS + 2), COUNTS, RIDGE, LAPLACE),
+    "negative binomial": (ba.NegativeBinomial(offset=ba.Column("bar")), X, COUNTS**2, RIDGE, LAPLACE),
+    "ordinal": (ba.Ordinal(), X[["x/y"]], THREE, RIDGE, LAPLACE),
+    "weibull": (ba.Weibull(event=ba.Column("seen")), X.assign(seen=TWO), np.exp(REAL), RIDGE, LAPLACE),
+    "groups": (ba.LeastSquares(ba.Grouped([ba.Group("g")])), X.assign(g=THREE), REAL + THREE, RIDGE, ba.MAP()),
+    "low rank": (ba.Logistic(), X, TWO, RIDGE, ba.Variational("low-rank")),
     "softmax": (ba.Softmax(labels=["a", "b", "c"]), X, THREE, RIDGE, LAPLACE),
     "maxent": (ba.MaxEnt(X[["x/y", "bar"]]), None, COUNTS, ba.Lasso(0.1), ba.MAP()),
     "bernoulli": (ba.Bernoulli(2, 3), None, TWO, None, EXACT),
@@ -192,6 +198,37 @@ def test_quantities_come_back_with_their_comparison(fit, tmp_path):
     assert (str(loaded), loaded.level, loaded.best().method) == (str(result), 0.8, result.best().method)
 
 
+def test_a_gaussian_keeps_its_own_form_of_the_map(tmp_path):
+    """Bounds far from the start get a map centred on zero, and the same bounds nearer to it get the logit."""
+
+    def density(init):
+        return ba.LogDensity(lambda w: -50 * (w[0] - 3) ** 2, [init], bounds=[(-1e8, 1e9)])
+
+    for saved, given in ((1.0, 100.0), (100.0, 1.0)):
+        fit = ba.Approximation.from_gaussian(free := density(saved).unconstrained(), free.init, [[1e-16]])
+        assert again(fit, tmp_path, model=density(given)).mean == pytest.approx([saved])
+
+
+def test_frequencies_and_row_labels_are_kept(tmp_path):
+    table = X.assign(y=np.exp(REAL), n=THREE).set_axis(pd.date_range("2020-01-01", periods=30))
+    fit = EXACT.fit(ba.from_table(table, "y", formula="log(y) ~ bar", frequency="n").posterior)
+    loaded = again(fit, tmp_path)
+    assert loaded.loo() == fit.loo() and np.array_equal(loaded.posterior.frequency, THREE[THREE > 0])
+    assert loaded.posterior.row_labels[0].startswith("2020-01-02")
+    pd.testing.assert_frame_equal(*(ba.predict_table(each, X).frame for each in (loaded, fit)), check_exact=True)
+
+
+def test_a_log_loss_from_version_1_comes_to_the_tables_units():
+    table = [json.dumps({"target": {"scale": 100.0}})]
+    old = {"posterior": {"names": [], "table": table}, "contents": {"class": "Cell", "with": {"log_loss": 1.0}}}
+    assert schema.migrated(old, 1)["contents"]["with"]["log_loss"] == pytest.approx(1 + np.log(100))
+
+
+def test_a_prior_keeps_the_labels_by_which_it_is_matched(tmp_path):
+    fit = EXACT.fit(ba.Posterior(ba.LeastSquares(), X, REAL, ba.Ridge(pd.Series({"bar": 1, "one": 50, "x/y": 9}))))
+    assert again(fit, tmp_path).posterior.log_density([1, 2, 3]) == fit.posterior.log_density([1, 2, 3])
+
+
 def test_a_field_that_a_file_lacks_takes_its_default(file, fit, tmp_path):
     document, numbers = netcdf.unpack(file)
     del document["contents"]["with"]["diagnostics"]
@@ -242,6 +279,7 @@ def test_files_of_every_format_version_still_load(version):
     result = ba.load(FROZEN / f"version-{version}.nc")
     expected = json.loads((FROZEN / f"version-{version}.json").read_text(encoding="utf-8"))
     assert list(result.table.verdict) == expected["verdicts"]
+    assert "standardised target" in result.fit("laplace").evidence.note
     for method, row in expected["predictions"].items():
         found = ba.predict_table(result.fit(method), pd.DataFrame([expected["row"]])).frame
         assert found[["predicted", "sd"]].iloc[0].tolist() == pytest.approx(row, rel=1e-9)
