@@ -9,8 +9,11 @@ from bayesapprox.inference.groups.multilevel import Multilevel
 from bayesapprox.inference.groups.sampler import GroupSampler
 
 _FIRST_ESS, _BUDGET = 1000, 2_000_000
-#: Unless `max_evaluations` is given, refining stops at this ESS, or before a draw's numbers times the ESS pass this.
+#: Unless `max_evaluations` is given, refining stops at this ESS, or before the ESS times the weights passes this.
 _MOST_ESS, _MOST_CELLS = 16_000, 2e7
+#: It also stops after this much work, in evaluations times rows: a base, and more for each weight, up to a limit. An
+#: evaluation's overhead counts as some rows. One halving of the error is always allowed.
+_WORK, _WORK_PER_WEIGHT, _MOST_WORK, _OVERHEAD = 5e8, 1e6, 2e9, 500
 #: Below this many numbers to a step, its time is all overhead, and more chains come free.
 _SMALL_STEP = 16_000
 
@@ -23,10 +26,13 @@ class GroupReference(Sampled):
     def __init__(self, density: Density, max_evaluations: int | None, rng: np.random.Generator) -> None:
         self._density = density.declared.metered(max_evaluations or np.inf)
         problem = Multilevel(self._density)
-        count = REPLICATES * int(np.clip(_SMALL_STEP // (REPLICATES * problem.footprint), 1, 4))
-        self._most = np.inf if max_evaluations else min(_MOST_ESS, _MOST_CELLS / len(density.space))
-        self._sampler = GroupSampler(problem, count, rng, max_evaluations or _BUDGET)
+        each = int(np.clip(_SMALL_STEP // (REPLICATES * problem.footprint), 1, 4))
+        self._sampler = GroupSampler(problem, REPLICATES, each, rng, max_evaluations or _BUDGET)
         self._run(_FIRST_ESS)
+        d, spent = len(density.space), self._density.meter.spent
+        affordable = min(_WORK + _WORK_PER_WEIGHT * d, _MOST_WORK) / (len(problem.y) + _OVERHEAD) / spent
+        most = min(_MOST_ESS, _MOST_CELLS / d, max(self.fit.diagnostics["ess"] * affordable, 4 * _FIRST_ESS))
+        self._most = np.inf if max_evaluations else most
 
     def _run(self, min_ess: float) -> None:
         self.doubt, chains = None, self._sampler.sample(min_ess)

@@ -102,12 +102,13 @@ class Marginal:
     def _third_derivatives(self) -> Array:
         """Of the row curvatures in each output, by central differences: (k, outputs + own, outputs, outputs, n)."""
         problem, outputs = self.problem, self.problem.groups.outputs
-        step = 3e-4 * problem.start[1]
+        typical = np.abs(self.row_curvatures[:, :1, :1]).sum(3, keepdims=True) / problem.size
+        step = 3e-4 * np.minimum(typical**-0.5, problem.start[1])
         changes = [
             problem.row_curvatures(self.F + move, self.own) - problem.row_curvatures(self.F - move, self.own)
-            for move in step * np.eye(outputs)[..., None]
+            for move in np.eye(outputs)[:, None, :, None] * step[:, 0]
         ]
-        return np.stack([change[:, :, :outputs] for change in changes], axis=3) / (2 * step)
+        return np.stack([change[:, :, :outputs] for change in changes], axis=3) / (2 * step[..., None])
 
 
 def times(H: Array, v: Array) -> Array:

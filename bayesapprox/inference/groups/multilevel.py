@@ -14,12 +14,15 @@ import numpy as np
 from bayesapprox.core.density import Density
 from bayesapprox.core.space import Space
 from bayesapprox.inference.groups import groups_of
+from bayesapprox.models.inputs import Rows
 from bayesapprox.models.regularizers import as_regularizer
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.sparse import Pattern, Sparse, inverse_roots, scatter
 from bayesapprox.posteriors.posterior import Prior
 
 _HALVINGS = 40
+#: Rows are merged only if fewer than this share of them remains, since frequencies cost a little too.
+_WORTH_MERGING = 0.85
 
 
 class Multilevel:
@@ -29,7 +32,10 @@ class Multilevel:
         groups = groups_of(density)
         assert groups is not None
         self.groups, self.with_prior, self.posterior = groups, with_prior, cast(Any, density.declared)
-        self.model, self.rows, self.meter = self.posterior.model, self.posterior.rows, density.meter
+        self.model, self.meter = self.posterior.model, density.meter
+        self.rows, self.y = _merged(self.posterior.rows, self.posterior.y)
+        #: How many rows the likelihood counts as.
+        self.size = self.rows.counts.sum() * self.posterior.temperatures.likelihood
         self.X, self.values, levels = groups.split(self.rows.X)
         self.places = groups.starts[:, None] + levels
         self.p, self.s, self.q = groups.scales.start, groups.scales.stop - groups.scales.start, int(groups.counts.sum())
@@ -86,7 +92,7 @@ class Multilevel:
 
     def _of_rows(self, function: Any, F: Array, own: Array) -> Array:
         t = self.posterior.temperatures
-        values = self.rows.weighted(function(F, own, self.posterior.y, self.rows, t.energy))
+        values = self.rows.weighted(function(F, own, self.y, self.rows, t.energy))
         return values if t.likelihood == 1 else t.likelihood * values
 
     def log_likelihood(self, F: Array, own: Array) -> Array:
@@ -151,8 +157,7 @@ class Multilevel:
             if not found > value + 0.05:
                 break
             coefficients, value = coefficients + step, found
-        rows = self.rows.weighted(np.ones(len(self.X))).sum() * self.posterior.temperatures.likelihood
-        return coefficients[0], float(np.sqrt(rows * outputs / np.trace(H[0]).sum()))
+        return coefficients[0], float(np.sqrt(self.size * outputs / np.trace(H[0]).sum()))
 
     def prior_curvature(self, coefficients: Array) -> Array:
         """Minus the Hessian of the coefficients' log prior, (p, p), less any part that bends the wrong way."""
@@ -164,14 +169,14 @@ class Multilevel:
     @cached_property
     def typical_sds(self) -> Array:
         """For each effect, (c,): an sd at which it would matter about as much as the noise of one row."""
-        size = np.sqrt(np.square(self.values).mean(1))
+        size = np.sqrt(np.average(np.square(self.values), 1, self.rows.counts))
         return self.start[1] * np.sqrt(self.precision) / np.where(size > 0, size, 1)
 
     @cached_property
     def outer_precision(self) -> Array:
         """A first guess of the curvature in each outer weight, on a log scale: its groups, or else the rows."""
         by_scale = [len(term.labels) for term in self.groups.terms for _ in term.scales]
-        return np.r_[by_scale, [len(self.X) * self.posterior.temperatures.likelihood] * (len(self.outer) - self.s)]
+        return np.r_[by_scale, [self.size] * (len(self.outer) - self.s)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,6 +201,17 @@ class Joint:
 
     def log_volume(self) -> Array:
         return self.effects.log_volume() + np.log(np.diagonal(self.root, 0, 1, 2) * np.sqrt(2 * np.pi)).sum(1)
+
+
+def _merged(rows: Rows, y: Array) -> tuple[Rows, Array]:
+    """With rows that are alike in every way as one, with a frequency. Binary rows in groups often are."""
+    columns = [*rows.X.T, y, *rows.counted(None).side.values()]
+    order = np.lexsort(columns)
+    fresh = np.r_[True, np.any([np.diff(column[order]) != 0 for column in columns], axis=0)]
+    if fresh.mean() > _WORTH_MERGING:
+        return rows, y
+    counts = np.add.reduceat(rows.counts[order], np.flatnonzero(fresh))
+    return rows[order[fresh]].counted(counts), y[order[fresh]]
 
 
 def _subspace(space: Space, which: Array) -> Space:

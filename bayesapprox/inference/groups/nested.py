@@ -14,10 +14,11 @@ from bayesapprox.numerics.sparse import inverse_roots
 _DRAWS = 4096
 #: The nodes follow independent Student-t's along the axes, whose tails cover that of the log of an sd.
 _DF = 5
-#: How many nodes are added in a round, for one outer weight, two, and more; and the most rounds.
-_ROUND, _MOST_ROUNDS = (64, 128, 256), 12
-#: The effective number of nodes aimed at, in rounds. A problem is cheap if one node takes fewer numbers than this.
-_AIM, _CHEAP_AIM, _CHEAP = 1.3, 4, 5000
+#: The effective number of nodes aimed at, for one outer weight, two, and more: at least, and at most. In between, it
+#: is what this many numbers of work pay for.
+_LEAST_NODES, _MOST_NODES, _WORK = (100, 200, 300), (400, 800, 1000), 3e6
+#: The nodes come in rounds that double in size up to this, and stop at this many times the aim.
+_LARGEST_ROUND, _PATIENCE = 512, 5
 #: Newton decrements at which to stop: for the effects, and for the coefficients, whose last step is taken on trust.
 _EFFECTS, _COEFFICIENTS = 1e-5, 0.03
 _BATCH = 2**17
@@ -51,30 +52,34 @@ class NestedLaplace:
         from scipy.stats import qmc, t
 
         p, m = self.problem.p, len(self.problem.outer)
-        count, sobol = _ROUND[min(m, len(_ROUND)) - 1], qmc.Sobol(m, rng=self.rng)
-        aim = count * (_CHEAP_AIM if self.problem.footprint < _CHEAP else _AIM)
+        least, most = _LEAST_NODES[min(m, 3) - 1], _MOST_NODES[min(m, 3) - 1]
+        aim, count = np.clip(_WORK / self.problem.footprint, least, most), 128
         proposals, found = [], []
-        for _ in range(_MOST_ROUNDS):
+        while True:
             root = np.linalg.cholesky(covariance[p:, p:])
-            moves = special.stdtrit(_DF, sobol.random(count) + 2.0**-31) @ root.T
+            moves = special.stdtrit(_DF, qmc.Sobol(m, rng=self.rng).random(count) + 2.0**-31) @ root.T
             points = mean + moves @ np.linalg.solve(covariance[p:, p:], covariance[p:])
-            proposals.append((mean[p:], root))
+            proposals.append((mean[p:], root, count))
             found += [self._best(points[part]) for part in blocks(count, self.problem.footprint, _BATCH)]
             self.points, values, self._z, settled = (np.concatenate(parts) for parts in zip(*found, strict=True))
             densities = [
-                t.logpdf(np.linalg.solve(B, (self.points[:, p:] - centre).T), _DF).sum(0) - np.log(np.diag(B)).sum()
-                for centre, B in proposals
+                t.logpdf(np.linalg.solve(B, (self.points[:, p:] - centre).T), _DF).sum(0)
+                + np.log(size / np.diag(B).prod())
+                for centre, B, size in proposals
             ]
             self.weights, total = normalise(values - log_sum_exp(np.array(densities), axis=0))
             if not np.isfinite(total):
                 raise NotConverged("The mode of the group effects was not found at any value of their sds.")
-            self.ess, self.log_z = float(1 / (self.weights @ self.weights)), float(total - np.log(count))
-            if self.ess >= aim:
+            self.ess = float(1 / (self.weights @ self.weights))
+            if self.ess >= aim or len(values) > _PATIENCE * aim:
                 break
+            count = min(2 * count, _LARGEST_ROUND)
             mean, seen = moments(self.points, self.weights)
-            covariance = (self.ess * 0.9 * seen + 3 * m * covariance) / (self.ess + 3 * m)
+            covariance = (self.ess * seen + 3 * m * covariance) / (self.ess + 3 * m)
+        # The marginal likelihood took the effects' prior as normalised, and H does not.
+        self.log_z = float(total + self.problem.q * np.log(2 * np.pi / self.problem.precision) / 2)
         self.warnings = []
-        if self.ess < count:
+        if self.ess < least:
             self.warnings.append(
                 f"The integral over the sds is rough: its {len(values):,} nodes count as only {self.ess:.0f}."
             )

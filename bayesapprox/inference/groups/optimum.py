@@ -20,8 +20,8 @@ _TIGHT = 1e-14
 _AIM, _ENOUGH = 2e-5, 3e-3
 #: A loss of log likelihood that is no more than the optimiser's own error.
 _NO_LOSS = 1e-6
-#: A curvature below this share of what the groups or the rows would give is none.
-_LEVEL = 1e-5
+#: A curvature below this share of what the groups or the rows would give may be none.
+_LEVEL = 2e-3
 _INTEGRATED = (
     "The group effects were integrated out by Laplace's method before maximising, as lme4 does (not REML), and then "
     "set to their mode."
@@ -211,7 +211,7 @@ def marginal_optimum(density: Density, with_prior: bool) -> Optimum:
 
 
 def _refuse_collinear(problem: Multilevel, subject: str) -> None:
-    H = np.eye(problem.groups.outputs)[None, ..., None] * np.full(len(problem.X), problem.start[1] ** -2)
+    H = np.eye(problem.groups.outputs)[None, ..., None] * problem.rows.counts / problem.start[1] ** 2
     A = problem.information(H)[0] + problem.prior_curvature(problem.start[0])
     if problem.p and not problem.coefficient_prior.l1.any() and (found := Spectrum.from_matrix(A, 1e-12)).flat.any():
         names = problem.groups.coefficients.names
@@ -228,21 +228,31 @@ def _refuse_level(objective: Cholesky, point: Array, value: float, skipped: Arra
 
     if p:
         # Where classes are separated, the curvature along that direction has all but vanished.
-        design = np.kron(np.eye(problem.groups.outputs), problem.X.T @ problem.X) / problem.start[1] ** 2
+        design = (
+            np.kron(np.eye(problem.groups.outputs), problem.rows.weighted(problem.X.T) @ problem.X)
+            / problem.start[1] ** 2
+        )
         spread, vectors = np.linalg.eigh(axes[:p, :p] @ design @ axes[:p, :p].T)
         far = vectors[:, -1] @ axes[:p]
         if spread[-1] > 100 and objective.marginal(point + np.array([far, -far]), 1e-8)[1].max() > value - 0.01:
             sizes = np.r_[np.sqrt(np.diag(design)), np.zeros(len(point) - p)]
             raise NoMode(f"{subject} does not exist: the likelihood rises for ever along {along(far, sizes)}.")
-    if len(directions := axes[p:][~skipped[p:]]):
-        curvature, vectors = np.linalg.eigh(np.nan_to_num(objective.hessian(point, directions)))
-        if abs(curvature[0]) < _LEVEL:
-            level = objective.unpack((point + np.outer([0.3, 0], vectors[:, 0] @ directions))[:, p:])[0]
-            change = np.r_[np.zeros(p), np.nan_to_num(1 - level[1] / np.where(level[0] == 0, np.nan, level[0]))]
-            raise NotApplicable(
-                f"{subject} is not unique: the likelihood is level along {along(change, np.ones(len(point)))}, so "
-                "the data cannot settle them. A grouping with one row a group, or that repeats another, does this."
-            )
+    if not len(directions := axes[p:][~skipped[p:]]):
+        return
+    curvature, vectors = np.linalg.eigh(np.nan_to_num(objective.hessian(point, directions)))
+    if curvature[0] < _LEVEL:
+        # A ridge may be curved, so one coordinate is moved a good way along it and the others follow.
+        ridge = vectors[:, 0] @ directions
+        lead = np.abs(ridge) == np.abs(ridge).max()
+        for move in (-0.3, 0.3):
+            other, height, _ = objective.climb(point + move * ridge / np.abs(ridge).max(), skipped | lead)
+            if abs(height - value) < 10 * _NO_LOSS:
+                ends = objective.unpack(np.array([point, other])[:, p:])[0]
+                change = np.r_[np.zeros(p), ~np.isclose(ends[0], ends[1], rtol=1e-3, atol=0)]
+                raise NotApplicable(
+                    f"{subject} is not unique: the likelihood is level along {along(change, change)}, so the data "
+                    "cannot settle that. A grouping with one row a group, or one that repeats another, can cause this."
+                )
 
 
 def _singular(objective: Cholesky, held: Array, subject: str) -> Iterator[str]:

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from bayesapprox.core.errors import NotConverged
+from bayesapprox.inference.groups.adaptation import Proposal, Ranges
 from bayesapprox.inference.groups.multilevel import Joint, Multilevel
 from bayesapprox.inference.sampler import R_HAT_LIMIT, Chains
 from bayesapprox.numerics.arrays import Array
@@ -20,12 +21,10 @@ from bayesapprox.numerics.diagnostics import mixing
 from bayesapprox.numerics.sparse import Pattern
 
 #: The lengths of the windows of warm-up. The parabolas and the proposal for v are fitted anew after each.
-_WINDOWS = 12, 20, 35, 60
+_WINDOWS = 12, 20, 40, 100
 #: The rates of acceptance aimed at: for ε by Hamiltonian moves, and for v.
 _HAMILTONIAN_RATE, _OUTER_RATE = 0.8, 0.35
-_MOST_LEAPS = 24
-#: The degrees of freedom of the proposal for v.
-_DF = 5
+_QUARTER, _MOST_LEAPS = np.pi / 2, 24
 #: Chains are thinned when they hold more draws than this for each effective one asked for.
 _DRAWS_PER_ESS = 3
 
@@ -64,22 +63,19 @@ def _chosen(accepted: Array, new: T, old: T) -> T:
 
 
 class GroupSampler:
-    """`count` independent chains, which share only what warm-up tuned. They spend at most `budget` evaluations."""
+    """`ensembles` sets of `each` chains, which share only what warm-up tuned, and spend `budget` evaluations."""
 
     frame: _Frame
     state: _State
-    #: The centre and the root of the spread of the proposal for v.
-    _mean: Array
-    _root: Array
+    _proposal: Proposal
 
     @np.errstate(all="ignore")
-    def __init__(self, problem: Multilevel, count: int, rng: np.random.Generator, budget: float) -> None:
-        self.problem, self.count, self.rng = problem, count, rng
+    def __init__(self, problem: Multilevel, ensembles: int, each: int, rng: np.random.Generator, budget: float) -> None:
+        self.problem, self.count, self.rng = problem, ensembles * each, rng
+        self._ensembles = ensembles
         self._limit, self._leap, self._reach = problem.meter.spent + budget, 0.5, 0.5
         self._kept: list[Array] = []
         self._thinning = 1
-        self._sds = np.isin(problem.p + np.arange(len(problem.outer)), problem.groups.sds)
-        self._sds[problem.s :] = False
         self._start()
         for length in _WINDOWS:
             self._window(length)
@@ -97,12 +93,12 @@ class GroupSampler:
         outer = problem.outer.transform.constrain(v)
         own, loadings = outer[:, problem.s :], problem.loadings(problem.groups.roots(outer[:, : problem.s]))
         # The parabola has the log likelihood's slopes one sd to either side of the row's usual output. So it needs no
-        # second derivative, and it follows the family's own weights.
-        centre = self._centre + np.tensordot(own - self._usual_own, self._drift, 1)
+        # second derivative.
+        centre, width = self._ranges.at(outer)
         H, pull = np.zeros((len(v), outputs, *centre.shape[1:])), np.empty(centre.shape)
-        for a, move in enumerate(np.eye(outputs)[..., None] * self._width):
+        for a, move in enumerate(np.eye(outputs)[:, None, :, None] * width):
             below, above = (problem.row_gradients(centre + side, own)[:, a] for side in (-move, move))
-            H[:, a, a], pull[:, a] = np.maximum(below - above, 0) / (2 * self._width[a]), (below + above) / 2
+            H[:, a, a], pull[:, a] = np.maximum(below - above, 0) / (2 * width[:, a]), (below + above) / 2
             pull[:, a] += H[:, a, a] * (centre[:, a] - self._offset[a])
         joint = problem.joint(loadings, H, problem.curvature(loadings, H), self._prior_curvature)
         mean = joint.pullback(problem.by_coefficient(pull) + self._prior_pull, problem.gather(loadings, pull))
@@ -135,8 +131,8 @@ class GroupSampler:
         frame, state, rng = self.frame, self.state, self.rng
         # Some moves take finer steps, for a chain that has strayed to where the parabolas fit badly.
         size = self._leap / (3 if rng.random() < 0.15 else 1)
-        leaps = min(int(np.ceil(np.pi / 2 / size)), _MOST_LEAPS)
-        angle = min(np.pi / 2 / leaps, size) * rng.uniform(0.6, 1.3, (self.count, 1))
+        leaps = int(min(_QUARTER / size + rng.random(), _MOST_LEAPS))
+        angle = size * rng.uniform(0.6, 1.3, (self.count, 1))
         noise, momentum = state.noise, rng.standard_normal(state.noise.shape)
         before, cos, sin = state.value - np.vecdot(momentum, momentum) / 2, np.cos(angle), np.sin(angle)
         momentum += angle / 2 * self._force(frame, noise)
@@ -148,33 +144,19 @@ class GroupSampler:
         self.state = _chosen(accepted, proposed, state)
         return rate
 
-    def _straightened(self, v: Array) -> Array:
-        """With √sd for log sd, whose long tail towards zero bends round any ridge between two sds."""
-        return np.where(self._sds, np.exp(v / 2), v)
-
     def _move_outer(self) -> float:
-        """A Crank–Nicolson move that keeps a Student-t: a random walk at a small reach, an independent draw at 1."""
-        rng, (k, m) = self.rng, self.frame.v.shape
-        here = np.linalg.solve(self._root, (self._straightened(self.frame.v) - self._mean).T).T
-        spread = np.sqrt((_DF + np.vecdot(here, here)) / rng.chisquare(_DF + m, k))
-        # Some moves are short, for a chain that has strayed to where the long ones fail.
-        reach = self._reach * np.where(rng.random((k, 1)) < 0.15, 0.3, 1)
-        there = np.sqrt(1 - reach**2) * here + reach * spread[:, None] * rng.standard_normal((k, m))
-        ratio = (_DF + m) / 2 * np.log((_DF + np.vecdot(there, there)) / (_DF + np.vecdot(here, here)))
-        v = self._mean + there @ self._root.T
-        allowed = (v[:, self._sds] > 0).all(1)
-        v[:, self._sds] = 2 * np.log(np.abs(v[:, self._sds]))
-        ratio -= np.where(allowed, (v - self.frame.v)[:, self._sds].sum(1) / 2, np.inf)
+        """A Metropolis move of v, with ε as it is."""
+        v, log_ratio = self._proposal.move(self.frame.v, self._reach, self.rng)
         frame = self._frame(v)
         proposed = self._state(frame, self.state.noise)
-        accepted, rate = self._accept(proposed.value - self.state.value + ratio)
+        accepted, rate = self._accept(proposed.value - self.state.value + log_ratio)
         self.frame, self.state = _chosen(accepted, frame, self.frame), _chosen(accepted, proposed, self.state)
         return rate
 
     def _step(self, rate: float = 0.0) -> None:
         """One sweep. During warm-up, the sizes of the moves adapt at a `rate`."""
-        self._leap = min(self._leap * np.exp(rate * (self._move_effects() - _HAMILTONIAN_RATE)), 2.0)
-        for _ in range(1 + len(self._mean) // 3):
+        self._leap = min(self._leap * np.exp(rate * (self._move_effects() - _HAMILTONIAN_RATE)), _QUARTER)
+        for _ in range(1 + len(self.problem.outer) // 3):
             self._reach = min(self._reach * np.exp(rate * (self._move_outer() - _OUTER_RATE)), 1.0)
 
     def _settle(self, v: Array, noise: Array, coefficients: Array) -> None:
@@ -189,16 +171,17 @@ class GroupSampler:
         """From scattered outer weights, each chain climbs in v by itself, between moves of ε."""
         problem, rng, k = self.problem, self.rng, self.count
         (coefficients, unit), groups, transform = problem.start, problem.groups, problem.outer.transform
-        self._offset, self._centre = problem.shared(np.array([0 * coefficients, coefficients]))
-        self._width, self._usual_own = np.full(self._centre.shape, unit / 4), problem.outer.init[problem.s :]
-        self._drift = np.zeros((len(self._usual_own), *self._centre.shape))
+        self._offset, centre = problem.shared(np.array([0 * coefficients, coefficients]))
+        own = problem.outer.init[problem.s :]
+        self._ranges = Ranges.fixed(problem.outer.init, centre, unit / 4)
         sds = np.minimum(problem.typical_sds / 2, groups.group_sd)
-        v = transform.unconstrain(np.r_[groups.scales_of(np.diag(sds)[None])[0], self._usual_own])
-        v = v + np.r_[[0.7] * problem.s, [0.1] * len(self._usual_own)] * rng.standard_normal((k, len(v)))
+        v = transform.unconstrain(np.r_[groups.scales_of(np.diag(sds)[None])[0], own])
+        v = v + np.r_[[0.7] * problem.s, [0.1] * len(own)] * rng.standard_normal((k, len(v)))
         self._settle(v, np.zeros((k, problem.p + problem.q)), coefficients)
         for _ in range(30):  # Newton's method, in effect, with steps that are cut short
-            change = np.median(self.state.F, axis=0) - self._centre
-            self._centre = self._centre + np.nan_to_num(change) / np.maximum(1, np.abs(change).max() / (unit + 1))
+            change = np.median(self.state.F, axis=0) - centre
+            centre = centre + np.nan_to_num(change) / np.maximum(1, np.abs(change).max() / (unit + 1))
+            self._ranges = Ranges.fixed(problem.outer.init, centre, unit / 4)
             self._settle(v, self.state.noise, coefficients)
             if np.abs(change).max() < unit / 2:
                 break
@@ -210,15 +193,15 @@ class GroupSampler:
         widths = np.tile(problem.outer_precision**-0.5, (k, 1))
         for sweep in range(40):
             for _ in range(2):
-                self._leap = min(self._leap * np.exp(1.5 * (self._move_effects() - _HAMILTONIAN_RATE)), 2.0)
+                self._leap = min(self._leap * np.exp(1.5 * (self._move_effects() - _HAMILTONIAN_RATE)), _QUARTER)
             moved = [self._climb(j, widths) for j in range(v.shape[1])]
-            self._centre, self._usual_own = self.state.F.mean(0), self.frame.outer[:, problem.s :].mean(0)
-            self._width = self._floored(self.state.F.std(0))
+            self._ranges = Ranges.fixed(
+                self.frame.outer.mean(0), self.state.F.mean(0), self.state.F.std(0) + 1e-6 * unit
+            )
             self._settle(self.frame.v, self.state.noise, self.state.W[:, : problem.p].mean(0))
             if sweep >= 2 and np.median(moved, axis=1).max() < 1.5:
                 break
-        self._mean = self._straightened(np.median(self.frame.v, axis=0))
-        self._root = np.diag(1.5 * np.median(widths, axis=0) * np.where(self._sds, self._mean / 2, 1))
+        self._proposal = Proposal.around(np.median(self.frame.v, axis=0), 1.5 * np.median(widths, axis=0))
 
     def _replace_lost(self) -> None:
         alive = np.flatnonzero(self.state.value > -np.inf)
@@ -243,28 +226,21 @@ class GroupSampler:
         widths[:, j] = bend**-0.5
         return np.abs(step) / widths[:, j]
 
-    def _floored(self, width: Array) -> Array:
-        return np.maximum(width, 1e-3 * self.problem.start[1])
-
     def _window(self, length: int) -> None:
-        """Run, then fit the proposal to the v that were visited, and each row's output to the family's own weights."""
-        problem, first = self.problem, self.state.F.mean(0)
-        visited, owns, sums, squares = [], [], np.zeros((1 + len(self._drift), *first.shape)), np.zeros(first.shape)
+        """Run, then fit the proposal to the v that were visited, and each row's range of outputs to those."""
+        ranges, sums = self._ranges, np.zeros(self._ranges.lines.shape)
+        visited, outers = [], []
         for step in range(length):
             self._step(rate=1 / np.sqrt(1 + step))
             if step >= length // 4:
-                visited.append(self._straightened(self.frame.v))
-                owns.append(np.c_[np.ones(self.count), self.frame.outer[:, problem.s :] - self._usual_own])
-                sums += np.tensordot(owns[-1].T, self.state.F - first, 1)
-                squares += np.square(self.state.F - first).sum(0)
-        v, design = np.vstack(visited), np.vstack(owns)
-        fitted = np.tensordot(np.linalg.pinv(design.T @ design, hermitian=True), sums, 1)
-        self._centre, self._drift = first + fitted[0], fitted[1:]
-        self._width = self._floored(np.sqrt(np.maximum(squares - (fitted * sums).sum(0), 0) / len(v)))
-        # A short window sees too little, so the proposal keeps some of its old self.
-        share, self._mean = 5 * v.shape[1] / (len(v) + 5 * v.shape[1]), v.mean(0)
-        self._root = np.linalg.cholesky((1 - share) * 0.9 * np.cov(v.T) + share * self._root @ self._root.T)
-        self._settle(self.frame.v, self.state.noise, self.state.W[:, : problem.p].mean(0))
+                visited.append(self.frame.v)
+                outers.append(self.frame.outer)
+                sums += ranges.sums(self.frame.outer, self.state.F)
+        self._ranges, self._proposal = (
+            ranges.refitted(np.vstack(outers), sums),
+            self._proposal.refitted(np.vstack(visited)),
+        )
+        self._settle(self.frame.v, self.state.noise, self.state.W[:, : self.problem.p].mean(0))
         self._replace_lost()
 
     @np.errstate(all="ignore")
@@ -290,6 +266,6 @@ class GroupSampler:
     def _summary(self) -> Chains:
         kept: Any = np.stack(self._kept, axis=1)
         self._kept = list(kept.swapaxes(0, 1))  # views, so that the draws are held once
-        ess, r_hat = mixing(kept.T, self.count)
+        ess, r_hat = mixing(kept.T, self._ensembles)
         slowest, described = self.problem.posterior.names[ess[:-1].argmin()], "independent chains of exact sampling"
         return Chains(kept[..., :-1], float(ess[:-1].min()), float(r_hat.max()), float(r_hat[-1]), slowest, described)
