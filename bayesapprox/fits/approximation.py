@@ -178,7 +178,8 @@ class Approximation(ABC):
     def mean(self) -> Array:
         """(d,)."""
         if len(self.posterior.names) > weighted.DENSE_LIMIT:
-            return self.nodes[1] @ self.nodes[0]
+            points, weights = self._marginal_nodes()
+            return weights @ points
         return self._moments[0].copy()
 
     @property
@@ -190,8 +191,12 @@ class Approximation(ABC):
         """Of each weight, (d,), without the d × d covariance where there are many."""
         if len(self.posterior.names) <= weighted.DENSE_LIMIT:
             return np.sqrt(np.diag(self.cov))
-        points, weights = self.nodes
-        return np.sqrt(weights @ np.square(points - self.mean))
+        points, weights = self._marginal_nodes()
+        return np.sqrt(weights @ np.square(points - weights @ points))
+
+    def _marginal_nodes(self) -> tuple[Array, Array]:
+        """Like `nodes`, but right only for each weight alone."""
+        return self.nodes
 
     def quantiles(self, levels: Array) -> Array:
         """Of each weight, (levels, d)."""
@@ -415,6 +420,12 @@ class Gaussian(Transformed):
         if self.posterior.space.constrained:
             return weighted.moments(*self.nodes)
         return self.centre, self.curvature.solve(np.eye(len(self.centre)))
+
+    def _marginal_nodes(self) -> tuple[Array, Array]:
+        if self.posterior.space.blocks:
+            return self.nodes
+        z, weights = np.polynomial.hermite_e.hermegauss(41)
+        return self.density.to_declared(self.centre + np.outer(z, self.curvature.sd())), weights / weights.sum()
 
     def quantiles(self, levels: Array) -> Array:
         if self.posterior.space.blocks:
