@@ -54,9 +54,13 @@ def low_rank_metric(draws: Array, gradients: Array, otherwise: Array, hessian: C
     stride = 1 if len(scale) <= DENSE_LIMIT else math.ceil(2 * len(x) / DENSE_LIMIT)  # bounds the span
     basis, stretch = _stretches(x[::stride], g[::stride], np.vstack([x[::stride], g[::stride]]))
     if len(scale) > 2 * _KRYLOV and len(stretch):
+        # A ridge inflates the sd of every weight that shares in it, so measure the scales again without it.
+        rough = LowRank(np.ones(len(scale)), basis, stretch)
+        factor = diagonal_scale(rough.multiply(rough.draw(x)), rough.pullback(g), rough.scale)
+        scale, x, g = scale * factor, x / factor, g * factor
         # Among many weights the draws show a ridge only roughly, and a rough direction cannot be stretched far.
-        krylov = _krylov_space(lambda v: scale * hessian(scale * v), basis @ np.abs(np.log(stretch)))
-        basis, stretch = _stretches(x, g, np.vstack([basis.T, krylov]))
+        krylov = _krylov_space(lambda v: scale * hessian(scale * v), basis @ np.abs(np.log(stretch)) / factor)
+        basis, stretch = _stretches(x, g, np.vstack([basis.T / factor, krylov]))
     return LowRank(scale, basis, stretch)
 
 
