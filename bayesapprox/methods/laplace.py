@@ -65,7 +65,7 @@ class Laplace:
             mode = mode.with_curvature(Dense(curvature.root))
         diagnose = _diagnose_means if large else expansion.diagnose
         doubts, diagnostics = diagnose(density, mode, rng) if self.diagnose else ([], {})
-        labels = {"warnings": warnings + doubts, "log_evidence": evidence.known(density, mode.log_mass)}
+        labels = {"warnings": warnings + doubts, "log_evidence": evidence.known(density, mode.log_mass, mode)}
         form = Linearised if self.linearised else Gaussian
         fit = form(density, mode.w, mode.curvature, method=self.name, diagnostics=diagnostics, **labels)
         if self.linearised:

@@ -12,7 +12,7 @@ from bayesapprox.core.waiting import announced
 from bayesapprox.fits.approximation import Approximation, Gaussian
 from bayesapprox.inference.groups import has_groups
 from bayesapprox.inference.large.hessian import Hessian
-from bayesapprox.inference.mode import find_mode
+from bayesapprox.inference.mode import Mode, find_mode
 from bayesapprox.methods import evidence
 from bayesapprox.methods.base import working
 from bayesapprox.numerics.arrays import Array, Seed, generator, one_of, whole
@@ -65,10 +65,11 @@ class Variational:
         cost = 20 * (256 if staged else max(512, 8 * d)) * (1 if density.has_gradient else 2 * d + 1)
         with announced(density, cost, "the variational fit", "Laplace takes far fewer evaluations."):
             found = _in_stages(density, rng, rank) if staged else _from_the_mode(density, rng, None if full else rank)
+        place = Mode(found.centre, density.values(found.centre[None])[0], found.curvature, "slice")
         unfinished = f"The variational optimum was not reached: the gradient is still {found.gradient:.2g}."
         labels = {"warnings": [unfinished] * (not found.gradient < _UNFINISHED), "method": self.name}
         return Gaussian(
-            density, found.centre, found.curvature, log_evidence=evidence.known(density, found.elbo), **labels
+            density, found.centre, found.curvature, log_evidence=evidence.known(density, found.elbo, place), **labels
         )
 
 

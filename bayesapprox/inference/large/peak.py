@@ -18,8 +18,8 @@ from bayesapprox.numerics.spectrum import involved
 _MOST_FOR_NEWTON = 100
 #: The squared distance to the maximum, in sds, at which it counts as reached.
 _REACHED = 1e-6
-#: Widths that a climb shrinks by this factor have collapsed.
-_COLLAPSED = 1e-6
+#: Widths that a climb shrinks or swells by these factors, without reaching a maximum, say why there is none.
+_COLLAPSED, _RUNAWAY = 1e-6, 1e3
 
 
 def is_large(density: Density) -> bool:
@@ -35,14 +35,12 @@ def find_peak(density: Density, rng: np.random.Generator, subject: str = "The po
     first = hessian.scale
     for _ in range(6):
         hessian = _approach(hessian, rng)
-        if (collapsed := hessian.scale < _COLLAPSED * first).any():
-            raise NoMode(
-                f"{subject} does not exist: the density keeps rising as {involved(1.0 * collapsed, density.names)} "
-                "are squeezed together, as in the neck of a funnel. A non-centred form of the model has no such neck."
-            )
+        collapsed = hessian.scale < _COLLAPSED * first
         try:
             curvature = hessian.curvature(rng)
         except NotPositive as found:
+            if collapsed.any():
+                break
             if found.value > -100 * FLAT:
                 _check_model(density, None, subject)
                 which = involved(np.abs(found.direction), density.names)
@@ -52,12 +50,24 @@ def find_peak(density: Density, rng: np.random.Generator, subject: str = "The po
             break
         else:
             (height,), (gradient,) = density.values_and_gradients(hessian.w[None])
-            if np.square(curvature.pullback(gradient)).sum() < _REACHED + 1e-13 * abs(height):
-                _check_falls(density, hessian.w, height, curvature, gradient, subject)
+            pull = curvature.pullback(gradient)
+            if pull @ pull < _REACHED + 1e-13 * abs(height):
+                _check_model(density, density.to_declared(hessian.w), subject)
+                onward = curvature.draw(pull / max(np.linalg.norm(pull), 1e-300))  # one sd along Newton's step
+                _check_falls(density, hessian.w, onward, curvature.sd(), subject)
                 return Mode(hessian.w, float(height), curvature)
+            if collapsed.any():
+                break
             w = _ascend(density, hessian.w, curvature)[0]
         hessian = Hessian(density, w, hessian.scale)
     _check_model(density, None, subject)
+    if collapsed.any():
+        raise NoMode(
+            f"{subject} does not exist: the density keeps rising as the widths of "
+            f"{involved(1.0 * collapsed, density.names)} shrink, as in the neck of a funnel. A non-centred form of "
+            "the model has no such neck."
+        )
+    _check_falls(density, hessian.w, (hessian.w - density.init) * (hessian.scale > _RUNAWAY * first), first, subject)
     raise NotConverged(
         "The optimiser found no smooth maximum: where it stopped, the gradient is not zero, or the curvature is not "
         f"that of a peak.{either(' Try another init, or a stronger prior.', '')}"
@@ -99,17 +109,11 @@ def _check_model(density: Density, w: Array | None, subject: str) -> None:
         raise NoMode(f"{subject} does not exist: {reason}.")
 
 
-def _check_falls(
-    density: Density, w: Array, height: float, curvature: Curvature, gradient: Array, subject: str
-) -> None:
-    """On an asymptote the gradient vanishes too. Go on by one sd the way that Newton's method points."""
-    _check_model(density, density.to_declared(w), subject)
-    if not (pull := curvature.pullback(gradient)).any():
-        return
-    onward = curvature.draw(pull / np.linalg.norm(pull))
-    ends = w + np.outer([1, 30], onward)
-    near, far = density.to_declared(ends)
+def _check_falls(density: Density, w: Array, onward: Array, scale: Array, subject: str) -> None:
+    """On an asymptote the gradient vanishes too, so go on from w and see whether the density falls."""
+    points = w + np.outer([0, 1, 30], onward)
+    (height, *further), (_, near, far) = density.values(points), density.to_declared(points)
     # Towards a bound the declared weights come to rest, and that is a maximum.
-    if (density.values(ends) > height - 1e-4).all() and not np.allclose(near, far, atol=1e-3):
-        which = involved(np.abs(onward) / curvature.sd(), density.names)
+    if min(further) > height - 1e-4 and not np.allclose(near, far, atol=1e-3):
+        which = involved(np.abs(onward) / scale, density.names)
         raise NoMode(f"{subject} does not exist: the density never falls along {which}.")

@@ -9,16 +9,17 @@ from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.curvature import LowRank
 from bayesapprox.numerics.draws import DENSE_LIMIT
 
-#: The mean acceptance rate that the step size is tuned for, as in Stan.
-_ACCEPTANCE = 0.8
+#: The mean acceptance rate that the step size is tuned for. Stan aims at 0.8, and its averaging ends near 0.9.
+_ACCEPTANCE = 0.85
 #: The most directions in the low-rank part, each of which adds 8d operations to a leapfrog step.
 _MOST_RANK = 64
 #: A direction whose width is off by less than this factor is not worth keeping, and may be noise.
 _LEAST_STRETCH = 1.5
 #: The Hessian products by which those directions are sharpened.
 _KRYLOV = 24
-#: Added to both covariances, so that a direction that no draw explored keeps its width.
-_RIDGE = 1e-5
+#: Added to both covariances, so that a direction that no draw explored keeps its width. Less is
+#: needed where the draws outnumber the directions, and then stronger correlations can be undone.
+_RIDGE, _SLIGHT_RIDGE = 1e-5, 1e-10
 
 
 class StepSize:
@@ -67,11 +68,12 @@ def low_rank_metric(draws: Array, gradients: Array, otherwise: Array, hessian: C
 def _stretches(x: Array, g: Array, directions: Array) -> tuple[Array, Array]:
     """The axes and sds that stand out in the Σ with Σ cov(g) Σ = cov(x), within the span of `directions` (k, d)."""
     span = np.linalg.qr(directions.T)[0]
-    spread, pull = (part.T @ part / len(part) + _RIDGE * np.eye(span.shape[1]) for part in (x @ span, g @ span))
+    ridge = _SLIGHT_RIDGE if len(x) > 2 * span.shape[1] else _RIDGE
+    spread, pull = (part.T @ part / len(part) + ridge * np.eye(span.shape[1]) for part in (x @ span, g @ span))
     values, vectors = np.linalg.eigh(pull)
-    sizes = np.sqrt(values.clip(_RIDGE))
+    sizes = np.sqrt(values.clip(ridge))
     middle, turn = np.linalg.eigh((vectors * sizes).T @ spread @ (vectors * sizes))
-    axes, stretch, _ = np.linalg.svd(vectors / sizes @ turn * middle.clip(_RIDGE**2) ** 0.25)
+    axes, stretch, _ = np.linalg.svd(vectors / sizes @ turn * middle.clip(ridge**2) ** 0.25)
     strength = np.abs(np.log(stretch))
     kept = np.argsort(-strength)[: min(_MOST_RANK, (strength > math.log(_LEAST_STRETCH)).sum())]
     return span @ axes[:, kept], stretch[kept]

@@ -18,8 +18,9 @@ from bayesapprox.numerics.arrays import Array
 
 #: A trajectory whose energy has risen by this much has left the posterior, as in Stan.
 _DIVERGENT = 1000.0
-#: A step that changes the energy by more than this is taken again in halves.
-_STEP_ERROR = 1.0
+#: A step that changes the energy by more than this is taken again in halves. About a third of split steps cannot be
+#: retraced, and end their trajectory, so splitting is kept for the steps that would be rejected anyway.
+_STEP_ERROR = 2.5
 
 T = TypeVar("T")
 Evaluating = Generator[Array, tuple[float, Array], T]
