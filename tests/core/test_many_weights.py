@@ -175,3 +175,12 @@ def test_latin_nodes_have_exact_marginals(d, half):
     assert z[:half] == approx(-z[half:])
     assert z.var(0) == approx(1)
     assert stats.kstest(z[:, -1], "norm").statistic < 1 / half
+
+
+def test_a_fit_far_above_the_reference_is_as_plainly_off_as_one_far_below():
+    posterior = ba.LogDensity(lambda W: -np.square(W).sum(1) / 2, [0.0], batched=True)
+    fits = {str(shift): ba.Approximation.from_gaussian(posterior, [shift], [[1.0]]) for shift in (-20, 20)}
+    table = ba.compare(posterior, fits, 1).table
+    assert table.verdict.tolist() == ["off", "off"]
+    assert table.error.tolist() == approx([20, 20], rel=0.01)
+    assert table.error_se.max() < 0.5

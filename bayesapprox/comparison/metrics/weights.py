@@ -25,14 +25,14 @@ class WeightDistance(Distance):
         return grid, np.maximum(np.where(np.isfinite(sd), sd, spread), least)
 
     def profile(self, fit: Approximation) -> Array:
-        """∫F over each cell of the grid, and the areas in the two tails."""
+        """∫F over each cell of the grid, with ∫F below it and ∫(F − 1) above it."""
         (points, weights), (grid, sd) = _marginals(fit), self._grid
         features, middle = np.empty((len(grid) + 1, len(sd))), grid[len(grid) // 2]
         for j, (values, edges) in enumerate(zip((points - middle).T, (grid - middle).T, strict=True)):
             cell = np.searchsorted(edges, values)
             mass, moment = (np.cumsum(np.bincount(cell, part, len(edges) + 1)) for part in (weights, weights * values))
             area = edges * mass[:-1] - moment[:-1]  # E (edge − w)₊
-            features[:, j] = [area[0], *np.diff(area), area[-1] + moment[-1] - edges[-1]]
+            features[:, j] = [area[0], *np.diff(area), edges[-1] - moment[-1] - area[-1]]
         return features / sd
 
     @cached_property

@@ -20,6 +20,8 @@ _MOST_DIVERGENT = 1e-3
 _MOST_STAYED = 0.5
 #: Below this E-BFMI the energy mixes poorly (Betancourt 2016), unless a long run has given it this ESS all the same.
 _LEAST_BFMI, _ENOUGH_ENERGIES = 0.3, 400
+#: Chains with under this ESS a transition, which also stay put this often, linger where their steps must be split.
+_SLOW, _STICKY = 0.15, 0.02
 #: How many times the step size is halved before its faults are reported.
 _RETRIES = 2
 #: Chains that still disagree this much after so many transitions each are in different modes.
@@ -71,13 +73,16 @@ class NutsSampler:
             self._assess()
         while True:
             if self._step_faults() and self.retries < _RETRIES and self.left > 4 * self.run_cost:
-                self._take_smaller_steps()
+                self._halve_step()
+                self._begin_again()
                 return self.sample(min_ess)
             factor = self._shortfall(min_ess)
             hopeless = (factor - 1) * self.run_cost > self.left and 2 * (self.density.meter.spent - began) > self.left
             apart = self.found.r_hat > _APART_R_HAT and self.transitions >= _PATIENCE
             if factor <= 1 or hopeless or apart:
                 return self.found
+            if not self.retries and self._is_sticky():
+                self._halve_step()
             if not self._extend(self.transitions * np.clip(1.08 * factor - 1, 0.15, 3 if factor < 5 else 1.5), room):
                 return self.found
             self._assess()
@@ -91,10 +96,13 @@ class NutsSampler:
         energy = _ENOUGH_ENERGIES / max(self._density_ess, 1) if self.bfmi < _LEAST_BFMI else 0
         return max(min_ess / max(self.found.ess, 1), min((self.found.r_hat - 1) / (self.r_hat_limit - 1), 100), energy)
 
-    def _take_smaller_steps(self) -> None:
+    def _is_sticky(self) -> bool:
+        assert self.trace is not None
+        return self.trace.stayed.mean() > _STICKY and self.found.ess < _SLOW * CHAINS * self.transitions
+
+    def _halve_step(self) -> None:
         smaller, depth = StepSize(self.kernel.step_sizes[0].size / 2), min(self.kernel.depth + 1, MAX_DEPTH)
         self.kernel, self.retries = replace(self.kernel, step_sizes=[smaller] * CHAINS, depth=depth), self.retries + 1
-        self._begin_again()
 
     def _extend(self, transitions: float, room: float) -> bool:
         """Run each chain on by that many, or by what the budget allows. False if it allowed none."""
