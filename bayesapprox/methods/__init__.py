@@ -11,6 +11,8 @@ from bayesapprox.numerics.arrays import one_of
 
 BY_NAME: dict[str, Method] = registered(__name__, "METHODS")
 DEFAULT = "map", "mle", "closed-form", "laplace", "taylor", "emcee"
+#: Above this many weights emcee takes far longer than the reference, and the variational fits take its place.
+_MANY, _DEFAULT_FOR_MANY = 128, (*DEFAULT[:-1], "mean-field-vi", "low-rank-vi")
 
 
 def as_method(given: Any) -> Method:
@@ -29,7 +31,10 @@ def as_method(given: Any) -> Method:
 
 
 def default_for(posterior: Density | None) -> tuple[str, ...]:
-    return (*DEFAULT, "marginal-laplace") if posterior is not None and has_groups(posterior) else DEFAULT
+    if posterior is not None and has_groups(posterior):
+        return (*DEFAULT, "marginal-laplace")
+    many = posterior is not None and posterior.has_gradient and len(posterior.space) > _MANY
+    return _DEFAULT_FOR_MANY if many else DEFAULT
 
 
 def labelled(methods: Any, posterior: Density | None = None) -> dict[str, Method]:
