@@ -13,6 +13,7 @@ from bayesapprox.inference import tails
 from bayesapprox.inference.mode import Mode
 from bayesapprox.inference.mode_search import ModeSearch
 from bayesapprox.numerics.mixture import StudentMixture
+from bayesapprox.posteriors.predicts import Predicts
 
 _IMPROPER = "The prior exp(−βH) is improper at this β, so there is no evidence. Use a proper prior, such as Ridge."
 
@@ -37,6 +38,13 @@ def _if_proper(density: Density, log_z: float, mode: Mode | None) -> Evidence:
     return Evidence(None, note=improper) if improper else found
 
 
+def change_of_units(density: Density) -> float:
+    """What the evidence gains when a table's standardised target is put back into its own units."""
+    if not isinstance(posterior := density.declared, Predicts):
+        return 0.0
+    return float(posterior.temperatures.likelihood * posterior.rows.counts @ posterior.log_jacobian(posterior.y))
+
+
 def _evidence(
     density: Density, log_z: float | None, proposal: StudentMixture | None, seed: int, doubt: str | None = None
 ) -> Evidence:
@@ -55,7 +63,7 @@ def _evidence(
     assert log_z is not None
     se = float(np.linalg.norm(errors))
     note = f"The replicates disagree, so the evidence may be too low by more than its error of {se:.2g}." * (se > 0.3)
-    return Evidence(float(log_z - log_prior), se if errors else None, doubt or note or None)
+    return Evidence(float(log_z - log_prior + change_of_units(density)), se if errors else None, doubt or note or None)
 
 
 def _log_integral(density: Density, proposal: StudentMixture, rng: np.random.Generator) -> tuple[float, float]:
