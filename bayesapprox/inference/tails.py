@@ -73,5 +73,7 @@ def funnel_weight(density: Density, mode: Mode) -> int | None:
     moves = mode.root @ mode.root.T / mode.curvature.sd()[:, None] / 4  # each weight, with the others following
     changes = np.array([log_curvatures(w) for w in mode.w + moves]) - log_curvatures(mode.w)
     # A scale changes the curvature of many weights, where each of those changes only that of the scale.
-    strength = np.square(np.where(np.isfinite(changes), changes, 0).clip(-0.3, 0.3) * (1 - np.eye(d))).sum(1)
+    # Away from a mode the widths are only guesses, and any change at all must count.
+    changes = np.where(np.isfinite(changes), changes, 0) * (1 - np.eye(d)) * (1 if mode.is_maximum else 30)
+    strength = np.square(changes.clip(-0.3, 0.3)).sum(1)
     return int(strength.argmax()) if strength.max() >= _LEAST_CHANGE else None

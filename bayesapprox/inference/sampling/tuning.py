@@ -10,11 +10,13 @@ from bayesapprox.inference.sampling.walkers import Walkers
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.mixture import StudentMixture
 
-# Rates of acceptance at which a proposal needs no more components, is as good as any that a short run could learn, and
-# is so close that it needs little defence.
-_FAIR, _GOOD, _CLOSE = 0.55, 0.6, 0.7
+# Rates of acceptance at which a proposal needs no more components, and no tuning at all. They are higher unless the
+# posterior is log-concave, since walkers stick in a tail that the average rate does not show.
+_ENOUGH = {True: (0.55, 0.6), False: (0.7, 0.8)}
+_CLOSE = 0.7  # the rate at which a log-concave posterior's proposal needs little defence
 _TRAVEL = 20  # variances of squared jumps that end the warm-up: about 10 independent draws for each walker
 _MANY_WEIGHTS = 20  # beyond this, moves without a gradient hardly travel
+_MANY_COMPONENTS = 12  # more than the warm-up adds by itself
 _ANCHORED = 0.08  # the share of the proposal that stays as first given, so that no mode is forgotten
 
 
@@ -30,8 +32,8 @@ class Tuning:
         self._leapfrog = Leapfrog(density, proposal.local_curvature, rng) if density.has_gradient else None
         self.moves: dict[Move, float] = {self.independent: 0.9, self._differential: 0.1}
         self._rescale: Move | None = None
-        chain = walkers.run({self.independent: 1}, 5)
-        if self.independent.acceptance > _GOOD:
+        chain, (self._fair, good) = walkers.run({self.independent: 1}, 5), _ENOUGH[self._concave]
+        if self.independent.acceptance > good:
             self._settle(np.concatenate(chain[2:]))
         else:
             self._rescale = rescaling(density, mode, rng) if mode else None
@@ -59,12 +61,12 @@ class Tuning:
             travelled = travelled + sum(move.travel for move in self.moves) / _variances(chain)
             acceptance = self.independent.acceptance
             self._choose_moves(chain)
-            learning = 1.15 * best + 0.01 < acceptance < _FAIR and not self.gradient_wins
+            learning = 1.15 * best + 0.01 < acceptance < self._fair and not self.gradient_wins
             if round_ and travelled.min() > _TRAVEL and not learning and _is_steady(chain):
                 break
             if self.walkers.step_cost(self.moves) * steps * 12 > self.walkers.left:
                 break
-            self._learn(chain, grow=round_ > 0 and acceptance < _FAIR)
+            self._learn(chain, grow=round_ > 0 and acceptance < self._fair)
             best, steps = max(best, acceptance), min(int(1.5 * steps), 150)
 
     def again(self, chain: Array) -> None:
@@ -105,6 +107,8 @@ class Tuning:
         jumps = np.square(np.diff(chain[..., :-1], axis=0)).mean(1).sum(0) / _variances(chain)
         points = chain[:: -max(1, len(chain) * walkers // 6000), :, :-1].reshape(-1, d)
         effective, size = min(walkers * min(1 + np.median(jumps) / 4, len(chain)), len(points)), len(self._fitted.means)
+        if size > _MANY_COMPONENTS and effective < size * d * d / 2:  # a fit to so few points would only spoil them
+            return
         room = min(int(effective / (30 + d * (d + 3))), len(self._anchor.weights) + 11) - size
         fitted = self._fitted.split(points, min(room, size)) if grow and room > 0 else self._fitted
         self._fitted = fitted.refitted(points, effective, iterations=1 if len(fitted.weights) == 1 else 6)
