@@ -10,8 +10,9 @@ from bayesapprox.numerics.arrays import Array
 _DF = 5
 #: Box–Cox powers to choose among. Above 1, the density of an sd would be infinite at the end that stands for zero.
 _POWERS = np.array([-0.5, -0.25, 0, 0.25, 0.5, 0.75, 1])
-#: A slope is shrunk as if this many more draws had shown none.
-_SHRINKAGE = 10
+#: A slope is shrunk as if this many more draws had shown none, and this many for each z. The slopes' errors tie ε to
+#: the outer weights, and they add up over the groups.
+_SHRINKAGE, _SHRINKAGE_PER_EFFECT = 10, 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,12 +84,13 @@ class Ranges:
         gap = F - self.at(outer)[0]
         return np.tensordot(self._design(outer).T, np.stack([F, np.sqrt(np.pi / 2) * np.abs(gap)], axis=1), 1)
 
-    def refitted(self, outer: Array, sums: Array) -> "Ranges":
-        """By least squares, with the slopes shrunk a little, since the draws may be few."""
+    def refitted(self, outer: Array, sums: Array, effects: int) -> "Ranges":
+        """By least squares, with the slopes shrunk, for a model with this many standardised `effects`."""
+        shrinkage = _SHRINKAGE + _SHRINKAGE_PER_EFFECT * effects
         origin, means = outer.mean(0), sums[0] / len(outer)
         spread = outer.std(0) + 1e-12 * np.abs(origin) + 1e-100
         scaled = (outer - origin) / spread
-        inverse = np.linalg.inv(scaled.T @ scaled + _SHRINKAGE * np.eye(len(origin))) / np.outer(spread, spread)
+        inverse = np.linalg.inv(scaled.T @ scaled + shrinkage * np.eye(len(origin))) / np.outer(spread, spread)
         slopes = np.tensordot(inverse, sums[1:] - np.multiply.outer(origin - self.origin, sums[0]), 1)
         means[1] = np.maximum(means[1], self.lines[0, 1] / 10)
         return Ranges(origin, np.concatenate([means[None], slopes]))

@@ -237,7 +237,7 @@ class GroupSampler:
                 outers.append(self.frame.outer)
                 sums += ranges.sums(self.frame.outer, self.state.F)
         self._ranges, self._proposal = (
-            ranges.refitted(np.vstack(outers), sums),
+            ranges.refitted(np.vstack(outers), sums, self.problem.q),
             self._proposal.refitted(np.vstack(visited)),
         )
         self._settle(self.frame.v, self.state.noise, self.state.W[:, : self.problem.p].mean(0))
