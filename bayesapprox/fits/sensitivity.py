@@ -12,6 +12,7 @@ from bayesapprox.core.capabilities import HasPrior
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.fits.quantities import Quantities
+from bayesapprox.inference.groups import groups_of
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.diagnostics import array_stats
 from bayesapprox.numerics.draws import normalise
@@ -51,7 +52,11 @@ def power_scaling(quantities: Quantities, W: Array, only_if_sensitive: bool = Fa
             "This density is all in one piece, so its prior cannot be scaled apart from its likelihood."
         )
     values = quantities(W)
-    prior, likelihood = _sensitivity(posterior.prior(), W, values), np.full(values.shape[1], np.nan)
+    scaled = W
+    if groups := groups_of(posterior):  # as the paper advises, only the top level of a hierarchical prior is scaled
+        scaled = W.copy()
+        scaled[:, groups.effects] = 0
+    prior, likelihood = _sensitivity(posterior.prior(), scaled, values), np.full(values.shape[1], np.nan)
     if (prior >= SENSITIVE).any() or not only_if_sensitive:
         likelihood = _sensitivity(posterior.without_prior(), W, values)
     diagnosis = np.where(prior < SENSITIVE, "", np.where(likelihood < SENSITIVE, "prior-driven", "conflict"))
