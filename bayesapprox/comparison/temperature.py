@@ -168,8 +168,8 @@ def _score(posterior: Predicts, by: str, method: Method, test: Any, seed: int) -
         return _Point(loo.terms, notes=fit.warnings + loo.warnings, counts=loo.counts)
     if fit.evidence.value is None:
         raise NotApplicable(fit.evidence.note)
-    value = fit.evidence.value + posterior.rows.counts @ posterior.log_jacobian(posterior.y)
-    return _Point(np.array([value]), fit.evidence.se or 0.0, [*fit.warnings, *filter(None, [fit.evidence.note])])
+    notes = [*fit.warnings, *filter(None, [fit.evidence.note])]
+    return _Point(np.array([fit.evidence.value]), fit.evidence.se or 0.0, notes)
 
 
 @np.errstate(all="ignore")

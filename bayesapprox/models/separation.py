@@ -36,6 +36,8 @@ def endless_ascent(
     size = np.abs(np.vstack([gains, fixed])[:, free]).max(0)
     size[size == 0] = 1
     gains, fixed = np.unique(gains[:, free] / size, axis=0), np.unique(fixed[:, free] / size, axis=0)
+    if len(fixed) >= len(free) and np.linalg.matrix_rank(fixed) == len(free):  # nothing can move
+        return None
     best = linprog(-gains.sum(0), -gains, np.zeros(len(gains)), fixed, np.zeros(len(fixed)), bounds=(-1, 1))
     if not best.success or (gains @ best.x).max() < _NO_GAIN:
         return None

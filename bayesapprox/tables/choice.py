@@ -172,6 +172,15 @@ def default_prior(recipe: Encoding, prior_sd: float, intercept_sd: float) -> tup
     return Ridge(np.tile(sds**-2, len(target.labels) - 1 if target.task == "multiclass" else 1)), sentence
 
 
+def about_offset(recipe: Encoding) -> list[str]:
+    """For a regression that was chosen by default, where a logged offset suggests that a model of rates was meant."""
+    notice = (
+        f"The offset is added to {quote(recipe.target.name)} itself, under least squares. For counts with an exposure, "
+        f"use {option('model', 'poisson')} or {option('model', 'negative-binomial')}."
+    )
+    return [notice] * any(text.startswith("offset(log") for text in recipe.offsets)
+
+
 def about_classes(recipe: Encoding, tempering: str) -> list[str]:
     target = recipe.target
     if not target.levels:

@@ -179,6 +179,8 @@ def from_table(
         assumptions = [choice.about_own_model(recipe, counts)]
         default, prior = None, "Prior: flat, since no regularizer was given, unless the model has a prior of its own."
     else:
+        if family is None and recipe.target.task == "regression" and not recipe.target.log:
+            notices += choice.about_offset(recipe)
         family = family or BY_NAME[choice.DEFAULT[recipe.target.task]]
         model, assumptions = choice.built_in(family, recipe, X, y, counts, noise, intercept_sd, group_sd)
         default, prior = choice.default_prior(recipe, prior_sd, intercept_sd)

@@ -195,6 +195,15 @@ def test_a_target_coded_one_and_two_is_noticed():
     assert not ba.from_table(table, "sold", formula="x", positive=1).notices
 
 
+def test_a_logged_offset_under_the_default_model_is_noticed():
+    assert "poisson" in ba.from_table(TABLE, "visits", formula="offset(log(tries))").notices[0]
+
+
+def test_equal_successes_are_fitted():
+    found = mle("visits", TABLE.assign(visits=3), formula="1", trials="tries")
+    assert special.expit(found.intercept) == approx(3 / TABLE.tries.mean())
+
+
 def test_every_input_is_listed():
     wide = pd.DataFrame(RNG.normal(size=(40, 21))).add_prefix("v")
     assert "'v20'" in ba.from_table(wide, "v0").assumptions[0]
@@ -225,6 +234,7 @@ def test_every_input_is_listed():
         ("price", {"formula": "Surv(price, sold) ~ x"}, None, "with event"),
         ("visits", {"formula": "cbind(visits, tries - visits) ~ x"}, None, "with trials"),
         ("price", {"formula": "relevel(g, ref = 'b')"}, None, "baseline="),
+        ("price", {"formula": "poly(x, 2, raw = TRUE)"}, None, "raw powers"),
         ("price", {"formula": "s(x)"}, None, "bs\\(x"),
         ("price", {"formula": "sqrt(price) ~ x"}, None, "add a column"),
         ("visits", {"formula": "log(visits) ~ x", "model": "poisson"}, None, "regression on numbers only"),

@@ -301,6 +301,8 @@ def _learn_target(
 ) -> Target:
     """With its logarithm or its baseline class, where it has one."""
     name, transform = chosen.target, chosen.formula.transform if chosen.formula else None
+    if "trials" in chosen.roles and (transform, positive) == (None, None):  # equal counts may still be unequal shares
+        return Target(name, "counts")
     if transform and (task not in (None, "regression") or positive is not None):
         raise ValueError("A logarithm before '~' suits a regression on numbers only. Write the target's name alone.")
     if transform and "noise" in chosen.roles:

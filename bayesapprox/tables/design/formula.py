@@ -154,7 +154,8 @@ def _response(tokens: list[str], columns: Collection[str] | None) -> tuple[str |
             return _column(name, columns), (function, 0.0)
         case [function, "(", a, "+", b, ")"] if function in LOGARITHMS and (_NUMBER.match(a) or _NUMBER.match(b)):
             name, shift = (b, a) if _NUMBER.match(a) else (a, b)
-            return _column(name, columns), (function, float(shift))
+            if math.isfinite(float(shift)):
+                return _column(name, columns), (function, float(shift))
     otherwise = "Write the target's name, in `backticks` if it has spaces or signs, or add a column to the table."
     raise ValueError(
         f"Expected y, log(y) or log(y + 1) before '~', got {quote(''.join(tokens))}. {_instead(tokens[0]) or otherwise}"
@@ -213,10 +214,15 @@ def _call(tokens: list[str], columns: Collection[str] | None) -> Call:
             "Expected factor(x) or C(x) with one column and nothing else. Choose the level that the others are "
             f"compared with by {option('baseline')}."
         )
+    if tokens[0] == "poly" and "raw" in tokens[4:]:
+        raise ValueError("poly() takes a column and a degree only. For the raw powers, write x + I(x**2).")
     for token, following in zip(tokens, [*tokens[1:], ""], strict=True):
         if not _NAME.fullmatch(token):
             if token not in ("+", "-", "*", "/", "**", "(", ")", ",", "=") and not _NUMBER.fullmatch(token):
-                raise ValueError(f"Expected columns, numbers and + - * / ** in {tokens[0]}(), got {quote(token)}.")
+                raise ValueError(
+                    f"Expected columns, numbers and + - * / ** in {tokens[0]}(), got {quote(token)}. For anything "
+                    "else, add a column to the table."
+                )
         elif following == "(":
             if token not in TRANSFORMS:
                 known = ", ".join(["factor", *TRANSFORMS])

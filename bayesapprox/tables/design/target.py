@@ -94,6 +94,8 @@ class Target:
             positive = 2
         # Unlike a target's classes, the two cannot be swapped at the price of a sign, so there is no guessing.
         known = [(key(level) in _EVENT) - (key(level) in _CENSORED) for level in levels]
+        if positive is None and known == [-1]:
+            raise ValueError(f"Every time is censored: {quote(name)} is {quote(levels[0])} on all rows. Check it.")
         if positive is None and not (known == [1] or (len(known) == 2 and known[0] != known[1])):
             raise ValueError(
                 f"Expected {quote(name)} to hold 1 for an event and 0 for a censored time, got {listing(levels)}. Name "
@@ -123,6 +125,8 @@ class Target:
             return np.where(np.isnan(codes), np.nan, codes == self.levels.index(self.positive))
         values, advice = columns.numbers(column), f"Correct it, or change {option('model')}."
         if self.task == "counts":
+            if ((values > 0) & (values < 1)).any() and not (values > 1).any():
+                advice = "These look like shares: multiply each by its number of trials."
             columns.refuse(column, (values < 0) | (values % 1 > 0), "a count (0, 1, 2, …)", advice)
         if self.task == "times":
             columns.refuse(column, values <= 0, "a time above 0", "Give it a small positive time, or empty the cell.")
