@@ -22,7 +22,7 @@ _MOST_TRIALS = 2000
 
 
 class Binomial(OutputModel):
-    """E = −log C(n, y) − yF, so that y counts the successes in n trials, each with the probability σ(F).
+    """E = −log of the binomial probability of y successes in n trials, each of which succeeds with the chance σ(F).
 
     `trials` is n: one whole number, or a `Column` of X. `offset` is a `Column` that is added to F as it stands. At any
     β but 1, Z_E is a sum over 0 … n, which is computed for up to 2,000 trials a row.

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from bayesapprox.core.errors import NotApplicable
 from bayesapprox.models import own_weights
 from bayesapprox.models.architectures import Architecture
 from bayesapprox.models.distributions import Distribution, merge
@@ -58,6 +59,11 @@ class Weibull(OutputModel):
 
     def distribution_at(self, F: Array, W: Array, rows: Rows, beta: float) -> "Lifetime":
         return Lifetime(F[:, 0], W[:, -1:], beta, np.equal(rows.side.get("event", np.ones(len(rows))), 0))
+
+    def energy(self, W: Array, y: Array, rows: Rows) -> Array:
+        if not np.all(rows.side.get("event", 1)):
+            raise NotApplicable("A censored time was not observed, so it has no energy. Use the rows with an event.")
+        return super().energy(W, y, rows)
 
     def _output_gradient(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         G = self.distribution_at(F, W, rows, beta)

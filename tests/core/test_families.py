@@ -203,6 +203,11 @@ def test_refusals(build, message):
         build()
 
 
+def test_a_censored_time_has_no_energy():
+    with pytest.raises(ba.NotApplicable, match="censored"):
+        ba.lectures.output_thermodynamics(*posterior_of("weibull"), [1])
+
+
 def test_every_family_is_public():
     assert all(getattr(ba, family.model.__name__) is family.model for family in BY_NAME.values())
 
