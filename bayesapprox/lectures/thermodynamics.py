@@ -12,6 +12,7 @@ from bayesapprox.core.errors import NotApplicable
 from bayesapprox.fits.approximation import Approximation
 from bayesapprox.methods.base import as_density
 from bayesapprox.methods.closed_form import ClosedForm
+from bayesapprox.methods.evidence import change_of_units
 from bayesapprox.methods.mcmc import Emcee
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.posteriors.log_density import LogDensity
@@ -74,7 +75,7 @@ def _of_weights(density: Any, sampler: Emcee, seed: int) -> dict[str, Any]:
             bounds = zip(density.bounds.low, density.bounds.high, strict=True)
             bare = LogDensity(density.values, fit.mean, bounds=list(bounds), names=density.names, batched=True)
             fit, log_prior = sampler.fit(bare, seed), 0.0
-        found = fit.evidence
+        found, log_prior = fit.evidence, log_prior - change_of_units(fit.posterior)
         log_z, log_z_se = (np.nan, np.nan) if found.value is None else (found.value + log_prior, found.se or 0.0)
         fit.warnings += filter(None, [found.note])
     (W, weights), beta = fit.nodes, density.beta

@@ -14,8 +14,9 @@ from bayesapprox.models.recorded import Recorded
 from bayesapprox.posteriors.observed import ObservedModel
 from bayesapprox.posteriors.program import Program
 
-#: What Python itself keeps in a module or a class.
-_BOOKKEEPING = {"__builtins__", "__loader__", "__spec__", "__dict__", "__weakref__", "__slotnames__", "_abc_impl"}
+#: What Python itself keeps in a module, and in a class.
+_BOOKKEEPING = {"__builtins__", "__loader__", "__spec__"}
+_BOOKKEEPING |= {"__dict__", "__weakref__", "__slotnames__", "__firstlineno__", "_abc_impl"}
 
 
 def fingerprint(value: Any) -> str:
@@ -63,7 +64,7 @@ class _Pickler(cloudpickle.Pickler):
     def _definition(self, item: Any) -> Any:
         if isinstance(item, CodeType):  # without its file's name, which a notebook changes at each start
             imported = [sys.modules[name] for name in item.co_names if name in sys.modules and not _installed(name)]
-            return item.co_code, item.co_consts, item.co_names, imported
+            return item.co_code, item.co_consts, item.co_names, item.co_varnames, item.co_exceptiontable, imported
         if isinstance(item, FunctionType):
             if library := _installed(item.__globals__.get("__name__", "")):
                 return library, item.__qualname__, item.__closure__

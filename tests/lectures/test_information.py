@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -120,3 +121,27 @@ def test_the_free_energy_needs_no_proper_prior():
 
 def test_the_logistic_mle():
     assert ba.MLE().fit(one_weight()).mean == approx([1.7543786310], abs=1e-8)
+
+
+def test_the_lectures_take_a_table_with_frequencies_as_its_expansion():
+    table = pd.DataFrame({"x": [0.0, 1, 2, 3], "y": [100.0, 420, 610, 1150], "n": [1, 3, 2, 1]})
+    short = ba.from_table(table, "y", frequency="n", noise=90).posterior
+    long = ba.from_table(table.loc[table.index.repeat(table.n)], "y", features=["x"], noise=90).posterior
+    ours, theirs = (ba.lectures.output_thermodynamics(each, [0, 1], [1, 2]) for each in (short, long))
+    pd.testing.assert_frame_equal(ours, theirs)
+    assert ba.lectures.train_energy(short).weights == approx(ba.lectures.train_energy(long).weights, abs=1e-5)
+
+
+def test_the_free_energy_of_a_table_is_the_same_by_sampling(monkeypatch):
+    """The evidence is in the table's units and Z_W is not, which only the sampled route could confuse."""
+    posterior = ba.from_table(pd.DataFrame({"x": [0, 1, 2, 3], "y": [100, 420, 610, 1150]}), "y", noise=90).posterior
+    exact = ba.lectures.weight_thermodynamics(posterior, 1).iloc[0]
+    monkeypatch.setattr("bayesapprox.lectures.thermodynamics.ClosedForm", _Refusing)
+    sampled = ba.lectures.weight_thermodynamics(posterior, 1, min_ess=200).iloc[0]
+    assert sampled.free_energy == approx(exact.free_energy, abs=4 * sampled.free_energy_se + 1e-3)
+    assert (exact.method, sampled.method) == ("closed-form", "emcee")
+
+
+class _Refusing:
+    def fit(self, posterior):
+        raise ba.NotApplicable

@@ -85,3 +85,13 @@ def test_many_weights_are_thinned_to_fit():
     fit = ba.Approximation.from_draws(density, RNG.normal(size=(4, 500, 500)))
     found = arviz.groups(fit, 2000, RNG, weights=200_000)["posterior"]["w"]
     assert np.array_equal(found, fit.chains[:, ::5])
+
+
+@pytest.mark.parametrize(("beta", "tempering"), [(1, "energy"), (2, "energy"), (2, "likelihood")])
+def test_the_evidence_is_a_density_of_the_tables_own_target(beta, tempering):
+    """The same model and prior, written out by hand in the table's units."""
+    table = ba.from_table(TABLE, "y", features=["dose"], noise=100).posterior.at(beta, tempering=tempering)
+    center, scale = table.encoding.target.center, table.encoding.target.scale
+    prior = ba.Ridge(np.array([10, 2.5]) ** -2.0 / scale**2, [center, 0])
+    by_hand = ba.Posterior(ba.LeastSquares(noise=100), table.X, TABLE.y, prior, beta=beta, tempering=tempering)
+    assert EXACT.fit(table).log_evidence == approx(EXACT.fit(by_hand).log_evidence)

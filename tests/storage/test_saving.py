@@ -273,11 +273,10 @@ def test_only_listed_classes_are_built(model, file, tmp_path):
         ba.load(tmp_path / "other.nc")
 
 
-@pytest.mark.parametrize("version", [1])
-def test_files_of_every_format_version_still_load(version):
-    """They were written by the first release with that format, and are never regenerated."""
-    result = ba.load(FROZEN / f"version-{version}.nc")
-    expected = json.loads((FROZEN / f"version-{version}.json").read_text(encoding="utf-8"))
+def test_a_comparison_from_the_first_release_still_loads():
+    """That release wrote the file, which is never regenerated."""
+    result = ba.load(FROZEN / "version-1.nc")
+    expected = json.loads((FROZEN / "version-1.json").read_text(encoding="utf-8"))
     assert list(result.table.verdict) == expected["verdicts"]
     assert "standardised target" in result.fit("laplace").evidence.note
     for method, row in expected["predictions"].items():
