@@ -29,6 +29,9 @@ class Marginal:
     own: Array
     row_gradients: Array
     row_curvatures: Array
+    #: The curvature whose determinant gives the volume, and its rows' share. As a rule they are those above.
+    gaussian: Sparse
+    gaussian_rows: Array
 
     @classmethod
     @np.errstate(all="ignore")
@@ -64,8 +67,13 @@ class Marginal:
                     break
                 step[fell] *= 0.5 if count else 0  # a poor first guess gives way to z = 0
             z, height, lost = z + step, reached, lost | fell
+        gaussian = curvature
+        if problem.has_working_weights:
+            bend = problem.working_weights(F, own)
+            volume = (gaussian := problem.curvature(loadings, bend)).log_volume()
         value = height + volume - problem.q * np.log(2 * np.pi / precision) / 2
-        return cls(problem, np.where(found & (value < np.inf), value, -np.inf), z, F, curvature, loadings, own, g, H)
+        value = np.where(found & (value < np.inf), value, -np.inf)
+        return cls(problem, value, z, F, curvature, loadings, own, g, H, gaussian, bend)
 
     @np.errstate(all="ignore")
     def gradient(self, coefficients_only: bool = False) -> tuple[Array, ...]:
@@ -80,7 +88,7 @@ class Marginal:
             return (problem.by_coefficient(self.row_gradients[:, :outputs]),)
 
         # The covariance of the z that each row uses, with that row's outputs: (k, c, outputs, n).
-        covariance = self.curvature.selected_inverse().take(problem.slots, -1)
+        covariance = self.gaussian.selected_inverse().take(problem.slots, -1)
         with_output = np.zeros((len(U), U.shape[1], outputs, U.shape[2]))
         for a, b, each in zip(first, second, covariance.swapaxes(0, 1), strict=True):
             with_output[:, a, groups.output[b]] += each * U[:, b]
@@ -94,16 +102,25 @@ class Marginal:
         by_loading = (
             problem.by_effect(total[:, :outputs]) * self.z.take(problem.places, -1)
             + problem.by_effect(self.row_gradients[:, :outputs]) * adjoint.take(problem.places, -1)
-            - (problem.by_effect(H[:, :outputs, :outputs]) * with_output).sum(2)
+            - (problem.by_effect(self.gaussian_rows) * with_output).sum(2)
         )
         by_root = problem.values @ by_loading.swapaxes(1, 2)
         return problem.by_coefficient(total[:, :outputs]), by_root, total[:, outputs:].sum(2)
 
     def _third_derivatives(self) -> Array:
-        """Of the row curvatures in each output, by central differences: (k, outputs + own, outputs, outputs, n)."""
+        """The derivatives of `gaussian_rows`, by central differences: (k, outputs + own, outputs, outputs, n)."""
         problem, outputs = self.problem, self.problem.groups.outputs
         typical = np.abs(self.row_curvatures[:, :1, :1]).sum(3, keepdims=True) / problem.size
         step = 3e-4 * np.minimum(typical**-0.5, problem.start[1])
+        if problem.has_working_weights:
+            steps = np.hstack([step[:, 0, 0], 3e-4 * self.own])
+            moves = np.eye(steps.shape[1])[:, None] * steps
+            up, down = (
+                np.stack([problem.working_weights(self.F + v[:, :1, None], self.own + v[:, 1:]) for v in side], axis=1)
+                for side in (moves, -moves)
+            )
+            return (up - down) / (2 * steps[..., None, None, None])
+        # A third derivative may be taken in any order, so differences in the outputs serve the own weights too.
         changes = [
             problem.row_curvatures(self.F + move, self.own) - problem.row_curvatures(self.F - move, self.own)
             for move in np.eye(outputs)[:, None, :, None] * step[:, 0]

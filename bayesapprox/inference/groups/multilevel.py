@@ -39,6 +39,8 @@ class Multilevel:
         self.X, self.values, levels = groups.split(self.rows.X)
         self.places = groups.starts[:, None] + levels
         self.p, self.s, self.q = groups.scales.start, groups.scales.stop - groups.scales.start, int(groups.counts.sum())
+        #: Whether it is a generalised linear model whose link is not canonical. lme4 then takes the expected curvature.
+        self.has_working_weights = hasattr(self.model, "working_weights")
         #: The prior precision of each z.
         self.precision = self.posterior.temperatures.prior
 
@@ -111,6 +113,11 @@ class Multilevel:
         self.meter.charge(len(F))
         each = self.model._fisher if expected else self.model._output_hessian
         return np.array([self._of_rows(each, f[None], w[None]) for f, w in zip(F, own, strict=True)])
+
+    def working_weights(self, F: Array, own: Array) -> Array:
+        """Where `has_working_weights`: what stands for the row curvatures in Laplace's determinant, (k, 1, 1, n)."""
+        self.meter.charge(len(F))
+        return self._of_rows(self.model.working_weights, F, own)[:, None, None]
 
     def curvature(self, loadings: Array, H: Array) -> Sparse:
         """Of z given all else: MᵀHM + precision, for row curvatures H (k, outputs, outputs, n)."""
