@@ -38,6 +38,8 @@ def read_draws(density: Density, source: Any, name: str = "draws") -> Array:
         source = _by_chain(source, name)
     elif "posterior" in source and hasattr(source["posterior"], "data_vars"):
         source = source["posterior"]
+    elif hasattr(type(source), "groups"):
+        raise ValueError(f"{name} has no posterior group, so it holds no draws of the weights.")
     _check_bambi(declared, source, name)
     return _from_variables(source.data_vars if hasattr(type(source), "data_vars") else source, declared.space, name)
 

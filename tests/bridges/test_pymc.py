@@ -1,0 +1,162 @@
+"""The PyMC bridge, against SciPy and closed forms. PyTensor runs uncompiled here; the manual's pages compile."""
+
+import pickle
+
+import cloudpickle
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from pytest import approx
+from scipy import special, stats
+
+import bayesapprox as ba
+from bayesapprox.posteriors.outside import read_draws
+from bayesapprox.storage.fingerprint import fingerprint
+
+pm, pytensor = pytest.importorskip("pymc"), pytest.importorskip("pytensor")
+
+X, GROUP = np.linspace(-2, 2, 12), np.arange(12) % 3
+Y = 0.3 * X + GROUP + np.random.default_rng(0).normal(size=12)
+
+
+@pytest.fixture(autouse=True)
+def uncompiled():
+    with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""):
+        yield
+
+
+def regression(y=Y):
+    with pm.Model(coords={"site": ["north", "south", "east"]}) as model:
+        level, slope = pm.Normal("level", 0, 2, dims="site"), pm.Normal("slope", 0, 2)
+        pm.Deterministic("doubled", 2 * level, dims="site")
+        pm.Normal("y", level[pm.Data("group", GROUP)] + slope * pm.Data("x", X), 1, observed=y)
+    return model
+
+
+def test_a_regression_agrees_with_its_closed_form():
+    model = regression()
+    posterior = pickle.loads(cloudpickle.dumps(ba.from_pymc(model, beta=0.5)))
+    pm.set_data({"x": -X}, model)
+    own = ba.Posterior(
+        ba.LeastSquares(noise=1.0), np.c_[np.eye(3)[GROUP], X], Y, ba.Ridge(1 / 4), tempering="likelihood"
+    )
+    exact, fit = ba.ClosedForm().fit(own.at(0.5)), ba.Laplace(diagnose=False).fit(posterior)
+    assert posterior.names == ("level[north]", "level[south]", "level[east]", "slope")
+    assert fit.mean == approx(exact.mean, abs=1e-6) and fit.cov == approx(exact.cov, abs=1e-6)
+    assert fit.log_evidence == approx(exact.log_evidence, abs=1e-5)
+    assert fit.predict({"x": [9.0], "group": [2]}).variance == approx(exact.predict([[0, 0, 1, 9]]).variance, rel=5e-3)
+    draws = fit.draws(20)
+    assert draws["doubled"] == approx(2 * draws["level"])
+    assert fit.to_arviz(100).posterior["doubled"].site.values.tolist() == ["north", "south", "east"]
+    with pytest.raises(ValueError, match="no weight for"):
+        fit.predict({"x": [0], "group": [3]})
+
+
+def test_a_checkpoint_knows_the_same_model_and_no_other():
+    first, again, other = (fingerprint(ba.from_pymc(regression(y))) for y in (Y, Y, Y + (X > 1.9)))
+    assert first == again != other
+
+
+def test_beta_multiplies_the_chosen_terms_and_never_the_jacobian():
+    with pm.Model() as model:
+        rate = pm.Gamma("rate", 3, 1)
+        pm.Potential("penalty", -2 * rate)
+        pm.Poisson("y", rate, observed=[2, 4])
+    prior, likelihood = stats.gamma(3).logpdf(1.7), stats.poisson(1.7).logpmf([2, 4]).sum()
+    plain, moved = ba.from_pymc(model, beta=0.5), ba.from_pymc(model, beta=0.5, prior_terms="penalty")
+    assert moved.log_density(1.7) == approx(prior - 3.4 + likelihood / 2)
+    cold = plain.at(0.5, tempering="posterior").unconstrained()
+    assert cold.log_density(np.log(1.7)) == approx((prior + likelihood - 3.4) / 2 + np.log(1.7))
+    assert cold.gradient(np.log(1.7)) == approx((8 - 5 * 1.7) / 2 + 1)
+    assert ba.MAP().fit(plain.at(1)).mean == approx(8 / 5)
+
+
+def test_a_simplex_a_bound_that_moves_and_an_order():
+    with pm.Model() as model:
+        shares = pm.Dirichlet("shares", np.ones(3))
+        pm.Uniform("below", 0, shares[0])
+        pm.Normal("pair", shape=2, transform=pm.distributions.transforms.ordered, initval=[-1, 1])
+        pm.Categorical("y", shares, observed=GROUP[:7])
+    posterior = ba.from_pymc(model)
+    u = np.array([0.3, -0.2, 0.5, 0.1, -0.4])
+    point = dict(zip(model.initial_point(), [u[:2], u[2], u[3:]], strict=True))
+    assert posterior.unconstrained().log_density(u) == approx(model.compile_logp()(point))
+    w = posterior.unconstrained().to_declared(u)
+    assert posterior.space.transform.unconstrain(w) == approx(u)
+    assert ba.Approximation.from_point(posterior, w).predict().probabilities[0] == approx(w[:3])
+    assert posterior.log_prior_mass() is None  # ordering cuts away half of the prior
+
+
+#: Each makes the observed variable from a weight a, and gives the distribution that it has at a = 2.5.
+FAMILIES = {
+    "bernoulli": (lambda a, y: pm.Bernoulli("y", logit_p=a, observed=y), stats.bernoulli(special.expit(2.5))),
+    "beta": (lambda a, y: pm.Beta("y", a, 2, observed=y), stats.beta(2.5, 2)),
+    "binomial": (lambda a, y: pm.Binomial("y", 9, 1 / (1 + a), observed=y), stats.binom(9, 1 / 3.5)),
+    "exponential": (lambda a, y: pm.Exponential("y", a, observed=y), stats.expon(scale=0.4)),
+    "gamma": (lambda a, y: pm.Gamma("y", a, 2, observed=y), stats.gamma(2.5, scale=0.5)),
+    "lognormal": (lambda a, y: pm.LogNormal("y", a, 0.5, observed=y), stats.lognorm(0.5, scale=np.exp(2.5))),
+    "negative": (lambda a, y: pm.NegativeBinomial("y", mu=a, alpha=5, observed=y), stats.nbinom(5, 5 / 7.5)),
+    "student": (lambda a, y: pm.StudentT("y", 6, mu=a, sigma=2, observed=y), stats.t(6, 2.5, 2)),
+    "truncated": (
+        lambda a, y: pm.Truncated("y", pm.Exponential.dist(a), upper=1, observed=y),
+        stats.truncexpon(2.5, scale=0.4),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_family_predicts_as_scipy_says(name):
+    (observe, known), count = FAMILIES[name], 400
+    y = known.ppf([0.3, 0.9])
+    with pm.Model() as model:
+        observe(pm.HalfNormal("a"), y)
+    found = ba.Approximation.from_point(ba.from_pymc(model), [2.5]).predict()
+    assert (found.mean[0], found.variance[0]) == approx((known.mean(), known.var()), rel=1e-4)
+    assert found.log_prob(y) == approx((known.logpmf if hasattr(known, "pmf") else known.logpdf)(y), rel=1e-6)
+    draws = found.sample(count, seed=1)
+    assert draws.mean() == approx(known.mean(), abs=4 * known.std() / np.sqrt(count))
+    assert np.array_equal(draws, found.sample(count, seed=1)) and draws.std() > known.std() / 2
+
+
+def test_a_censored_variable_has_no_predictive():
+    with pm.Model() as model:
+        pm.Censored("y", pm.Normal.dist(pm.Normal("m")), lower=0, upper=None, observed=Y.clip(0))
+    assert "does not integrate to 1" in ba.from_pymc(model).no_predictive
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: pm.Normal("y", pm.Poisson("count", 2), observed=Y), "'count' is discrete"),
+        (lambda: pm.Normal("y", pm.Normal("m"), observed=pm.Minibatch(Y, batch_size=3), total_size=12), "minibatch"),
+        (lambda: pm.Normal("m"), "observes nothing"),
+    ],
+)
+def test_what_cannot_be_judged_is_refused(build, message):
+    with pm.Model() as model:
+        build()
+    with pytest.raises(ValueError, match=message):
+        ba.from_pymc(model)
+
+
+def test_bambi_keeps_its_own_intercept_and_takes_new_rows():
+    bambi = pytest.importorskip("bambi")
+    table = pd.DataFrame({"y": Y, "x": X + 10, "site": np.array(["a", "b", "c"])[GROUP]})
+    model = bambi.Model("y ~ x + (1 | site)", table)
+    posterior = ba.from_pymc(model)
+    draw = {
+        "sigma": [1.0],
+        "Intercept": [-3.0],
+        "x": [[0.5]],
+        "1|site_sigma": [2.0],
+        "1|site_offset": [[0.1, 0.2, 0.4]],
+    }
+    fit = ba.Approximation.from_draws(posterior, draw)
+    assert fit.predict(pd.DataFrame({"x": [0.0, 4.0], "site": ["c", "a"]})).mean == approx([-3 + 0.8, -1 + 0.2])
+    with pytest.raises(ValueError, match="new rows"):
+        fit.predict({"x": [0.0], "site": ["d"]})
+    with pytest.raises(ValueError, match="omit_offsets=False"):
+        read_draws(posterior, {name: value for name, value in draw.items() if "offset" not in name})
+    with pytest.raises(ValueError, match=r"bambi\.Model itself"):
+        read_draws(ba.from_pymc(model.backend.model), xr.Dataset(attrs={"modeling_interface": "bambi"}))
