@@ -1,5 +1,6 @@
 """The bridge to PyMC and Bambi. It builds PyTensor graphs of one flat vector, and compiles each when first used."""
 
+import copy
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
@@ -21,6 +22,7 @@ from pytensor.graph import Constant, FunctionGraph, graph_replace, vectorize_gra
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.traversal import ancestors, truncated_graph_inputs
 from pytensor.scan.op import Scan
+from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
 from bayesapprox.models.supports import Classes, Counts, Real, Support
@@ -128,7 +130,8 @@ class PyMCProgram(Program):
 
     def source(self) -> Any:
         graphs = self.with_data([*self.at([*self._terms.values(), *self._derived.values()]), self._forward])
-        constants = [v.data for v in ancestors(graphs) if isinstance(v, Constant)]
+        # Copied, since which equal constants share their memory changes as PyTensor compiles.
+        constants = [copy.deepcopy(v.data) for v in ancestors(graphs) if isinstance(v, Constant)]
         return pytensor.dprint(graphs, file="str"), constants, list(self._terms), self.prior_terms, self.start
 
     def at(self, graphs: Sequence[Any], free: bool = False) -> list[Any]:
@@ -177,7 +180,7 @@ class PyMCProgram(Program):
                 return self._compile([x, *others], outputs), False
             try:  # an output that does not depend on x must still have a row for each
                 batched = vectorize_graph([out + pt.zeros_like(x[0], dtype=out.dtype) for out in outputs], {x: batch})
-            except NotImplementedError:
+            except (NotImplementedError, ValueError):
                 return self._compile([x, *others], outputs, _UNCOMPILED), False
             return self._compile([batch, *others], batched, _UNCOMPILED), True
 
@@ -195,7 +198,7 @@ class PyMCProgram(Program):
             terms[self.observed.name] = pt.where(counts > 0, counts * terms[self.observed.name].ravel(), 0)
         prior = pt.add(0.0, *(terms.pop(name).sum() for name in [*self.shapes, *self.prior_terms]))
         parts = [prior, pt.add(0.0, *(term.sum() for term in terms.values())), *[self._jacobian] * free]
-        parts = [rewrite_pregrad(part) for part in self.with_data(parts)]
+        parts = [rewrite_pregrad(_copied([part]).outputs[0]) for part in self.with_data(parts)]
         outputs = [parts]
         if self.has_gradient:
             outputs.append([pt.grad(part, x, disconnected_inputs="ignore") for part in parts])
@@ -340,7 +343,12 @@ class PyMCObserved(Observed):
 
     def draw(self, W: Array, data: Mapping[str, Array] | None, index: Array, seed: int) -> Array:
         def draw(rows: Any) -> list[Any]:
-            return [change_dist_size(self._rv, (rows,))]
+            rv = change_dist_size(self._rv, (rows,))
+            if isinstance(rv.owner.op, RandomVariable):  # PyTensor can vectorise it only if each parameter depends on w
+                rng, size, *parameters = rv.owner.inputs
+                parameters = [v + pt.zeros_like(self._program.w[0], dtype=v.dtype) for v in parameters]
+                rv = rv.owner.op.make_node(rng, size, *parameters).outputs[1]
+            return [rv]
 
         return self._at_rows(draw, W, data, index, seed)[0]
 
@@ -361,9 +369,14 @@ class PyMCObserved(Observed):
         return [part.ravel() for part in parameters[-2:]] if self._formulas else None
 
 
+def _copied(graphs: Sequence[Any]) -> Any:
+    """With the same inputs. Rewriting works in place, and parts of a graph are shared with the user's model."""
+    return FunctionGraph(outputs=list(graphs), clone=True, copy_inputs=False, copy_orphans=False)
+
+
 def _unchecked(graphs: Sequence[Any]) -> list[Any]:
     """With −∞ in place of the error that a log density raises for a parameter out of range."""
-    whole = FunctionGraph(outputs=list(graphs), clone=True, copy_inputs=False, copy_orphans=False)
+    whole = _copied(graphs)
     in2out(local_check_parameter_to_ninf_switch).rewrite(whole)
     return list(whole.outputs)
 

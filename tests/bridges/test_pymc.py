@@ -54,8 +54,10 @@ def test_a_regression_agrees_with_its_closed_form():
 
 
 def test_a_checkpoint_knows_the_same_model_and_no_other():
-    first, again, other = (fingerprint(ba.from_pymc(regression(y))) for y in (Y, Y, Y + (X > 1.9)))
-    assert first == again != other
+    first, again, other = (ba.from_pymc(regression(y)) for y in (Y, Y, Y + (X > 1.9)))
+    ba.Approximation.from_point(again, again.init).predict().sample(1)
+    again.log_density(again.init)
+    assert fingerprint(first) == fingerprint(again) != fingerprint(other)
 
 
 def test_beta_multiplies_the_chosen_terms_and_never_the_jacobian():
