@@ -103,12 +103,14 @@ def _printout(contents: "Contents", verbose: bool) -> list[object]:
     from bayesapprox.report import display
 
     result, (first, *others) = contents.result, verdicts(contents.result, brief=not verbose)
+    most = None if verbose else _MOST_ROWS
     key = f"Error against the reference: {result.measure.description}. It is ok if surely under {result.tolerance:g}."
     return [
         *(grids(result) if len(result.rounds) > 1 else []),
         first._replace(notes=(key, *first.notes)),
         *(others if verbose else []),
-        contents.coefficient_table(None if verbose else _MOST_ROWS, "--verbose prints them all."),
+        contents.quantity_table(most),
+        contents.coefficient_table(most, "--verbose prints them all."),
         contents.scores and display.scores(contents.scores),
         *display.predictions(result, contents.test_rows),
         terminal.paragraphs(f"Warning: {doubt}" for doubt in contents.doubts),
@@ -121,11 +123,13 @@ def _file_names(methods: Iterable[str]) -> list[str]:
     from bayesapprox.report.figures import CAPTIONS
 
     fits, pictures = [f"{name}.nc" for name in ("comparison", *methods)], [f"{name}.png" for name in CAPTIONS]
-    return ["report.html", "table.csv", "coefficients.csv", "scores.csv", *fits, *pictures]
+    return ["report.html", "table.csv", "coefficients.csv", "groups.csv", "scores.csv", *fits, *pictures]
 
 
 def _files(contents: "Contents", command: str) -> dict[str, bytes]:
     """By name. Each method's own file is its fit at the leading β."""
+    import pandas as pd
+
     from bayesapprox.report import page
     from bayesapprox.storage import saving
 
@@ -133,6 +137,8 @@ def _files(contents: "Contents", command: str) -> dict[str, bytes]:
     written |= {"table.csv": files.csv_bytes(result.table), "comparison.nc": saving.to_bytes(result)}
     if contents.coefficients is not None:
         written["coefficients.csv"] = files.csv_bytes(contents.coefficients.reset_index())
+    if contents.groups:
+        written["groups.csv"] = files.csv_bytes(pd.concat(contents.groups, names=["effect", "group"]).reset_index())
     if contents.scores:
         written["scores.csv"] = files.csv_bytes(contents.scores.table)
     return written | {f"{cell.method}.nc": saving.to_bytes(cell.fit) for cell in result.round().cells if cell.fit}

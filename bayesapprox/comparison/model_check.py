@@ -106,7 +106,7 @@ def _coverage(z: Array) -> Misfit | None:
 def _binned(values: Array, by: Array, rng: np.random.Generator) -> tuple[Array, Array]:
     """The sums (…, bins) of `values` (…, rows) over up to ten equal bins in order of `by`, and the bins' sizes."""
     n = by.shape[-1]
-    bins, order = int(np.clip(n // 10, 1, 10)), np.lexsort([rng.random(by.shape), by])  # ties fall at random
+    bins, order = int(np.clip(n // 5, 1, 10)), np.lexsort([rng.random(by.shape), by])  # ties fall at random
     starts = np.arange(bins + 1) * n // bins
     return np.add.reduceat(np.take_along_axis(values, order, -1), starts[:-1], axis=-1), np.diff(starts)
 

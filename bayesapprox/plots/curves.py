@@ -77,7 +77,7 @@ def predictive(
             panel.entries["test input"] = panel.ax.axvline(centre + scale * value, color=GREY, linewidth=0.7, zorder=1)
     name = posterior.model.inputs.names[column] if x_label is None else x_label
     held = ["other inputs at their means"] * others
-    held += [f"{role} {X[0, j]:.4g}" for role, j in side_columns(posterior).items() if role in _SCALING]
+    held += [f"{role} = {X[0, j]:.4g}" for role, j in side_columns(posterior).items() if role in _SCALING]
     return panel.finish(title, name + f" ({', '.join(held)})" * bool(held), y_label or "y")
 
 

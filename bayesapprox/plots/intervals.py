@@ -33,7 +33,7 @@ def intervals(
         raise NotApplicable(f"No method was judged at {temperature(done)}. {' '.join(done.cells[0].notes)}")
     table = result.intervals(beta, tempering=tempering)
     shown = table[table.quantity.isin(errors.max(axis=1).nlargest(_MOST).index)].groupby("quantity", sort=False)
-    wide = min(len(shown), _WIDE)
+    wide = 2 if len(shown) == 4 else min(len(shown), _WIDE)
     ours, grid = panels(axes, len(shown), wide, (3.1, 0.7 + 0.27 * table.method.nunique()))
     for i, (ax, (name, rows)) in enumerate(zip(grid, shown, strict=True)):
         _draw(ax, rows)

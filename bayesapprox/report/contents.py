@@ -16,7 +16,7 @@ from bayesapprox.fits import sensitivity
 from bayesapprox.fits.approximation import Approximation
 from bayesapprox.fits.quantities import Quantities
 from bayesapprox.inference.groups import has_groups
-from bayesapprox.report.display import alike, percent
+from bayesapprox.report.display import alike, percent, probability
 from bayesapprox.report.remedies import remedy
 from bayesapprox.tables.coefficients import coefficient_names, coefficients, group_effects, ratios
 from bayesapprox.tables.names import listing
@@ -86,19 +86,44 @@ class Contents:
         doubt = [f"The reference is in doubt, and so are these. {done.reference_note}"] * done.reference_in_doubt
         notes = [*(doubt or self.fit.warnings), *self._meaning(self.fit)]
         notes += [" ".join(self.prior_remarks)] * bool(self.prior_remarks)
-        if most is not None and len(table) > most:
-            errors = self.result.errors().max(axis=1).reindex(table.index).fillna(0)
-            which = f"the {most} on which the methods err most," if errors.any() else f"the first {most}"
-            notes.append(f"These are {which} of {len(table):,}. {rest}".strip())
-            table = table[errors.rank(method="first", ascending=False) <= most]
+        table, left_out = self._worst(table, most)
+        notes += [f"{left_out} {rest}".strip()] * bool(left_out)
         source = f"the reference ({done.reference_kind})" if done.reference else f"{self.fit.method}, unchecked"
         title = f"{'Coefficients' if self.table else 'Weights'} at β = {done.beta:g}, by {source}"
         return TextTable(title, _rows(table, self.result.level), notes=tuple(notes))
 
+    def quantity_table(self, most: int | None) -> TextTable | None:
+        """The quantities that were judged, less those that the coefficients' table has."""
+        done = self.result.round()
+        if done.events is None or self.coefficients is None:
+            return None
+        table = self.result.intervals().query("method == 'reference'").set_index("quantity")
+        table, left_out = self._worst(table.drop(self.coefficients.index, errors="ignore"), most)
+        rows = [["quantity", "median", f"{percent(self.result.level)} interval"]]
+        for row in table.itertuples():
+            median, low, high = alike(np.array([row.median, row.low, row.high]), (row.high - row.low) / 3)
+            cells = [f"probability {probability(row.median)}", ""] if row.is_event else [median, f"{low} to {high}"]
+            rows.append([str(row.Index), *cells])
+        title = f"Quantities at β = {done.beta:g}, by the reference ({done.reference_kind})"
+        return TextTable(title, rows, notes=(left_out,) * bool(left_out)) if len(table) else None
+
+    def _worst(self, table: pd.DataFrame, most: int | None) -> tuple[pd.DataFrame, str]:
+        """At most `most` rows, and a sentence if some were left out."""
+        if most is None or len(table) <= most:
+            return table, ""
+        errors = self.result.errors().max(axis=1).reindex(table.index).astype(float).fillna(0)
+        which = f"The {most} on which the methods err most" if errors.any() else f"The first {most}"
+        return table[errors.rank(method="first", ascending=False) <= most], f"{which} are shown, of {len(table):,}."
+
+    @cached_property
+    def groups(self) -> dict[str, pd.DataFrame]:
+        """The groups' own effects, by term."""
+        return group_effects(self.fit, self.result.level) if self.fit and has_groups(self.fit.posterior) else {}
+
     def group_tables(self, most: int) -> list[TextTable]:
         """For each group term, the groups' own effects in order: at most `most`, from the two ends."""
         tables = []
-        for name, table in (group_effects(self.fit, self.result.level) if self.fit and self.table else {}).items():
+        for name, table in self.groups.items():
             shown, notes = table.sort_values("mean", ascending=False), []
             if len(table) > most:
                 shown = pd.concat([shown.head(most // 2), shown.tail(most // 2)])

@@ -16,7 +16,7 @@ from bayesapprox.report.contents import Contents
 from bayesapprox.tables.problem import TablePosterior
 
 CAPTIONS = {
-    "intervals": "Each method's interval, beside the reference's, which is shaded.",
+    "intervals": "Each method's interval, beside the reference's, which is shaded. A verdict covers all the panels.",
     "predictive-check": "The model against the rows that it was fitted to. Many points outside the band show a misfit.",
     "error-vs-beta": "Each method's error as β changes. A method is good enough where it lies below the tolerance.",
     "error-vs-cost": "Error against cost. The best buy is the leftmost large marker below the tolerance.",

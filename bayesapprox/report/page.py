@@ -61,6 +61,7 @@ def render(contents: Contents, command: str | None = None) -> dict[str, bytes]:
         captions=figures.CAPTIONS,
         missing=missing,
         coefficients=contents.coefficient_table(_MOST_ROWS),
+        quantities=contents.quantity_table(_MOST_ROWS),
         doubts=contents.doubts,
         groups=contents.group_tables(_MOST_GROUPS),
         diagnostics=verdicts(result, diagnostics=True),

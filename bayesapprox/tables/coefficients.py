@@ -45,7 +45,7 @@ def ratios(table: pd.DataFrame, posterior: Density) -> pd.DataFrame:
 
 
 def group_effects(fit: Approximation, level: float = 0.9) -> dict[str, pd.DataFrame]:
-    """For each group term of a fit from a table, such as "intercept|g": the same columns, with a row a group."""
+    """For each group term, such as "intercept|g": the same columns, with a row a group."""
     (points, weights), space, tables = fit.nodes, fit.posterior.space, {}
     for name, values in fit.posterior.variables(points).items():
         if values.ndim == 2:
