@@ -203,6 +203,37 @@ def test_corner_shows_four_of_many_weights_or_those_named():
     assert lines_of(pair, "map")[0].get_xydata()[0] == pytest.approx(result.fit("map").mean[[7, 3]])
 
 
+def test_intervals_are_those_judged_and_only_the_worst_are_shown():
+    scales = np.array([1, 1, 1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7])
+    density = ba.LogDensity(lambda W: -(W**2).sum(1) / 2, np.zeros(9), batched=True, names=[*"abcdefgh", ODD])
+    exact, narrow = (ba.Approximation.from_gaussian(density, np.zeros(9), np.diag(sd**2)) for sd in (scales**0, scales))
+    result = ba.compare(density, {"_mine": narrow}, 1, reference=exact, metric="intervals", level=0.8)
+    figure = plots.intervals(result, axes=Figure())
+    figure.draw_without_rendering()
+    assert [ax.get_xlabel().replace("\\", "") for ax in figure.axes] == [*"defgh", ODD] and "_mine: off" in words(
+        figure
+    )
+    ends = [line.get_xdata() for line in figure.axes[0].lines if line.get_linewidth() == 2]
+    assert np.array(ends) == pytest.approx(np.outer([1, 0.2], stats.norm.interval(0.8)), abs=0.02)
+    assert "cost unknown" in words(drawn(plots.error_vs_cost, result))
+    with pytest.raises(ba.NotApplicable, match="quantities"):
+        plots.intervals(result_of(line))
+
+
+@pytest.mark.parametrize("problem", [orings, line, counts, three_classes, no_inputs])
+def test_the_predictive_check_draws_the_rows_and_a_band(problem):
+    (ax,) = drawn(plots.predictive_check, result_of(problem).reference()).axes
+    assert ax.collections and np.isfinite(ax.lines[0].get_xydata()).all()
+
+
+def test_counts_are_drawn_for_one_number_of_trials():
+    X = pd.DataFrame({"one": 1.0, "x": [-1, -1, 0, 1, 1], "n": [10, 1000, 100, 10, 1000]})
+    posterior = ba.Posterior(ba.Binomial(trials=ba.Column("n")), X, [2, 200, 50, 8, 800], ba.Ridge(0.01))
+    (ax,) = drawn(plots.predictive, ba.compare(posterior, "map", 1)).axes
+    assert ax.get_xlabel() == "x (trials = 100)"
+    assert ax.lines[0].get_ydata() == pytest.approx([20, 20, 50, 80, 80])
+
+
 def test_smoothing_keeps_a_thin_ridge_thin():
     truth = stats.multivariate_normal([1e3, 0], [[1e4, 99.9], [99.9, 1]])
     _, density = smoothed(truth.rvs(8000, random_state=0), np.full(8000, 1 / 8000))

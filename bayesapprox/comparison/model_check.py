@@ -24,6 +24,7 @@ _P_VALUE = 0.002  # for each of up to nine tests, so that a sound model is seldo
 _VARIANCE_FACTOR = 1.3  # standard errors are then wrong by 14%
 _COVERAGE = {0.9: 0.04, 0.99: 0.015, 0.5: 0.08}  # each interval's level, and its gap
 _RESIDUAL_GAP, _PROBABILITY_GAP = 0.2, 0.03  # root mean squares over the bins
+_TAIL = 1e-15  # nearer to 1 than this, a cumulative probability is lost in rounding
 _BAND = np.array([[0.025], [0.975]])
 
 
@@ -57,13 +58,13 @@ def check_model(fit: Approximation, seed: int = 0) -> ModelCheck:
     distribution = fit.distributions(fit.sample(_DRAWS, rng), rows)
     if isinstance(fit.model.support, Classes):
         return _check_classes(distribution.probabilities, y, rng)
-    below, up_to = _cumulative(distribution, y, isinstance(fit.model.support, Counts), rng)
-    censored = np.equal(rows.side.get("event", 1), 0)
-    z = _normal_scores(below, np.where(censored, 1, up_to), rng)
-    mean, variance = distribution.moments()
-    pearson = np.isfinite(variance).all() and not censored.any()
-    ratio = float(np.median(np.nanmean((y - mean) ** 2 / variance if pearson else z**2, axis=1)))
-    found = _dispersion(z, ratio) or _coverage(z), _trend(z, distribution.curve(), rng)
+    counts = isinstance(fit.model.support, Counts)
+    below, up_to = _cumulative(distribution, y, counts, rng)
+    z = _normal_scores(below, np.where(rows.side.get("event", 1) == 0, 1, up_to), rng)  # a censored y lies beyond
+    # Counts have Pearson's familiar ratio. Under heavy-tailed noise that would follow a few outliers.
+    mean, variance = distribution.moments() if counts else (0, 0)
+    ratio = float(np.median(np.nanmean((y - mean) ** 2 / variance if counts else z**2, axis=1)))
+    found = _dispersion(z, ratio, counts) or _coverage(z), _trend(z, distribution.curve(), rng)
     rank = np.arange(1, len(y) + 1)
     expected, band = ndtri((rank - 0.375) / (len(y) + 0.25)), ndtri(betaincinv(rank, rank[::-1], _BAND))
     return ModelCheck(list(filter(None, found)), expected[None], np.sort(z).mean(0)[None], band[:, None])
@@ -79,12 +80,13 @@ def _cumulative(distribution: Distribution, y: Array, counts: bool, rng: np.rand
 
 def _normal_scores(low: Array, high: Array, rng: np.random.Generator) -> Array:
     """Φ⁻¹ of a level drawn between the two, which makes that of a discrete y continuous."""
-    return ndtri((low + rng.random(low.shape) * (high - low)).clip(1e-15, 1 - 1e-15))
+    return ndtri((low + rng.random(low.shape) * (high - low)).clip(_TAIL, 1 - _TAIL))
 
 
-def _dispersion(z: Array, ratio: float) -> Misfit | None:
+def _dispersion(z: Array, ratio: float, pearson: bool) -> Misfit | None:
     squares, n = (z**2).sum(1), z.shape[1]
-    size = f"their variance about the fit is {ratio:.3g} times what the model allows"
+    least = "at least " * bool(not pearson and np.abs(z).max() >= -ndtri(_TAIL) - 0.01)
+    size = f"their variance about the fit is {least}{ratio:.3g} times what the model allows"
     if ratio > _VARIANCE_FACTOR and chdtrc(n, squares).mean() < _P_VALUE:
         return Misfit("overdispersed", f"The data are overdispersed: {size}, so its intervals are too narrow.")
     if ratio < 1 / _VARIANCE_FACTOR and chdtr(n, squares).mean() < _P_VALUE:

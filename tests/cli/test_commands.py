@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import special
+from scipy import special, stats
 
 import bayesapprox as ba
 from bayesapprox.cli import main, memory
@@ -157,6 +157,54 @@ def test_error_bars_and_several_conventions_reach_the_predictions(run, tmp_path)
         assert done.rows[0]["sd"] == pytest.approx(sd) and "--method closed-form" in done.err
 
 
+def test_trials_frequencies_and_a_baseline_reach_the_coefficients_and_predictions(run, tmp_path):
+    (tmp_path / "t.csv").write_text("arm,cured,treated,clinics\na,10,40,3\nb,30,40,2\n")
+    flags = "--target", "cured", "--trials", "treated", "--frequency", "clinics", "--baseline", "arm=b"
+    done = run("compare", "t.csv", *flags, *QUICK, "--prior-sd", "100", "--out", "out")
+    row = pd.read_csv("out/coefficients.csv", index_col=0).loc["arm[a]"]
+    assert "baseline: 'arm[b]'" in " ".join(done.out.split()) and "is left out" not in Path(
+        "out/report.html"
+    ).read_text("utf-8")
+    assert (row["odds ratio"], row.sd) == pytest.approx((1 / 9, np.sqrt(1 / 30 + 1 / 90 + 1 / 60 + 1 / 20)), rel=0.03)
+    (tmp_path / "new.csv").write_text("arm,treated\na,100\n")
+    assert run("predict", "out/comparison.nc", "new.csv", "--json").rows[0]["predicted"] == pytest.approx(25, abs=0.3)
+
+
+def test_a_logged_target_is_predicted_in_its_own_units(run, tmp_path):
+    flags = "--formula", "log(foodexp) ~ log(income)", "--noise", "0.5", "--methods", "map", "--betas", "1"
+    assert run("compare", ENGEL, "--target", "foodexp", *flags, "--out", "out").status == 0
+    (tmp_path / "new.csv").write_text("income\n1000\n")
+    (row,) = run("predict", "out/map.nc", "new.csv", "--json").rows
+    table = np.log(ba.datasets.load("engel"))
+    exact = stats.lognorm(0.5, scale=np.exp(np.polyval(np.polyfit(table.income, table.foodexp, 1), np.log(1000))))
+    found = [row[name] for name in ("predicted", "sd", "low", "high")]
+    assert found == pytest.approx([exact.mean(), exact.std(), *exact.interval(0.9)], rel=0.002)
+
+
+def test_groups_are_reported_and_a_new_one_is_less_certain(run, tmp_path):
+    rng, effects = np.random.default_rng(0), np.linspace(-30, 30, 6)
+    table = pd.DataFrame({"g": np.repeat([*"abcdef"], 8), "y": 100 + rng.normal(np.repeat(effects, 8), 2)})
+    table.to_csv("t.csv", index=False)
+    flags = "--formula", "(1 | g)", "--group-sd", "2", "--methods", "mle", "--betas", "1", "--out", "out"
+    done = run("compare", "t.csv", "--target", "y", *flags)
+    assert "sd(intercept|g)" in done.out and "with mean 2" in " ".join(done.out.split()) and "Warning" not in done.out
+    found = pd.read_csv("out/groups.csv", index_col="group")["mean"]
+    assert (found - found.mean()).to_numpy() == pytest.approx(table.groupby("g").y.mean() - table.y.mean(), abs=0.3)
+    page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    assert "<h2>The groups" in page and "is left out" not in page
+    (tmp_path / "new.csv").write_text("g\nf\nz\n")
+    known, new = run("predict", "out/comparison.nc", "new.csv", "--json").rows
+    assert (known["predicted"], new["predicted"]) == pytest.approx((130, 100), abs=3) and new["sd"] > 5 * known["sd"]
+
+
+def test_a_model_that_holds_its_own_data_needs_no_table(run, tmp_path):
+    source = "import bayesapprox as ba\nbell = ba.LogDensity(lambda w: -(w[0] - 3) ** 2 / 8, [0.0], names=['mass'])"
+    (tmp_path / "mine.py").write_text(source)
+    done = run("compare", "--model", "mine.py:bell", *QUICK, "--out", "out")
+    assert "laplace is the cheapest" in done.out and re.search(r"mass +3.00 +2.00 +-0.29 to 6.29", done.out)
+    assert "--noise describes a table" in run("compare", "--model", "mine.py:bell", "--noise", "1").err
+
+
 def test_cross_validation(run):
     out = run("compare", *ORINGS, *QUICK, "--folds", "3").out
     expected = ba.cross_validate(ba.from_table(ORINGS[0], "damaged").posterior, "map", folds=3).table.log_loss[0]
@@ -205,6 +253,9 @@ def test_choosing_beta_finds_the_true_noise(run, tmp_path):
         (["compare", *ORINGS, "--folds", "24"], "--folds"),
         (["compare", *ORINGS, "--model", "mine.py"], "FILE.py:NAME"),
         (["compare", *ORINGS, "--out", ORINGS[0]], "folder"),
+        (["compare", ORINGS[0]], "--target"),
+        (["compare", *ORINGS, "--level", "90"], "--level"),
+        (["compare", *ORINGS, "--baseline", "cold"], "COLUMN=LEVEL"),
         (["compare", *ORINGS, "--seed", "x"], "--seed"),
         (["choose-beta", *ORINGS, "--by", "safebayes"], "likelihood"),
         (["choose-beta", *ORINGS, "--by", "held-out"], "--holdout"),

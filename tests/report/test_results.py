@@ -86,6 +86,15 @@ def test_the_report_is_self_contained_and_keeps_text_as_text(tmp_path):
     assert "is left out" not in page
 
 
+def test_the_report_leads_with_the_quantities_that_were_judged(tmp_path):
+    density = ba.LogDensity(lambda w: -w @ w / 2, [1.0], names=["a"])
+    quantities = {"<exp>": lambda v: np.exp(v["a"]), "large": lambda v: v["a"] > 1}
+    ba.compare(density, "laplace", 1, quantities=quantities).report(tmp_path / "r.html")
+    text = " ".join(re.sub("<.*?>", " ", (tmp_path / "r.html").read_text(encoding="utf-8")).split())
+    found = re.search(r"&lt;exp&gt; (\S+) (\S+) to (\S+) large probability (\S+)", text).groups()
+    assert list(map(float, found)) == pytest.approx([1, *stats.lognorm(1).interval(0.9), stats.norm.sf(1)], rel=0.04)
+
+
 def test_the_report_of_a_log_density(tmp_path):
     ba.compare(ba.LogDensity(lambda w: -w @ w / 2, [1.0], names=["mass"]), "laplace", 1).report(tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text(encoding="utf-8")
