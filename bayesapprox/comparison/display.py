@@ -115,7 +115,7 @@ def verdicts(result: "Comparison", *, brief: bool = False, diagnostics: bool = F
     scored = any(np.isfinite(cell.log_loss) for done in result.rounds for cell in done.cells)
 
     def marks(notes: Iterable[str]) -> str:
-        return ",".join(str(numbers.setdefault(note, len(numbers) + 1)) for note in notes if note)
+        return ", ".join(str(numbers.setdefault(note, len(numbers) + 1)) for note in notes if note)
 
     for done in sorted(result.rounds, key=lambda done: done is not lead):
         said = len(numbers)

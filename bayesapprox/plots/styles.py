@@ -22,6 +22,9 @@ _KNOWN = {
     "linearised-laplace": ("#44AA99", "h", _DASH_DOT_DOT),
     "linearised-gauss-newton-laplace": ("#117733", "*", _LONG),
     "laplace-mixture": ("#AA4499", "H", _DASH_DOT_DOT),
+    "marginal-laplace": ("#004488", "8", _LONG),
+    "nuts": ("#997700", "x", _SOLID),
+    "low-rank-vi": ("#EE3377", "+", _DASH_DOT),
 }
 # No built-in method has one of these markers, so a user's own is never mistaken for one.
 _SPARE_MARKERS = [(3, 1, 0), (4, 1, 0), (4, 1, 45), (3, 1, 180), (6, 1, 0), (5, 0, 180), (5, 1, 180)]
