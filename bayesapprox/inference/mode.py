@@ -87,7 +87,7 @@ def find_mode(density: Density, rng: np.random.Generator, likelihood: bool = Fal
             return mode
         # A plateau reached three times over is the answer, not bad luck.
         level = [m for m in tried if m.kind in ("flat", "ridge") and m.height > highest.height - _SAME_HEIGHT]
-        if density.concave or len(level) >= 3 or sum(m.kind == "spike" for m in tried) >= 3:
+        if density.concave or len(level) >= 3 or sum(m.kind == "spike" for m in tried) >= 2:
             break
     if local := [mode for mode in tried if mode.kind in ("peak", "corner")]:
         warning = f"This optimum is only local: {_place(density, highest.w)} is higher, though {highest.reason}."
@@ -200,11 +200,11 @@ def _spike(density: Density, w: Array, widths: Array) -> Mode | None:
     """The end of a climb that has gone into a singularity, if it has."""
     # A narrow kink is no singularity, unless the density was far wider where the search began.
     collapsed = widths < 1e-4 * np.minimum(np.abs(w), _widths(density, density.space.init, np.min))
-    if (narrow := collapsed | (widths < _RESOLUTION * np.abs(w) + 1e-100)).any():
+    if (rising := _rises_to_a_bound(density, w)).any():
+        reason = f"the density rises without limit towards the bound of {involved(1.0 * rising, density.names)}"
+    elif (narrow := collapsed | (widths < _RESOLUTION * np.abs(w) + 1e-100)).any():
         which = involved(1.0 * narrow, density.names)
         reason = f"the density keeps rising as it narrows along {which}, as it does where a scale can go to zero"
-    elif (rising := _rises_to_a_bound(density, w)).any():
-        reason = f"the density rises without limit towards the bound of {involved(1.0 * rising, density.names)}"
     else:
         return None
     return Mode(w, climb.height(density, w), Dense(np.eye(len(w))), "spike", reason)

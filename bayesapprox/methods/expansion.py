@@ -17,15 +17,19 @@ _MOST_EXCESS = 2.5  # nats by which the density may stand above the Gaussian at 
 _ELSEWHERE = 0.01  # the share of the mass that other modes may hold
 
 
-def refuse_beyond(limit: int, density: Density, what: str, instead: str) -> None:
+def refuse_beyond(limit: float, density: Density, instead: str) -> None:
     """Say at once that a method would take too long."""
     if (d := len(density.space)) > limit:
-        raise NotApplicable(f"{what} serves up to {limit} weights, and this posterior has {d:,}. Use {instead}.")
+        raise NotApplicable(f"This method serves up to {limit} weights, and this posterior has {d:,}. Use {instead}.")
 
 
-def smooth_mode(density: Density, rng: np.random.Generator) -> tuple[Mode, list[str]]:
-    """The mode of a density without bounds, if a Gaussian can be fitted there, and the warnings that go with it."""
+def smooth_mode(density: Density, rng: np.random.Generator, most: float = np.inf) -> tuple[Mode, list[str]]:
+    """The mode of a density without bounds, if a Gaussian can be fitted there, and the warnings that go with it.
+
+    It refuses more than `most` weights.
+    """
     refuse_joint_mode(density)
+    refuse_beyond(most, density, "Laplace's method or NUTS")
     mode = find_mode(density, rng)
     if mode.kind != "peak":
         raise NotApplicable(

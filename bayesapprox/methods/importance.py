@@ -25,8 +25,7 @@ class Importance:
         from scipy.stats import qmc
 
         density, rng = working(posterior).unconstrained(), generator(seed)
-        expansion.refuse_beyond(DENSE_LIMIT, density, "Importance sampling", "NUTS")
-        mode, warnings = expansion.smooth_mode(density, rng)
+        mode, warnings = expansion.smooth_mode(density, rng, DENSE_LIMIT)
         warnings += expansion.look_elsewhere(density, mode, rng)[0]
         half = ndtri(qmc.Sobol(len(mode.w), rng=rng).random(2048) + 2.0**-31)
         z = np.vstack([half, -half])

@@ -22,8 +22,7 @@ class LaplaceMixture:
 
     def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
         density, rng = working(posterior).unconstrained(), generator(seed)
-        expansion.refuse_beyond(DENSE_LIMIT, density, "A mixture of Laplace fits", "Laplace's method")
-        first, warnings = expansion.smooth_mode(density, rng)
+        first, warnings = expansion.smooth_mode(density, rng, DENSE_LIMIT)
         search = ModeSearch(density, rng, [first]).run(patience=32 if density.batched else 16)
         modes = [mode for mode, share in zip(search.modes, search.shares, strict=True) if share > 1e-8]
         for mode in modes:

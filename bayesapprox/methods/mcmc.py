@@ -48,7 +48,7 @@ class Emcee:
         density, rng = working(posterior).unconstrained(), generator(seed)
         if self.max_evaluations is None:
             refuse_ensembles(density)
-        expansion.refuse_beyond(DENSE_LIMIT, density, "emcee", "NUTS")
+        expansion.refuse_beyond(DENSE_LIMIT, density, "NUTS")
         remedy = either("Lower min_ess, give n_jobs, or try Laplace first.", "")
         with announced(density, 4 * self.min_ess + 8000, "sampling", remedy), shared(self.n_jobs, self.executor):
             return self._sample(density, rng)

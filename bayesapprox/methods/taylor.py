@@ -44,8 +44,7 @@ class Taylor:
 
     def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
         density, rng = working(posterior).unconstrained(), generator(seed)
-        expansion.refuse_beyond(_MOST_WEIGHTS, density, "The Taylor expansion", "Laplace's method")
-        mode, warnings = expansion.smooth_mode(density, rng)
+        mode, warnings = expansion.smooth_mode(density, rng, _MOST_WEIGHTS)
         z = normal_nodes(len(mode.w))
         omega = self.correction(*_terms(density, mode, z[: len(z) // 2], self._step(density, mode, z[:8])))
         if not np.isfinite(omega).all() or not omega.any():

@@ -287,3 +287,14 @@ def test_linearising_a_linear_model_changes_nothing():
     assert linearised.probabilities == approx(plain.probabilities)
     with pytest.raises(ba.NotApplicable):
         ba.Laplace(linearised=True).fit(gaussian(1.0))
+
+
+def test_pareto_k_belongs_to_the_posterior_and_not_to_the_seed():
+    shapes = {ba.Laplace().fit(orings(), seed).diagnostics["pareto_k"] for seed in range(5)}
+    assert len(shapes) == 1
+    assert shapes != {0}
+
+
+def test_importance_sampling_follows_its_seed():
+    first, again, other = (ba.Importance().fit(orings(), seed).mean.tolist() for seed in (1, 1, 2))
+    assert first == again != other

@@ -22,6 +22,8 @@ from bayesapprox.numerics.spectrum import gaussian_log_volume
 
 _STRETCH = 3.0  # the lattice is even for about this many sds
 _REACH = 50.0  # in lattice units: ten million sds
+_QUANTILE_ERROR = 0.02  # sds: users publish the reference's intervals, even where no verdict needs them so exact
+_SPARE = 15_000  # evaluations that are worth spending on those intervals alone
 _NEGLIGIBLE = 21.0  # nats below the heaviest node
 
 
@@ -53,8 +55,10 @@ def lattice(
             alive = log_mass > top - _NEGLIGIBLE
             points.append(x[alive])
             logs.append(log_mass[alive])
-            before = np.concatenate([before, frontier])
-            frontier = np.setdiff1d(frontier[alive, None] + neighbours, before)
+            # Of the nodes that hold mass, only those of the last two layers can border on the next.
+            beside = np.sort(frontier[alive, None] + neighbours, axis=None)
+            fresh = (np.diff(beside, prepend=-1) > 0) & ~np.isin(beside, np.append(before, frontier), kind="sort")
+            before, frontier = frontier, beside[fresh]
     if top == -np.inf:
         raise NotConverged("the lattice met no mass")
     return np.concatenate(points), np.concatenate(logs)
@@ -67,7 +71,8 @@ class Quadrature(Reference):
 
     def __init__(self, search: ModeSearch, budget: float) -> None:
         self._density, self._modes, self._rng = search.density, search.mixture(slices=False), search.rng
-        self._limit = self._density.meter.spent + budget
+        # Where there are slices the shape is far from a ball, and sampling from them is the quicker way.
+        self._limit = self._density.meter.spent + min(budget, 10 * _SPARE if search.slices else budget)
         self._step, self._cost, self._log_z = (0.5, 1.0, 1.4)[len(self._density.space) - 1], 0, np.inf
         self.note, self.doubt = search.describe(), search.doubt
         while self._sum() > 5e-4:
@@ -77,6 +82,14 @@ class Quadrature(Reference):
         beyond = [part.log_mass for part in search.slices if ((part.w < nodes.min(0)) | (part.w > nodes.max(0))).any()]
         if max(beyond, default=-np.inf) > self._log_z + np.log(1e-6):
             raise NotConverged("some mass lies beyond the lattice")
+        spare = _SPARE if self._density.batched else _SPARE / 5
+        while self._cost * 1.5 ** nodes.shape[1] < spare and self._quantile_error() > _QUANTILE_ERROR and self.refine():
+            pass
+
+    def _quantile_error(self) -> float:
+        """The largest standard error of an end of a weight's 90% interval, in sds."""
+        ends = np.array([each.quantiles(np.array([0.05, 0.95])) for each in self.replicates])
+        return float((ends.std(0, ddof=1) / self.fit.sd()).max() / np.sqrt(len(ends)))
 
     def _sum(self) -> float:
         """Build the lattices at the present step, and return the largest disagreement in log Z."""

@@ -1,0 +1,237 @@
+"""Mass that one climb does not reach: other modes, plateaus and funnels. The truths are sums over grids."""
+
+from itertools import permutations
+
+import numpy as np
+import pytest
+from oracles import gaussian, logistic_data
+from pytest import approx
+from scipy import special
+
+import bayesapprox as ba
+from bayesapprox.core.errors import Improper, NoMode
+from bayesapprox.core.findings import Findings
+from bayesapprox.inference import climb
+from bayesapprox.inference.mode_search import ModeSearch
+
+
+def searched(density, seed=0):
+    return ModeSearch(density.metered().unconstrained(), np.random.default_rng(seed)).run(32)
+
+
+def padded(core, init, bounds, spare):
+    """With `spare` standard normal weights after those of `core`."""
+    d = len(init)
+
+    def log_prob(W):
+        return core(*W[:, :d].T) - np.square(W[:, d:]).sum(1) / 2
+
+    return ba.LogDensity(log_prob, [*init, *[0.2] * spare], bounds=[*bounds, *[None] * spare], batched=True)
+
+
+TIMES = np.sort(np.random.default_rng(2).uniform(0, 150, 30))
+SIGNAL = np.cos(5.1 * TIMES) + 0.4 * np.random.default_rng(3).normal(size=30)
+
+
+def frequency(w):
+    return -np.square(SIGNAL - np.cos(np.outer(w, TIMES))).sum(1) / 0.32
+
+
+@pytest.mark.parametrize(("spare", "seed"), [(0, 0), (0, 1), (3, 2)])
+def test_the_main_peak_among_hundreds(spare, seed):
+    density, grid = padded(frequency, [0.9], [(0, 8)], spare), np.linspace(5.05, 5.15, 4001)
+    mean, log_z = special.softmax(frequency(grid)) @ grid, special.logsumexp(frequency(grid)) + np.log(0.1 / 4000)
+    result = ba.compare(density, "laplace", 1, seed=seed)
+    assert result.table.verdict[0] == "off"
+    assert result.reference().mean[0] == approx(mean, abs=2e-4)
+    fit = ba.Emcee(500).fit(density, seed)
+    assert not fit.warnings
+    assert fit.mean[0] == approx(mean, abs=4 * fit.sd()[0] / 500**0.5)
+    assert fit.log_evidence == approx(log_z + spare / 2 * np.log(2 * np.pi), abs=0.02)
+
+
+def test_a_scan_that_cannot_resolve_the_peaks_says_so():
+    density = ba.LogDensity(lambda w: 3 * np.cos(1e6 * w[0] ** 2), [0.5], bounds=[(0, 1)])
+    search = ModeSearch(density.metered().unconstrained(), np.random.default_rng(0)).run(8, budget=1)
+    assert "w0 has more peaks than a scan could resolve" in search.doubt
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_every_ordering_of_four_labels(seed):
+    centres = np.array(list(permutations([-5.0, 1, 4, 9])))
+
+    def log_prob(W):
+        return special.logsumexp(-np.square(W[:, None] - centres).sum(2) / 0.08, axis=1)
+
+    search = searched(ba.LogDensity(log_prob, centres[0] + 0.1, batched=True), seed)
+    assert search.doubt is None
+    assert search.shares == approx(np.full(24, 1 / 24), rel=1e-3)
+
+
+def test_an_angle_whose_peak_is_cut_by_walls():
+    density = ba.LogDensity(lambda w: 40 * np.cos(w[0] + np.pi - 0.1) if abs(w[0]) < np.pi else -np.inf, [-2.0])
+    grid = np.linspace(-np.pi, np.pi, 100_000)
+    share = special.softmax(40 * np.cos(grid + np.pi - 0.1)) @ (grid > 0)
+    fit = ba.Emcee(1000).fit(density)
+    assert not fit.warnings
+    assert np.mean(fit.nodes[0] > 0) == approx(share, abs=4 * np.sqrt(share * (1 - share) / 1000))
+
+
+class Told:
+    """A method that knows of a needle which no search would meet."""
+
+    name = "told"
+
+    def fit(self, posterior, seed):
+        return ba.Approximation.from_gaussian(posterior, NEEDLE, 1e-8 * np.eye(4))
+
+
+NEEDLE = np.array([2.0, -1, 3, 1])
+
+
+def test_what_one_method_found_discredits_the_others():
+    def log_prob(W):
+        return np.logaddexp(-np.square(W).sum(1) / 2, 50 - np.square(W - NEEDLE).sum(1) / 2e-8)
+
+    density = ba.LogDensity(log_prob, np.full(4, 0.1), batched=True)
+    assert ba.compare(density, "laplace", 1).table.verdict[0] == "ok"  # the control: alone, the reference misses it
+    result = ba.compare(density, ["laplace", Told()], 1)
+    assert result.table.verdict.tolist() == ["off", "ok"]
+    assert result.reference().mean == approx(NEEDLE, abs=1e-4)
+
+
+def test_the_reference_takes_over_only_the_modes_of_its_own_density():
+    density = ba.LogDensity(lambda w: 3 * w[0] - np.exp(w[0]), [0.0]).metered(findings=Findings())
+    ba.Laplace().fit(gaussian(1.0, [9.0]).metered(findings=density.findings))
+    ba.Laplace().fit(density)
+    own = density.findings.modes[-1]
+    assert ModeSearch.from_findings(density, np.random.default_rng(0)).modes == [own]
+
+
+def test_a_log_concave_posterior_pays_for_one_climb():
+    posterior = ba.Posterior(ba.Logistic(), *logistic_data(), ba.Ridge(1)).metered()
+    search = ModeSearch(posterior, np.random.default_rng(0))
+    spent = posterior.meter.spent
+    assert search.glance().run(32).doubt is None
+    assert posterior.meter.spent == spent
+
+
+def test_climbs_in_step_reach_the_top_in_few_batches():
+    sizes, cov = [], np.array([[9, 2.9], [2.9, 1]])
+    density = ba.LogDensity(lambda W: sizes.append(len(W)) or gaussian(cov).values(W), [1.0, 1], batched=True)
+    starts, before = 30 * np.random.default_rng(0).normal(size=(16, 2)), len(sizes)
+    ends, _ = climb.together(density, starts, np.eye(2), 0.0, lambda *_: False)
+    assert np.abs(ends).max() < 0.1
+    assert len(sizes) - before < 60
+
+
+def saturation(k):
+    """A half-saturation constant, whose likelihood levels off 12 nats down."""
+    x = np.array([0.5, 1, 2, 4])
+    return -np.square(x / (1 + x) - x / (k[:, None] + x)).sum(1) / 0.06
+
+
+@pytest.mark.parametrize("spare", [0, 3, 11])
+def test_a_plateau_without_end_is_improper(spare):
+    density = padded(saturation, [2.0], [(0, None)], spare)
+    for method in (ba.Laplace(), ba.Taylor(), ba.Importance(), ba.Emcee(100)):
+        assert "does not fall off along w0" in method.fit(density).warnings[0]
+    for method in (ba.Taylor(), ba.Emcee(100)):
+        assert method.fit(density).log_evidence is None
+    row = ba.compare(density, "laplace", 1, tolerance=5).table.iloc[0]
+    assert row.verdict == "unsure"
+    assert "does not fall off along w0" in row.note
+
+
+def test_a_plateau_that_only_two_weights_together_reach():
+    def log_prob(w):
+        fall = np.logaddexp(-(w[0] ** 2) / 2, -15.0)
+        return fall - (w[1] - np.abs(w[0]) ** 0.5 * np.tanh(w[0] ** 2 / 50)) ** 2 / 2
+
+    assert "does not fall off along w0" in searched(ba.LogDensity(log_prob, [0.3, 0.3])).doubt
+
+
+@pytest.mark.parametrize("spare", [0, 3])
+def test_a_plateau_that_ends_holds_its_share(spare):
+    density, grid = padded(saturation, [2.0], [(0, 2e10)], spare), np.geomspace(1e-4, 2e10, 200_001)
+    share = special.softmax(saturation(grid) + np.log(grid)) @ (grid > 1e3)
+    assert 0.2 < share < 0.8
+    points, weights = ba.compare(density, "laplace", 1).reference().nodes
+    assert weights @ (points[:, 0] > 1e3) == approx(share, abs=4 * 0.5 / 1000**0.5)
+    fit = ba.Emcee(1000).fit(density)
+    assert not fit.warnings
+    assert np.mean(fit.nodes[0][:, 0] > 1e3) == approx(share, abs=4 * 0.5 / 1000**0.5)
+
+
+@pytest.mark.parametrize(("power", "proper"), [(0.45, False), (0.5, False), (0.6, True), (1, True)])
+def test_heavy_tails_are_improper_only_if_they_diverge(power, proper):
+    density = ba.LogDensity(lambda W: -power * np.log1p(W[:, 0] ** 2), [0.4], batched=True)
+    assert (searched(density).improper is None) == proper
+
+
+EFFECTS = np.array([1.9, -0.4, 0.8, 0.1, -1.2])
+
+
+def hierarchy(log_prior):
+    """Five effects about zero, each seen with an error of 1. The density rises for ever as their sd falls."""
+
+    def log_prob(W):
+        sd, effects = W[:, :1], W[:, 1:]
+        return log_prior(sd[:, 0]) - (np.log(sd) + ((effects / sd) ** 2 + (effects - EFFECTS) ** 2) / 2).sum(1)
+
+    return ba.LogDensity(log_prob, [1, *EFFECTS / 2], bounds=[(0, None)] + [None] * 5, batched=True)
+
+
+def test_no_mode_is_not_improper():
+    density, grid = hierarchy(lambda sd: -sd), np.linspace(0, 20, 20_001)
+    marginal = special.softmax(-grid - 2.5 * np.log1p(grid**2) - EFFECTS @ EFFECTS / 2 / (1 + grid**2))
+    for method in (ba.MAP(), ba.Laplace()):
+        with pytest.raises(NoMode, match="keeps rising as it narrows") as refusal:
+            method.fit(density)
+        assert "improper" not in str(refusal.value)
+    fit = ba.Emcee(2000).fit(density)
+    assert not fit.warnings
+    assert fit.mean[0] == approx(marginal @ grid, abs=4 * fit.sd()[0] / 2000**0.5)
+
+
+def test_a_neck_with_infinite_mass_is_improper():
+    assert "does not fall off along w0" in searched(hierarchy(lambda sd: -sd - np.log(sd))).improper
+
+
+def test_a_funnel_at_its_full_width():
+    def log_prob(W):
+        return -(W[:, 0] ** 2 / 9 + 9 * W[:, 0] + np.square(W[:, 1:]).sum(1) * np.exp(-W[:, 0])) / 2
+
+    fit = ba.Emcee(2000).fit(ba.LogDensity(log_prob, np.ones(10), batched=True))
+    assert not fit.warnings
+    assert (fit.mean[0], fit.sd()[0]) == approx((0, 3), abs=4 * 3 / 2000**0.5)
+    assert fit.log_evidence == approx(np.log(3) + 5 * np.log(2 * np.pi), abs=0.02)
+
+
+def test_refusals_give_the_true_reason():
+    with pytest.raises(NoMode, match="without limit towards the bound of p"):
+        ba.MAP().fit(ba.LogDensity(lambda w: -np.log(w[0]) / 2 - 9 * w[0], [0.5], bounds=[(0, 1)], names=["p"]))
+    with pytest.raises(Improper, match="never falls along w0"):
+        ba.Laplace().fit(ba.LogDensity(lambda w: -np.logaddexp(0, -w[0]) - w[1] ** 2, [0.0, 1]))
+
+
+def test_a_start_at_the_mode():
+    def log_prob(w):
+        return 3 * w[0] - np.exp(w[0]) - (w[1] - 2) ** 2
+
+    for gap in (0, 1e-9, 1e-6):
+        assert ba.MAP().fit(ba.LogDensity(log_prob, [np.log(3) + gap, 2])).mean == approx([np.log(3), 2])
+
+
+def test_a_plain_off_is_cheap_and_an_ok_is_not():
+    calls = []
+    density = ba.LogDensity(lambda w: calls.append(None) or (2 * w - np.exp(w)).sum(), np.zeros(5))
+    plain = ba.compare(density, "laplace", 1)
+    assert plain.table.verdict[0] == "off"
+    assert len(calls) < 40_000
+    assert plain.reference().diagnostics["ess"] >= 1000
+    assert "Tempered" not in str(plain)
+    lenient = ba.compare(density, "laplace", 1, tolerance=1)
+    assert lenient.table.verdict[0] == "ok"
+    assert lenient.reference().diagnostics["ess"] >= 4000
+    assert "Tempered" in str(lenient)
