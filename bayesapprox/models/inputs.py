@@ -19,6 +19,9 @@ class Inputs:
     labels: tuple[str, ...] | None = None  # a DataFrame's column names
     flat: bool = False  # X came as one dimension, and users' functions get it so
 
+    #: The columns of the user's X that were taken out. An index in a `Column` still counts them.
+    skipped: tuple[int, ...] = ()
+
     @classmethod
     def read(cls, X: Any, rows: int) -> tuple["Inputs", Array]:
         """The layout of training inputs, and the inputs as (n, p)."""
@@ -68,7 +71,7 @@ class Inputs:
 
     def without(self, columns: Sequence[int]) -> "Inputs":
         kept = [j for j in range(self.width) if j not in columns]
-        return Inputs(len(kept), self.labels and tuple(self.labels[j] for j in kept), self.flat)
+        return Inputs(len(kept), self.labels and tuple(self.labels[j] for j in kept), self.flat, tuple(columns))
 
 
 def warn_if_misaligned(**given: Any) -> None:
@@ -107,8 +110,11 @@ class Column:
     def position(self, inputs: Inputs) -> int:
         if isinstance(self.key, str) and self.key in (inputs.labels or ()):
             return inputs.names.index(self.key)
-        if isinstance(self.key, int | np.integer) and -inputs.width <= self.key < inputs.width:
-            return int(self.key) % inputs.width
+        width = inputs.width + len(set(inputs.skipped))
+        if isinstance(self.key, int | np.integer) and -width <= self.key < width:
+            kept = [j for j in range(width) if j not in inputs.skipped]
+            if self.key % width in kept:
+                return kept.index(int(self.key) % width)
         known = f"the columns {list(inputs.labels)}" if inputs.labels else f"{inputs.width} unnamed columns"
         raise ValueError(f"Column({self.key!r}) is not in X, which has {known}. Give one of its names or indices.")
 

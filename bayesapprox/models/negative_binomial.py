@@ -72,6 +72,11 @@ class NegativeBinomial(OutputModel):
         cross = p * (p - y * q / r)
         return np.array([[(y + r) * p * q, cross], [cross, -_rise(G.shape, y, 2)[0] - p * p / r - y * (q / r) ** 2]])
 
+    def working_weights(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
+        """The expected curvature in F, (k, n), with which lme4 integrates group effects out."""
+        G = self.distribution_at(F, W, rows, beta)
+        return G.shape * special.expit(G.odds)
+
     def _fisher(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         G = self.distribution_at(F, W, rows, beta)
         r, p = G.shape.item(), special.expit(G.odds[0])
