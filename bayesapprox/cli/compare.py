@@ -16,11 +16,11 @@ from bayesapprox.comparison import metrics
 from bayesapprox.comparison.display import grids, verdicts
 from bayesapprox.comparison.scores import Scores
 from bayesapprox.comparison.sweep import as_betas
-from bayesapprox.core.density import Density
 from bayesapprox.methods import BY_NAME, labelled
-from bayesapprox.numerics.arrays import fraction
+from bayesapprox.numerics.arrays import fraction, positive, whole
 from bayesapprox.posteriors.predicts import Predicts
 from bayesapprox.storage import files
+from bayesapprox.tables.names import listing
 
 if TYPE_CHECKING:
     from bayesapprox.report.contents import Contents
@@ -54,7 +54,7 @@ def compare(
     from bayesapprox.report.contents import Contents
     from bayesapprox.tables.coefficients import coefficient_names
 
-    fraction(level, "--level")
+    _check(listed(methods), level, tolerance, max_evaluations)
     temperings, grid = listed(tempering) or None, as_betas(betas_from(betas))
     folder = files.Folder(out, "compare") if out else None
     unfinished = out / ".unfinished" if out and not checkpoint else None
@@ -65,7 +65,8 @@ def compare(
         if folder:
             folder.check(_file_names(chosen))
         memory.check(problem.posterior, chosen, len(grid) * len(temperings or [None]), problem.test_rows)
-        if folds is not None and not 2 <= folds <= (rows := _rows(problem.posterior)):
+        rows = int(problem.posterior.rows.counts.sum()) if isinstance(problem.posterior, Predicts) else 0
+        if folds is not None and not 2 <= folds <= rows:
             raise ValueError(f"Expected --folds to be from 2 to the {rows:,} rows that are predicted, got {folds}.")
         result = ba.compare(
             problem.posterior,
@@ -144,9 +145,17 @@ def _files(contents: "Contents", command: str) -> dict[str, bytes]:
     return written | {f"{cell.method}.nc": saving.to_bytes(cell.fit) for cell in result.round().cells if cell.fit}
 
 
-def _rows(posterior: Density) -> int:
-    """How many training rows there are, each counted by its frequency."""
-    return int(posterior.rows.counts.sum()) if isinstance(posterior, Predicts) else 0
+def _check(methods: list[str] | None, level: float, tolerance: float | None, max_evaluations: int | None) -> None:
+    """The library checks these too, but later, and under their Python names."""
+    if methods is not None and not 0 < len(methods) == len({name.lower() for name in methods}):
+        raise ValueError(
+            f"Expected --methods to name one or more methods, each once, got {listing(methods) or 'none'}."
+        )
+    fraction(level, "--level")
+    if tolerance is not None:
+        positive(tolerance, "--tolerance")
+    if max_evaluations is not None:
+        whole(max_evaluations, "--max-evaluations")
 
 
 def _scores(result: ba.Comparison, problem: Subject, folds: int | None) -> Scores | None:

@@ -102,7 +102,12 @@ def grids(result: "Comparison") -> list[TextTable]:
         for cells in zip(*(done.cells for done in rounds), strict=True):
             rows.append([cells[0].method, *(cell.verdict.replace("inapplicable", "n/a") for cell in cells)])
         title = f'Is each method good enough? β = 1 is ordinary Bayes, and the others use "{tempering}" tempering.'
-        tables.append(TextTable(title, rows, words=len(rows[0])))
+        unfitted: dict[str, list[str]] = {}  # the β at which no method has a fit, by the first one's reason
+        for done in rounds:
+            if done is not result.round() and not any(cell.fit for cell in done.cells):
+                unfitted.setdefault(done.cells[0].notes[0], []).append(fraction(done.beta))
+        notes = tuple(f"At β = {', '.join(betas)}: {reason}" for reason, betas in unfitted.items())
+        tables.append(TextTable(title, rows, len(rows[0]), notes))
     return tables
 
 

@@ -13,7 +13,7 @@ from bayesapprox.comparison.scores import Scores
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.core.wording import option
 from bayesapprox.fits import sensitivity
-from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.approximation import Approximation, Point
 from bayesapprox.fits.quantities import Quantities
 from bayesapprox.inference.groups import has_groups
 from bayesapprox.report.display import alike, percent, probability
@@ -41,13 +41,16 @@ class Contents:
     def fit(self) -> Approximation | None:
         """The reference if there is one, since a method that predicts well may still misstate a coefficient."""
         done = self.result.round()
-        return done.reference or next((cell.fit for cell in reversed(done.cells) if cell.fit), None)
+        fits = [cell.fit for cell in reversed(done.cells) if cell.fit]
+        return done.reference or min(fits, key=lambda fit: isinstance(fit, Point), default=None)
 
     @cached_property
     def check(self) -> ModelCheck | None:
-        """None where the model cannot be checked. Away from β = 1 the temperature would be blamed on the model."""
+        """None where the model cannot be checked. It would be blamed for another β, or for a point's overfitting."""
+        if self.fit is None or self.fit.posterior.beta != 1 or isinstance(self.fit, Point):
+            return None
         try:
-            return check_model(self.fit) if self.fit and self.fit.posterior.beta == 1 else None
+            return check_model(self.fit)
         except NotApplicable:
             return None
 
@@ -67,8 +70,11 @@ class Contents:
         if has_groups(self.table) or len(names := coefficient_names(self.table)) > _MOST_FOR_SENSITIVITY:
             return []
         quantities, W = Quantities(done.reference.posterior, names), done.reference.sample(4000)
-        found = sensitivity.remarks(sensitivity.power_scaling(quantities, W, only_if_sensitive=True))
-        return [*found, f"{option('prior_sd')} sets the prior's width."] if found and self.table.standardised else found
+        table = sensitivity.power_scaling(quantities, W, only_if_sensitive=True)
+        slopes = table.diagnosis[list(self.table.slopes)].astype(bool).any()
+        return sensitivity.remarks(table) + [f"{option('prior_sd')} sets the prior's width on the slopes."] * bool(
+            slopes
+        )
 
     @cached_property
     def coefficients(self) -> pd.DataFrame | None:
@@ -148,6 +154,9 @@ class Contents:
 def _rows(table: pd.DataFrame, level: float) -> list[list[str]]:
     """Estimates as text, with a header."""
     ratio, interval = list(table.columns[4:5]), f"{percent(level)} interval"
+    if not table.sd.any():  # a point has no intervals
+        values = table[["mean", *ratio]].map(lambda value: "" if np.isnan(value) else f"{value:.5g}")
+        return [[str(table.index.name), "estimate", *ratio], *map(list, values.rename(str).itertuples())]
     rows = [[str(table.index.name), "mean", "sd", interval, *ratio, *[interval] * len(ratio)]]
     for name, values in zip(table.index, table.to_numpy(), strict=True):
         mean, sd, low, high = alike(values[:4], (values[3] - values[2]) / 3)

@@ -205,6 +205,19 @@ def test_a_model_that_holds_its_own_data_needs_no_table(run, tmp_path):
     assert "--noise describes a table" in run("compare", "--model", "mine.py:bell", "--noise", "1").err
 
 
+def test_without_a_reference_a_point_is_shown_as_unchecked_and_with_no_interval(run):
+    out = run("compare", *ORINGS, "--betas", "1", "--methods", "mle", "--max-evaluations", "100").out
+    assert "by mle, unchecked" in out and re.search(r"temperature +-0.23216 +0.79282\n", out)
+
+
+def test_a_beta_that_is_refused_whole_says_why_once(run):
+    pd.DataFrame({"n": [0, 3, 1, 9, 2, 14]}).to_csv("t.csv", index=False)
+    out = run(
+        "compare", "t.csv", "--target", "n", "--model", "negative-binomial", "--methods", "map", "--betas", "1,2,4"
+    ).out
+    assert "At β = 2, 4:" in out and " ".join(out.split()).count("--tempering likelihood") == 1
+
+
 def test_cross_validation(run):
     out = run("compare", *ORINGS, *QUICK, "--folds", "3").out
     expected = ba.cross_validate(ba.from_table(ORINGS[0], "damaged").posterior, "map", folds=3).table.log_loss[0]
@@ -254,6 +267,9 @@ def test_choosing_beta_finds_the_true_noise(run, tmp_path):
         (["compare", *ORINGS, "--model", "mine.py"], "FILE.py:NAME"),
         (["compare", *ORINGS, "--out", ORINGS[0]], "folder"),
         (["compare", ORINGS[0]], "--target"),
+        (["compare", *ORINGS, "--folds", "1"], "--folds"),
+        (["compare", *ORINGS, "--methods", "map,MAP"], "--methods"),
+        (["compare", *ORINGS, "--max-evaluations", "0"], "--max-evaluations"),
         (["compare", *ORINGS, "--level", "90"], "--level"),
         (["compare", *ORINGS, "--baseline", "cold"], "COLUMN=LEVEL"),
         (["compare", *ORINGS, "--seed", "x"], "--seed"),
