@@ -29,9 +29,14 @@ nav:
       - docs/tutorial.md
       - docs/methods.md
       - docs/quantities.md
-      - docs/slow-likelihoods.md
       - docs/temperatures.md
       - docs/models.md
+      - docs/regressions.md
+      - docs/groups.md
+      - docs/numpyro-and-pymc.md
+      - docs/outside-fits.md
+      - docs/large-models.md
+      - docs/slow-likelihoods.md
       - docs/recipes.md
       - docs/habitats.md
       - docs/densities.md
