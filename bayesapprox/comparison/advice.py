@@ -72,7 +72,9 @@ def _try_bounds(off: list[Cell], plan: Plan, distance: Distance, density: Densit
 
 def _prior_remarks(distance: IntervalDistance, density: Density) -> list[str]:
     quantities = distance.quantities.of(density)
-    if not isinstance(density, HasPrior) or len(quantities.names) > _MOST_FOR_SENSITIVITY or distance.reference.doubt:
+    # Among all of a model's variables are latent ones, which their prior is meant to hold.
+    few = quantities.chosen and len(quantities.names) <= _MOST_FOR_SENSITIVITY
+    if not (few and isinstance(density, HasPrior)) or distance.reference.doubt:
         return []
     W = distance.reference.fit.sample(4000 if density.batched else 1000)
     return sensitivity.remarks(sensitivity.power_scaling(quantities, W, only_if_sensitive=True))

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bayesapprox.comparison.display import fraction
 from bayesapprox.comparison.rounds import Cell, Round
 from bayesapprox.core.wording import either
 
@@ -14,7 +15,8 @@ if TYPE_CHECKING:
 def recommend(result: "Comparison") -> str:
     lead, metric = result.round(), result.measure
     standard = f"within {result.tolerance:g} ({metric.description}) of the reference, judged on {result.judged}"
-    opening, cheapest = f'At β = {lead.beta:g} under "{lead.tempering}" tempering', lead.cheapest
+    convention = "(ordinary Bayes)" if lead.beta == 1 else f'under "{lead.tempering}" tempering'
+    opening, cheapest = f"At β = {fraction(lead.beta)} {convention}", lead.cheapest
     if cheapest is None:
         sentences = [f"{opening}, no method is surely {standard}.", *_next_step(lead)]
     elif metric.place == "input":
@@ -58,7 +60,7 @@ def _elsewhere(result: "Comparison", lead: Round) -> list[str]:
     found: dict[str, list[str]] = {}
     for done in result.rounds:
         if done is not lead:
-            where = f"{done.beta:g}" + f" ({done.tempering})" * (done.tempering != lead.tempering)
+            where = fraction(done.beta) + f" ({done.tempering})" * (done.tempering != lead.tempering)
             found.setdefault(done.cheapest.method if done.cheapest else "none", []).append(where)
     listed = "; ".join(f"{method} at β = {', '.join(places)}" for method, places in found.items())
     return [f"Elsewhere the cheapest that is good enough is: {listed}."] if found else []

@@ -28,6 +28,7 @@ class Quantities:
         jitter = np.random.default_rng(0).normal(0, 0.01, (_PROBES, len(free.space)))
         W = free.to_declared(free.init + jitter * np.where(free.init == 0, 1, free.init))
         variables = self.posterior.variables(W)
+        self.chosen = given is not None
         self.given = _by_name(list(variables) if given is None else given)
         found = {name: self._one(name, variables, W) for name in self.given}
         self._shapes = {name: values.shape[1:] for name, values in found.items()}

@@ -180,7 +180,7 @@ def test_the_recommendation_says_where_an_ok_stops():
     x = np.linspace(-2, 2, 60)
     posterior = ba.Posterior(ba.Logistic(), np.c_[np.ones(60), x], np.isin(np.arange(60), [45, 53, 58]), ba.Ridge(0.16))
     text = ba.compare(posterior, ["map", "taylor"]).recommendation
-    assert text.startswith('At β = 1 under "energy" tempering, map is the cheapest')
+    assert text.startswith("At β = 1 (ordinary Bayes), map is the cheapest")
     assert all(
         part in text for part in ["the 60 training inputs", "worst input", "rare classes", "the weights", "Elsewhere"]
     )
