@@ -92,7 +92,7 @@ def cross_validate(
     if isinstance(posterior.model.support, Classes):
         order = order[np.argsort(posterior.y[rows[order]], kind="stable")]
     parts, results = [order[k::folds] for k in range(int(folds))], {}
-    for label, method in labelled(methods).items():
+    for label, method in labelled(methods, posterior).items():
         found = []
         notes: list[str] = []
         try:

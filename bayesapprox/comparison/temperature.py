@@ -13,9 +13,11 @@ from bayesapprox.core.errors import NotApplicable, NotConverged
 from bayesapprox.fits.approximation import Approximation
 from bayesapprox.fits.leave_one_out import Score
 from bayesapprox.fits.predictive import Predictive
+from bayesapprox.inference.groups import has_groups
 from bayesapprox.methods import as_method
 from bayesapprox.methods.base import Method
 from bayesapprox.methods.closed_form import ClosedForm
+from bayesapprox.methods.marginal_laplace import MarginalLaplace
 from bayesapprox.methods.mcmc import Emcee
 from bayesapprox.numerics.arrays import Array, one_of, whole
 from bayesapprox.numerics.draws import normalise
@@ -99,7 +101,8 @@ def choose_beta(
         log(Z_W / Z_H), under "energy" alone. "safebayes", under "likelihood" alone: the sum over rows, in their order
         and from the second on, of the mean of log G(yᵢ) under the posterior from the rows before.
     betas: the default is `posterior.beta` × 2^(−5 … 5), and with a closed form the optimum between them is found too.
-    method: what stands for the posterior. The default is the closed form where there is one, and otherwise emcee.
+    method: what stands for the posterior. The default is the closed form where there is one, and otherwise emcee,
+        or with groups marginal-laplace.
     """
     _check_validity(posterior, one_of(by, list(CRITERIA), "criterion"), y_test)
     grid = as_betas(posterior.beta * 2.0 ** np.arange(-5, 6) if betas is None else betas)
@@ -153,7 +156,7 @@ def _best_method(posterior: Predicts) -> Method:
     try:
         ClosedForm().fit(posterior)
     except NotApplicable:
-        return Emcee()
+        return MarginalLaplace() if has_groups(posterior) else Emcee()
     return ClosedForm()
 
 

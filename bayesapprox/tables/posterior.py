@@ -15,6 +15,7 @@ from bayesapprox.posteriors.posterior import Posterior
 from bayesapprox.tables.design import groups
 from bayesapprox.tables.design.encoding import Encoding
 from bayesapprox.tables.design.formula import LOGARITHMS
+from bayesapprox.tables.names import quote
 
 
 class TablePosterior(Posterior):
@@ -43,7 +44,7 @@ class TablePosterior(Posterior):
     def link(self) -> str | None:
         """What a slope adds to, in words."""
         target = self.encoding.target
-        first, *_, last = target.labels or ("", "")
+        first, *_, last = map(quote, target.labels or ("", ""))
         return self.family.link.format(target=target.modelled, baseline=first, positive=last) if self.family else None
 
     @property
