@@ -48,7 +48,8 @@ class _Pickler(cloudpickle.Pickler):
         self._seen[id(item)] = len(self._seen), item  # holding it keeps its id from being used again
         if isinstance(item, ObservedModel):  # derived from the program
             return type(item).__name__
-        if isinstance(item, Recorded):  # the rest of its state is derived, and includes caches
+        ours = type(item).__module__.partition(".")[0] == "bayesapprox"
+        if ours and isinstance(item, Recorded):  # the rest of its state is derived, and includes caches
             return type(item), item._made_with
         if isinstance(item, Program):
             return type(item), item.source()
@@ -56,7 +57,7 @@ class _Pickler(cloudpickle.Pickler):
             return type(item.dist), item.args, item.kwds
         if isinstance(item, CodeType | FunctionType | type | ModuleType):
             return self._definition(item)
-        if type(item).__module__.startswith("bayesapprox") and hasattr(item, "__dict__"):
+        if ours and hasattr(item, "__dict__"):
             caches = {name for name in vars(item) if isinstance(getattr(type(item), name, None), cached_property)}
             return type(item), {name: part for name, part in vars(item).items() if name not in {*caches, "cache"}}
         return (item.__wrapped__,) if hasattr(type(item), "cache_info") else None

@@ -1,7 +1,5 @@
 """Fits and comparisons to netCDF and back. The file holds data only, so loading it runs no code."""
 
-import contextlib
-from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -13,25 +11,16 @@ from bayesapprox.comparison.result import Comparison
 from bayesapprox.comparison.rounds import Round
 from bayesapprox.core.capabilities import log_prior_mass
 from bayesapprox.core.density import Density
-from bayesapprox.core.space import Space
-from bayesapprox.core.wording import either
 from bayesapprox.fits.approximation import Approximation, Evidence, Gaussian, Point
 from bayesapprox.fits.conjugate import ExactFamily
-from bayesapprox.models.frequencies import Fractional
 from bayesapprox.numerics.arrays import Array
-from bayesapprox.posteriors.bridge import Bridged, from_pymc
 from bayesapprox.posteriors.posterior import Posterior
-from bayesapprox.storage import arviz, files, netcdf
-from bayesapprox.storage.description import Indescribable, Reader, Writer, as_given
+from bayesapprox.storage import arviz, files, netcdf, posteriors
+from bayesapprox.storage.description import Reader, Writer
 from bayesapprox.storage.schema import NAMES
-from bayesapprox.tables.design.encoding import Encoding
-from bayesapprox.tables.names import listing
-from bayesapprox.tables.problem import TablePosterior
-from bayesapprox.tables.reading.cells import EXACT
 
 __all__ = ["load", "save"]
 
-_OWN = "own"  # stands for a model or a regularizer that holds the user's code
 # ArviZ's groups are kept small, since `load(path).to_arviz()` gives them in full.
 _DRAWS, _MOST_CELLS, _MOST_ROWS, _MOST_WEIGHTS = 2000, 500_000, 1000, 1_000_000
 
@@ -61,9 +50,9 @@ def read(path: Path, **given: Any) -> Any:
 
 def to_bytes(saved: Approximation | Comparison) -> bytes:
     writer = _FitWriter()
-    posterior = writer.posterior(saved.posterior)
+    posterior = posteriors.describe(saved.posterior, writer)
     document = {"posterior": posterior} | writer.document(saved, saved.posterior)
-    if _OWN not in (posterior["model"], posterior.get("regularizer")):
+    if posteriors.OWN not in (posterior["model"], posterior.get("regularizer")):
         try:
             _FitReader(writer.numbers, document)
         except ValueError as error:
@@ -87,7 +76,7 @@ class _FitWriter(Writer):
 
     def document(self, saved: Any, posterior: Density) -> dict[str, Any]:
         parts = {"written_by": version("bayesapprox"), "contents": self.describe(saved)}
-        space = {name: self.describe(part) for name, part in _space(posterior.space).items()}
+        space = {name: self.describe(part) for name, part in posteriors.space_record(posterior.space).items()}
         return parts | {"space": space, "probes": self.probes(posterior)}
 
     def describe(self, value: Any) -> Any:
@@ -104,23 +93,6 @@ class _FitWriter(Writer):
         described = super().describe(value)
         described["with"]["evidence"] = self.describe(_evidence(value))
         return described | {"at": at}
-
-    def posterior(self, posterior: Density) -> dict[str, Any]:
-        found: dict[str, Any] = {"model": _OWN, "at": (posterior.beta, posterior.tempering)}
-        if isinstance(posterior, Bridged):
-            return found | {"library": posterior.program.library, "prior_terms": posterior.program.prior_terms}
-        if not isinstance(posterior, Posterior):
-            return found
-        inputs = posterior.model.inputs
-        found |= {"regularizer": _OWN, "labels": inputs.labels, "flat": inputs.flat}
-        found |= {"X": self.describe(posterior.X), "y": self.describe(posterior.y)}
-        found |= {"frequency": self.describe(posterior.frequency), "row_labels": self.describe(_row_labels(posterior))}
-        for part in ("model", "regularizer"):
-            with contextlib.suppress(Indescribable):
-                found[part] = self.describe(getattr(posterior, part))
-        if isinstance(posterior, TablePosterior):
-            found["table"] = posterior.encoding.to_json(), posterior.assumptions, posterior.notices
-        return found
 
     def probes(self, posterior: Density) -> list[Any]:
         """The log density at a few weights for each temperature described, by which a rebuilt posterior is checked."""
@@ -143,43 +115,14 @@ def _evidence(fit: Approximation) -> Evidence:
     return fit.evidence
 
 
-def _row_labels(posterior: Posterior) -> Array | None:
-    """They serve only in messages, so any but small whole numbers are kept as text."""
-    labels = posterior.row_labels
-    if labels is None or (labels.dtype.kind == "i" and np.abs(labels).max() < EXACT):
-        return labels
-    return np.array(list(map(str, labels)))
-
-
-def _space(space: Space) -> dict[str, Any]:
-    """A Gaussian lies in the coordinates u, so the map w = g(u) is recorded too, by its values at two points."""
-    size = len(space.transform.unconstrain(space.init))
-    u = np.array([[-1.0], [0.5]]) * np.linspace(0.5, 1, size)
-    return {
-        "names": list(space.names),
-        "shapes": [[name, list(shape)] for name, shape in (space.shapes or {}).items()],
-        "bounds": np.c_[space.bounds.low, space.bounds.high],
-        "centred": space.bounds.bounded & ~space.bounds.logarithmic,
-        "transform": space.transform.constrain(u).T,
-    }
-
-
 class _FitReader(Reader):
     def __init__(
         self, numbers: Array, document: Any, model: Any = None, regularizer: Any = None, live: Density | None = None
     ) -> None:
         super().__init__(numbers)
-        self._posterior = live or self._rebuild(document["posterior"], model, regularizer)
-        # Which form of the map a bounded weight takes depends on its starting value, and on the release.
-        own, centred = self._posterior.space, self.build(document["space"]["centred"])
-        if len(centred) == len(own) and not np.array_equal(centred, _space(own)["centred"]):
-            bounds = replace(own.bounds, centred=np.array(centred))
-            self._posterior = self._posterior._with(space=replace(own, bounds=bounds))
-        space = _space(self._posterior.space)
-        for part, described in document["space"].items():
-            saved, here = self.build(described), space[part]
-            if not (here == saved if isinstance(here, list) else np.allclose(here, saved, 1e-9, 1e-12, equal_nan=True)):
-                raise ValueError(f"its weights have the {part} {listing(saved)}, but this model's have {listing(here)}")
+        posterior = live or posteriors.rebuild(document["posterior"], self, model, regularizer)
+        space = {name: self.build(part) for name, part in document["space"].items()}
+        self._posterior = posteriors.in_space(posterior, space)
         self._densities = {(self._posterior.beta, self._posterior.tempering): self._posterior}
         rows = len(getattr(self._posterior, "y", "1"))
         for at, W, expected in self.build([[list(at), W, values] for at, W, values in document["probes"]]):
@@ -190,28 +133,6 @@ class _FitReader(Reader):
                     f"at β = {at[0]:g} this model and regularizer do not give the log density that was saved. Pass "
                     "the ones that were fitted, unchanged"
                 )
-
-    def _rebuild(self, saved: Any, model: Any, regularizer: Any) -> Density:
-        beta, tempering = saved["at"]
-        if "y" not in saved:
-            return _whole_posterior(saved, model).at(beta, tempering=tempering)
-        given = {"model": model, "regularizer": regularizer}
-        if missing := [part for part in given if given[part] is None and saved[part] == _OWN]:
-            raise ValueError(
-                f"it was fitted with your own {' and '.join(missing)}, and code is never saved. Pass "
-                f"{either(' and '.join(f'{part}=' for part in missing), '--model FILE.py:NAME')} again"
-            )
-        model, regularizer = (self.build(saved[part]) if given[part] is None else given[part] for part in given)
-        X, y = as_given(self.build(saved["X"]), saved["labels"], saved["flat"]), self.build(saved["y"])
-        frequency, row_labels = self.build(saved.get("frequency")), self.build(saved.get("row_labels"))
-        kind = TablePosterior if "table" in saved else Posterior
-        frequency = None if frequency is None else Fractional(frequency)
-        posterior = kind(model, X, y, regularizer, beta=beta, tempering=tempering, frequency=frequency)
-        posterior._set(row_labels=None if row_labels is None else np.asarray(row_labels))
-        if isinstance(posterior, TablePosterior):
-            encoding, assumptions, notices = saved["table"]
-            return posterior.remember(Encoding.from_json(encoding), assumptions, notices)
-        return posterior
 
     def _at(self, beta: float, tempering: str) -> Density:
         if (beta, tempering) not in self._densities:
@@ -228,24 +149,10 @@ class _FitReader(Reader):
         return kind(density, log_evidence=fields.pop("evidence"), **fields)
 
 
-def _whole_posterior(saved: Any, given: Any) -> Density:
-    """A posterior that is all the user's code, with its data inside it."""
-    if isinstance(given, Density):
-        return given.declared
-    library = saved.get("library")
-    if library in ("PyMC", "Bambi") and given is not None:
-        return from_pymc(given, prior_terms=saved["prior_terms"])
-    wanted = "from_numpyro(model, args)" if library == "NumPyro" else "it"
-    raise ValueError(
-        f"it was fitted to a {f'{library} model' if library else 'LogDensity'}, and code is never saved. Pass "
-        f"{either(f'{wanted} as model=', '--model FILE.py:NAME')}. ArviZ reads the draws from the file without it"
-    )
-
-
 def leading_fit(result: Comparison) -> Approximation | None:
     """At the leading β: the recommended fit, or failing that the reference, or failing that any."""
     done = result.round()
-    recommended = done.cheapest.fit if done.cheapest else None
+    recommended = done.recommended.fit if done.recommended else None
     return recommended or done.reference or next((cell.fit for cell in reversed(done.cells) if cell.fit), None)
 
 
@@ -255,9 +162,8 @@ def _groups(saved: Approximation | Comparison) -> dict[str, xr.Dataset]:
     if isinstance(saved, Comparison):
         fit, table = leading_fit(saved), saved.table.rename_axis("cell")
         columns = {name: ("cell", np.array(table[name].tolist())) for name in table}
-        return (arviz.groups(fit, _DRAWS, rng, cells=0, weights=_MOST_WEIGHTS) if fit else {}) | {
-            "comparison": xr.Dataset(columns)
-        }
+        found = arviz.groups(fit, _DRAWS, rng, cells=0, weights=_MOST_WEIGHTS) if fit else {}
+        return found | {"comparison": xr.Dataset(columns)}
     posterior = saved.posterior
     small = (
         isinstance(posterior, Posterior)
