@@ -13,6 +13,7 @@ from scipy.special import ndtri
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.core.undefined import nearest_undefined
+from bayesapprox.core.wording import either
 from bayesapprox.fits import new_groups
 from bayesapprox.fits.leave_one_out import Score, by_importance, gaussian_score
 from bayesapprox.fits.predictive import Conditioned, Convolved, Mixture, Predictive
@@ -367,7 +368,8 @@ class Draws(Approximation):
 
 class Point(Draws):
     def loo(self) -> Score:
-        raise NotApplicable("A point estimate has no leave-one-out score without refitting. Use cross_validate.")
+        advice = either("Use cross_validate.", "Use --by held-out, or another --method.")
+        raise NotApplicable(f"A point estimate has no leave-one-out score without refitting. {advice}")
 
     def sensitivity(self, **options: Any) -> "pd.DataFrame":
         raise NotApplicable("A point estimate has no draws to reweight. Use a fit with some spread, such as Laplace.")
