@@ -1,5 +1,8 @@
 """Whether the answer is any good: the model's fit, calibration on held-out rows, and the score that chose β."""
 
+from itertools import cycle
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -21,10 +24,14 @@ def predictive_check(fit: Approximation, *, ax: Axes | Figure | None = None) -> 
     check, support = check_model(fit), fit.model.support
     panel, classes = Panel(ax), isinstance(support, Classes)
     labels = ["training rows"] if len(check.expected) == 1 else fit.model.labels or map(str, range(len(check.expected)))
-    for label, x, y, low, high in zip(labels, check.expected, check.observed, *check.band, strict=True):
+    curves = zip(labels, check.expected, check.observed, *check.band, strict=True)
+    for (label, x, y, low, high), marker in zip(curves, cycle("osD^vPX"), strict=False):
         panel.entries["where a sound model's would be"] = panel.ax.fill_between(x, low, high, color=PALE, linewidth=0)
-        look = style(label) if len(check.expected) > 1 else {"color": "black", "marker": "o"}
-        (panel.entries[label],) = panel.ax.plot(x, y, **look | {"linestyle": "", "markersize": 6 if classes else 3})
+        look: dict[str, Any] = {
+            "markersize": 6 if classes else 3,
+            "color": None if len(check.expected) > 1 else "black",
+        }
+        (panel.entries[label],) = panel.ax.plot(x, y, marker, **look)
     panel.ax.axline((check.expected.mean(),) * 2, slope=1, color=GREY, linewidth=0.9, zorder=1.5)
     title = "Could the model have made these data?"
     if classes:

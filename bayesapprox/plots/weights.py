@@ -20,6 +20,7 @@ from bayesapprox.numerics.arrays import Array, one_of
 from bayesapprox.plots.canvas import PALE, Entries, absent, blank, legend, literal, root
 from bayesapprox.plots.smoothing import drawable_reference, height_enclosing, smoothed
 from bayesapprox.plots.styles import style
+from bayesapprox.tables.posterior import TablePosterior
 
 _MOST = 4
 _ENDS = np.array([0.005, 0.995])
@@ -59,7 +60,9 @@ def corner(
             entries |= absent(cell.method, cell.verdict)
     _label(grid, [names[j] for j in shown], _limits(quantiles))
 
-    which = "The weights" if len(shown) == len(names) else f"{len(shown)} of {len(names)} weights"
+    scaled = isinstance(result.posterior, TablePosterior) and result.posterior.standardised
+    which = "The" if len(shown) == len(names) else f"{len(shown)} of {len(names):,}"
+    which += " standardised" * scaled + " weights"
     title = f"{which} at {temperature(done)}" + "\nOutlines hold 90% of the mass" * (len(shown) > 1)
     grid[0, 0].set_title(title, loc="left", fontsize="medium")
     legend(grid[0, 0], entries, loc="upper left", bbox_to_anchor=(1.04, 1), ncols=1 + (len(shown) > 2))
@@ -149,6 +152,6 @@ def _label(grid: Array, names: list[str], limits: Array) -> None:
                 low, high = axis.get_view_interval()
                 ticks = np.asarray(MaxNLocator(5).tick_values(low, high))
                 axis.set_ticks(ticks[np.abs(ticks - (low + high) / 2) < 0.43 * (high - low)])  # none at the edges
-                axis.set_label_text(literal(name, 26), fontsize="small")
+                axis.set_label_text(literal(name, 30), fontsize="small")
             else:
                 axis.set_ticks([])
