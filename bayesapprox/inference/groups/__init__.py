@@ -2,6 +2,7 @@
 
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
+from bayesapprox.core.wording import either
 from bayesapprox.models.groups import Grouped
 from bayesapprox.posteriors.predicts import Predicts
 
@@ -21,7 +22,8 @@ def refuse_ensembles(density: Density) -> None:
     if has_groups(density):
         raise NotApplicable(
             "With groups, the effects and their sd form a funnel in many dimensions, along which emcee's walkers "
-            "crawl. Use nuts, or the comparison's reference, which is exact; or insist, with Emcee(max_evaluations=…)."
+            "crawl. Use nuts, or the comparison's reference, which is exact"
+            + either("; or insist, with Emcee(max_evaluations=…).", ".")
         )
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 from bayesapprox.core.errors import NotApplicable, NotConverged
-from bayesapprox.inference.groups.marginal import Marginal
+from bayesapprox.inference.groups.marginal import Marginal, times
 from bayesapprox.inference.groups.multilevel import Joint, Multilevel
 from bayesapprox.inference.groups.optimum import Unbounded
 from bayesapprox.numerics.arrays import Array, blocks
@@ -21,6 +21,8 @@ _LEAST_NODES, _MOST_NODES, _WORK = (100, 200, 300), (400, 800, 1000), 3e6
 _LARGEST_ROUND, _PATIENCE = 512, 5
 #: Newton decrements at which to stop: for the effects, and for the coefficients, whose last step is taken on trust.
 _EFFECTS, _COEFFICIENTS = 1e-5, 0.03
+#: The skew is allowed for among this many coefficients at most, and up to a size at which its map does not fold back.
+_MOST_SKEWED, _LARGEST_SKEW = 64, 0.7
 _BATCH = 2**17
 
 
@@ -45,7 +47,23 @@ class NestedLaplace:
         # The log determinant bends the coefficients too. What it does at the mode, it is taken to do at every node.
         self._stretch = inverse_roots(hessian[:, :p, :p])[0]
         covariance = axes.T @ root @ root.T @ axes
+        self._skew = self._third_derivatives(mode)
         self._integrate(mode, covariance)
+
+    def _third_derivatives(self, mode: Array) -> Array:
+        """Of the log likelihood in the coefficients' standard normals, with the effects following: (p, p, p)."""
+        problem, p, outputs = self.problem, self.problem.p, self.problem.groups.outputs
+        if not 0 < p <= _MOST_SKEWED:
+            return np.zeros((p, 0, 0))
+        marginal = self.objective.marginal(mode[None])[0]
+        moves, z = self._joint(marginal).draw(np.pad(self._stretch.T, ((0, 0), (0, problem.q)))[:, None])
+        axes = problem.groups.shared(moves[:, 0], problem.X) + problem.spread(marginal.loadings, z[:, 0])
+        step, flat, third = 1e-3, axes.reshape(p, -1), []
+        for axis in axes:
+            down, up = (problem.row_curvatures(marginal.F + side * axis, marginal.own) for side in (-step, step))
+            third.append(times((down - up)[:, :outputs, :outputs], axes).reshape(p, -1) @ flat.T / (2 * step))
+        tensor = np.nan_to_num(third)
+        return tensor / max(1, np.linalg.norm(tensor.reshape(p, -1), 2) / _LARGEST_SKEW)
 
     def _integrate(self, mean: Array, covariance: Array) -> None:
         """By adaptive multiple importance sampling (Cornuet et al. 2012)."""
@@ -131,7 +149,10 @@ class NestedLaplace:
         strata = special.ndtri((np.arange(_DRAWS) + 0.5) / _DRAWS)
         for column in W.T[p : p + problem.q]:
             column[:] = rng.permutation(strata)
-        W[:, :p] = special.ndtri(qmc.Sobol(p, rng=rng).random(_DRAWS) + 2.0**-31) @ self._stretch.T
+        normals = special.ndtri(qmc.Sobol(p, rng=rng).random(_DRAWS) + 2.0**-31)
+        if self._skew.size:  # the Cornish–Fisher expansion, which does what INLA's simplified Laplace does
+            normals += np.vecdot(normals @ self._skew, normals).T / 6 + np.trace(self._skew) / 3
+        W[:, :p] = normals @ self._stretch.T
         first = np.empty(len(order), int)
         first[order] = np.cumsum(counts[order]) - counts[order]
         for count in np.unique(counts[counts > 0]):
