@@ -7,8 +7,14 @@ from pathlib import Path
 
 import pytest
 
+from bayesapprox.storage import schema
+
 SAVED = Path(__file__).with_name("saved")
 numbers = runpy.run_path(str(SAVED / "examples.py"))["numbers"]
+
+
+def test_every_version_of_the_format_has_its_archive():
+    assert {path.stem for path in SAVED.glob("*.zip")} == {f"version-{n + 1}" for n in range(schema.VERSION)}
 
 
 def members():
