@@ -158,3 +158,11 @@ def test_one_wrong_weight_among_many_is_found_and_noise_is_not():
     assert result.table.verdict.tolist() == ["ok", "off"]
     assert "w7" in result.table.note[1]
     assert (np.abs(result.table.error - [0, 0.25]) < 3 * result.table.error_se).all()
+
+
+def test_straight_tails_do_not_upset_the_tuning():
+    laplace = density(lambda W: -np.abs(W).sum(1), lambda W: -np.sign(W), np.full(10, 3.0))
+    fit = ba.NUTS(300).fit(laplace)
+    assert not fit.warnings
+    assert not fit.diagnostics["restarted"]
+    assert np.abs(fit.mean).max() < 4 * np.sqrt(2 / fit.diagnostics["ess"])

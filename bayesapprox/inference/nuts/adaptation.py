@@ -10,7 +10,7 @@ from bayesapprox.numerics.curvature import LowRank
 from bayesapprox.numerics.draws import DENSE_LIMIT
 
 #: The mean acceptance rate that the step size is tuned for. Stan aims at 0.8, and its averaging ends near 0.9.
-_ACCEPTANCE = 0.85
+ACCEPTANCE = 0.85
 #: The most directions in the low-rank part, each of which adds 8d operations to a leapfrog step.
 _MOST_RANK = 64
 #: A direction whose width is off by less than this factor is not worth keeping, and may be noise.
@@ -28,19 +28,20 @@ class StepSize:
     Dual averaging swings wildly when several chains share it, since each reports on a size that has since changed.
     """
 
-    def __init__(self, size: float, gain: float = 0.0) -> None:
-        self.size, self.average, self.gain, self._count = size, size, gain, 0
+    def __init__(self, size: float, gain: float = 0.0, target: float = ACCEPTANCE) -> None:
+        self.size, self.average, self.gain, self.target, self._count = size, size, gain, target, 0
 
     def update(self, acceptance: float) -> None:
         self._count += 1
-        self.size *= math.exp(self.gain * (acceptance - _ACCEPTANCE))
+        self.size *= math.exp(self.gain * (acceptance - self.target))
         self.average *= (self.size / self.average) ** (3 / (self._count + 2))  # the later sizes count most
 
 
 @np.errstate(all="ignore")
 def diagonal_scale(draws: Array, gradients: Array, otherwise: Array) -> Array:
     """√(sd of a weight / sd of its gradient), from (..., n, d). For independent normals any two draws make it exact."""
-    scale = np.sqrt(draws.std(-2) / gradients.std(-2))
+    # Where the log density is straight, as in a Laplace distribution's tail, the gradient has a size but no sd.
+    scale = np.sqrt(draws.std(-2) / np.maximum(gradients.std(-2), np.abs(gradients.mean(-2)) / 10))
     return np.where((scale > 1e-100) & (scale < 1e100), scale, otherwise)
 
 
@@ -101,11 +102,13 @@ def log_mass_bounds(draws: Array, gradients: Array, values: Array) -> tuple[floa
     """
 
     def log_spread(part: Array) -> float:
-        sd, (n, d) = part.std(0), part.shape
-        correlated = n > 2 * d > 2 and sd.all()
-        return np.log(sd).sum() + (np.linalg.slogdet(np.corrcoef(part.T))[1] / 2 if correlated else 0)
+        sizes, (n, d) = np.sqrt(np.square(part).mean(0)), part.shape
+        if n <= 2 * d:  # too few to show correlations
+            return np.log(sizes).sum()
+        correlations = (part / sizes).T @ (part / sizes) / n + _SLIGHT_RIDGE * np.eye(d)
+        return np.log(sizes).sum() + np.linalg.slogdet(correlations)[1] / 2
 
-    low, high = values.mean() - log_spread(gradients), values.mean() + log_spread(draws)
-    # A chain that has hardly moved understates both spreads, and the bounds cross. Their middle still holds.
+    low, high = values.mean() - log_spread(gradients), values.mean() + log_spread(draws - draws.mean(0))
+    # A chain that has hardly moved understates its spread, and the bounds cross. Their middle is then the best guess.
     middle = (low + high) / 2
     return (min(low, middle), max(high, middle)) if np.isfinite(middle) else (-np.inf, -np.inf)

@@ -83,7 +83,8 @@ class NutsSampler:
                 return self.found
             if not self.retries and self._is_sticky():
                 self._halve_step()
-            if not self._extend(self.transitions * np.clip(1.08 * factor - 1, 0.15, 3 if factor < 5 else 1.5), room):
+            # The least of many noisy ESSs is too low in a short run, so the factor overstates what is needed.
+            if not self._extend(self.transitions * np.clip(factor**0.85 - 0.95, 0.15, 2), room):
                 return self.found
             self._assess()
 

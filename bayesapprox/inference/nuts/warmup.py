@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotConverged
-from bayesapprox.inference.nuts.adaptation import StepSize, diagonal_scale, log_mass_bounds, low_rank_metric
+from bayesapprox.inference.nuts.adaptation import ACCEPTANCE, StepSize, diagonal_scale, log_mass_bounds, low_rank_metric
 from bayesapprox.inference.nuts.batch import Kernel, Trace
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.curvature import LowRank
@@ -20,8 +20,9 @@ _HALVINGS = 8
 _WINDOWS = (12, 4, 2), (16, 5, 2), (32, 6, _HALVINGS), (64, 8, _HALVINGS), (128, MAX_DEPTH, _HALVINGS)
 #: A region with under e⁻¹⁰ of another's mass changes no answer.
 _NEGLIGIBLE = 10.0
-#: With no lag-one autocorrelation above this, the metric has made every direction alike.
-_WHITENED = 0.3
+#: With no lag-one autocorrelation above this, the metric has made every direction alike. There is then no hard
+#: region to allow for, and longer steps are worth their rejections.
+_WHITENED, _WHITENED_ACCEPTANCE = 0.3, 0.75
 
 
 class Warmup:
@@ -81,15 +82,18 @@ class Warmup:
                 correlation = 1 - np.min(np.square(np.diff(draws, axis=1)).mean((0, 1)) / draws.var((0, 1))) / 2
             if count >= 32 and count * (1 - correlation) > 13 * (1 + correlation):
                 break
-        # On a standard normal, a quarter of an orbit gives an independent draw, and waiting for the U-turn doubles the
-        # cost for nothing.
-        depth = max(2, round(math.log2(math.pi / self._step_size))) if correlation < _WHITENED else MAX_DEPTH
-        metric = self._learn()
-        self._tune_step(metric, 8, depth, _HALVINGS)
+        metric, whitened = self._learn(), correlation < _WHITENED
+        target = _WHITENED_ACCEPTANCE if whitened else ACCEPTANCE
+        self._tune_step(metric, 12, self._quarter_orbit() if whitened else MAX_DEPTH, _HALVINGS, target)
+        depth = self._quarter_orbit() if whitened else MAX_DEPTH
         return Kernel(metric, [StepSize(self._step_size)] * CHAINS, depth, _HALVINGS)
 
-    def _tune_step(self, metric: LowRank, count: int, depth: int, halvings: int) -> Trace:
-        shared = StepSize(self._step_size, gain=0.2)
+    def _quarter_orbit(self) -> int:
+        """The depth at which a draw from a standard normal is independent. Waiting for the U-turn can cost double."""
+        return min(max(2, math.ceil(math.log2(2.6 / self._step_size))), MAX_DEPTH)
+
+    def _tune_step(self, metric: LowRank, count: int, depth: int, halvings: int, target: float = ACCEPTANCE) -> Trace:
+        shared = StepSize(self._step_size, 0.2, target)
         trace = self._run(Kernel(metric, [shared] * CHAINS, depth, halvings), count)
         self._step_size = shared.average
         return trace
