@@ -54,9 +54,11 @@ def quasi_newton(density: Density, start: Array, rounds: int = 5) -> Array:
     def f(U: Array) -> Array:
         return density.values(bounds.constrain(U) if bounds else U)
 
-    level = f(u[None])[0]
+    level, widest = f(u[None])[0], np.zeros(len(u))
     for _ in range(rounds if np.isfinite(level + u.sum()) else 0):
         basis = np.diag(100 * derivatives.gradient_and_steps(f, u, free, density.noise)[1])
+        if (np.diag(basis) < 1e-10 * (widest := np.maximum(widest, np.diag(basis)))).any():
+            break  # it is far down the neck of a funnel, which has no end
         probes = step * np.vstack([basis.T, -basis.T])
 
         def descent(

@@ -155,7 +155,7 @@ def local_mode(density: Density, start: Array, rng: np.random.Generator) -> Mode
         return _through_smoothing(density, start)
     w = _rough(_with_noise(density, start), start)
     density = _with_noise(density, w)
-    if density.noise > _NOISY and (spike := _spike(density, w, _widths(density, w))):
+    if density.noise > _NOISY and (spike := _spike(density, w)):
         return spike
     mode = replace(_from_nearby(density, w, rng), noise=density.noise)
     if mode.kind == "peak" and density.noise > _NOISY:
@@ -172,21 +172,22 @@ def _with_noise(density: Density, w: Array) -> Density:
 def _from_nearby(density: Density, w: Array, rng: np.random.Generator) -> Mode:
     stop = _polish(density, w)
     for _ in range(5):
-        if (higher := _higher_point(density, stop)) is None:
+        if (higher := _higher_point(density, stop)) is None or _spike(density, stop.w):
             break
         stop = _polish(density, _rough(density, higher))
     mode = _classify(density, stop)
     if mode.kind != "failed":
         return mode
-    if spike := _spike(density, stop.w, widths := _widths(density, stop.w)):
+    if spike := _spike(density, stop.w):
         return spike
     if density.smooth or len(w) > _SIMPLEX_LIMIT:
         return mode
     # Perhaps a kink or a wall of −∞, about which derivatives say nothing.
+    widths = _widths(density, stop.w)
     w, settled = climb.direct_search(density, stop.w, np.where(np.isfinite(widths), widths, 1), rng)
-    if spike := _spike(density, w, widths := _widths(density, w)):
+    if spike := _spike(density, w):
         return spike
-    if not settled or not np.isfinite(widths).all():
+    if not settled or not np.isfinite(widths := _widths(density, w)).all():
         return mode
     if (again := _classify(density, climb.newton(density, w, 3))).kind == "peak":
         return again
@@ -196,10 +197,11 @@ def _from_nearby(density: Density, w: Array, rng: np.random.Generator) -> Mode:
     return Mode(w, climb.height(density, w), Dense(np.diag(widths)), "corner", reason)
 
 
-def _spike(density: Density, w: Array, widths: Array) -> Mode | None:
+def _spike(density: Density, w: Array) -> Mode | None:
     """The end of a climb that has gone into a singularity, if it has."""
     # A narrow kink is no singularity, unless the density was far wider where the search began.
-    collapsed = widths < 1e-4 * np.minimum(np.abs(w), _widths(density, density.space.init, np.min))
+    widths, first = _widths(density, w), _widths(density, density.space.init, np.min)
+    collapsed = np.isfinite(first) & (widths < 1e-4 * np.clip(np.abs(w), 1e-4 * first, first))
     if (rising := _rises_to_a_bound(density, w)).any():
         reason = f"the density rises without limit towards the bound of {involved(1.0 * rising, density.names)}"
     elif (narrow := collapsed | (widths < _RESOLUTION * np.abs(w) + 1e-100)).any():
@@ -215,7 +217,8 @@ def _rises_to_a_bound(density: Density, w: Array) -> Array:
     low, high, rising = density.bounds.low, density.bounds.high, np.zeros(len(w), bool)
     for j in np.flatnonzero(density.bounds.bounded):
         end, points = low[j] if w[j] - low[j] < high[j] - w[j] else high[j], np.tile(w, (3, 1))
-        points[:, j] = end + (w[j] - end) * np.array([1, 0.1, 0.01])
+        gap = max(abs(w[j] - end), 1e-12 * abs(end), 1e-200)  # the climb may have used up every digit
+        points[:, j] = end + (gap if end == low[j] else -gap) * np.array([1, 0.1, 0.01])
         first, second = np.diff(density.values(points))
         rising[j] = second > 0.8 * first > 1e-3
     return rising
@@ -295,8 +298,9 @@ def _classify(density: Density, stop: climb.Stop) -> Mode:
         if not curvature.flat[curvature.values <= curvature.floor].all() and _higher_point(density, stop) is not None:
             return replace(mode, kind="failed", reason="the curvature is that of a saddle")
         # Far along an asymptote the density is level to rounding.
-        climbed = not density.concave and stop.height > climb.height(density, density.space.init) + _SAME_HEIGHT
-        if climbed and (endless := _never_falls(density, stop, (w - density.space.init)[None], np.ones(len(w)))):
+        ways = np.vstack([w - density.space.init, np.diag(w - density.space.init)])
+        ways = ways[:0] if density.concave else ways[density.values(w - ways) < stop.height - _SAME_HEIGHT]
+        if len(ways) and (endless := _never_falls(density, stop, ways, np.ones(len(w)))):
             return endless
         return _plateau(density, stop, mode)
     if not (density.concave and density.smooth) and (endless := _rises_for_ever(density, stop, root)):

@@ -41,7 +41,7 @@ def fit_slice(density: Density, w: Array, height: float, root: Array) -> Slice:
     """By Newton's method. Each Hessian is taken in the coordinates that the last one whitened, so none is
     ill-conditioned, however narrow the slice."""
     for iteration in range(10 if root.size else 0):
-        gradient, A = _derivatives(density, w, height, root)
+        gradient, A = derivatives_along(density, w, height, root)
         if not np.isfinite(A).all():  # a wall, beside which the last shape is the best guess
             break
         values, vectors = np.linalg.eigh(A)
@@ -59,8 +59,8 @@ def fit_slice(density: Density, w: Array, height: float, root: Array) -> Slice:
     return Slice(w, height, root)
 
 
-def _derivatives(density: Density, w: Array, height: float, root: Array) -> tuple[Array, Array]:
-    """The gradient (n,) and −Hessian (n, n) in z, from one batch."""
+def derivatives_along(density: Density, w: Array, height: float, root: Array) -> tuple[Array, Array]:
+    """The gradient (n,) and −Hessian (n, n) in z at w + root · z, from one batch."""
     n, axes = root.shape[1], _STEP * root.T
     if density.has_gradient:
         ahead, behind = (density.gradients(w + np.vstack([axes, -axes])) @ root).reshape(2, n, n)

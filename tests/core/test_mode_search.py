@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from oracles import gaussian, logistic_data
 from pytest import approx
-from scipy import special
+from scipy import special, stats
 
 import bayesapprox as ba
 from bayesapprox.core.errors import Improper, NoMode
@@ -186,7 +186,7 @@ def test_no_mode_is_not_improper():
     density, grid = hierarchy(lambda sd: -sd), np.linspace(0, 20, 20_001)
     marginal = special.softmax(-grid - 2.5 * np.log1p(grid**2) - EFFECTS @ EFFECTS / 2 / (1 + grid**2))
     for method in (ba.MAP(), ba.Laplace()):
-        with pytest.raises(NoMode, match="keeps rising as it narrows") as refusal:
+        with pytest.raises(NoMode, match=r"cannot be found: the density (keeps rising|rises without limit)") as refusal:
             method.fit(density)
         assert "improper" not in str(refusal.value)
     fit = ba.Emcee(2000).fit(density)
@@ -206,6 +206,19 @@ def test_a_funnel_at_its_full_width():
     assert not fit.warnings
     assert (fit.mean[0], fit.sd()[0]) == approx((0, 3), abs=4 * 3 / 2000**0.5)
     assert fit.log_evidence == approx(np.log(3) + 5 * np.log(2 * np.pi), abs=0.02)
+
+
+def test_the_tips_of_a_curved_ridge():
+    turn = stats.ortho_group.rvs(5, random_state=1)
+
+    def log_prob(W):
+        Z = W @ turn
+        return -(Z[:, 0] ** 2 + np.square(Z[:, 1:] - 1.5 * Z[:, :1] ** 2).sum(1)) / 2
+
+    fit = ba.Emcee().fit(ba.LogDensity(log_prob, np.full(5, 0.3), batched=True))
+    share = 2 * stats.norm.sf(2.3)
+    assert np.mean(np.abs(fit.nodes[0] @ turn[:, 0]) > 2.3) == approx(share, abs=4 * np.sqrt(share / 4000))
+    assert fit.log_evidence == approx(2.5 * np.log(2 * np.pi), abs=0.015)
 
 
 def test_refusals_give_the_true_reason():

@@ -152,6 +152,7 @@ def test_walkers_find_the_other_well_and_share_themselves_by_mass(depth, share):
 def test_ensembles_trapped_in_different_modes_are_seen(monkeypatch):
     """Each ensemble alone looks perfect. The proposal is kept from learning of the second mode."""
     monkeypatch.setattr(Tuning, "_learn", lambda *_, **__: None)
+    monkeypatch.setattr(Tuning, "_fill_gaps", lambda *_: None)
     rng, proposal = np.random.default_rng(0), StudentMixture(np.ones(1), np.full((1, 2), 20.0), np.eye(2)[None])
     start = rng.normal(size=(128, 2)) + np.repeat([20, 20, -20, -20], 32)[:, None]
     found = Ensembles(wells(0).metered(), start.reshape(4, 32, 2), rng, 30_000, proposal).sample(1000)

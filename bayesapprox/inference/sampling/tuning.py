@@ -4,6 +4,7 @@ import emcee
 import numpy as np
 
 from bayesapprox.inference.mode import Mode
+from bayesapprox.inference.sampling import gaps
 from bayesapprox.inference.sampling.funnel import rescaling
 from bayesapprox.inference.sampling.moves import Differential, Independent, Leapfrog, Move
 from bayesapprox.inference.sampling.walkers import Walkers
@@ -38,6 +39,7 @@ class Tuning:
         else:
             self._rescale = rescaling(density, mode, rng) if mode else None
             self._adapt()
+        self._fill_gaps()
 
     def _settle(self, visited: Array) -> None:
         """Finish the warm-up of a posterior that independent draws from the proposal will sample."""
@@ -73,6 +75,16 @@ class Tuning:
         """Tune once more, from a run that is then thrown away."""
         self._learn(chain, grow=True)
         self._choose_moves(self._try_moves(8))
+        self._fill_gaps()
+
+    def _fill_gaps(self) -> None:
+        state, before = self.walkers.state, self.independent.proposal
+        if self._concave or state.coords.shape[1] > gaps.MOST_WEIGHTS:
+            return
+        visited = np.c_[state.coords, state.log_prob]
+        self.independent.proposal = gaps.filled(self.walkers.density, before, visited, self.walkers.rng)
+        if self.independent.proposal is not before:  # the walkers must reach the new places before they are counted
+            self.walkers.run({self.independent: 1}, 6)
 
     def _try_moves(self, steps: int) -> Array:
         """Give every move a turn, and then run the present mix."""
