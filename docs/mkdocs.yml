@@ -35,6 +35,7 @@ nav:
       - docs/groups.md
       - docs/numpyro-and-pymc.md
       - docs/outside-fits.md
+      - docs/modes.md
       - docs/large-models.md
       - docs/slow-likelihoods.md
       - docs/recipes.md

@@ -60,7 +60,14 @@ def _is_noisy(measured: Measurement, limit: float) -> bool:
 def _decide(cell: Cell, distance: Distance, plan: Plan, density: Density) -> None:
     assert cell.fit
     try:
-        cell.measured = measured = distance.measure(cell.fit, plan.metric.worst)
+        measured = distance.measure(cell.fit, plan.metric.worst)
+        # Where it is the fit's own few nodes that leave the call open, more are worth their cost.
+        if (
+            cell.fit.from_nodes
+            and abs(measured.error - plan.tolerance) < SURE * measured.se < 2 * SURE * measured.floor
+        ):
+            measured = distance.measure(cell.fit.refined(), plan.metric.worst)
+        cell.measured = measured
     except ValueError as error:
         cell.refuse(error)
         return

@@ -8,6 +8,7 @@ from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.fits.approximation import Approximation, Gaussian
 from bayesapprox.fits.conjugate import ExactFamily, NormalGamma
+from bayesapprox.inference.groups import has_groups
 from bayesapprox.methods import evidence
 from bayesapprox.methods.base import as_density
 from bayesapprox.models.base import Exact
@@ -29,6 +30,8 @@ class ClosedForm:
         posterior = as_density(posterior).declared
         if not isinstance(posterior, Solvable):
             raise NotApplicable("A density given as a function has no closed form.")
+        if has_groups(posterior):
+            raise NotApplicable("With groups there is no closed form, since their sd must be integrated over.")
         exact = posterior.conjugate()
         labels: dict[str, Any] = {
             "method": self.name,

@@ -168,7 +168,8 @@ def _ratio(values: np.ndarray) -> list[str]:
     """A ratio and its interval, with the digits that tell the ends apart."""
     if np.isnan(values).any():
         return ["", ""]
-    digits = int(np.clip(2 - np.log10(np.log(values[2] / values[1]) + 1e-9), 3, 8)) if values[1] > 0 else 3
+    finite = values[1] > 0 and np.isfinite(values[2])  # exp of a slope in tiny units overflows
+    digits = int(np.clip(2 - np.log10(np.log(values[2] / values[1]) + 1e-9), 3, 8)) if finite else 3
     middle, low, high = (
         f"{value:#.{digits}g}".rstrip(".") if value < 100 or value >= 1e6 else f"{value:,.0f}" for value in values
     )
