@@ -142,7 +142,7 @@ class Curve(Architecture):
         *,
         jacobian: Callable[[Array, Any], Any] | str | None = None,
     ) -> None:
-        self._f, self._jacobian = with_derivative(f, jacobian, ("f(w, X)", "jacobian(w, X)"), by_rows=True)
+        self._f, self._jacobian = with_derivative(f, jacobian, ("f(w, X)", "jacobian(w, X)"))
         self.space = Space.declared(init, bounds, names)
         self.has_gradient = jacobian is not None
 
