@@ -18,9 +18,9 @@ class MarginalLaplace:
     """P(W|S) ≈ P̃(θ) · N(coefficients | θ) · N(effects | coefficients, θ), for a model with groups.
 
     θ holds the sds, the correlations and any weights of the family's own, such as a noise. The effects are integrated
-    out by Laplace's method, as lme4 does, and then the coefficients are, with a correction for skew. That leaves P̃(θ), which is integrated
-    numerically, so the posterior of an sd may have any shape. It is exact for least squares, and at its worst for
-    small groups of binary rows with a large sd.
+    out by Laplace's method, as lme4 does, and then the coefficients are, whose Gaussian gets a correction for skew.
+    That leaves P̃(θ), which is integrated numerically, so the posterior of an sd may have any shape. It is exact for
+    least squares, and at its worst for small groups of binary rows with a large sd.
     """
 
     name = "marginal-laplace"

@@ -15,7 +15,7 @@ def generated():
     x, kind = rng.normal(20, 4, rows), rng.choice(["p", "q"], rows)
     F = (0.1 + rng.normal(0, 0.08, 12)[a]) * (x - 18) + rng.normal(0, 0.7, 12)[a] + rng.normal(0, 0.5, (12, 4))[a, b]
     F += rng.normal(0, 0.5, 8)[c] + np.where(kind == "q", rng.normal(0, 0.6, 12)[a], 0)
-    targets = {"y": 300 + 20 * (F + rng.normal(size=rows)), "yes": 1 * (F > rng.logistic(size=rows))}
+    targets = {"y": 300 + 20 * (F + rng.normal(size=rows)), "yes": 1 * (rng.logistic(size=rows) < F)}
     targets["count"] = rng.poisson(np.exp(F) * rng.gamma(3, 1, rows))
     return pd.DataFrame(targets | {"x": x, "kind": kind, "a": [f"site {i}" for i in a], "b": b, "c": c})
 

@@ -13,7 +13,7 @@ _FIRST_ESS, _BUDGET = 1000, 2_000_000
 _MOST_ESS, _MOST_CELLS = 16_000, 2e7
 #: It also stops after this much work, in evaluations times rows: a base, and more for each weight, up to a limit. An
 #: evaluation's overhead counts as some rows. One halving of the error is always allowed.
-_WORK, _WORK_PER_WEIGHT, _MOST_WORK, _OVERHEAD = 5e8, 1e6, 2e9, 500
+_WORK, _WORK_PER_WEIGHT, _MOST_WORK, _OVERHEAD = 9e8, 1e6, 2e9, 500
 #: Below this many numbers to a step, its time is all overhead, and more chains come free.
 _SMALL_STEP = 16_000
 
@@ -43,7 +43,7 @@ class GroupReference(Sampled):
 
     def refine(self) -> bool:
         ess, before = self.fit.diagnostics["ess"], self._density.meter.spent
-        if self.doubt or 1.5 * ess > self._most:
+        if self.doubt or 1.3 * ess > self._most:
             return False
         self._run(min(4 * ess, self._most))
         return self._density.meter.spent > before
