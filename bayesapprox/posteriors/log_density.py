@@ -13,6 +13,7 @@ from bayesapprox.core.user import UserFunction, check_derivative, nudged, with_d
 from bayesapprox.numerics import derivatives
 from bayesapprox.numerics.arrays import Array
 
+_CHECKED = 50  # a gradient is checked on this many weights at each end, and as many between
 _FEW_BLOBS = 4  # so few numbers may match the length of some argument by chance
 
 
@@ -58,14 +59,25 @@ class LogDensity(Density):
         self._check_start()
         if derivative:
             self._check(derivative, self.space.init, (len(self.space),))
-            near = nudged(self.space.init, self.bounds)
-            numerical = derivatives.gradient_and_steps(self.values, near, self.bounds)[0]
-            check_derivative(derivative, self._gradient(near[None]), numerical, self.names)
+            self._check_gradient(derivative)
+
+    def _check_gradient(self, derivative: UserFunction) -> None:
+        near, d = nudged(self.space.init, self.bounds), len(self.space)
+        # The first and last weights are often of another kind than the many between them.
+        some = np.unique(np.r_[:_CHECKED, np.linspace(0, d - 1, _CHECKED).astype(int), d - _CHECKED : d].clip(0, d - 1))
+
+        def values(V: Array) -> Array:
+            W = np.tile(near, (len(V), 1))
+            W[:, some] = V
+            return self.values(W)
+
+        numerical = derivatives.gradient_and_steps(values, near[some], self.bounds[some])[0]
+        check_derivative(derivative, self._gradient(near[None])[:, some], numerical, [self.names[j] for j in some])
 
     def _check(self, function: UserFunction, w: Array, shape: tuple[int, ...]) -> None:
         where = f" and β = {self.beta:g}"
         if self.batched:
-            copies = len(w) + 1  # unlike d, so that a transposed answer shows
+            copies = 3 if len(w) == 2 else 2  # unlike d, so that a transposed answer shows
             function.checked(np.tile(w, (copies, 1)), [], self.names, [(copies, *shape)], where, float32=True)
         else:
             function.checked(w, [], self.names, [shape, (1, *shape)], where, float32=True)

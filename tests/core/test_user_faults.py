@@ -31,6 +31,30 @@ def test_an_exception_in_a_batch_spares_the_other_points(kind):
         density.log_density([[0, 0], [2, 0]])
 
 
+@pytest.mark.parametrize("batched", [False, True])
+def test_an_exception_beside_the_mass_is_shown_and_allows_no_ok(batched):
+    density = ba.LogDensity(ends_at(2.5), [0.1], batched=batched)
+    result = ba.compare(density, ["laplace"], 1)
+    assert result.table.verdict[0] == "unsure" and "the table ends at 2.5" in result.table.note[0]
+    assert "the table ends at 2.5" in ba.Laplace().fit(density).warnings[-1]
+    assert "the table ends at -0.5" in ba.MAP().fit(ba.LogDensity(ends_at(-0.5), [-2], batched=batched)).warnings[-1]
+
+
+def test_an_exception_far_from_the_mass_is_only_noted():
+    result = ba.compare(ba.LogDensity(ends_at(5, OffTheTable), [0.1], batched=True), ["laplace"], 1)
+    assert result.table.verdict[0] == "ok" and not result.fit("laplace").warnings
+    assert "OffTheTable: the table ends at 5" in " ".join(str(result).split())
+
+
+def test_an_exception_at_new_inputs_is_named():
+    def f(w, x):
+        return w[0] * np.array([1.0, 2, 4])[x.astype(int)]
+
+    fit = ba.MAP().fit(ba.Posterior(ba.LeastSquares(ba.Curve(f, [1.0])), [0, 1, 2], [1, 2, 4]))
+    with pytest.raises(ValueError, match="IndexError: index 7"):
+        fit.predict([7]).mean  # noqa: B018
+
+
 def test_a_function_that_cannot_work_at_all_is_not_taken_for_undefined():
     density = ba.LogDensity(ends_at(1, NameError), [0])
     with pytest.raises(NameError):
@@ -93,7 +117,10 @@ def test_jax_follows_a_global_that_changes():
     settings = {"gain": 1.0}
     model = ba.LeastSquares(ba.Curve(lambda w, X: settings["gain"] * w[0] * X, [0.0], jacobian="jax"))
     for settings["gain"] in (1.0, 2.0):
-        assert ba.MAP().fit(ba.Posterior(model, np.ones(3), np.full(3, 6.0))).mean == approx(6 / settings["gain"])
+        posterior = ba.Posterior(model, np.ones(3), np.full(3, 6.0))
+        assert ba.MAP().fit(posterior).mean == approx(6 / settings["gain"])
+    settings["gain"] = 3.0
+    assert ba.MAP().fit(posterior).mean == approx(2)
 
 
 def test_jax_differentiates_an_ode():
@@ -170,7 +197,13 @@ def test_a_censored_likelihood_as_it_stands():
 )
 def test_only_a_partly_normalised_energy_has_a_caveat(energy, censored):
     posterior = ba.Posterior(ba.EnergyModel(energy, [0.0], ba.Real(0)), *survival_data())
-    assert any("normalised=True" in caveat for caveat in posterior.model.caveats) == censored
+    assert any("normalised=True" in warning for warning in ba.MLE().fit(posterior).warnings) == censored
+
+
+def test_a_censored_likelihood_is_compared_by_its_weights():
+    posterior = ba.Posterior(ba.EnergyModel(lognormal, [0.0], ba.Real(0), normalised=True), *survival_data())
+    row = ba.compare(posterior, ["laplace"], 1).table.iloc[0]
+    assert (row.verdict, row.tolerance) == ("ok", 0.1)
 
 
 FRAME = pd.DataFrame(np.random.default_rng(0).normal(size=(9, 2)), columns=["a", "b"])
@@ -197,3 +230,34 @@ def test_labels_that_are_not_the_weights_names():
     with pytest.warns(UserWarning, match="read by position"):
         assert log_density(ba.Ridge(pd.Series({"const": 1, "b": 5}))) == log_density(ba.Ridge([1, 5]))
     assert log_density(ba.Ridge(pd.Series([1, 5]))) == log_density(ba.Ridge([1, 5]))
+
+
+def test_init_and_bounds_with_labels_are_matched_by_name():
+    init, limits = pd.Series({"b": 5.0, "a": -1.0}), {"b": (0, None), "a": (-2, 0)}
+    for bounds in (limits, pd.Series(limits), pd.DataFrame(limits), pd.DataFrame(limits).T):
+        density = ba.LogDensity(height, init, bounds=bounds, names=["a", "b"])
+        assert [*density.init, *density.bounds.low, *density.bounds.high] == [-1, 5, -2, 0, 0, np.inf]
+    assert ba.LogDensity(height, init[::-1], bounds=limits).bounds.low.tolist() == [-2, 0]
+
+
+@pytest.mark.parametrize("strength", [np.array([1.0, 5]), pd.Series({"b": 5.0, "a": 1.0})])
+def test_a_prior_keeps_its_own_copy_and_its_labels_when_saved(strength, tmp_path):
+    prior = ba.Ridge(strength)
+    strength[:] = 100
+    fit = ba.MAP().fit(ba.Posterior(ba.LeastSquares(), FRAME, np.arange(9), prior))
+    fit.save(tmp_path / "fit.nc")
+    for posterior in fit.posterior, ba.load(tmp_path / "fit.nc").posterior:
+        assert posterior.log_density([0.3, -0.8]) == log_density(ba.Ridge([1, 5]))
+
+
+def test_a_gradient_of_thousands_of_weights_is_checked_in_few_calls():
+    points = []
+
+    def log_prob(W):
+        points.append(len(W))
+        return -np.square(W).sum(1) / 2
+
+    ba.LogDensity(log_prob, np.ones(3000), gradient=lambda W: -W, batched=True)
+    assert sum(points) < 3000
+    with pytest.raises(ValueError, match="for w2999 near init"):
+        ba.LogDensity(log_prob, np.ones(3000), gradient=lambda W: -W * np.r_[np.ones(2999), 2], batched=True)
