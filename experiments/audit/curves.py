@@ -21,7 +21,8 @@ def periodic(rng, largest):
     waves = [np.sin, np.cos, np.ones_like][: rng.choice([0, 0, 1, 2, 3] if largest > 3 else [0, 1])]
 
     def terms(theta, x):
-        return [np.sin(theta * x) if not waves else 0 * theta * x] + [wave(theta * x) for wave in waves]
+        angle = theta * x
+        return [0.0] + [wave(angle) for wave in waves] if waves else [np.sin(angle)]
 
     return _curve(rng, largest, terms, x, y, noise, np.linspace(0, high, 30_001), rng.uniform(0.05, 0.95) * high)
 
@@ -34,7 +35,7 @@ def curved_ridge(rng, largest):
     x, noise = np.linspace(0.1, 1, 10), rng.choice([0.03, 0.1, 0.3])
     y = 2 * shape(rng.uniform(0.7, 2), x) + noise * rng.normal(size=len(x))
     grid = np.linspace(0.1, rng.choice([5, 10]), 8001)
-    return _curve(rng, largest, lambda k, x: [0 * k * x, shape(k, x)], x, y, noise, grid, 1.0, amplitude_sd=5)
+    return _curve(rng, largest, lambda k, x: [0.0, shape(k, x)], x, y, noise, grid, 1.0, amplitude_sd=5)
 
 
 def plateau(rng, largest):
@@ -63,18 +64,21 @@ def _levelling(rng, depth):
     noise = np.linalg.norm(curve - shape(1e9, x)) / np.sqrt(2 * depth)
 
     def terms(k, x):
-        return [0 * k * x, shape(k, x)] if free else [shape(k, x)]
+        return [0.0, shape(k, x)] if free else [shape(k, x)]
 
     return terms, x, curve + noise * rng.normal(size=len(x)), noise
 
 
-def _outputs(W, terms, x):
-    fixed, *scaled = terms(W[:, :1], x)
-    return fixed + sum(W[:, [j]] * term for j, term in enumerate(scaled, 1))
+def _output(w, terms, x):
+    """For one weight vector (d,), or for many as (d, k, 1)."""
+    F, *scaled = terms(w[0], x)
+    for j, term in enumerate(scaled, 1):
+        F = F + w[j] * term
+    return F
 
 
 def _log_prob(W, terms, x, y, noise, amplitude_sd):
-    misfit = np.square(y - _outputs(W, terms, x)).sum(1) / noise**2
+    misfit = np.square(y - _output(W.T[..., None], terms, x)).sum(1) / noise**2
     return -(misfit + np.square(W[:, 1:]).sum(1) / amplitude_sd**2) / 2
 
 
@@ -84,7 +88,7 @@ def _curve(rng, largest, terms, x, y, noise, grid, start, amplitude_sd=2):
 
     def given(theta):
         """The amplitudes' mean and the Cholesky factor of their precision, and the log marginal density of θ."""
-        parts = np.stack(terms(theta[:, None], x), axis=1) * np.sqrt(beta) / noise
+        parts = np.stack(np.broadcast_arrays(*terms(theta[:, None], x)), axis=1) * np.sqrt(beta) / noise
         left, B = y * np.sqrt(beta) / noise - parts[:, 0], parts[:, 1:]
         precision, pull = B @ B.swapaxes(1, 2) + beta * np.eye(count) / amplitude_sd**2, B @ left[..., None]
         mean, factor = np.linalg.solve(precision, pull), np.linalg.cholesky(precision)
@@ -103,13 +107,13 @@ def _curve(rng, largest, terms, x, y, noise, grid, start, amplitude_sd=2):
 
         return densities.padded(rng, largest, log_prob, init, bounds, beta, draws, weights, log_z)
     # The same as a model with a predictive, whose function takes one weight vector at a time.
-    model = ba.LeastSquares(ba.Curve(lambda w, x: _outputs(w[None], terms, x)[0], init, bounds), noise=noise)
+    model = ba.LeastSquares(ba.Curve(lambda w, x: _output(w, terms, x), init, bounds), noise=noise)
     family, prior = additive(model, stats.norm(scale=noise)), ba.Ridge([0] + [amplitude_sd**-2.0] * count)
     return Problem(
         ba.Posterior(model, x, y, prior, beta=beta, tempering="posterior"),
         draws,
         weights,
         X_test=rng.uniform(0, x.max(), (2, 1)),
-        predictive=lambda at: family.predictive(_outputs(draws, terms, at)[:, 0], weights),
+        predictive=lambda at: family.predictive(_output(draws.T[..., None], terms, at)[:, 0], weights),
         metrics=("mean-tv", "max-tv"),
     )

@@ -1,5 +1,6 @@
 """The audit's problems. A seed alone fixes one: its kind, its data, its β and its metric."""
 
+import itertools
 from functools import partial
 
 import numpy as np
@@ -22,14 +23,26 @@ _BUILDERS = {
 LARGE = "many-weights"
 KINDS = (*_BUILDERS, LARGE)
 _LARGE_EVERY = 36
-#: This many seeds in a row hold 12 large problems, and 28 of each other kind.
-COUNT = 12 * _LARGE_EVERY
+#: How many of each kind a whole audit has. The kinds that take a second or two have twice as many.
+COUNTS = dict.fromkeys(KINDS, 20) | dict.fromkeys(["regular", "skew", "labels", "improper", "extrapolated"], 40)
+COUNTS[LARGE] = 12
 
 
 def kind_of(seed):
     """The kinds take turns, so that a run that is stopped early has some of each."""
     rounds, place = divmod(seed + 1, _LARGE_EVERY)
     return KINDS[(seed - rounds) % len(_BUILDERS)] if place else LARGE
+
+
+def seeds(first, kinds=KINDS, count=None):
+    """From `first` on: the first `count` seeds of these kinds, or else each kind's share of a whole audit."""
+    left, found = {kind: count or COUNTS[kind] for kind in kinds}, []
+    for seed in itertools.count(first):
+        if len(found) == count or not any(left.values()):
+            return found
+        if left.get(kind := kind_of(seed)):
+            left[kind] -= 1
+            found.append(seed)
 
 
 def generate(seed, largest=50):

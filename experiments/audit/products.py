@@ -48,9 +48,9 @@ def _poisson():
     return Family(ba.Poisson(), lambda y, F: y * F - np.exp(F) - special.gammaln(y + 1), counts)
 
 
-def _student(df, inside):
+def _student(df, inside, count=241):
     tempered = inside * (df + 1) - 1
-    return additive(ba.StudentT(df=df), stats.t(tempered, scale=np.sqrt(df / tempered)))
+    return additive(ba.StudentT(df=df), stats.t(tempered, scale=np.sqrt(df / tempered)), count)
 
 
 def _gaussian(inside):
@@ -90,7 +90,8 @@ def _groups(kind, rng, d, inside):
             df = rng.choice([2, 3]) if inside >= 1 else 4
             return _student(df, inside), rng.choice([5, 20]), [noisy(n, 100) for n in rng.integers(1, 6, d)]
     df = rng.choice([1, 2]) if inside >= 1 else 4
-    return _student(df, inside), 10, [split() for _ in range(some)] + [noisy(10, 100) for _ in range(d - some)]
+    # A predictive with several peaks needs a finer grid.
+    return _student(df, inside, 481), 10, [split() for _ in range(some)] + [noisy(10, 100) for _ in range(d - some)]
 
 
 def _turned(kind, rng, levels, temperatures):

@@ -1,7 +1,6 @@
 """Are compare's verdicts true, and does Emcee warn when it is wrong? Run both on problems with exact answers."""
 
 import argparse
-import itertools
 import sys
 import time
 from pathlib import Path
@@ -83,7 +82,7 @@ def run(seeds, path, jobs):
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=FIRST_SEED, help="the first seed")
-    parser.add_argument("--problems", type=int, default=problems.COUNT)
+    parser.add_argument("--problems", type=int, help="how many (default: a whole audit of the kinds)")
     parser.add_argument("--kinds", nargs="+", choices=problems.KINDS, default=problems.KINDS)
     parser.add_argument("--jobs", type=int, default=-1)
     parser.add_argument("--out", type=Path, default=common.FIGURES / "audit")
@@ -96,8 +95,8 @@ def main(arguments=None):
         if not options.resume:
             path.unlink(missing_ok=True)
         done = set(pd.read_csv(path).seed) if path.exists() else set()
-        wanted = (seed for seed in itertools.count(options.first) if problems.kind_of(seed) in options.kinds)
-        run([seed for seed in itertools.islice(wanted, options.problems) if seed not in done], path, options.jobs)
+        wanted = problems.seeds(options.first, options.kinds, options.problems)
+        run([seed for seed in wanted if seed not in done], path, options.jobs)
     rows = pd.read_csv(path)
     if len(faults := scores.faults(rows)):
         shown = faults[["seed", "kind", "weights", "metric", *_ROW, "evidence_error", "note"]]

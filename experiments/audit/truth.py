@@ -166,18 +166,18 @@ class Family:
         return y, widths, np.exp(self.log_g(y[:, None], pooled)) @ _WIDTHS
 
 
-def real_line(centre, scale):
+def real_line(centre, scale, count=241):
     """Points on the whole line that thin out away from the centre, and their widths."""
-    t, step = np.linspace(-6, 6, 241, retstep=True)
+    t, step = np.linspace(-6, 6, count, retstep=True)
     return centre + scale * np.sinh(t), scale * np.cosh(t) * step
 
 
-def additive(model, noise):
-    """y = F + noise, a SciPy distribution."""
+def additive(model, noise, count=241):
+    """y = F + noise, a SciPy distribution. Its predictive is read at `count` values of y."""
 
     def grid(F):
         low, middle, high = np.interp([0.16, 0.5, 0.84], _MIDDLES, F)
-        return real_line(middle, np.hypot(noise.ppf(0.8), (high - low) / 2))
+        return real_line(middle, np.hypot(noise.ppf(0.8), (high - low) / 2), count)
 
     return Family(model, lambda y, F: noise.logpdf(y - F), grid)
 
