@@ -152,7 +152,7 @@ class Traced:
 
 
 def with_derivative(
-    function: Callable[..., Any], derivative: Any, roles: tuple[str, str], by_rows: bool = False, pad: bool = False
+    function: Callable[..., Any], derivative: Any, roles: tuple[str, str], pad: bool = False
 ) -> tuple[UserFunction, UserFunction | None]:
     """A function and its derivative in w, which is None, a function with the same arguments, or "jax".
 
