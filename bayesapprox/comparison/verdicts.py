@@ -24,7 +24,7 @@ def give_verdicts(cells: list[Cell], plan: Plan, reference: Reference, density: 
         if reference.lost:
             raise NotConverged(reference.doubt)
         distance = plan.metric.distance(reference, plan.subject)
-        distance.replicates  # noqa: B018  (a fault here is the reference's, not a cell's)
+        distance.gaps(distance.replicates[0])  # a fault here is the reference's, not a cell's
         for cell in cells:
             _decide(cell, distance, plan, density)
         cells = [cell for cell in cells if cell.measured]

@@ -141,14 +141,16 @@ class _Journal:
     def __init__(self, path: Path, inner: Filler) -> None:
         self._path, self._inner, self._size = path, inner, 0
         self._kept: dict[bytes, Array] = {}
-        self._confirmed: set[str] = set()
+        self._confirmed: set[int] = set()
+        self._functions: dict[int, tuple[int, Any]] = {}  # by id: its place in the order of first calls, and itself
         with contextlib.suppress(OSError, ValueError, EOFError), path.open("rb") as file:
             while True:  # until the end, or a record that a kill cut short
                 key, values = np.load(file, allow_pickle=False), np.load(file, allow_pickle=False)
                 self._kept[key.tobytes()], self._size = values, file.tell()
 
     def __call__(self, out: Array, function: Callable[..., Any], W: Array, arguments: tuple[Any, ...]) -> None:
-        key = self._key(function, W, arguments) if self._kept else b""
+        number = self._functions.setdefault(id(function), (len(self._functions), function))[0]
+        key = self._key(number, W, arguments) if self._kept else b""
         if (values := self._kept.get(key)) is not None and self._still_holds(values, out, function, W, arguments):
             out[:] = values
             return
@@ -156,20 +158,20 @@ class _Journal:
         self._inner(out, function, W, arguments)
         if time.perf_counter() - start > _SLOW_CALL * len(W) and self._size < _MOST_JOURNAL_BYTES:
             with contextlib.suppress(OSError):  # a worker on another machine may not see the folder
-                self._append(key or self._key(function, W, arguments), out)
+                self._append(key or self._key(number, W, arguments), out)
 
     @staticmethod
-    def _key(function: Callable[..., Any], W: Array, arguments: tuple[Any, ...]) -> bytes:
-        digest = hashlib.sha256(str(function).encode())
+    def _key(number: int, W: Array, arguments: tuple[Any, ...]) -> bytes:
+        digest = hashlib.sha256(str(number).encode())
         for part in (W, *arguments):
             digest.update(part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode())
         return digest.digest()
 
     def _still_holds(self, values: Array, out: Array, function: Any, W: Array, arguments: tuple[Any, ...]) -> bool:
         """Each function is called once more, since it may read a file that has changed."""
-        if str(function) not in self._confirmed:
+        if id(function) not in self._confirmed:
             _here(out[:1], function, W[:1], arguments)
-            self._confirmed.add(str(function))
+            self._confirmed.add(id(function))
             if not np.array_equal(out[:1], values[:1], equal_nan=True):
                 self._kept, self._size = {}, 0
         return bool(self._kept) and values.shape == out.shape

@@ -46,8 +46,8 @@ def log_densities(distribution: Distribution, weights: Array, y: Array, discrete
     for row in y:
         (place, slope), plain = scaled(row), distribution.log_prob(row)
         widened = np.log(slope / width / np.sqrt(2 * np.pi)) - np.square((place - drawn_in) / width) / 2
-        # Beyond the last component, the noise's own tails may be the heavier.
-        beyond = ~((place > centres.min(0)) & (place < centres.max(0)))
+        # Away from every component, the noise's own tails may be the heavier.
+        beyond = ~(np.abs(place - drawn_in).min(0) < width)
         each = np.where(narrow, np.where(beyond, np.fmax(widened, plain), widened), plain)
         found.append([log_sum_exp(each + np.log(part)[:, None], axis=0) for part in parts])
     return np.swapaxes(found, 0, 1)

@@ -56,7 +56,7 @@ class Quantities:
             return W[:, self.posterior.names.index(function)]
         try:
             with np.errstate(all="ignore"):
-                values = np.asarray(
+                values = np.asanyarray(
                     function({key: np.broadcast_to(each, each.shape) for key, each in variables.items()})
                 )
         except KeyError as error:
@@ -72,7 +72,7 @@ class Quantities:
                 f"The quantity {name!r} must return real numbers of shape (k,) or (k, m) for k draws, but for "
                 f"{len(W)} draws it returned {got}. Do not average over the draws."
             )
-        return values
+        return np.ma.filled(values.astype(float), np.nan) if np.ma.is_masked(values) else np.asarray(values)
 
     def __call__(self, W: Array) -> Array:
         """At weights (k, d): (k, len(names))."""

@@ -59,7 +59,7 @@ def power_scaling(quantities: Quantities, W: Array, only_if_sensitive: bool = Fa
     prior, likelihood = _sensitivity(posterior.prior(), scaled, values), np.full(values.shape[1], np.nan)
     if (prior >= SENSITIVE).any() or not only_if_sensitive:
         likelihood = _sensitivity(posterior.without_prior(), W, values)
-    diagnosis = np.where(prior < SENSITIVE, "", np.where(likelihood < SENSITIVE, "prior-driven", "conflict"))
+    diagnosis = np.where(~(prior >= SENSITIVE), "", np.where(likelihood < SENSITIVE, "prior-driven", "conflict"))
     columns = {"prior": prior, "likelihood": likelihood, "diagnosis": diagnosis}
     return pd.DataFrame(columns, index=pd.Index(quantities.names, name="quantity"))
 

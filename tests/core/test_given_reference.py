@@ -78,3 +78,15 @@ def test_a_contender_made_elsewhere_has_one_beta_and_no_cost():
     assert result.table.verdict.tolist() == ["ok", "off", "ok", "inapplicable", "inapplicable", "ok"]
     assert result.table.evaluations[:2].isna().all() and result.best(1).method == "laplace"
     assert "nan" not in str(result)
+
+
+def test_antithetic_chains_that_disagree_are_not_read_sideways():
+    apart = walk(5, chains=8, memory=-0.3) + np.array([-0.5, 0.5] * 4)[:, None, None] * [0, 1, 0, 0]
+    assert "did not mix" in judged_by(apart).note
+
+
+def test_weighted_draws_may_come_in_order_of_their_density():
+    density, draws = gaussian(), 1.5 * walk(6, memory=0).reshape(-1, 4)
+    draws = draws[np.argsort(density.log_density(draws))]
+    reference = ba.Approximation.from_draws(density, draws, density.log_density(draws) * (1 - 1.5**-2))
+    assert ba.compare(density, "laplace", 1, reference=reference).table.verdict[0] == "ok"

@@ -138,3 +138,21 @@ def test_power_scaling_on_a_normal_mean(rows, centre, diagnosis):
     p, q = cdf(1, w), cdf(1.01, w)
     halves = [(a * np.log2(2 * a / (a + b)) + b * np.log2(2 * b / (a + b))).sum() for a, b in [(p, q), (1 - p, 1 - q)]]
     assert found.prior == approx(np.sqrt(max(halves) / len(w)) / np.log2(1.01), rel=0.2)
+
+
+def shifted_against_a_normal(quantity):
+    density = ba.LogDensity(lambda W: -np.square(W[:, 0]) / 2, [0.2], names=["w"], batched=True)
+    wrong = ba.Approximation.from_gaussian(density, [0], [[16]])
+    return ba.compare(density, {"wide": wrong}, 1, quantities={"mine": quantity}).table.iloc[0]
+
+
+def test_an_event_given_as_numbers_that_the_reference_never_meets():
+    assert shifted_against_a_normal(lambda v: 1.0 * (v["w"] > 7)).verdict == "off"
+
+
+@pytest.mark.parametrize(
+    "quantity, said", [(lambda v: np.where(v["w"] > 1, np.inf, v["w"]), "infinite end"), (lambda v: np.ma.log(v["w"]), "NaN")]
+)
+def test_an_infinite_or_masked_quantity_is_never_ok(quantity, said):
+    row = shifted_against_a_normal(quantity)
+    assert row.verdict == "unsure" and said in row.note and "'mine'" in row.note

@@ -9,6 +9,7 @@ import pytest
 
 import bayesapprox as ba
 from bayesapprox.core import calls, waiting
+from bayesapprox.core.user import UserFunction
 
 
 @pytest.fixture(autouse=True)
@@ -100,3 +101,10 @@ def test_long_work_is_announced_once_before_it_starts_and_then_keeps_moving(monk
         ba.compare(banana(), "laplace", 1, progress=lambda *step: said.append((len(caught), *step)))
     assert len(caught) == 1 and said[0][0] == 1
     assert len({what for *_, what in said if "reference, " in what}) > 10
+
+
+def test_a_journal_keeps_two_functions_of_one_name_apart(tmp_path):
+    W, functions = np.array([[0.0], [2.0]]), [UserFunction(lambda w, k=k: k * w[0], "H(w)") for k in (1, 5)]
+    for _ in range(2):
+        with calls.journalled(tmp_path / "journal"):
+            assert [calls.fill(np.empty(2), function, W)[1] for function in functions] == [2, 10]

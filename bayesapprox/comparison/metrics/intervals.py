@@ -34,15 +34,21 @@ class IntervalDistance(Distance):
     def events(self) -> Array:
         """Which quantities are true or false, those given as 0 and 1 included."""
         values = self._values[0]
-        return self.quantities.events | (((values == 0) | (values == 1)).all(0) & (np.ptp(values, axis=0) > 0))
+        return self.quantities.events | ((values == 0) | (values == 1)).all(0)
 
     def _summarised(self, values: Array, weights: Array) -> Array:
-        return np.where(self.events, weights @ (values == 1), central(values, weights, self.subject.level))
+        return np.where(self.events, weights @ (np.abs(values) > 1e-9), central(values, weights, self.subject.level))
 
     @cached_property
     def exact(self) -> Array:
         """The reference's `profile`."""
-        return self._summarised(*self._values)
+        found = self._summarised(*self._values)
+        for place in np.flatnonzero(np.abs(found).max(0) > 1e200)[:1]:
+            raise ValueError(
+                f"The interval of {self.quantities.names[place]!r} has an infinite end, so no shift can be measured "
+                "against its width. Judge a finite function of it, such as its reciprocal."
+            )
+        return found
 
     @cached_property
     def _profiles(self) -> dict[Approximation, Array]:

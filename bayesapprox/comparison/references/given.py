@@ -11,6 +11,7 @@ from bayesapprox.numerics.diagnostics import mixing
 
 # Looser than for our own chains: the replicates' scatter shows how noisy a short one is, and nothing can extend it.
 _UNMIXED_R_HAT, _LEAST_ESS = 1.05, 100
+_CORRELATED = 0.1
 
 
 class Given(Reference):
@@ -26,18 +27,23 @@ class Given(Reference):
             self.doubt, self.lost = f"In the reference given, {density.names[frozen[0]]} never moves.", True
             return
         if isinstance(fit, Draws):
-            ess = self._split(fit)
+            ess = self._split(fit, rng)
         if not self.unmixed and (fault := check_against_density(fit, density, ess, rng)):
             self.doubt, self.unmixed = f"The reference given does not follow this posterior: {fault}.", True
 
-    def _split(self, fit: Draws) -> float:
+    def _split(self, fit: Draws, rng: np.random.Generator) -> float:
         """Make the replicates, and return the effective sample size."""
         (points, weights), chains = fit.nodes, _along_time(fit.chains)
         if fit.weights is not None or chains.shape[1] < 8:
-            count = min(REPLICATES, len(points))
-            parts = zip(np.array_split(points, count), np.array_split(np.log(weights), count), strict=True)
-            self.replicates = [Draws.weighted(fit.posterior, *part, method="reference") for part in parts]
-            return 1 / (weights @ weights)
+            count, ess = min(REPLICATES, len(points)), 1 / (weights @ weights)
+            parts = np.array_split(np.arange(len(points)), count)
+            # Weights that rise and fall along the list, as nested sampling's do, show an order that is not time.
+            if np.ptp([count * weights[part].sum() for part in parts]) > 0.5:
+                parts = np.array_split(rng.permutation(len(points)), count)
+            self.replicates = [Draws.weighted(fit.posterior, points[p], np.log(weights[p]), method="reference") for p in parts]
+            if ess < _LEAST_ESS and not fit.exact:
+                self.doubt = f"The reference given has an effective sample size of only {ess:.0f}. Give a larger one."
+            return ess
         count = min(len(chains), REPLICATES) if len(chains) >= 4 else REPLICATES
         pieces = np.array_split(chains if len(chains) >= 4 else chains.reshape(-1, 1, chains.shape[2]), count)
         self.replicates = [Draws(fit.posterior, piece, None, method="reference") for piece in pieces]
@@ -72,10 +78,12 @@ def _along_time(chains: Array) -> Array:
     """As (chains, draws, d), also from emcee's (steps, walkers, d): neighbours in time are the more alike."""
     if min(chains.shape[:2]) < 2:
         return chains.swapaxes(0, 1) if chains.shape[1] == 1 else chains
-    scaled = chains / np.maximum(chains.std((0, 1)), 1e-300)
-    across, along = (np.square(np.diff(scaled, axis=axis)).mean() for axis in (0, 1))
-    independent = abs(across / along - 1) < 0.05
-    return chains.swapaxes(0, 1) if (len(chains) > chains.shape[1] if independent else across < along) else chains
+    moving = chains[..., np.ptp(chains, axis=(0, 1)) > 0]
+    scaled = moving / moving.std((0, 1))
+    across, along = (1 - np.square(np.diff(scaled, axis=axis)).mean() / 2 for axis in (0, 1))  # lag-1 correlations
+    # Without any, or with the negative ones that NUTS can give, time is the longer axis.
+    swapped = across > along if max(across, along) > _CORRELATED else len(chains) > chains.shape[1]
+    return chains.swapaxes(0, 1) if swapped else chains
 
 
 def check_against_density(fit: Approximation, density: Density, ess: float, rng: np.random.Generator) -> str | None:

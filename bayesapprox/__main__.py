@@ -1,0 +1,5 @@
+"""python -m bayesapprox"""
+
+from bayesapprox.cli import main
+
+main()
