@@ -29,7 +29,7 @@ class Binomial(OutputModel):
     """
 
     support = Counts()
-    smooth = True
+    smooth = convex_in_output = True
 
     def __init__(
         self, architecture: Architecture | None = None, *, trials: int | Column, offset: Column | None = None

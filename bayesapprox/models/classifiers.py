@@ -24,7 +24,7 @@ class Softmax(OutputModel):
     """
 
     support: Classes
-    smooth = True
+    smooth = convex_in_output = True
 
     def __init__(self, architecture: Architecture | None = None, *, labels: Sequence[str] | None = None) -> None:
         super().__init__(architecture)

@@ -25,7 +25,7 @@ class LeastSquares(Regression):
     GammaPrecision(½, var(y)/20000). `offset` is a `Column` of X that is added to F as it stands.
     """
 
-    smooth = True
+    smooth = convex_in_output = True
 
     def _rho(self, u: Array) -> Array:
         return u * u / 2

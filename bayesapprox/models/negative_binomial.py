@@ -33,7 +33,7 @@ class NegativeBinomial(OutputModel):
     """
 
     support = Counts()
-    smooth = True
+    smooth = convex_in_output = True
 
     def __init__(
         self,

@@ -33,7 +33,7 @@ class Ordinal(OutputModel):
     """
 
     support: Classes
-    smooth = True
+    smooth = convex_in_output = True
 
     def __init__(
         self,

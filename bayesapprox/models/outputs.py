@@ -35,8 +35,8 @@ class OutputModel(Model):
     """
 
     has_hessian = True
-    #: Whether −log G is convex in F.
-    convex_in_output = True
+    #: Whether −log G is known to be convex in F, which spares the search for other modes.
+    convex_in_output = False
     #: How many weights of its own the model has.
     own = 0
     _own_prior: Regularizer

@@ -20,7 +20,7 @@ class Poisson(OutputModel):
     """E = μ − y log μ + log y!, with μ = exposure · exp(F + offset). Each is a `Column` of X, or left out."""
 
     support = Counts()
-    smooth = True
+    smooth = convex_in_output = True
 
     def __init__(
         self, architecture: Architecture | None = None, *, exposure: Column | None = None, offset: Column | None = None

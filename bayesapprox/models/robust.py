@@ -23,7 +23,6 @@ class StudentT(Regression):
     """
 
     smooth = True
-    convex_in_output = False
 
     def __init__(
         self,
@@ -56,6 +55,7 @@ class StudentT(Regression):
 class Huber(Regression):
     """ρ(u) = u²/2 up to |u| = delta and straight beyond, with u = (y − F)/noise. See `LeastSquares` for the rest."""
 
+    convex_in_output = True
     roughness = "Huber's energy has a curvature that jumps"
 
     def __init__(
@@ -87,6 +87,7 @@ class Huber(Regression):
 class _Kinked(Regression):
     """ρ(u) = above · u for u > 0, and −below · u otherwise."""
 
+    convex_in_output = True
     above = below = 1.0
     _rounding = 0.0  # |u| becomes √(u² + rounding²)
 
@@ -150,8 +151,6 @@ class Residual(Regression):
 
     It needs only one numerical integral for each β, so prefer it to `EnergyModel` where it fits.
     """
-
-    convex_in_output = False
 
     def __init__(
         self,

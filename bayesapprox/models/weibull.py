@@ -31,7 +31,7 @@ class Weibull(OutputModel):
     """
 
     support = Real(0)
-    smooth = True
+    smooth = convex_in_output = True
 
     def __init__(
         self,

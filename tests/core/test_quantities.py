@@ -151,7 +151,8 @@ def test_an_event_given_as_numbers_that_the_reference_never_meets():
 
 
 @pytest.mark.parametrize(
-    "quantity, said", [(lambda v: np.where(v["w"] > 1, np.inf, v["w"]), "infinite end"), (lambda v: np.ma.log(v["w"]), "NaN")]
+    "quantity, said",
+    [(lambda v: np.where(v["w"] > 1, np.inf, v["w"]), "infinite end"), (lambda v: np.ma.log(v["w"]), "NaN")],
 )
 def test_an_infinite_or_masked_quantity_is_never_ok(quantity, said):
     row = shifted_against_a_normal(quantity)

@@ -40,7 +40,9 @@ class Given(Reference):
             # Weights that rise and fall along the list, as nested sampling's do, show an order that is not time.
             if np.ptp([count * weights[part].sum() for part in parts]) > 0.5:
                 parts = np.array_split(rng.permutation(len(points)), count)
-            self.replicates = [Draws.weighted(fit.posterior, points[p], np.log(weights[p]), method="reference") for p in parts]
+            self.replicates = [
+                Draws.weighted(fit.posterior, points[p], np.log(weights[p]), method="reference") for p in parts
+            ]
             if ess < _LEAST_ESS and not fit.exact:
                 self.doubt = f"The reference given has an effective sample size of only {ess:.0f}. Give a larger one."
             return ess
