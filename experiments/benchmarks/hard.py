@@ -49,7 +49,7 @@ def ode(rng):
 
 
 def hidden_markov(rng):
-    """300 counts whose rate switches among three states. 9 weights."""
+    """300 counts whose rate switches among three states. 12 weights, 9 of them free."""
     y = rng.poisson(np.array([2, 7, 16])[np.cumsum((rng.random(300) < 0.1) * rng.integers(1, 3, 300)) % 3])
 
     def model():

@@ -166,3 +166,23 @@ def test_straight_tails_do_not_upset_the_tuning():
     assert not fit.warnings
     assert not fit.diagnostics["restarted"]
     assert np.abs(fit.mean).max() < 4 * np.sqrt(2 / fit.diagnostics["ess"])
+
+
+def test_a_centred_hierarchy_comes_out_right_down_its_neck():
+    """log τ, with τ half-normal, and six effects seen with unit noise. Its marginal is an integral along a line."""
+    y = np.array([0.3, -1.1, 0.8, 0.1, -0.4, 1.2])
+
+    def log_prob(W):
+        spread = np.square(W[:, 1:]).sum(1) * np.exp(-2 * W[:, 0])
+        return -5 * W[:, 0] - (np.exp(2 * W[:, 0]) + spread + np.square(y - W[:, 1:]).sum(1)) / 2
+
+    def gradient(W):
+        pull = W[:, 1:] * np.exp(-2 * W[:, :1])
+        return np.c_[-5 - np.exp(2 * W[:, 0]) + (pull * W[:, 1:]).sum(1), y - W[:, 1:] - pull]
+
+    u = np.linspace(-15, 3, 2000)
+    exact = special.softmax(u - np.exp(2 * u) / 2 + stats.norm.logpdf(y[:, None], 0, np.hypot(1, np.exp(u))).sum(0))
+    fit = ba.NUTS(300).fit(density(log_prob, gradient, np.zeros(7)))
+    mean, error = exact @ u, fit.diagnostics["ess"] ** -0.5
+    assert abs(fit.mean[0] - mean) < 4 * np.sqrt(exact @ (u - mean) ** 2) * error
+    assert np.mean(fit.chains[..., 0] < -2.5) == pytest.approx(exact[u < -2.5].sum(), abs=4 * 0.35 * error)

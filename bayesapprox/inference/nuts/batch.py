@@ -7,9 +7,13 @@ import numpy as np
 
 from bayesapprox.core.density import Density
 from bayesapprox.inference.nuts.adaptation import StepSize
+from bayesapprox.inference.nuts.funnel import Funnel
 from bayesapprox.inference.nuts.transition import Evaluating, Transition
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.curvature import Curvature
+
+#: Before each transition. They cost one evaluation each, where a transition costs tens.
+_FUNNEL_MOVES = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +45,7 @@ class Kernel:
     step_sizes: Sequence[StepSize]
     depth: int
     halvings: int
+    funnel: Funnel | None = None
 
     @np.errstate(all="ignore")
     def run(
@@ -55,6 +60,13 @@ class Kernel:
             position, step_size = np.zeros(d), self.step_sizes[c]
             (value, gradient), energy = (yield position), np.nan
             for i in range(count):
+                for _ in range(_FUNNEL_MOVES if self.funnel else 0):
+                    assert self.funnel
+                    move, log_jacobian = self.funnel.propose(start[c] + self.metric.draw(position), rngs[c])
+                    moved = position + self.metric.pullback(self.metric.multiply(move))
+                    there = yield moved
+                    if there[0] - value + log_jacobian > -rngs[c].exponential():
+                        position, (value, gradient) = moved, there
                 transition = Transition(step_size.size, self.depth, self.halvings, rngs[c])
                 state = yield from transition.run(position, value, gradient)
                 step_size.update(transition.acceptance)

@@ -8,6 +8,7 @@ from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotConverged
 from bayesapprox.inference.nuts.adaptation import ACCEPTANCE, StepSize, diagonal_scale, log_mass_bounds, low_rank_metric
 from bayesapprox.inference.nuts.batch import Kernel, Trace
+from bayesapprox.inference.nuts.funnel import Funnel
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.curvature import LowRank
 
@@ -86,7 +87,7 @@ class Warmup:
         target = _WHITENED_ACCEPTANCE if whitened else ACCEPTANCE
         self._tune_step(metric, 12, self._quarter_orbit() if whitened else MAX_DEPTH, _HALVINGS, target)
         depth = self._quarter_orbit() if whitened else MAX_DEPTH
-        return Kernel(metric, [StepSize(self._step_size)] * CHAINS, depth, _HALVINGS)
+        return Kernel(metric, [StepSize(self._step_size)] * CHAINS, depth, _HALVINGS, self._funnel)
 
     def _quarter_orbit(self) -> int:
         """The depth at which a draw from a standard normal is independent. Waiting for the U-turn can cost double."""
@@ -94,7 +95,7 @@ class Warmup:
 
     def _tune_step(self, metric: LowRank, count: int, depth: int, halvings: int, target: float = ACCEPTANCE) -> Trace:
         shared = StepSize(self._step_size, 0.2, target)
-        trace = self._run(Kernel(metric, [shared] * CHAINS, depth, halvings), count)
+        trace = self._run(Kernel(metric, [shared] * CHAINS, depth, halvings, self._funnel), count)
         self._step_size = shared.average
         return trace
 
@@ -109,6 +110,7 @@ class Warmup:
 
         metric = low_rank_metric(draws.reshape(-1, d), gradients.reshape(-1, d), self._scale, hessian)
         self._scale = metric.scale
+        self._funnel = Funnel.find(draws.reshape(-1, d), gradients.reshape(-1, d), self._trace.values[good].ravel())
         return metric
 
     def _regroup(self) -> Array:
