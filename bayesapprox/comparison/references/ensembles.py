@@ -11,6 +11,7 @@ from bayesapprox.numerics.mixture import StudentMixture
 
 _FLOOR_ESS = 1000  # enough for a plain `off`, and for a posterior that can be used
 _FULL_ESS = 4000  # the least on which a row is called ok
+_EASY = 0.4  # the proposal's rate of acceptance, above which a draw takes only a few evaluations
 _BRIEF = 60_000  # evaluations, after which walkers that mix at all have shown it
 _ASTRAY = 10  # nats of log Z by which a tempered run falls short when it has missed where the mass is
 
@@ -32,6 +33,8 @@ class EnsembleReference(Sampled):
             self._sampler = search.ensembles(REPLICATES, min(budget, _BRIEF))
         elif density.batched:
             self._temper()
+            # Beside the tempering, a full run then costs little, and visits the tails more evenly.
+            self.provisional = self._sampler.tuning.independent.acceptance < _EASY
         else:  # each call counts, and tempering would take most of them
             self._sampler = search.ensembles(REPLICATES, min(budget, max(budget / 3, _BRIEF)))
         self._run(_FLOOR_ESS if self.provisional else _FULL_ESS)
