@@ -176,11 +176,10 @@ def _from_nearby(density: Density, w: Array, rng: np.random.Generator) -> Mode:
             break
         stop = _polish(density, _rough(density, higher))
     mode = _classify(density, stop)
-    if mode.kind != "failed":
-        return mode
-    if spike := _spike(density, stop.w):
+    # At the bottom of a neck, rounding makes the density look level.
+    if mode.kind in ("flat", "ridge", "failed") and not density.concave and (spike := _spike(density, stop.w)):
         return spike
-    if density.smooth or len(w) > _SIMPLEX_LIMIT:
+    if mode.kind != "failed" or density.smooth or len(w) > _SIMPLEX_LIMIT:
         return mode
     # Perhaps a kink or a wall of −∞, about which derivatives say nothing.
     widths = _widths(density, stop.w)

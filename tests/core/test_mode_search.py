@@ -194,6 +194,18 @@ def test_no_mode_is_not_improper():
     assert fit.mean[0] == approx(marginal @ grid, abs=4 * fit.sd()[0] / 2000**0.5)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_the_bottom_of_a_neck_is_no_mode(seed):
+    """About a common mean that is not zero, the effects run out of digits and the density looks level."""
+    around_zero = hierarchy(lambda sd: -sd)
+    density = ba.LogDensity(
+        lambda W: around_zero.values(W - [0, *[7.3] * 5]), [1, *[7] * 5], bounds=[(0, None)] + [None] * 5, batched=True
+    )
+    search = ModeSearch(density.metered().unconstrained(), np.random.default_rng(seed))
+    assert not search.modes
+    assert search.doubt is None
+
+
 def test_a_neck_with_infinite_mass_is_improper():
     assert "does not fall off along w0" in searched(hierarchy(lambda sd: -sd - np.log(sd))).improper
 
