@@ -162,7 +162,10 @@ def _announced(plan: Plan, rounds: int, n_jobs: int) -> AbstractContextManager[N
     posterior, names = plan.posterior, [method.name for method in plan.methods.values()]
     # What sampling an easy posterior takes. With many weights it takes leapfrog steps, about d^¼ of them for each draw.
     sampled = (
-        1 + sum(name in ("emcee", "nuts") for name in names) - (plan.reference is not None or _is_conjugate(posterior))
+        1
+        + names.count("nuts")
+        + names.count("emcee") * (not has_groups(posterior))
+        - (plan.reference is not None or _is_conjugate(posterior))
     )
     each = min(_SAMPLING * max(1, len(posterior.names) / 8) ** 0.25, plan.max_evaluations or np.inf)
     cores = n_jobs if n_jobs > 0 else os.cpu_count() or 1

@@ -4,6 +4,8 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from bayesapprox.numerics.arrays import first_few
+
 
 def labels_of(values: Any) -> list[str] | None:
     """The labels of a dict, or of a Series or a DataFrame's rows, unless they only count positions."""
@@ -30,7 +32,7 @@ def by_name(values: Any, names: Sequence[str], what: str) -> Any:
     place = {label: j for j, label in enumerate(labels)}
     if len(place) == len(labels) and all(name in place for name in names):
         return [items[place[name]] for name in names]
-    sides = f"{what} is labelled {_some(labels)}, but the weights are {_some(names)}"
+    sides = f"{what} is labelled {first_few(labels)}, but the weights are {first_few(names)}"
     if len(labels) != len(names) or any(place.get(name, j) != j for j, name in enumerate(names)):
         raise ValueError(f"{sides}. Give each weight's name once, or pass a plain list in the weights' order.")
     warnings.warn(f"{sides}, so it is read by position. Use the weights' names, or pass a plain list.", stacklevel=2)
@@ -42,7 +44,3 @@ def pairs_by_name(bounds: Any, names: Sequence[str]) -> Any:
     if hasattr(bounds, "columns"):
         bounds = bounds.astype(object).where(bounds.notna(), None)
     return by_name(bounds, names, "bounds")
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:8]) + ", …" * (len(names) > 8)

@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesapprox.core.density import Density
 from bayesapprox.numerics import draws
-from bayesapprox.numerics.arrays import Array, blocks, show
+from bayesapprox.numerics.arrays import Array, blocks, first_few, show
 
 #: By name, functions of what `fit.draws` gives; or the names of some variables.
 QuantitiesGiven = Mapping[str, Callable[[dict[str, Array]], Any] | str] | Iterable[str] | str
@@ -118,5 +118,5 @@ def _by_name(given: Any) -> dict[str, Any]:
 
 
 def _unknown(quantity: str, key: object, variables: Mapping[str, Array]) -> Array:
-    known = ", ".join(map(repr, list(variables)[:30])) + f" and {len(variables) - 30:,} more" * (len(variables) > 30)
+    known = first_few(map(repr, variables), 30)
     raise ValueError(f"The quantity {quantity!r} asks for {key!r}, which is no variable. The variables are {known}.")

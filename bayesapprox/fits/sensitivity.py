@@ -13,7 +13,7 @@ from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.fits.quantities import Quantities
 from bayesapprox.inference.groups import groups_of
-from bayesapprox.numerics.arrays import Array
+from bayesapprox.numerics.arrays import Array, first_few
 from bayesapprox.numerics.diagnostics import array_stats
 from bayesapprox.numerics.draws import normalise
 
@@ -69,7 +69,5 @@ def remarks(table: "pd.DataFrame") -> list[str]:
     found = []
     for diagnosis, remark in _REMARKS.items():
         if names := table[table.diagnosis == diagnosis].sort_values("prior", ascending=False).index.tolist():
-            found.append(
-                remark.format(", ".join(map(repr, names[:4])) + f" and {len(names) - 4:,} more" * (len(names) > 4))
-            )
+            found.append(remark.format(first_few(map(repr, names), 4)))
     return found

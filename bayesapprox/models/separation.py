@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import linprog
 
-from bayesapprox.numerics.arrays import Array
+from bayesapprox.numerics.arrays import Array, first_few
 
 # With gains of at most 1 a weight, anything less than this is the solver's own error.
 _NO_GAIN = 1e-6
@@ -61,8 +61,7 @@ def endless_ascent(
         return len(moving) > 0 and shortest(moving, complete) is not None
 
     culprits = suspects[: bisect_left(range(len(suspects)), True, key=enough)] or [j for j in moved if constant[j]]
-    more = f" and {len(culprits) - 8} more" * (len(culprits) > 8)
-    return Ascent(", ".join(names[free[j]] for j in (culprits or moved)[:8]) + more, complete)
+    return Ascent(first_few(names[free[j]] for j in culprits or moved), complete)
 
 
 def only_zeros(y: Array, X: Array, names: Sequence[str], free: Array) -> str | None:

@@ -1,6 +1,6 @@
 """Users' numbers, checked on entry, and the blocks in which large arrays are worked through."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -74,6 +74,12 @@ def blocks(count: int, each: int, elements: int = 2**15) -> Iterator[slice]:
     """Slices of `count` items of `each` elements, about `elements` to a block. The default fits a core's cache."""
     size = max(1, elements // max(each, 1))
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
+
+
+def first_few(texts: Iterable[str], most: int = 8) -> str:
+    """A list short enough for a message, with the number of those left out."""
+    texts = list(texts)
+    return ", ".join(texts[:most]) + f" and {len(texts) - most:,} more" * (len(texts) > most)
 
 
 def show(w: Array, names: Sequence[str]) -> str:

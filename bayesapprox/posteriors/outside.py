@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesapprox.core.density import Density
 from bayesapprox.core.space import Space
-from bayesapprox.numerics.arrays import Array, finite_array
+from bayesapprox.numerics.arrays import Array, finite_array, first_few
 
 #: The columns in which ArviZ, CmdStanPy and the R package posterior keep the number of the chain.
 _CHAIN_COLUMNS = "chain", "chain__", ".chain"
@@ -200,4 +200,4 @@ def _texts(labels: Any) -> list[str]:
 
 
 def _some(labels: Sequence[str]) -> str:
-    return ", ".join(map(repr, labels[:6])) + f" and {len(labels) - 6} more" * (len(labels) > 6) or "nothing"
+    return first_few(map(repr, labels), 6) or "nothing"

@@ -5,6 +5,8 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
+from bayesapprox.numerics.arrays import first_few
+
 _INVISIBLE = dict.fromkeys(map(ord, "\0\ufeff\u200b\u200e\u200f\u00ad"))
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -50,9 +52,7 @@ def quote(value: object) -> str:
 
 def listing(values: Iterable[object], most: int = 8) -> str:
     """The first few values, quoted, and the number of the others."""
-    values = list(values)
-    shown = ", ".join(map(quote, values[:most]))
-    return shown if len(values) <= most else f"{shown} and {len(values) - most:,} more"
+    return first_few(map(quote, values), most)
 
 
 def rows_phrase(rows: Iterable[object]) -> str:
