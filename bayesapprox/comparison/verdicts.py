@@ -38,7 +38,7 @@ def give_verdicts(cells: list[Cell], plan: Plan, reference: Reference, density: 
             noisy = _is_noisy(cell.measured, _NOISY * plan.tolerance)
             remedy = "give a longer one" if reference.kind == "given" else f"raise {option('max_evaluations')}"
             why = f"The reference is too noisy to decide; {remedy}." if noisy else "Too close to the tolerance to call."
-            cell.notes.insert(0, reference.doubt or why)
+            cell.notes = list(dict.fromkeys([reference.doubt or why, *cell.notes]))
     return distance
 
 

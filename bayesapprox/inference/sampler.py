@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+from bayesapprox.core.wording import option
 from bayesapprox.numerics.arrays import Array
 
 #: Above this R-hat, a method's chains have not mixed (Vehtari et al. 2021).
@@ -20,6 +21,19 @@ class Chains:
     slowest: str  # the weight with the least ESS
     description: str  # what a chain is, for ArviZ
     warnings: tuple[str, ...] = ()  # the sampler's own reasons for doubt, such as divergences
+
+    def doubts(self, min_ess: int, spent: int) -> list[str]:
+        """Every reason to distrust a run that was asked for `min_ess`, and has `spent` so many evaluations."""
+        short = (
+            f"The chain is too short: {self.slowest} has an effective sample size of {self.ess:.0f}, against "
+            f"min_ess = {min_ess}. That would take about {spent * min_ess / max(self.ess, 1):,.0f} evaluations or "
+            f"more, where it had {spent:,}. Raise {option('max_evaluations')}."
+        )
+        apart = (
+            f"The chains have not mixed: R-hat across them is {self.r_hat:.3f}, above {R_HAT_LIMIT}. They are still "
+            "drifting, or some are stranded in different modes."
+        )
+        return [*self.warnings, *[short] * (self.ess < min_ess), *[apart] * (self.r_hat > R_HAT_LIMIT)]
 
 
 class Sampler(Protocol):

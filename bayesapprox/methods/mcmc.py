@@ -8,11 +8,10 @@ import numpy as np
 from bayesapprox.core.calls import check_workers, shared
 from bayesapprox.core.density import Density
 from bayesapprox.core.waiting import announced
-from bayesapprox.core.wording import either, option
+from bayesapprox.core.wording import either
 from bayesapprox.fits.approximation import Approximation, Draws, Evidence
 from bayesapprox.inference.groups import refuse_ensembles
 from bayesapprox.inference.mode_search import ModeSearch
-from bayesapprox.inference.sampler import R_HAT_LIMIT
 from bayesapprox.methods import evidence, expansion
 from bayesapprox.methods.base import working
 from bayesapprox.numerics.arrays import Seed, generator, whole
@@ -60,21 +59,8 @@ class Emcee:
             budget = min(budget, density.meter.spent - before + 20 * self.min_ess + 20_000)
         sampler = search.ensembles(_ENSEMBLES, budget - (density.meter.spent - before))
         found = sampler.sample(self.min_ess)
-        spent, doubts = (
-            density.meter.spent - before,
-            [*filter(None, [search.doubt]), *sampler.walkers.target.warnings()],
-        )
-        if found.ess < self.min_ess:
-            doubts.append(
-                f"The chain is too short: {found.slowest} has an effective sample size of {found.ess:.0f}, against "
-                f"min_ess = {self.min_ess}. That would take about {spent * self.min_ess / max(found.ess, 1):,.0f} "
-                f"evaluations or more, where it had {spent:,}. Raise {option('max_evaluations')}."
-            )
-        if found.r_hat > R_HAT_LIMIT:
-            doubts.append(
-                f"The ensembles have not mixed: R-hat across them is {found.r_hat:.3f}, above {R_HAT_LIMIT}. They are "
-                "still drifting, or some walkers are stranded in different modes."
-            )
+        spent = density.meter.spent - before
+        doubts = [*filter(None, [search.doubt]), *sampler.walkers.target.warnings(), *found.doubts(self.min_ess, spent)]
         log_evidence = evidence.annealed(density, sampler.proposal, int(rng.integers(2**63)), search.doubt)
         labels = {"method": self.name, "warnings": doubts, "log_evidence": log_evidence}
         if search.improper:

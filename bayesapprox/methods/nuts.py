@@ -6,10 +6,9 @@ import numpy as np
 
 from bayesapprox.core.density import Density
 from bayesapprox.core.waiting import announced
-from bayesapprox.core.wording import option
 from bayesapprox.fits.approximation import Approximation, Draws, Evidence, EvidenceGiven
 from bayesapprox.inference.nuts.sampler import NutsSampler
-from bayesapprox.inference.sampler import R_HAT_LIMIT, Chains
+from bayesapprox.inference.sampler import Chains
 from bayesapprox.methods import evidence
 from bayesapprox.methods.base import working
 from bayesapprox.numerics.arrays import Seed, generator, whole
@@ -45,18 +44,8 @@ class NUTS:
         with announced(density, 10_000 + 20 * self.min_ess, "sampling", "Lower min_ess, or try Laplace first."):
             sampler = NutsSampler(density, rng, self.max_evaluations or 2000 * max(self.min_ess, 1000))
             found = sampler.sample(self.min_ess)
-        spent, doubts = density.meter.spent - before, list(found.warnings)
-        if found.ess < self.min_ess:
-            doubts.append(
-                f"The chains are too short: {found.slowest} has an effective sample size of {found.ess:.0f}, where "
-                f"{self.min_ess} was asked for. That would take about {spent * self.min_ess / max(found.ess, 1):,.0f} "
-                f"evaluations or more, where they had {spent:,}. Raise {option('max_evaluations')}."
-            )
-        if found.r_hat > R_HAT_LIMIT:
-            doubts.append(
-                f"The chains have not mixed: R-hat is {found.r_hat:.3f}, above {R_HAT_LIMIT}. They are still drifting, "
-                "or they are in different modes."
-            )
+        spent = density.meter.spent - before
+        doubts = found.doubts(self.min_ess, spent)
         figures = {"evaluations": spent, "divergent": sampler.divergent, "bfmi": sampler.bfmi}
         labels = {"method": self.name, "warnings": doubts, "log_evidence": _evidence(density, found, rng)}
         return Draws.sampled(density, found, {**figures, "restarted": sampler.restarted}, **labels)

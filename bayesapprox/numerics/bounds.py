@@ -59,10 +59,6 @@ class Bounds(Transform):
     def __getitem__(self, which: Any) -> "Bounds":
         return Bounds(self.low[which], self.high[which], None if self.centred is None else self.centred[which])
 
-    def extended(self, low: float, high: float) -> "Bounds":
-        """With one more coordinate."""
-        return Bounds(np.append(self.low, low), np.append(self.high, high))
-
     @cached_property
     def interval(self) -> Array:
         """Which coordinates have two ends."""

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesapprox.numerics.arrays import Array
+from bayesapprox.numerics.arrays import Array, first_few
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +80,7 @@ def gaussian_log_volume(root: Array) -> float:
 def involved(shares: Array, names: Sequence[str]) -> str:
     """The names of the weights with more than a trace of the largest share."""
     chosen = [name for name, share in zip(names, shares, strict=True) if share >= 1e-3 * shares.max()]
-    return ", ".join(chosen[:10]) + f" and {len(chosen) - 10} more" * (len(chosen) > 10)
+    return first_few(chosen, 10)
 
 
 def _unit_if_zero(scale: Array) -> Array:

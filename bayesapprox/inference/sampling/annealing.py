@@ -14,6 +14,7 @@ from bayesapprox.numerics.draws import log_sum_exp, normalise, resample
 from bayesapprox.numerics.mixture import StudentMixture
 
 _MOST_STAGES = 300
+_FEW = 10  # weights, among which differential steps go as far as a leapfrog path for less
 
 
 class _Between(Density):
@@ -55,7 +56,7 @@ def anneal(
     excess = density.values(x) - start.log_prob(x)
     t, log_z, proposal, offsets = 0.0, np.zeros(replicates), start, particles * np.arange(replicates)
     differential = Differential(replicates, rng)
-    leapfrog = Leapfrog(density, start.local_curvature, rng) if density.has_gradient else None
+    leapfrog = Leapfrog(density, start.local_curvature, rng) if density.has_gradient and x.shape[1] > _FEW else None
     for _ in range(_MOST_STAGES):
         if not np.isfinite(excess.reshape(replicates, -1).max(1)).all():
             break
