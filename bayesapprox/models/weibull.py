@@ -99,7 +99,10 @@ class Weibull(OutputModel):
 def _log_tail(a: Array, z: Array) -> Array:
     """log P(Gamma(a) > z). Where that underflows, by its asymptotic series."""
     a, z = np.broadcast_arrays(a, z)
-    logs = np.log(special.gammaincc(a, z))
+    # For a small z SciPy's upper tail is many times slower than its lower one, and where it is not small, no better.
+    logs = np.log1p(-special.gammainc(a, np.minimum(z, 1)))
+    upper = (z > 1) | (logs < -3)
+    logs[upper] = np.log(special.gammaincc(a[upper], z[upper]))
     a, z = a[far := logs < -600], z[far]
     series = 1 + np.cumprod([(a - j) / z for j in range(1, 9)], axis=0).sum(0)
     logs[far] = np.where(z < np.inf, (a - 1) * np.log(z) - z - special.gammaln(a) + np.log(series), -np.inf)
