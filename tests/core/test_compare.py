@@ -208,7 +208,7 @@ def test_conventions_side_by_side_and_the_display(capsys):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"methods": ["map", "nuts"]}, "Unknown method 'nuts'.*laplace"),
+        ({"methods": ["map", "gibbs"]}, "Unknown method 'gibbs'.*laplace"),
         ({"methods": [ba.Taylor(3), ba.Taylor(4)]}, "dict from label"),
         ({"methods": [ba.MAP]}, "such as Laplace"),
         ({"methods": []}, "empty"),

@@ -2,7 +2,7 @@ import csv
 
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from bayesapprox.tables.design.encoding import Encoding
@@ -22,6 +22,7 @@ def path(tmp_path_factory):
 def tables(draw):
     rows = draw(st.integers(1, 8))
     names = draw(st.lists(st.sampled_from(["x", "body mass", "größe", "len, mm", "y"]), min_size=1, unique=True))
+    assume(names != ["len, mm"])  # alone and unquoted, it is also exactly how two columns would be written
     kinds = [NUMBERS] + [draw(st.sampled_from([NUMBERS, WORDS])) for _ in names[1:]]
     cells = [draw(st.lists(kind, min_size=rows, max_size=rows)) for kind in kinds]
     return pd.DataFrame(dict(zip(names, cells, strict=True)))
