@@ -18,9 +18,8 @@ _GAUSSIAN_FIFTH = 0.507  # the shortest interval that holds a fifth of a standar
 
 def uncertain(distribution: Distribution, weights: Array) -> Array:
     """The rows (m,) at which the weights give more than twice the variance that the noise does."""
-    means, variances = distribution.moments()
-    spread = weights @ np.square(means - weights @ means)
-    return (spread > 2 * (weights @ variances)) & ~distribution.censored
+    noise, spread = distribution.variance_parts(weights)
+    return (spread > 2 * noise) & ~distribution.censored
 
 
 def log_densities(distribution: Distribution, weights: Array, y: Array, discrete: bool, parts: Array) -> Array:

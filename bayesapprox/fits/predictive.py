@@ -193,7 +193,7 @@ class Predictive:
     @property
     def mean(self) -> Array:
         """(m,). NaN where the tails are too heavy for one, as Cauchy's are; `curve` is always defined."""
-        return self._moments[0]
+        return self._moments[0].copy()
 
     @property
     def variance(self) -> Array:
@@ -203,24 +203,28 @@ class Predictive:
     @property
     def noise_variance(self) -> Array:
         """(m,): the posterior mean of Var(y | x, w), which more data would not remove."""
-        return self._moments[1]
+        return self._moments[1].copy()
 
     @property
     def weight_variance(self) -> Array:
         """(m,): the posterior variance of E(y | x, w). Zero for a point estimate."""
-        return self._moments[2]
+        return self._moments[2].copy()
 
     @property
     def curve(self) -> Array:
         """(m,): the posterior mean of the fitted curve. That is F in a regression, and otherwise the mean of y."""
-        return self._moments[3]
+        return self._moments[3].copy()
 
     @cached_property
+    def _probabilities(self) -> Array:
+        return self.gather(lambda mixture, _: mixture.probabilities(), exact_only=True).T
+
+    @property
     def probabilities(self) -> Array:
         """(m, classes)."""
         if not isinstance(self._model.support, Classes):
             raise AttributeError(f"{self._model!r} has no classes. Use mean, variance, interval or log_prob.")
-        return self.gather(lambda mixture, _: mixture.probabilities(), exact_only=True).T
+        return self._probabilities.copy()
 
     def log_prob(self, y: Any) -> Array:
         """The log density or log probability of y (m,) at each row: (m,). With one row, y may be any length."""

@@ -46,6 +46,11 @@ class Distribution(ABC):
         """The fitted curve, (k, m): the mean, unless the model has a location of its own."""
         return self.moments()[0]
 
+    def variance_parts(self, weights: Array) -> tuple[Array, Array]:
+        """Roughly, the mixture's variance from the noise and from the weights, each (m,)."""
+        means, variances = self.moments()
+        return weights @ variances, weights @ np.square(means - weights @ means)
+
     def mixed_probabilities(self, weights: Array) -> Array:
         """The mixture's class probabilities, (classes, m)."""
         return np.tensordot(weights, self.probabilities, 1)
@@ -66,6 +71,13 @@ class Distribution(ABC):
         components = order[resample(weights[order], min(count, self.sampled_components), rng)]
         levels = ((np.arange(count) + 0.5) / count).reshape(-1, len(components), 1)
         return self.sample(components, levels, rng).reshape(count, -1)
+
+
+def few_components(weights: Array) -> tuple[Array, Array]:
+    """The places and weights of a small sample of components, for when each costs an integral."""
+    rng = np.random.default_rng(0)
+    order = rng.permutation(len(weights))
+    return order[resample(weights[order], 64, rng)], np.full(64, 1 / 64)
 
 
 class Categorical(Distribution):

@@ -19,6 +19,7 @@ from bayesapprox.models.distributions import (
     LocationScale,
     Shape,
     VectorDistribution,
+    few_components,
     normal,
     numerical,
 )
@@ -185,12 +186,7 @@ class EnergyModel(Model):
     def _numerical_log_z(self, W: Array, rows: Rows, beta: float, y: Array | None = None) -> Array:
         if isinstance(self.support, Classes):
             return log_sum_exp(-self._class_energies(W, rows, beta), axis=1)
-        if "distinct" not in rows.cache:  # equal rows share their integral, whatever the energy
-            _, first, which = np.unique(rows.X, axis=0, return_index=True, return_inverse=True)
-            few = len(first) < len(rows)
-            rows.cache["distinct"] = (rows[first], first, which.ravel()) if few else (None, slice(None), slice(None))
-        distinct, first, which = rows.cache["distinct"]
-        distinct = distinct or rows
+        distinct, first, which = _distinct(rows)
         log_z = np.empty((len(W), len(distinct)))
         for batch, part, line in self._lines(W, distinct, beta, None if y is None else y[first]):
             log_z[batch, part] = line.log_z().reshape(batch.stop - batch.start, -1)
@@ -380,6 +376,14 @@ class EnergyModel(Model):
             )
 
 
+def _distinct(rows: Rows) -> tuple[Rows, Array | slice, Array | slice]:
+    """Equal rows share their integrals. The different rows, where each is first found, and which one each row is."""
+    if "distinct" not in rows.cache:
+        _, first, which = np.unique(rows.X, axis=0, return_index=True, return_inverse=True)
+        rows.cache["distinct"] = (rows[first], first, which.ravel()) if len(first) < len(rows) else None
+    return rows.cache["distinct"] or (rows, slice(None), slice(None))
+
+
 class _Numerical(Distribution):
     sampled_components = 512
 
@@ -413,10 +417,15 @@ class _Numerical(Distribution):
 
     @cached_property
     def _moments(self) -> tuple[Array, Array]:
-        moments = np.empty((2, len(self.W), len(self.rows)))
-        for batch, part, line in self.model._lines(self.W, self.rows, self.beta):
+        rows, _, which = _distinct(self.rows)
+        moments = np.empty((2, len(self.W), len(rows)))
+        for batch, part, line in self.model._lines(self.W, rows, self.beta):
             moments[:, batch, part] = np.reshape(line.moments(), (2, batch.stop - batch.start, -1))
-        return moments[0], moments[1]
+        return moments[0][:, which], moments[1][:, which]
+
+    def variance_parts(self, weights: Array) -> tuple[Array, Array]:
+        some, weights = few_components(weights)
+        return Distribution.variance_parts(_Numerical(self.model, self.W[some], self.rows, self.beta), weights)
 
     def sample(self, components: Array, levels: Array, rng: np.random.Generator) -> Array:
         y = np.empty((len(levels), len(components), len(self.rows)))
@@ -431,9 +440,16 @@ class _Numerical(Distribution):
 class _AsItStands(_Numerical):
     """Under `normalised=True`, some rows whose term may be no density of y. It can still score a y that is given."""
 
-    def _require_densities(self) -> None:
+    def _no_density(self) -> Array:
         log_z = self.model._two_log_z(self.rows)
-        if len(bad := np.flatnonzero(~(np.abs(log_z[0] - log_z[1]) < _SAME))):
+        return np.flatnonzero(~(np.abs(log_z[0] - log_z[1]) < _SAME))
+
+    def variance_parts(self, weights: Array) -> tuple[Array, Array]:
+        undefined = np.full(len(self.rows), np.nan)
+        return (undefined, undefined) if len(self._no_density()) else super().variance_parts(weights)
+
+    def _require_densities(self) -> None:
+        if len(bad := self._no_density()):
             raise ValueError(
                 f"At the inputs {show(self.rows.X[bad[0]], self.model.inputs.names)} the energy is no −log density of "
                 "y, as in a censored row, so y has no distribution there. Predict at inputs that mark y as observed."

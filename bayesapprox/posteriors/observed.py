@@ -9,7 +9,15 @@ import numpy as np
 
 from bayesapprox.core.space import Space
 from bayesapprox.models.base import Model
-from bayesapprox.models.distributions import Binary, Categorical, Distribution, LocationScale, merge, normal
+from bayesapprox.models.distributions import (
+    Binary,
+    Categorical,
+    Distribution,
+    LocationScale,
+    few_components,
+    merge,
+    normal,
+)
 from bayesapprox.models.inputs import Inputs, Rows
 from bayesapprox.models.poisson import TemperedPoisson
 from bayesapprox.models.supports import Counts, Real
@@ -283,6 +291,10 @@ class _LibraryDistribution(Distribution):
 
     def moments(self) -> tuple[Array, Array]:
         return self._moments
+
+    def variance_parts(self, weights: Array) -> tuple[Array, Array]:
+        some, weights = few_components(weights)
+        return Distribution.variance_parts(_LibraryDistribution(self.model, self.W[some], self.rows), weights)
 
     @cached_property
     def _moments(self) -> tuple[Array, Array]:
