@@ -175,3 +175,12 @@ def test_export_of_one_weight_and_one_row():
     assert data.log_likelihood.y.shape[::2] == data.posterior.w.shape[::2] == (4, 1)
     assert "ensembles" in data.posterior.attrs["chains"]
     assert len(az.summary(data)) == 1
+
+
+@pytest.mark.parametrize("name", ["mean", "noise_variance", "weight_variance", "curve", "probabilities"])
+def test_changing_an_array_that_was_read_leaves_the_predictive_alone(name):
+    posterior = ba.Posterior(ba.Logistic(), [-1.0, 0, 1, 2], [0, 1, 0, 1], ba.Ridge(1))
+    predictive = ba.Laplace().fit(posterior).predict([0.5])
+    before = np.array(getattr(predictive, name))
+    getattr(predictive, name)[:] = 7
+    assert getattr(predictive, name) == approx(before)

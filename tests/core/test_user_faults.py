@@ -261,3 +261,10 @@ def test_a_gradient_of_thousands_of_weights_is_checked_in_few_calls():
     assert sum(points) < 3000
     with pytest.raises(ValueError, match="for w2999 near init"):
         ba.LogDensity(log_prob, np.ones(3000), gradient=lambda W: -W * np.r_[np.ones(2999), 2], batched=True)
+
+
+def test_censored_rows_are_scored_by_the_average_of_their_terms():
+    posterior = ba.Posterior(ba.EnergyModel(lognormal, [0.0], ba.Real(0), normalised=True), *survival_data())
+    (X, y), W = survival_data(), np.linspace(-0.5, 0.5, 32)[:, None]
+    expected = np.log(np.mean([np.exp(-lognormal(w, y, X)) for w in W], axis=0))
+    assert ba.Approximation.from_draws(posterior, W).predict(X).log_prob(y) == approx(expected)
