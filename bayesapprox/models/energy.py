@@ -245,12 +245,13 @@ class EnergyModel(Model):
             return Categorical(scores if self.normalised else scores - log_sum_exp(scores, axis=1)[:, None])
         if self.normalised and not (np.abs(self._two_log_z(rows)) < _SAME).all():
             return _AsItStands(self, W, rows, beta)
-        placed = np.empty((2, len(W), len(rows)))
-        for batch, part, line in self._lines(W, rows, beta):
+        distinct, _, which = _distinct(rows)
+        placed = np.empty((2, len(W), len(distinct)))
+        for batch, part, line in self._lines(W, distinct, beta):
             if (found := line.location_scale()) is None:
                 return _Numerical(self, W, rows, beta)
             placed[:, batch, part] = np.reshape(found, (2, batch.stop - batch.start, -1))
-        return LocationScale(placed[0], placed[1], self._shape(beta))
+        return LocationScale(placed[0][:, which], placed[1][:, which], self._shape(beta))
 
     def check(self, w: Array, y: Array, rows: Rows, beta: float) -> None:
         names, where = self.space.names, f" and β = {beta:g}"
