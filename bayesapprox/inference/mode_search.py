@@ -36,6 +36,7 @@ class ModeSearch:
     #: Why the mass may be infinite; and why some may lie at a place that is no mode.
     improper: str | None = None
     _astray: str | None = None
+    _displaced = False
 
     def __init__(self, density: Density, rng: np.random.Generator, modes: Sequence[Mode] = ()) -> None:
         self.density, self.rng, self.modes, self.climbs = density, rng, list(modes), 0
@@ -84,6 +85,11 @@ class ModeSearch:
     @property
     def heaviest(self) -> Mode:
         return max(self.modes + self.slices, key=lambda part: part.log_mass)
+
+    @property
+    def in_a_funnel(self) -> bool:
+        """Whether most mass lies in a funnel's mouth. A slice can also be heaviest on a ridge between modes."""
+        return self.heaviest not in self.modes and (self._displaced or not self.modes)
 
     @property
     def doubt(self) -> str | None:
@@ -194,7 +200,7 @@ class ModeSearch:
             if profile.narrows:
                 centre = max(parts, key=lambda part: part.log_mass).w[weight]
                 self._box[side, weight] = centre if displaced else profile.places[-1]
-        self.slices = parts if displaced else []
+        self.slices, self._displaced = parts if displaced else [], displaced
         return displaced
 
     def _survey(self, region: StudentMixture) -> None:

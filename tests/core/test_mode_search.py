@@ -260,3 +260,18 @@ def test_a_plain_off_is_cheap_and_an_ok_is_not():
     assert lenient.table.verdict[0] == "ok"
     assert lenient.reference().diagnostics["ess"] >= 4000
     assert "Tempered" in str(lenient)
+
+
+def test_ridges_between_modes_are_no_funnel():
+    turn, centres = np.array([[1, 1], [1, -1]]) / np.sqrt(2), np.array([[-3, -4], [7, 8]])
+
+    def log_prob(W):
+        return -np.log1p(((W @ turn)[:, None] - centres) ** 2).sum((1, 2)) - (W**2).sum(1) / 200
+
+    density = ba.LogDensity(log_prob, [0.0, 0.0], batched=True)
+    search = searched(density)
+    assert search.heaviest.kind == "slice" and not search.in_a_funnel
+    result, grid = ba.compare(density, ["map"], 1), np.linspace(-80, 80, 4001)[:, None]
+    mass = np.exp(-np.log1p((grid[:, None] - centres) ** 2).sum(1) - grid**2 / 200)
+    assert result.table.reference[0] == "quadrature"
+    assert result.reference(1).mean @ turn == approx((grid * mass).sum(0) / mass.sum(0), abs=0.01)

@@ -37,7 +37,7 @@ def best_reference(density: Density, max_evaluations: int | None, rng: np.random
     # It has followed the tails of the heaviest mode, where a method may have looked out from a slight one.
     density.findings.doubt = search.improper
     # A lattice grows from the modes, so it cannot serve a funnel, whose mass is far from any.
-    if few and not search.doubt and search.heaviest in search.modes:
+    if few and not search.doubt and not search.in_a_funnel:
         with suppress(NotConverged):
             return Quadrature(search, min(budget / 3, free.meter.left / 2))
     return EnsembleReference(search, budget - free.meter.spent)
