@@ -15,6 +15,7 @@ from bayesapprox.numerics.draws import resample
 
 # Below a typical draw, in nats. A Gaussian has a ten-thousandth of its mass beyond the place where it is this far down.
 _NEGLIGIBLE = 7.0
+_FARTHEST = 1e4  # sds
 _ANCHORS, _PLACES, _HALVINGS = 16, 4, 24
 
 
@@ -44,7 +45,9 @@ def nearest_undefined(density: Density, met: Sequence[Array], points: Array, wei
     outside = places[np.argsort(np.square((places - best) / scale).sum(1))[:_PLACES]]
     if not len(outside):
         return None
-    inside, shown = np.tile(best, (len(outside), 1)), outside.copy()
+    inside, shown = np.tile(best, (len(outside), 1)), outside
+    # A place may have overflowed, or lie so far out that halving would never bring it back to the mass.
+    outside = np.fmin(np.fmax(outside, best - _FARTHEST * scale), best + _FARTHEST * scale)
     for _ in range(_HALVINGS):
         middle = (inside + outside) / 2
         defined = (density.evaluate(middle) < np.inf)[:, None]

@@ -7,6 +7,7 @@ from pytest import approx
 from scipy import special, stats
 
 import bayesapprox as ba
+from bayesapprox.core.undefined import nearest_undefined
 
 
 class OffTheTable(Exception):
@@ -268,3 +269,12 @@ def test_censored_rows_are_scored_by_the_average_of_their_terms():
     (X, y), W = survival_data(), np.linspace(-0.5, 0.5, 32)[:, None]
     expected = np.log(np.mean([np.exp(-lognormal(w, y, X)) for w in W], axis=0))
     assert ba.Approximation.from_draws(posterior, W).predict(X).log_prob(y) == approx(expected)
+
+
+@pytest.mark.parametrize("far", [1e3, 1e12, 1e200, np.inf])
+@pytest.mark.parametrize("edge, cuts", [(1.0, True), (30.0, False)])
+def test_an_undefined_place_is_traced_to_its_edge_from_any_distance(far, edge, cuts):
+    density = ba.LogDensity(lambda w: -w @ w / 2 if w[0] < edge else np.nan, [0.0, 0.0])
+    points = np.random.default_rng(0).normal(size=(200, 2)).clip(max=0.9)
+    found = nearest_undefined(density, [np.array([[far, 0.0]])], points, np.full(200, 1 / 200))
+    assert bool(found and found.cuts_mass) == cuts
