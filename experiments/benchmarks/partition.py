@@ -73,10 +73,10 @@ MODELS["negative binomial, mean 400"] = "counts", negative_binomial(6, 5)
 
 
 def seconds(density, calls):
-    start = time.perf_counter()
+    start = time.process_time()
     for w in calls:
         density.log_density(w)
-    return (time.perf_counter() - start) / np.size(calls) * 3
+    return (time.process_time() - start) / np.size(calls) * 3
 
 
 rows = []
