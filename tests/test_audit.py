@@ -30,7 +30,10 @@ def test_verdicts_are_true_and_the_control_fails(audit):
     real, control = audit.scores.summarise(table), audit.scores.summarise(audit.scores.control(table))
     assert table.kind.nunique() >= 11 and real["sampled"] >= 3 and "intervals" in set(table.metric)
     assert real["false ok"] == real["false off"] == real["silent"] == real["crashed"] == 0 and real["unsure"] < 0.1
-    assert real["within 2 se"] == approx(0.95, abs=0.15)  # of some twenty rows, which share their references
+    # The rows of a problem share a reference and miss together, so the share has the binomial error of the references.
+    least = 0.95 - 3 * np.sqrt(0.95 * 0.05 / real["sampled"])
+    overconfident = audit.scores.summarise(table.assign(error_se=table.error_se / 3))
+    assert real["within 2 se"] > least > overconfident["within 2 se"]
     assert control["false ok"] > 0 and not audit.scores.passes(control)
 
 
