@@ -66,18 +66,20 @@ class Distribution(ABC):
 
     def mixed_sample(self, weights: Array, count: int, rng: np.random.Generator) -> Array:
         """Stratified draws (count, m) from the mixture, for its marginals only. `count` is a power of two."""
-        # Every eighth Sobol node lies in a small part of the space, so they are shuffled before some are picked.
-        order = rng.permutation(len(weights))
-        components = order[resample(weights[order], min(count, self.sampled_components), rng)]
+        components = _pick(weights, min(count, self.sampled_components), rng)
         levels = ((np.arange(count) + 0.5) / count).reshape(-1, len(components), 1)
         return self.sample(components, levels, rng).reshape(count, -1)
 
 
-def few_components(weights: Array) -> tuple[Array, Array]:
-    """The places and weights of a small sample of components, for when each costs an integral."""
-    rng = np.random.default_rng(0)
+def _pick(weights: Array, count: int, rng: np.random.Generator) -> Array:
+    # Every eighth Sobol node lies in a small part of the space, so they are shuffled before some are picked.
     order = rng.permutation(len(weights))
-    return order[resample(weights[order], 64, rng)], np.full(64, 1 / 64)
+    return order[resample(weights[order], count, rng)]
+
+
+def few_components(weights: Array, count: int = 64) -> tuple[Array, Array]:
+    """The places and weights of a small sample of components, for when each costs an integral."""
+    return _pick(weights, count, np.random.default_rng(0)), np.full(count, 1 / count)
 
 
 class Categorical(Distribution):
