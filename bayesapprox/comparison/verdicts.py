@@ -35,11 +35,18 @@ def give_verdicts(cells: list[Cell], plan: Plan, reference: Reference, density: 
         reference.doubt = reference.doubt or density.findings.doubt or spent
     for cell in cells:
         if cell.verdict == "unsure" and cell.measured:
-            noisy = _is_noisy(cell.measured, _NOISY * plan.tolerance)
-            remedy = "give a longer one" if reference.kind == "given" else f"raise {option('max_evaluations')}"
-            why = f"The reference is too noisy to decide; {remedy}." if noisy else "Too close to the tolerance to call."
-            cell.notes = list(dict.fromkeys([reference.doubt or why, *cell.notes]))
+            why = reference.doubt or _why_unsure(cell.measured, reference, plan.tolerance)
+            cell.notes = list(dict.fromkeys([why, *cell.notes]))
     return distance
+
+
+def _why_unsure(measured: Measurement, reference: Reference, tolerance: float) -> str:
+    if _is_noisy(measured, _NOISY * tolerance):
+        remedy = "give a longer one" if reference.kind == "given" else f"raise {option('max_evaluations')}"
+        return f"The reference is too noisy to decide; {remedy}."
+    if abs(measured.error - tolerance) > tolerance / 2:
+        return "Its distance from the reference could be integrated only roughly."
+    return "Too close to the tolerance to call."
 
 
 def _wants_more(cells: list[Cell], distance: Distance, plan: Plan) -> bool:

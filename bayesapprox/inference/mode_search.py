@@ -209,7 +209,7 @@ class ModeSearch:
             centre = self.heaviest
             funnel = centre.kind == "slice"
             if not funnel:
-                self._box, self.slices, self.improper = _everywhere(len(centre.w)), [], None
+                self._box, self.slices, self.improper, self._displaced = _everywhere(len(centre.w)), [], None, False
                 funnel = self._follow_funnel(centre)
             # In a funnel, every slice of another weight has a neck of its own.
             found = tails.profiles(self.density, centre := self.heaviest, not funnel)

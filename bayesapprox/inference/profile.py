@@ -105,12 +105,19 @@ class Profile:
 
 
 @np.errstate(all="ignore")
-def trace(density: Density, start: Mode, weight: int, side: int, fine: bool = False) -> Profile:
+def trace(
+    density: Density, start: Mode, weight: int, side: int, fine: bool = False, row: Array | None = None
+) -> Profile:
     """Move `weight` from `start` up (side 1) or down (−1): in long steps as far as the horizon, or else in `fine` ones
-    until it has left the bulk."""
-    row, axis = start.root[weight], np.eye(len(start.w))[weight]
+    until it has left the bulk.
+
+    Each slice holds row · z fixed, for the whitened weights z. By default that is the weight itself.
+    """
+    oblique, row = row is not None, start.root[weight] if row is None else row
+    normal = row @ start.whitener if oblique else np.eye(len(start.w))[weight]
     sd, tangent, root = np.linalg.norm(row), start.root @ row / (row @ row), start.root @ null_space(row[None])
-    root[weight] = 0
+    axis = tangent if oblique else normal
+    root[weight] *= oblique  # or rounding would move it
     here = Slice(start.w, start.height, root)
     slices = [here := here if start.kind == "peak" else fit_slice(density, here.w, here.height, root)]
     longest, horizon = limits(density, start, side)[:, weight]
@@ -140,7 +147,7 @@ def trace(density: Density, start: Mode, weight: int, side: int, fine: bool = Fa
         if distance > horizon or _narrowest(there.root) < first_width * _NECK:
             return Profile(weight, slices, _is_rising(masses))
         step *= np.clip(1 / change, 0.5, 2 if fine else 4)
-        here, tangent = there, (there.w - here.w) / (there.w - here.w)[weight]
+        here, tangent = there, (there.w - here.w) / ((there.w - here.w) @ normal)
     return Profile(weight, slices)
 
 

@@ -1,29 +1,45 @@
-"""The far field: whether the density falls off along every weight, and which weight makes a funnel."""
+"""The far field: whether the density falls off in every direction, and which weight makes a funnel."""
 
 import numpy as np
 
 from bayesapprox.core.density import Density
 from bayesapprox.core.wording import either
+from bayesapprox.inference.climb import height
 from bayesapprox.inference.mode import Mode
-from bayesapprox.inference.profile import DEPTH, Profile, limits, trace
+from bayesapprox.inference.profile import DEPTH, Profile, Slice, limits, logarithmic, trace
 from bayesapprox.numerics.arrays import Array
 
 _FEW = 10  # weights: with no more, every one can be profiled, at about 2d² evaluations a slice
 _MOST_WEIGHTS = 100  # looking for a funnel takes 2d² evaluations, and a profile many times that
 _MOST_SUSPECTS = 4
+_ABSURD = 1e100  # times its starting value: no weight is this large, but a climb can go on until one overflows
+_RADIUS = 20.0  # sds, at which a Gaussian has fallen twice as far as anything is followed
+_SAME_DIRECTION = 0.9  # a cosine
 _LEAST_CHANGE = 0.05  # in the squared log curvatures, over a quarter of an sd; any sampler copes with less
 
 
 def profiles(density: Density, mode: Mode, thorough: bool) -> list[Profile]:
-    """Out to the far field: along the weights that look suspect; or along all, if `thorough` and few."""
+    """Out to the far field: along the weights that look suspect. If `thorough`, along all where they are few, and in
+    any other direction in which the density falls slowly."""
     d = len(mode.w)
     if density.declared.concave or d > _MOST_WEIGHTS:
         return []
+    if (weight := _runaway(density, mode.w)) is not None:
+        path = [Slice(w, height(density, w), mode.root) for w in (density.init, mode.w)]
+        return [Profile(weight, path, endless=True)]
     if thorough and d <= _FEW:
         rays = [(weight, side) for weight in range(d) for side in (1, -1)]
     else:
         rays = _suspects(density, mode)[:_MOST_SUSPECTS]
-    return [trace(density, mode, *ray) for ray in rays]
+    found = [trace(density, mode, *ray) for ray in rays]
+    if thorough and d > 1 and not any(profile.endless for profile in found):
+        most = len(found) + _MOST_SUSPECTS
+        for direction in _slow_directions(density, mode):
+            if len(found) < most and not any(_passes(profile, mode, direction) for profile in found):
+                move = mode.root @ direction
+                weight = int((move * (direction @ mode.whitener)).argmax())  # a choice that no unit changes
+                found.append(trace(density, mode, weight, int(np.sign(move[weight])), row=move[weight] * direction))
+    return found
 
 
 def why_improper(density: Density, found: list[Profile]) -> str | None:
@@ -37,6 +53,15 @@ def why_improper(density: Density, found: list[Profile]) -> str | None:
             f"{remedy}"
         )
     return None
+
+
+def _runaway(density: Density, w: Array) -> int | None:
+    """The weight that has gone to the end of the floating-point numbers, if that is what made a mode of w."""
+    moved, size = np.abs(w - density.init), np.abs(density.declared.init).max(initial=1)
+    far = (
+        np.abs(density.to_declared(w)).max() / size > _ABSURD or (moved * logarithmic(density) > np.log(_ABSURD)).any()
+    )
+    return int((moved * logarithmic(density) if logarithmic(density).any() else moved).argmax()) if far else None
 
 
 @np.errstate(all="ignore")
@@ -55,6 +80,48 @@ def _suspects(density: Density, mode: Mode) -> list[tuple[int, int]]:
         last[alive] = masses
         alive = alive[near & ~rising & (distance < horizon)[alive]]
     return [(ray % d, 1 if ray < d else -1) for ray in found]
+
+
+@np.errstate(all="ignore")
+def _slow_directions(density: Density, mode: Mode) -> Array:
+    """Whitened unit vectors (k, d) to the highest places on a sphere about the mode, if those are within reach.
+
+    A weight's profile follows the direction that is widest at the mode, and so passes by a narrow one that levels off.
+    """
+    d = len(mode.w)
+
+    def heights(directions: Array) -> Array:
+        return density.values(mode.w + _RADIUS * directions.reshape(-1, d) @ mode.root.T).reshape(directions.shape[:-1])
+
+    tops = heights(axes := np.vstack([np.eye(d), -np.eye(d)]))
+    best = np.argsort(-tops)[: min(2 * _MOST_SUSPECTS, (tops > -np.inf).sum())]
+    directions, tops, rising = axes[best], tops[best], np.arange(len(best))
+    for _ in range(8):
+        if not len(rising):
+            break
+        here = directions[rising]
+        if density.has_gradient:
+            gradients = density.gradients(mode.w + _RADIUS * here @ mode.root.T) @ mode.root / _RADIUS
+        else:
+            gradients = (heights(here[:, None] + 1e-3 * np.eye(d)) - tops[rising, None]) / (1e-3 * _RADIUS**2)
+        # A whole step cancels the Gaussian's part of the gradient, and leaves the direction in which it is wrong.
+        gradients = np.nan_to_num(gradients, posinf=0, neginf=0)
+        gradients /= np.linalg.norm(gradients, axis=1, keepdims=True).clip(1)
+        trials = here[:, None] + np.array([1, 0.5, 0.1])[:, None] * gradients[:, None]
+        trials /= np.linalg.norm(trials, axis=2, keepdims=True).clip(1e-300)
+        reached = heights(trials)
+        better = reached.max(1) > tops[rising] + 0.1
+        rising = rising[better]
+        directions[rising], tops[rising] = trials[better, reached[better].argmax(1)], reached[better].max(1)
+    order = np.argsort(-tops)
+    return directions[order[tops[order] > mode.height - DEPTH]]
+
+
+def _passes(profile: Profile, mode: Mode, direction: Array) -> bool:
+    """Whether a profile has already gone out in a whitened `direction`."""
+    offsets = np.array([each.w - mode.w for each in profile.slices]) @ mode.whitener.T
+    radii = np.linalg.norm(offsets, axis=1)
+    return bool(((radii > _RADIUS / 2) & (offsets @ direction > _SAME_DIRECTION * radii)).any())
 
 
 @np.errstate(all="ignore")

@@ -13,6 +13,7 @@ from bayesapprox.core.errors import Improper, NoMode
 from bayesapprox.core.findings import Findings
 from bayesapprox.inference import climb
 from bayesapprox.inference.mode_search import ModeSearch
+from experiments.audit import problems
 
 
 def searched(density, seed=0):
@@ -149,6 +150,34 @@ def test_a_plateau_that_only_two_weights_together_reach():
         return fall - (w[1] - np.abs(w[0]) ** 0.5 * np.tanh(w[0] ** 2 / 50)) ** 2 / 2
 
     assert "does not fall off along w0" in searched(ba.LogDensity(log_prob, [0.3, 0.3])).doubt
+
+
+@pytest.mark.parametrize("d", [2, 5, 25])
+@pytest.mark.parametrize("level", [True, False])
+def test_a_narrow_direction_that_levels_off_among_wide_ones(d, level):
+    turn = stats.ortho_group.rvs(d, random_state=d)
+
+    def log_prob(W):
+        narrow, wide = np.split(W @ turn, [1], axis=1)
+        beyond = -40.0 - (not level) * np.abs(narrow[:, 0])
+        return (
+            np.logaddexp(-(narrow[:, 0] ** 2) / 0.02, beyond - np.logaddexp(0, -narrow[:, 0])) - (wide**2).sum(1) / 50
+        )
+
+    improper = searched(ba.LogDensity(log_prob, np.full(d, 0.01), batched=True)).improper
+    assert ("does not fall off" in (improper or "")) == level
+
+
+@pytest.mark.parametrize("seed", [1955, 2757, 3328])
+def test_a_climb_that_ends_in_overflow_found_no_mode(seed):
+    assert "does not fall off along w0" in ba.Emcee(100).fit(problems.generate(seed).posterior, seed=seed).warnings[0]
+
+
+def test_a_fit_in_the_valley_between_two_modes_is_measured_exactly():
+    density = ba.LogDensity(lambda W: -((np.abs(W[:, 0]) - 1) ** 2) / 2e-4, [1.0], batched=True)
+    in_the_valley = ba.Approximation.from_point(density, [0.1])
+    row = ba.compare(density, {"between": in_the_valley}, 1).table.iloc[0]
+    assert (row.verdict, row.error) == ("off", approx(1, abs=0.02))
 
 
 @pytest.mark.parametrize("spare", [0, 3])

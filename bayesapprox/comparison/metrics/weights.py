@@ -19,7 +19,10 @@ class WeightDistance(Distance):
         sd = fit.sd()
         spread = np.diff(fit.quantiles(np.array([0.16, 0.84])), axis=0)[0] / 2
         # Fewer cells among many weights hold the replicates' profiles to some tens of megabytes.
-        grid = fit.quantiles(cells(400 if len(sd) <= DENSE_LIMIT else 100)[1])
+        count = 400 if len(sd) <= DENSE_LIMIT else 100
+        grid = fit.quantiles(cells(count)[1])
+        # The valley between two modes holds no quantile, yet a fit may lie there.
+        grid = np.sort(np.vstack([grid, np.linspace(grid[0], grid[-1], count // 4)]), axis=0)
         # A weight that is constant up to rounding, such as a corner of a correlation matrix, has no sd to divide by.
         least = 1e-12 * np.abs(grid[len(grid) // 2]) + 1e-300
         return grid, np.maximum(np.where(np.isfinite(sd), sd, spread), least)
