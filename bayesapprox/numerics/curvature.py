@@ -85,6 +85,10 @@ class LowRank(Curvature):
     def pullback(self, gradient: Array) -> Array:
         return self._stretched(self.scale * gradient, 1)
 
+    def whiten(self, v: Array) -> Array:
+        """B⁻¹ v."""
+        return self._stretched(v / self.scale, -1)
+
     def multiply(self, v: Array) -> Array:
         return self._stretched(v / self.scale, -2) / self.scale
 

@@ -75,7 +75,7 @@ class _Compiled(Density):
     _target: Target
 
     def _evaluate(self, W: Array) -> Array:
-        return self.program.values_and_gradients(W, self._target)[0]
+        return self.program.values(W, self._target)
 
     def _gradient(self, W: Array) -> Array:
         return self.program.values_and_gradients(W, self._target)[1]
@@ -111,7 +111,7 @@ class Bridged(_Compiled):
         return tempered
 
     def unconstrained(self, *, jacobian: bool = True) -> Density:
-        return _Native(self, jacobian)
+        return (_NativeInJax if self.program.in_jax else _Native)(self, jacobian)
 
     def variables(self, W: Array) -> dict[str, Array]:
         return self.space.split(W) | self.program.deterministics(W)
@@ -182,6 +182,12 @@ class _Native(_Compiled, Unconstrained):
         self.meter.charge(len(W))
         values, gradients = self.program.values_and_gradients(W, self._target)
         return np.where(values < np.inf, values, -np.inf), gradients
+
+
+class _NativeInJax(_Native):
+    def in_jax(self, algorithm: Callable[..., Any], *arrays: Any) -> Any:
+        assert self.program.in_jax
+        return self.program.in_jax(algorithm, self._target, *arrays)
 
 
 def _space(program: Program) -> Space:

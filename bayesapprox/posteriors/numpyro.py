@@ -21,8 +21,9 @@ from bayesapprox.posteriors.program import Compiled, Observed, Program, Target, 
 
 #: Each size of batch costs a compilation, so there are few. Batches of chains have 8 points.
 _SIZES = 1, 8, 128
-#: A batch is used only while its weights and rows come to few enough numbers to stay in the cache.
-_CACHED = 2**16
+#: A batch is used only while its weights and rows come to few enough numbers to stay in the cache. With fewer still,
+#: a call costs about the same for one point as for eight.
+_CACHED, _SLIGHT = 2**16, 2**9
 #: The sizes of a batch of weights to predict with, and of a batch of single distributions.
 _DRAWS, _CELLS = (2, 512), (2**13,)
 _FAMILIES: dict[type, Any] = {
@@ -73,7 +74,7 @@ class NumPyroProgram(Program):
         maps = {name: dist.biject_to(site["fn"].support) for name, site in latent.items()}
         self._free_shapes = {name: tuple(maps[name].inverse_shape(self.shapes[name])) for name in latent}
         numbers = sum(np.size(site["value"]) for site in sites.values())
-        self._sizes = [size for size in _SIZES if size == 1 or size * numbers <= _CACHED]
+        self._sizes = [size for size in _SIZES if size == 1 or size * numbers <= _CACHED][numbers <= _SLIGHT :]
         self.start = self.unconstrain(np.concatenate([np.ravel(site["value"]) for site in latent.values()]))
         self.log_prior_mass = None if self.prior_terms else _log_prior_mass(latent.values())
         self.observed = NumPyroObserved.of(self, [sites[name] for name in self.observed_names])
@@ -106,17 +107,21 @@ class NumPyroProgram(Program):
         return -jnp.asarray(util.potential_energy(_Silenced(self.bound(), own), (), {}, split(u, self._free_shapes)))
 
     def _log_density(self, free: bool, x: Any, powers: Any, counts: Any) -> Any:
+        log_probs = self._traced("log_probs", self.log_probs)
+
         def prior(w: Any) -> Any:
-            terms = self.log_probs(w)
+            terms = log_probs(w)
             return sum(jnp.sum(terms[name]) for name in [*self.shapes, *self.prior_terms])
 
         def likelihood(w: Any) -> Any:
-            terms = self.log_probs(w)
+            terms = log_probs(w)
             if not isinstance(self.observed, str):
                 terms[self.observed.name] = jnp.where(counts > 0, counts * jnp.ravel(terms[self.observed.name]), 0)
             return sum(jnp.sum(terms[name]) for name in [*self.observed_names, *self.likelihood_terms])
 
-        w, total = (self._constrain(x), powers[2] * self._log_jacobian(x)) if free else (x, 0.0)
+        w, total = (
+            (self._traced("constrain", self._constrain)(x), powers[2] * self._log_jacobian(x)) if free else (x, 0.0)
+        )
         for power, term in zip(powers[:2], (prior, likelihood), strict=True):
             # A term without power is left out, even of the gradient, since 0 · ∞ is not 0.
             total += jnp.where(power == 0, 0, power * term(jnp.where(power == 0, jax.lax.stop_gradient(w), w)))
@@ -129,11 +134,34 @@ class NumPyroProgram(Program):
         compiled = self._compiled.get(key, lambda: jax.jit(jax.vmap(function, (0, *[None] * len(shared)))))
         return _in_batches(lambda part: compiled(part, *shared), X, sizes or self._sizes[-1:])
 
-    def values_and_gradients(self, X: Array, target: Target) -> Sequence[Array]:
-        def function(*arguments: Any) -> Any:
-            return jax.value_and_grad(partial(self._log_density, target.free))(*arguments)
+    def _traced(self, key: Hashable, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Running the user's model takes long, and this runs it once however many compiled functions hold it."""
+        return self._compiled.get(("traced", key), lambda: jax.jit(function))
 
-        return self.mapped(("density", target.free), function, X, target.powers, target.counts, sizes=self._sizes)
+    def _value(self, free: bool) -> Callable[..., Any]:
+        return self._traced(("value", free), partial(self._log_density, free))
+
+    def _value_and_gradient(self, free: bool) -> Callable[..., Any]:
+        return self._traced(("gradient", free), jax.value_and_grad(self._value(free)))
+
+    def values(self, X: Array, target: Target) -> Array:
+        """A few come with their gradients, which spares a compilation."""
+        if target.free and len(X) < _SIZES[-1] / 4:
+            return self.values_and_gradients(X, target)[0]
+        sizes = self._sizes[-1:] if len(X) >= _SIZES[-1] / 4 else self._sizes[:1]
+        return self.mapped(("values", target.free), self._value(target.free), X, *target[1:], sizes=sizes)
+
+    def values_and_gradients(self, X: Array, target: Target) -> Sequence[Array]:
+        function = self._value_and_gradient(target.free)
+        sizes = self._sizes if len(X) > 2 * _SIZES[-1] else self._sizes[:1]
+        return self.mapped(("gradients", target.free), function, X, *target[1:], sizes=sizes)
+
+    def in_jax(self, algorithm: Callable[..., Any], target: Target, *arrays: Any) -> Any:
+        def function(powers: Any, counts: Any, *arrays: Any) -> Any:
+            return algorithm(lambda u: self._value_and_gradient(True)(u, powers, counts), *arrays)
+
+        with jax.enable_x64(True):
+            return jax.tree.map(np.asarray, self._traced(algorithm, function)(*target[1:], *arrays))
 
     def _along_last_axis(self, function: Callable[[Any], Any], x: Array) -> Array:
         found = self.mapped(function.__name__, function, np.asarray(x, float).reshape(-1, x.shape[-1]))
@@ -238,6 +266,10 @@ class NumPyroObserved(Observed):
             return [jnp.broadcast_to(leaf, (rows, *tail)) for leaf, tail in zip(leaves, self._tails, strict=True)]
 
         return self._at_rows(parameters, W, data, index)
+
+    def check_sampler(self, w: Array) -> None:
+        with jax.enable_x64(True):  # tracing is enough, and some samplers take seconds to compile
+            jax.eval_shape(lambda w: self._program.trace(w)[self.name]["fn"].sample(jax.random.key(0)), w)
 
     def draw(self, W: Array, data: Mapping[str, Array] | None, index: Array, seed: int) -> Array:
         def draw(x: Any, data: Any, rows: int) -> list[Any]:

@@ -112,8 +112,11 @@ class ObservedModel(Model):
             # A library may keep more digits of a vanishing probability.
             separate = _same([found.clip(-20)], [observed.pointwise(model._probes)[:, model._some].clip(-20)])
             if separate and observed.family == "other":
-                (line,) = _LibraryDistribution(model, model._probes[:1], rows).lines()
-                if not np.abs(line.log_z()).max() < 1e-3:
+                observed.check_sampler(model._probes[0])
+                distribution = _LibraryDistribution(model, model._probes[:1], rows)
+                # The observed values are mostly good enough starts, and spare compiling the sampler.
+                lines = (next(distribution.lines(starts=y)) for y in (observed.y[model._some], None))
+                if not any(np.abs(line.log_z()).max() < 1e-3 for line in lines):
                     return f"the density of {observed.name!r} does not integrate to 1, as happens when it is censored"
         except (TypeError, ValueError, NotImplementedError):
             separate = False
@@ -312,12 +315,13 @@ class _LibraryDistribution(Distribution):
             mean[heavy] = np.concatenate(medians)
         return mean.reshape(self._moments[0].shape)
 
-    def lines(self, which: Array | slice = slice(None)) -> Any:
-        """The distributions, flattened and in blocks, for quadrature."""
+    def lines(self, which: Array | slice = slice(None), starts: Array | None = None) -> Any:
+        """The distributions, flattened and in blocks, for quadrature from `starts` or from a draw of each."""
         observed, support = self.model.observed, self.model.support
         assert isinstance(support, Real | Counts)
         cells = [_flat(parameter)[which] for parameter in self.parameters]
-        starts = self.model.draw(self.W, self.rows, np.random.default_rng(0)).ravel()[which]
+        if starts is None:
+            starts = self.model.draw(self.W, self.rows, np.random.default_rng(0)).ravel()[which]
         for part in blocks(len(starts), 1, 4096):
 
             def energy(index: Array, y: Array, part: slice = part) -> Array:

@@ -72,6 +72,10 @@ class Observed(ABC):
         """Raise an IndexError if the data point to an element that a variable does not have."""
         self.parameters(w[None], data, index)
 
+    def check_sampler(self, w: Array) -> None:
+        """Raise a NotImplementedError if the library cannot draw y."""
+        self.draw(w[None], None, np.zeros(1, int), 0)
+
     @abstractmethod
     def pointwise(self, W: Array) -> Array:
         """The library's own log likelihood of each training row, (k, n)."""
@@ -112,6 +116,12 @@ class Program(Transform):
     #: The variable that can be predicted, or the reason that there is none.
     observed: Observed | str
     has_gradient = True
+    #: For a library written in JAX: `InJax.in_jax`, with a `Target` after the algorithm.
+    in_jax: Callable[..., Any] | None = None
+
+    def values(self, X: Array, target: Target) -> Array:
+        """(k, d) → (k,)."""
+        return self.values_and_gradients(X, target)[0]
 
     @abstractmethod
     def values_and_gradients(self, X: Array, target: Target) -> Sequence[Array]:

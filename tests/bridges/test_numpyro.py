@@ -189,12 +189,14 @@ def test_a_missing_extra_is_named(monkeypatch):
 
 
 def test_it_pickles_and_compiles_once_for_all_beta():
+    def compilations():
+        return sum(each._cache_size() for each in regression().program._compiled._functions.values())
+
     w = np.arange(4.0)
-    value, compiled = regression().at(3).log_density(w), regression().program._compiled._functions["density", False]
-    before = compiled._cache_size()
+    value, before = regression().at(3).log_density(w), compilations()
     copy = pickle.loads(cloudpickle.dumps(regression()))
     assert copy.at(3).log_density(w) == value != copy.at(5, tempering="posterior").prior().log_density(w)
-    assert compiled._cache_size() == before and copy.program._compiled is regression().program._compiled
+    assert compilations() == before > 0 and copy.program._compiled is regression().program._compiled
 
 
 def test_a_fit_is_saved_and_opened_with_its_model(tmp_path):

@@ -9,7 +9,8 @@ from scipy import special, stats
 import bayesapprox as ba
 from bayesapprox.inference.nuts import transition
 from bayesapprox.inference.nuts.adaptation import StepSize, low_rank_metric
-from bayesapprox.inference.nuts.batch import Kernel
+from bayesapprox.inference.nuts.batch import SideBySide
+from bayesapprox.inference.nuts.kernel import Kernel
 from bayesapprox.inference.nuts.sampler import NutsSampler
 from bayesapprox.numerics.curvature import LowRank
 
@@ -48,7 +49,7 @@ def neck_error(count=1000):
     start = rng.normal(size=(count, 3))
     start[:, 1:] *= np.exp(start[:, :1])
     kernel = Kernel(LowRank.diagonal(np.ones(3)), [StepSize(1.4)] * count, 3, 6)
-    trace = kernel.run(funnel, start, rng.spawn(count), 14)[0]
+    trace = kernel.run(SideBySide(funnel), start, rng.spawn(count), 14)[0]
     assert np.abs(trace.draws[:, -1, 0] - start[:, 0]).mean() > 0.4
     change = trace.draws[:, -1, 0] - start[:, 0]
     return abs(change.mean()) / stats.sem(change)

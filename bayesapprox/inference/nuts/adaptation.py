@@ -12,7 +12,7 @@ from bayesapprox.numerics.draws import DENSE_LIMIT
 #: The mean acceptance rate that the step size is tuned for. Stan aims at 0.8, and its averaging ends near 0.9.
 ACCEPTANCE = 0.85
 #: The most directions in the low-rank part, each of which adds 8d operations to a leapfrog step.
-_MOST_RANK = 64
+MOST_RANK = 64
 #: A direction whose width is off by less than this factor is not worth keeping, and may be noise.
 _LEAST_STRETCH = 1.5
 #: The Hessian products by which those directions are sharpened.
@@ -76,7 +76,7 @@ def _stretches(x: Array, g: Array, directions: Array) -> tuple[Array, Array]:
     middle, turn = np.linalg.eigh((vectors * sizes).T @ spread @ (vectors * sizes))
     axes, stretch, _ = np.linalg.svd(vectors / sizes @ turn * middle.clip(ridge**2) ** 0.25)
     strength = np.abs(np.log(stretch))
-    kept = np.argsort(-strength)[: min(_MOST_RANK, (strength > math.log(_LEAST_STRETCH)).sum())]
+    kept = np.argsort(-strength)[: min(MOST_RANK, (strength > math.log(_LEAST_STRETCH)).sum())]
     return span @ axes[:, kept], stretch[kept]
 
 

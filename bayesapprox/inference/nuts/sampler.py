@@ -4,12 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from bayesapprox.core.capabilities import InJax
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable, OutOfEvaluations
 from bayesapprox.core.wording import either, option
 from bayesapprox.inference.nuts.adaptation import StepSize
-from bayesapprox.inference.nuts.batch import Trace
-from bayesapprox.inference.nuts.warmup import CHAINS, MAX_DEPTH, Warmup
+from bayesapprox.inference.nuts.batch import SideBySide
+from bayesapprox.inference.nuts.kernel import MAX_DEPTH, Runner, Trace
+from bayesapprox.inference.nuts.warmup import CHAINS, Warmup
 from bayesapprox.inference.sampler import R_HAT_LIMIT, Chains
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.diagnostics import mixing
@@ -30,6 +32,14 @@ _APART_R_HAT, _PATIENCE = 1.3, 1000
 _MOST_STORED, _MOST_AT_ONCE = 2**24, 2**21
 
 
+def _runner(density: Density) -> Runner:
+    if not isinstance(density, InJax):
+        return SideBySide(density)
+    from bayesapprox.inference.nuts.compiled import Compiled
+
+    return Compiled(density)
+
+
 class NutsSampler:
     """Eight chains on a density without constraints. They share their tuning, but never a random draw.
 
@@ -47,10 +57,10 @@ class NutsSampler:
         if not density.has_gradient:
             advice = either("Give the density one, or use Emcee.", "Use emcee.")
             raise NotApplicable(f"NUTS needs an exact gradient, and this density has none. {advice}")
-        self.density, self.r_hat_limit = density, r_hat_limit
+        self.density, self.runner, self.r_hat_limit = density, _runner(density), r_hat_limit
         self.limit = min(density.meter.limit, density.meter.spent + budget)
         with density.meter.allowing(self.left):
-            warmup = Warmup(density, rng, starts)
+            warmup = Warmup(density, self.runner, rng, starts)
         self.kernel, self.positions, self.rngs = warmup.kernel, warmup.positions, warmup.rngs
         self.restarted, self.retries = len(warmup.restarted), 0
         self._begin_again()
@@ -120,7 +130,7 @@ class NutsSampler:
             spent = meter.spent
             try:
                 with meter.allowing(self.left):
-                    trace = self.kernel.run(self.density, self.positions, self.rngs, count)[0]
+                    trace = self.kernel.run(self.runner, self.positions, self.rngs, count)[0]
             except OutOfEvaluations:
                 break
             self.positions, trace = trace.draws[:, -1].copy(), trace.thinned(self.thin)

@@ -5,7 +5,8 @@ subtrees. Where the curvature is too great for a leapfrog step, as in a funnel's
 ones, as in WALNUTS (Bou-Rabee, Carpenter, Kleppe and Liu 2025, arXiv 2506.18746).
 
 It is written as a generator, which yields each position and is sent the log density and gradient there. So the caller
-can evaluate the positions of many chains in one batch, however deep each one's tree is.
+can evaluate the positions of many chains in one batch, however deep each one's tree is. `traced` is the same
+algorithm for JAX, and a test holds the two to the same draws.
 """
 
 import math
@@ -17,10 +18,10 @@ import numpy as np
 from bayesapprox.numerics.arrays import Array
 
 #: A trajectory whose energy has risen by this much has left the posterior, as in Stan.
-_DIVERGENT = 1000.0
+DIVERGENT = 1000.0
 #: A step that changes the energy by more than this is taken again in halves. About a third of split steps cannot be
 #: retraced, and end their trajectory, so splitting is kept for the steps that would be rejected anyway.
-_STEP_ERROR = 2.5
+STEP_ERROR = 2.5
 
 T = TypeVar("T")
 Evaluating = Generator[Array, tuple[float, Array], T]
@@ -35,12 +36,10 @@ class State(NamedTuple):
 
 
 class _Tree(NamedTuple):
-    """A stretch of trajectory from `first` to `last` in the order of integration, and the state drawn from it."""
+    """A stretch of trajectory from `first` to `last` in the order of integration."""
 
     first: State
     last: State
-    drawn: State
-    log_weight: float
 
 
 class Transition:
@@ -62,51 +61,56 @@ class Transition:
         momentum = self.rng.standard_normal(len(position))
         self._energy = float(momentum.dot(momentum)) / 2 - value
         start = State(position, value, gradient, momentum, self._energy)
-        tree, step = _Tree(start, start, start, 0.0), self.step_size
+        tree, drawn, log_weight, step = _Tree(start, start), start, 0.0, self.step_size
         for depth in range(self.depth):
             if self.rng.random() < 0.5:
-                tree, step = _Tree(tree.last, tree.first, tree.drawn, tree.log_weight), -step
-            if (new := (yield from self._build(tree.last, step, depth))) is None:
+                tree, step = _Tree(tree.last, tree.first), -step
+            if (built := (yield from self._build(tree.last, step, depth))) is None:
                 break
+            new, candidate, new_weight = built
             # Favouring the new half carries the chain further, and leaves the distribution as it is.
-            drawn = new.drawn if self.rng.random() < math.exp(min(new.log_weight - tree.log_weight, 0)) else tree.drawn
+            if self.rng.random() < math.exp(min(new_weight - log_weight, 0)):
+                drawn = candidate
             if _turns(tree, new, step):
-                return drawn
-            tree = _Tree(tree.first, new.last, drawn, _log_add(tree.log_weight, new.log_weight))
-        return tree.drawn
+                break
+            tree, log_weight = _Tree(tree.first, new.last), _log_add(log_weight, new_weight)
+        return drawn
 
-    def _build(self, state: State, step: float, depth: int) -> Evaluating[_Tree | None]:
-        """The next 2^depth steps; None if one of them fails, or if any subtree of them turns back."""
-        pending: list[_Tree] = []
+    def _build(self, state: State, step: float, depth: int) -> Evaluating[tuple[_Tree, State, float] | None]:
+        """The next 2^depth steps, a state drawn from them, and the log of their weight.
+
+        None if one of them fails, or if any subtree of them turns back.
+        """
+        pending, drawn, log_weight = list[_Tree](), state, -math.inf
         for count in range(1, 2**depth + 1):
             if (following := (yield from self._step(state, step))) is None:
                 return None
-            state = following
-            tree = _Tree(state, state, state, self._energy - state.energy)
+            state, tree = following, _Tree(following, following)
+            log_weight = _log_add(log_weight, self._energy - state.energy)
+            if self.rng.random() < math.exp(self._energy - state.energy - log_weight):
+                drawn = state
             while count % 2 == 0:  # each trailing zero of the count completes a subtree
                 older, count = pending.pop(), count // 2
                 if _turns(older, tree, step):
                     return None
-                total = _log_add(older.log_weight, tree.log_weight)
-                drawn = tree.drawn if self.rng.random() < math.exp(tree.log_weight - total) else older.drawn
-                tree = _Tree(older.first, tree.last, drawn, total)
+                tree = _Tree(older.first, tree.last)
             pending.append(tree)
-        return pending[0]
+        return pending[0], drawn, log_weight
 
     def _step(self, start: State, step: float) -> Evaluating[State | None]:
         """One step, in the fewest parts that keep the energy. None if it diverges, or could not be retraced."""
         self._steps += 1
         for halvings in range(self.halvings + 1):
             end = yield from _leapfrog(start, step, 2**halvings)
-            if abs(end.energy - start.energy) <= _STEP_ERROR:
+            if abs(end.energy - start.energy) <= STEP_ERROR:
                 break
-        if not end.energy - self._energy < _DIVERGENT:
+        if not end.energy - self._energy < DIVERGENT:
             self.diverged = True
             return None
         if not halvings:
             self._accepted += math.exp(min(self._energy - end.energy, 0))
         for fewer in reversed(range(halvings)):  # the way back must choose the same number of parts
-            if abs((yield from _leapfrog(end, -step, 2**fewer)).energy - end.energy) <= _STEP_ERROR:
+            if abs((yield from _leapfrog(end, -step, 2**fewer)).energy - end.energy) <= STEP_ERROR:
                 return None
         return end
 

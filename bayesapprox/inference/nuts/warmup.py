@@ -7,13 +7,12 @@ import numpy as np
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotConverged
 from bayesapprox.inference.nuts.adaptation import ACCEPTANCE, StepSize, diagonal_scale, log_mass_bounds, low_rank_metric
-from bayesapprox.inference.nuts.batch import Kernel, Trace
 from bayesapprox.inference.nuts.funnel import Funnel
+from bayesapprox.inference.nuts.kernel import MAX_DEPTH, Kernel, Runner, Trace
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.curvature import LowRank
 
 CHAINS = 8
-MAX_DEPTH = 10
 #: A step may be split into 2⁸ parts before it counts as divergent.
 _HALVINGS = 8
 #: The windows in which the chains tune together: transitions, depth and halvings. The first are cheap, since a few
@@ -32,8 +31,8 @@ class Warmup:
     `restarted` holds the chains that were found in a region of negligible mass, and set beside another.
     """
 
-    def __init__(self, density: Density, rng: np.random.Generator, starts: Array | None = None) -> None:
-        self.density, self.rng, self.rngs = density, rng, rng.spawn(CHAINS)
+    def __init__(self, density: Density, runner: Runner, rng: np.random.Generator, starts: Array | None = None) -> None:
+        self.density, self.runner, self.rng, self.rngs = density, runner, rng, rng.spawn(CHAINS)
         self.restarted: set[int] = set()
         # The sd of the log density over a Gaussian's draws.
         self._scatter = math.sqrt(len(density.space) / 2)
@@ -57,7 +56,7 @@ class Warmup:
         raise NotConverged("No chain could start: the density or its gradient is undefined all around init.")
 
     def _run(self, kernel: Kernel, count: int) -> Trace:
-        self._trace, self._gradients = kernel.run(self.density, self.positions, self.rngs, count)
+        self._trace, self._gradients = kernel.run(self.runner, self.positions, self.rngs, count)
         self.positions = self._trace.draws[:, -1].copy()
         return self._trace
 
