@@ -47,6 +47,7 @@ class ModeSearch:
         self._surveyed: list[Mode] = []
         self._met: list[Array] = []
         self._crowded: list[int] = []
+        self._necks: list[Profile] = []
         # Beyond this box lie only necks and endless plateaus, up which a climb would go on for ever.
         self._box = _everywhere(len(density.space))
         if not self.modes:
@@ -84,7 +85,7 @@ class ModeSearch:
 
     @property
     def heaviest(self) -> Mode:
-        return max(self.modes + self.slices, key=lambda part: part.log_mass)
+        return max(self.modes + self.slices, key=_log_mass)
 
     @property
     def in_a_funnel(self) -> bool:
@@ -140,7 +141,7 @@ class ModeSearch:
             self._survey(region)
             if len(self.modes) > _MOST_MODES:
                 break
-        self.saturated = quiet >= patience
+        self.saturated = quiet >= patience and len(self.modes) <= _MOST_MODES
         return self
 
     def examine(self, points: Array) -> None:
@@ -190,15 +191,16 @@ class ModeSearch:
             coarse = [trace(self.density, start, weight, side) for side in (-1, 1)]
             self._judge_tails(coarse)
             found = [part for profile in coarse if not profile.endless for part in profile.parts()]
-            start = max([start, *found], key=lambda part: part.log_mass)
+            start = max([start, *found], key=_log_mass)
         parts, sides = self._bulk(start, weight)
         if len(parts) < 3:
             return False
         self._judge_tails(sides)
         displaced = not self.modes or float(log_sum_exp(_log_masses(parts))) > self.log_total + _DISPLACED
         for side, profile in enumerate(sides):
-            if profile.narrows:
-                centre = max(parts, key=lambda part: part.log_mass).w[weight]
+            # A neck may begin only beyond the bulk, where the data no longer hold the weights apart.
+            if profile.is_a_neck or trace(self.density, start, weight, 2 * side - 1).is_a_neck:
+                centre = max(parts, key=_log_mass).w[weight]
                 self._box[side, weight] = centre if displaced else profile.places[-1]
         self.slices, self._displaced = parts if displaced else [], displaced
         return displaced
@@ -215,6 +217,7 @@ class ModeSearch:
             found = tails.profiles(self.density, centre := self.heaviest, not funnel)
             self._judge_tails(found)
             finite = [profile for profile in found if not profile.endless]
+            self._necks += [profile for profile in finite if profile.is_a_neck]
             if len(centre.w) <= _MOST_SCANNED:
                 sizes = (512 if len(centre.w) <= 3 else 128, 2**15) if self.density.batched else (64, 2**12)
                 peaks, self._crowded = starts.scan(self.density, centre, region, *sizes)
@@ -323,7 +326,8 @@ class ModeSearch:
             return None
         if not mode.is_maximum:
             level = mode.kind in ("ridge", "endless") and mode.height > best - 10
-            if (level or mode.height > best + 1e-3) and not self._is_done(mode.w, mode.height):
+            weighed = mode.kind == "spike" and any(neck.leads_to(mode.w) for neck in self._necks)
+            if (level or mode.height > best + 1e-3) and not weighed and not self._is_done(mode.w, mode.height):
                 self._astray = (
                     f"One start led to a place that is no mode, yet may hold much of the mass: {mode.reason}."
                 )
@@ -332,6 +336,8 @@ class ModeSearch:
             return None
         self.modes.append(mode)
         self.density.findings.modes.append(mode)
+        if len(self.modes) > _MOST_MODES and self.shares.min() < _MATTERS / 10:  # make room for heavier ones
+            self._minor.append(self.modes.pop(self.shares.argmin()))
         return mode if mode.log_mass > self.log_total + np.log(_MATTERS) else None
 
     def _is_joined(self, w: Array, height: float) -> bool:
@@ -345,6 +351,10 @@ class ModeSearch:
 
 def _everywhere(d: int) -> Array:
     return np.outer([-1, 1], np.full(d, np.inf))
+
+
+def _log_mass(part: Mode) -> float:
+    return part.log_mass
 
 
 def _log_masses(parts: Sequence[Mode]) -> Array:

@@ -89,8 +89,15 @@ class Profile:
         return np.array([each.w[self.weight] for each in self.slices])
 
     @property
-    def narrows(self) -> bool:
-        return _narrowest(self.slices[-1].root) < _narrowest(self.slices[0].root) / 2
+    def is_a_neck(self) -> bool:
+        """Whether it narrows and is still climbing at its end. One that narrows and falls may have a peak beyond."""
+        first, last = self.slices[0], self.slices[-1]
+        return _narrowest(last.root) < _narrowest(first.root) / 2 and last.height > self.slices[-2].height
+
+    def leads_to(self, w: Array) -> bool:
+        """Whether the weight at w lies beyond the middle of the profile."""
+        places = self.places
+        return bool((w[self.weight] - places[len(places) // 2]) * (places[-1] - places[0]) > 0)
 
     def parts(self) -> list[Mode]:
         """Gaussians that together stand for the density along the way, each as long as the gap between slices."""

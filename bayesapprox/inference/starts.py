@@ -1,6 +1,7 @@
 """Where another mode may lie: in the prior's bulk, along a line through a known one, or at its mirror image."""
 
 import numpy as np
+from scipy.linalg import null_space
 from scipy.optimize import linear_sum_assignment
 from scipy.special import logit
 
@@ -15,6 +16,10 @@ from bayesapprox.numerics.curvature import Dense
 from bayesapprox.numerics.mixture import StudentMixture
 
 _PROMINENCE = 0.3  # nats by which a peak of a scan must stand above the valley beside it, or it may be noise
+_AGAINST_A_WALL = 20.0  # nats below the mode
+_PAST_A_WALL = 1e4  # times a line's length
+_MANY_PEAKS = 6  # on one line: enough that not all may be climbed
+_SPARSER = 1.3  # the ratio of one distance to the last, beyond a line's ends
 
 
 def wide(density: Density, mode: Mode) -> StudentMixture:
@@ -61,6 +66,14 @@ def scan(density: Density, mode: Mode, region: StudentMixture, least: int, most:
                 unresolved.append(j)
                 break
             count, fresh = len(found), (levels + 0.5 / len(levels)) % 1
+        if d > 1 and len(found) >= _MANY_PEAKS:
+            points, heights = _others_following(density, mode, j, points, heights)
+            found = order[_peaks(heights[order])]
+        further = _further(density, mode, j, centres[j], places[order], heights[order])
+        if len(further):
+            points = np.vstack([points, np.where(np.arange(d) == j, further[:, None], mode.w)])
+            heights, order = np.append(heights, density.values(points[len(heights) :])), np.argsort(points[:, j])
+            found = order[_peaks(heights[order])]
         peaks.append(points[found])
         tops.append(heights[found])
     return np.concatenate(peaks)[np.argsort(-np.concatenate(tops))], unresolved
@@ -73,6 +86,35 @@ def _places(density: Density, j: int, centre: float, width: float, levels: Array
     if between and abs(centre) < 10:
         return logit(levels)
     return centre + width * np.sinh(5 * levels - 2.5)
+
+
+@np.errstate(all="ignore")
+def _others_following(density: Density, mode: Mode, j: int, points: Array, heights: Array) -> tuple[Array, Array]:
+    """The points and their heights after a Newton step in the weights other than j, with the curvature of the mode.
+
+    With those held still, a scan of a frequency ranks its peaks by how well they suit the mode's amplitude and phase.
+    """
+    axes, step = (mode.root @ null_space(mode.root[j, None])).T, 0.3
+    axes[:, j] = 0
+    slopes = np.array([density.values(points + step * axis) - heights for axis in axes]).T / step + step / 2
+    moved = points + np.where(np.isfinite(slopes), slopes, 0) @ axes
+    reached = density.values(moved)
+    return np.where((reached > heights)[:, None], moved, points), np.maximum(reached, heights)
+
+
+def _further(density: Density, mode: Mode, j: int, centre: float, places: Array, heights: Array) -> Array:
+    """Ever sparser places beyond the ends of a line, whose `places` are in order, if its width may have misled.
+
+    They reach as far around the mode as `init` suggests. Mass against a wall of −∞ may go on at another wall, as an
+    angle's does, and its width says nothing of how far away that is.
+    """
+    if logarithmic(density)[j]:
+        return np.empty(0)
+    walls, half = heights == -np.inf, np.ptp(places) / 2
+    against = (heights > mode.height - _AGAINST_A_WALL) & (np.roll(walls, 1) | np.roll(walls, -1))
+    reach = max(3 * abs(density.init[j] - centre) / half, _PAST_A_WALL * against.any(), 1)
+    distances = half * _SPARSER ** np.arange(1, np.log(reach) / np.log(_SPARSER) + 1)
+    return np.concatenate([centre - distances, centre + distances])
 
 
 @np.errstate(invalid="ignore")

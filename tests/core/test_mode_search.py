@@ -78,6 +78,29 @@ def test_an_angle_whose_peak_is_cut_by_walls():
     assert np.mean(fit.nodes[0] > 0) == approx(share, abs=4 * np.sqrt(share * (1 - share) / 1000))
 
 
+@pytest.mark.parametrize(("strength", "init"), [(90, 2.8), (90, 0.01), (20_000, 0.001)])
+def test_mass_against_one_wall_is_sought_at_the_other(strength, init):
+    def log_prob(w):
+        return np.where((w >= 0) & (w < 2 * np.pi), strength * np.cos(w + strength**-0.5), -np.inf)
+
+    search = searched(padded(log_prob, [init], [None], 0))
+    assert search.heaviest.w[0] == approx(2 * np.pi - strength**-0.5, abs=1e-3)
+
+
+@pytest.mark.parametrize("seed", [4033, 4372, 6902, 8599])
+def test_a_frequency_with_free_amplitudes_from_a_slight_peak(seed):
+    """Its width depends on the amplitude, as in a funnel; and other peaks have other phases."""
+    problem = problems.generate(seed)
+    search = searched(problem.posterior, seed)
+    heights = search.density.values(search.density.declared.space.transform.unconstrain(problem.draws[::16]))
+    assert max(mode.height for mode in search.modes) >= heights.max()
+
+
+def test_a_neck_far_from_the_bulk_leaves_no_doubt():
+    result = ba.compare(problems.generate(1063).posterior, "emcee", problems.generate(1063).posterior.beta, seed=1063)
+    assert result.table.verdict[0] == "ok"
+
+
 class Told:
     """A method that knows of a needle which no search would meet."""
 

@@ -40,7 +40,8 @@ def best_reference(density: Density, max_evaluations: int | None, rng: np.random
     if few and not search.doubt and not search.in_a_funnel:
         with suppress(NotConverged):
             return Quadrature(search, min(budget / 3, free.meter.left / 2))
-    return EnsembleReference(search, budget - free.meter.spent)
+    # A long search for a mode that does not exist must not leave nothing to sample with.
+    return EnsembleReference(search, min(max(budget - free.meter.spent, budget / 2), free.meter.left))
 
 
 def _highest_points(density: Density) -> Array | None:
