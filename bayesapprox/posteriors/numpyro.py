@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from operator import itemgetter
 from typing import Any
 
@@ -131,7 +131,7 @@ class NumPyroProgram(Program):
         self, key: Hashable, function: Callable[..., Any], X: Any, *shared: Any, sizes: Sequence[int] = ()
     ) -> Any:
         """`function(x, *shared)` for each x in X, compiled once under its `key`."""
-        compiled = self._compiled.get(key, lambda: jax.jit(jax.vmap(function, (0, *[None] * len(shared)))))
+        compiled = self._compiled.get(key, lambda: _jit(jax.vmap(function, (0, *[None] * len(shared)))))
         return _in_batches(lambda part: compiled(part, *shared), X, sizes or self._sizes[-1:])
 
     def _traced(self, key: Hashable, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -161,7 +161,8 @@ class NumPyroProgram(Program):
             return algorithm(lambda u: self._value_and_gradient(True)(u, powers, counts), *arrays)
 
         with jax.enable_x64(True):
-            return jax.tree.map(np.asarray, self._traced(algorithm, function)(*target[1:], *arrays))
+            compiled = self._compiled.get(algorithm, lambda: _jit(function))
+            return jax.tree.map(np.asarray, compiled(*target[1:], *arrays))
 
     def _along_last_axis(self, function: Callable[[Any], Any], x: Array) -> Array:
         found = self.mapped(function.__name__, function, np.asarray(x, float).reshape(-1, x.shape[-1]))
@@ -295,6 +296,21 @@ class NumPyroObserved(Observed):
             return self._program.mapped("moments", function, list(parameters), sizes=_CELLS)
         except NotImplementedError:
             return None
+
+
+def _jit(function: Callable[..., Any]) -> Callable[..., Any]:
+    return jax.jit(function, compiler_options=_compiler_options())
+
+
+@cache
+def _compiler_options() -> dict[str, bool]:
+    """XLA's plainer code generator compiles in about half the time, and small models run no slower for it."""
+    options = {"xla_cpu_use_fusion_emitters": False}
+    try:
+        jax.jit(jnp.negative, compiler_options=options).lower(0.0).compile()
+    except jax.errors.JaxRuntimeError:  # XLA does not promise to keep its options
+        return {}
+    return options
 
 
 def _in_batches(function: Callable[[Any], Any], X: Any, sizes: Sequence[int]) -> Any:

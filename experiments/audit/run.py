@@ -16,7 +16,7 @@ from experiments.audit import problems, scores
 METHODS = ("map", "mle", "closed-form", "laplace", "taylor", "psis", "emcee")
 LARGE_METHODS = ("map", "laplace", "mean-field-vi")
 #: Tuning may use any seed below 900,000.
-FIRST_SEED = 910_000
+FIRST_SEED = 920_000
 _WEIGHTS_TOLERANCE = 0.1
 _PROBLEM = ["seed", "kind", "weights", "beta", "tempering", "metric", "cpu_seconds"]
 _ROW = ["method", "verdict", "reference", "tolerance", "error", "error_se", "true_error"]
