@@ -1,14 +1,16 @@
 """Calling a user's function at many points: here, on workers, or from the journal of a run that was stopped.
 
-The function sees one point at a time wherever it runs, so the values are the same to the last bit. Clocks decide only
+The function gets the same arguments wherever it runs, so the values are the same to the last bit. Clocks decide only
 where the calls are made and whether they are kept.
 """
 
 import contextlib
 import hashlib
+import inspect
+import math
 import pickle
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Executor
 from contextvars import ContextVar
 from functools import lru_cache, partial
@@ -41,6 +43,16 @@ def fill(out: Array, function: Callable[..., Any], W: Array, *arguments: Any) ->
     """Set out[i] to function(W[i], *arguments) for each of the points W (k, d), and return `out`."""
     _FILLER.get()(out, function, W, arguments)
     return out
+
+
+def fill_at_once(out: Array, function: Callable[..., Any], W: Array, *arguments: Any) -> Array:
+    """Set `out` to function(W, *arguments). The batch is never cut, since that could change the last bits."""
+    return fill(out[None], function, W[None], *arguments)[0]
+
+
+def _identity(function: Any) -> Hashable:
+    """A bound method is a new object each time that it is named."""
+    return (id(function.__self__), function.__name__) if inspect.ismethod(function) else id(function)
 
 
 @contextlib.contextmanager
@@ -98,11 +110,11 @@ def shared(n_jobs: int, executor: Executor | None) -> Iterator[None]:
 class _Workers:
     def __init__(self, executor: Executor, most_tasks: int) -> None:
         self._executor, self._most_tasks = executor, most_tasks
-        self._seconds: dict[int, float] = {}  # for one call, by the function's id
-        self._packed: dict[int, tuple[Any, bytes]] = {}  # holding the function keeps its id its own
+        self._seconds: dict[Hashable, float] = {}  # for one call of each function
+        self._packed: dict[Hashable, tuple[Any, bytes]] = {}  # holding the function keeps its id its own
 
     def __call__(self, out: Array, function: Callable[..., Any], W: Array, arguments: tuple[Any, ...]) -> None:
-        key = id(function)
+        key = _identity(function)
         each = self._seconds.get(key, 0.0)
         tasks = min(int(each * len(W) / _LEAST_TASK), len(W), self._most_tasks)
         if each < _SLOW_CALL or tasks < 2:
@@ -141,22 +153,22 @@ class _Journal:
     def __init__(self, path: Path, inner: Filler) -> None:
         self._path, self._inner, self._size = path, inner, 0
         self._kept: dict[bytes, Array] = {}
-        self._confirmed: set[int] = set()
-        self._functions: dict[int, tuple[int, Any]] = {}  # by id: its place in the order of first calls, and itself
+        self._confirmed: set[Hashable] = set()
+        self._functions: dict[Hashable, tuple[int, Any]] = {}  # its place in the order of first calls, and itself
         with contextlib.suppress(OSError, ValueError, EOFError), path.open("rb") as file:
             while True:  # until the end, or a record that a kill cut short
                 key, values = np.load(file, allow_pickle=False), np.load(file, allow_pickle=False)
                 self._kept[key.tobytes()], self._size = values, file.tell()
 
     def __call__(self, out: Array, function: Callable[..., Any], W: Array, arguments: tuple[Any, ...]) -> None:
-        number = self._functions.setdefault(id(function), (len(self._functions), function))[0]
+        number = self._functions.setdefault(_identity(function), (len(self._functions), function))[0]
         key = self._key(number, W, arguments) if self._kept else b""
         if (values := self._kept.get(key)) is not None and self._still_holds(values, out, function, W, arguments):
             out[:] = values
             return
         start = time.perf_counter()
         self._inner(out, function, W, arguments)
-        if time.perf_counter() - start > _SLOW_CALL * len(W) and self._size < _MOST_JOURNAL_BYTES:
+        if time.perf_counter() - start > _SLOW_CALL * math.prod(W.shape[:-1]) and self._size < _MOST_JOURNAL_BYTES:
             with contextlib.suppress(OSError):  # a worker on another machine may not see the folder
                 self._append(key or self._key(number, W, arguments), out)
 
@@ -169,9 +181,9 @@ class _Journal:
 
     def _still_holds(self, values: Array, out: Array, function: Any, W: Array, arguments: tuple[Any, ...]) -> bool:
         """Each function is called once more, since it may read a file that has changed."""
-        if id(function) not in self._confirmed:
+        if _identity(function) not in self._confirmed:
             _here(out[:1], function, W[:1], arguments)
-            self._confirmed.add(id(function))
+            self._confirmed.add(_identity(function))
             if not np.array_equal(out[:1], values[:1], equal_nan=True):
                 self._kept, self._size = {}, 0
         return bool(self._kept) and values.shape == out.shape

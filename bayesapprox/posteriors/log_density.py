@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesapprox.core.calls import fill
+from bayesapprox.core.calls import fill, fill_at_once
 from bayesapprox.core.density import Density
 from bayesapprox.core.space import Space
 from bayesapprox.core.user import UserFunction, check_derivative, nudged, with_derivative
@@ -87,8 +87,8 @@ class LogDensity(Density):
         super().explain(w)
 
     def _call(self, function: UserFunction, W: Array, shape: tuple[int, ...]) -> Array:
-        values = function.batched(W, shape) if self.batched else fill(np.empty((len(W), *shape)), function, W)
-        return self.beta * values
+        out = np.empty((len(W), *shape))
+        return self.beta * (fill_at_once(out, function.batched, W, shape) if self.batched else fill(out, function, W))
 
     def _evaluate(self, W: Array) -> Array:
         return self._call(self._log_prob, W, ())

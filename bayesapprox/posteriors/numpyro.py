@@ -15,6 +15,7 @@ from numpyro import handlers
 from numpyro.distributions import constraints
 from numpyro.infer import util
 
+from bayesapprox.core.calls import fill_at_once
 from bayesapprox.models.supports import Classes, Counts, Real, Support
 from bayesapprox.numerics.arrays import Array, finite_array
 from bayesapprox.posteriors.program import Compiled, Observed, Program, Target, discrete_latent, minibatch, split
@@ -148,13 +149,21 @@ class NumPyroProgram(Program):
         """A few come with their gradients, which spares a compilation."""
         if target.free and len(X) < _SIZES[-1] / 4:
             return self.values_and_gradients(X, target)[0]
+        return fill_at_once(np.empty(len(X)), self._values, X, *target)
+
+    def _values(self, X: Array, free: bool, *shared: Array) -> Array:
         sizes = self._sizes[-1:] if len(X) >= _SIZES[-1] / 4 else self._sizes[:1]
-        return self.mapped(("values", target.free), self._value(target.free), X, *target[1:], sizes=sizes)
+        return self.mapped(("values", free), self._value(free), X, *shared, sizes=sizes)
 
     def values_and_gradients(self, X: Array, target: Target) -> Sequence[Array]:
-        function = self._value_and_gradient(target.free)
+        found = fill_at_once(np.empty((len(X), 1 + X.shape[1])), self._values_and_gradients, X, *target)
+        return found[:, 0], found[:, 1:]
+
+    def _values_and_gradients(self, X: Array, free: bool, *shared: Array) -> Array:
         sizes = self._sizes if len(X) > 2 * _SIZES[-1] else self._sizes[:1]
-        return self.mapped(("gradients", target.free), function, X, *target[1:], sizes=sizes)
+        return np.column_stack(
+            self.mapped(("gradients", free), self._value_and_gradient(free), X, *shared, sizes=sizes)
+        )
 
     def in_jax(self, algorithm: Callable[..., Any], target: Target, *arrays: Any) -> Any:
         def function(powers: Any, counts: Any, *arrays: Any) -> Any:

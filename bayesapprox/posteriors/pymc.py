@@ -3,6 +3,7 @@
 import copy
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from pytensor.scan.op import Scan
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
+from bayesapprox.core.calls import fill
 from bayesapprox.models.supports import Classes, Counts, Real, Support
 from bayesapprox.numerics.arrays import Array, blocks
 from bayesapprox.posteriors import bambi
@@ -207,16 +209,22 @@ class PyMCProgram(Program):
         return [x, powers, counts], [pt.add(*row) for row in weighted]
 
     def values_and_gradients(self, X: Array, target: Target) -> Sequence[Array]:
-        function = self.function(("density", target.free), lambda: self._log_density(target.free))
-        values, gradients = np.full(len(X), np.nan), np.full(X.shape, np.nan)
-        with _ONE_AT_A_TIME:
-            for i, x in enumerate(np.array(X, float, order="C")):
-                try:
-                    found = function(x, target.powers, target.counts)
-                except (ValueError, AssertionError):  # as from a matrix that is not positive definite
-                    continue
-                values[i], gradients[i] = found[0], found[1] if self.has_gradient else np.nan
-        return values, gradients
+        self._density(target.free)  # so that compiling is not taken for a slow call
+        found = fill(
+            np.empty((len(X), 1 + X.shape[1])), self._value_and_gradient, np.array(X, float, order="C"), *target
+        )
+        return found[:, 0], found[:, 1:]
+
+    def _density(self, free: bool) -> Any:
+        return self.function(("density", free), lambda: self._log_density(free))
+
+    def _value_and_gradient(self, x: Array, free: bool, powers: Array, counts: Array) -> Array:
+        function, row = self._density(free), np.full(1 + len(x), np.nan)
+        # A matrix that is not positive definite raises one of these.
+        with _ONE_AT_A_TIME, suppress(ValueError, AssertionError):
+            found = function(x, powers, counts)
+            row[0], row[1:] = found[0], found[1] if self.has_gradient else np.nan
+        return row
 
     def _along_last_axis(self, key: str, of: Any, graph: Any, x: Array) -> Array:
         (found,) = self.mapped(key, lambda: ([of], [graph]), x.reshape(-1, x.shape[-1]))

@@ -1,6 +1,7 @@
 """The PyMC bridge, against SciPy and closed forms. PyTensor runs uncompiled here; the manual's pages compile."""
 
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import cloudpickle
 import numpy as np
@@ -11,6 +12,7 @@ from pytest import approx
 from scipy import special, stats
 
 import bayesapprox as ba
+from bayesapprox.core import calls
 from bayesapprox.posteriors.outside import read_draws
 from bayesapprox.storage.fingerprint import fingerprint
 
@@ -162,3 +164,19 @@ def test_bambi_keeps_its_own_intercept_and_takes_new_rows():
         read_draws(posterior, {name: value for name, value in draw.items() if "offset" not in name})
     with pytest.raises(ValueError, match=r"bambi\.Model itself"):
         read_draws(ba.from_pymc(model.backend.model), xr.Dataset(attrs={"modeling_interface": "bambi"}))
+
+
+def test_a_slow_model_is_shared_out_and_journalled(tmp_path, monkeypatch):
+    monkeypatch.setattr(calls, "_SLOW_CALL", 0)
+    monkeypatch.setattr(calls, "_LEAST_TASK", 1e-9)
+    posterior, W, tasks = ba.from_pymc(regression()), np.random.default_rng(0).normal(size=(6, 4)), []
+
+    class Counting(ThreadPoolExecutor):
+        def submit(self, *arguments):
+            tasks.append(arguments)
+            return super().submit(*arguments)
+
+    for _ in range(2):
+        with Counting() as executor, calls.shared(1, executor), calls.journalled(tmp_path / "journal"):
+            found = [posterior.values(W[:1]), posterior.values(W)]  # the first call is timed here
+        assert np.array_equal(found[1], posterior.values(W)) and len(tasks) == 6

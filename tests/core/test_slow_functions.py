@@ -17,7 +17,7 @@ def every_function_is_slow(monkeypatch):
     monkeypatch.setattr(calls, "_SLOW_CALL", 0)
 
 
-def banana(folder=None, scale=1.0):
+def banana(folder=None, scale=1.0, batched=False):
     """In `folder`, each process that calls it leaves its id."""
 
     def log_prob(w):
@@ -25,7 +25,7 @@ def banana(folder=None, scale=1.0):
             (folder / str(os.getpid())).touch()
         return -scale * w[0] ** 2 / 2 - (w[1] - w[0] ** 2 / 2) ** 2
 
-    return ba.LogDensity(log_prob, [0.3, 0.1])
+    return ba.LogDensity(lambda w: log_prob(w.T), [0.3, 0.1], batched=batched)
 
 
 def rows(density, **options):
@@ -62,7 +62,7 @@ def counted(folder, monkeypatch, stop_at=None, **options):
     made = []
 
     def here(out, function, W, arguments):
-        made.extend(W)
+        made.extend(W.reshape(-1, 2))
         if stop_at and len(made) > stop_at:
             raise KeyboardInterrupt
         calls._here(out, function, W, arguments)
@@ -71,13 +71,14 @@ def counted(folder, monkeypatch, stop_at=None, **options):
         return rows(banana(**options), checkpoint=folder), len(made)
 
 
-def test_a_stopped_reference_goes_on_from_where_it_was(tmp_path, monkeypatch):
-    whole, total = counted(tmp_path / "whole", monkeypatch)
+@pytest.mark.parametrize("batched", [False, True])
+def test_a_stopped_reference_goes_on_from_where_it_was(tmp_path, monkeypatch, batched):
+    whole, total = counted(tmp_path / "whole", monkeypatch, batched=batched)
     with pytest.raises(KeyboardInterrupt):
-        counted(tmp_path / "parts", monkeypatch, stop_at=int(0.9 * total))
+        counted(tmp_path / "parts", monkeypatch, stop_at=int(0.9 * total), batched=batched)
     (journal,) = (tmp_path / "parts").iterdir()
     journal.write_bytes(journal.read_bytes()[:-5])  # as a kill in mid-write would leave it
-    resumed, rest = counted(tmp_path / "parts", monkeypatch)
+    resumed, rest = counted(tmp_path / "parts", monkeypatch, batched=batched)
     pd.testing.assert_frame_equal(resumed, whole, check_exact=True)
     assert rest < 0.25 * total and not journal.exists()
 
