@@ -367,6 +367,11 @@ def _start(init: Mapping[str, Any], site: Any) -> Any:
         if not (np.isfinite(transform.inv(value)).all() and fn.support(value).all()):
             raise ValueError(f"init[{name!r}] must lie inside the variable's support, {fn.support}.")
         return value
+    return jax.jit(partial(_middle, fn, shape))()  # one compilation, in place of one for each operation
+
+
+def _middle(fn: Any, shape: tuple[int, ...]) -> Any:
+    transform = dist.biject_to(fn.support)
     u = jnp.zeros(transform.inverse_shape(shape))
     for middle in (lambda: _unexpanded(fn).icdf(0.5), lambda: fn.mean):
         try:
