@@ -108,7 +108,8 @@ def _slow_directions(density: Density, mode: Mode) -> Array:
         gradients = np.nan_to_num(gradients, posinf=0, neginf=0)
         gradients /= np.linalg.norm(gradients, axis=1, keepdims=True).clip(1)
         trials = here[:, None] + np.array([1, 0.5, 0.1])[:, None] * gradients[:, None]
-        trials /= np.linalg.norm(trials, axis=2, keepdims=True).clip(1e-300)
+        lengths = np.linalg.norm(trials, axis=2, keepdims=True)
+        trials = np.where(lengths > 0, trials / lengths, here[:, None])
         reached = heights(trials)
         better = reached.max(1) > tops[rising] + 0.1
         rising = rising[better]
