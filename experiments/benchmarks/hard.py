@@ -1,7 +1,8 @@
 """Hard posteriors written for NumPyro: a whole verdict on Laplace, and sampling, against NumPyro's NUTS and nutpie.
 
 Each model's two cold runs have a process of their own, so that they pay for compiling. An effective sample size is the
-least bulk or tail ESS over the weights. Warm times leave out compiling, and include tuning.
+least bulk or tail ESS over the weights. Warm times leave out compiling, include tuning, and are means
+over five seeds.
 """
 
 import time
@@ -23,6 +24,8 @@ from bayesapprox.numerics.diagnostics import mixing
 from experiments import common
 
 ESS = 1000
+#: How long a sampler takes to reach that ESS can vary threefold with its seed.
+SEEDS = range(1, 6)
 #: The CPU seconds after which NumPyro is stopped. Its time is then scaled up to the full ESS.
 PATIENCE = 20
 
@@ -125,10 +128,11 @@ def ours(build):
         posterior = ba.from_numpyro(model)
         result = ba.compare(posterior, ["laplace"], 1, metric="weights")
         row["verdict"] = result.table.verdict[0]
-    ba.NUTS(10).fit(posterior, seed=2)  # which compiles it, if the verdict did not
-    with timed(rows, "bayesapprox") as row:
-        found = ba.NUTS(ESS).fit(posterior, seed=1).diagnostics
-        row |= {"ess": found["ess"], "gradients": found["evaluations"], "divergent": found["divergent"]}
+    ba.NUTS(10).fit(posterior)  # which compiles it, if the verdict did not
+    for seed in SEEDS:
+        with timed(rows, "bayesapprox") as row:
+            found = ba.NUTS(ESS).fit(posterior, seed).diagnostics
+            row |= {"ess": found["ess"], "gradients": found["evaluations"], "divergent": found["divergent"]}
     return rows
 
 
@@ -145,6 +149,19 @@ def peers(build):
             return state, (ravel_pytree(state.z)[0], state.num_steps, state.diverging)
 
         run = jax.jit(lambda state: jax.lax.scan(step, state, length=1000)).lower(state).compile()
+    for seed in SEEDS:
+        by_numpyro(rows, run, state._replace(rng_key=jax.random.key(seed)))
+    first, unravel = ravel_pytree(state.z)
+    potential = numpyro.infer.util.initialize_model(jax.random.key(0), model).potential_fn
+    both = jax.jit(jax.value_and_grad(lambda w: -potential(unravel(w)))).lower(first).compile()
+    for runner, low_rank in ("nutpie", False), ("nutpie, low rank", True):
+        for seed in SEEDS:
+            by_nutpie(rows, runner, both, len(first), low_rank, seed)
+    return rows
+
+
+def by_numpyro(rows, run, state):
+    """Each `run` makes 1,000 transitions, and the first is spent on tuning."""
     with timed(rows, "numpyro", ess=0) as row:
         start, (state, tuning), runs = time.process_time(), run(state), []
         while row["ess"] < ESS and (not runs or time.process_time() - start < PATIENCE):
@@ -154,15 +171,9 @@ def peers(build):
             draws, steps, diverged = map(np.concatenate, zip(*runs, strict=True))
             row |= {"ess": least_ess(draws), "gradients": int(tuning[1].sum() + steps.sum())}
         row["divergent"] = diverged.mean()
-    first, unravel = ravel_pytree(state.z)
-    potential = numpyro.infer.util.initialize_model(jax.random.key(0), model).potential_fn
-    both = jax.jit(jax.value_and_grad(lambda w: -potential(unravel(w)))).lower(first).compile()
-    for runner, low_rank in ("nutpie", False), ("nutpie, low rank", True):
-        by_nutpie(rows, runner, both, len(first), low_rank)
-    return rows
 
 
-def by_nutpie(rows, runner, both, d, low_rank):
+def by_nutpie(rows, runner, both, d, low_rank, seed):
     """One chain of 2,000 draws, so that it tunes only once."""
     import nutpie
     from nutpie.compiled_pyfunc import from_pyfunc
@@ -178,7 +189,7 @@ def by_nutpie(rows, runner, both, d, low_rank):
         d, lambda: value_and_gradient, lambda *_: lambda w: {"w": w.copy()}, [np.dtype(float)], [(d,)], ["w"]
     )
     with timed(rows, runner) as row:
-        options = {"chains": 1, "seed": 0, "progress_bar": False, "low_rank_modified_mass_matrix": low_rank}
+        options = {"chains": 1, "seed": seed, "progress_bar": False, "low_rank_modified_mass_matrix": low_rank}
         trace = nutpie.sample(model, draws=2000, **options)
         row |= {"ess": least_ess(trace.posterior["w"][0]), "gradients": len(calls)}
         row["divergent"] = float(trace.sample_stats["diverging"].mean())
@@ -186,7 +197,7 @@ def by_nutpie(rows, runner, both, d, low_rank):
 
 def ratios(table, clock):
     """How many times as fast as each peer we are: to a verdict from cold, and in effective samples a second."""
-    seconds, ess = (table.pivot(index="model", columns="runner", values=column) for column in (clock, "ess"))
+    seconds, ess = (table.pivot_table(column, "model", "runner", "mean") for column in (clock, "ess"))
     cold = seconds["numpyro compiling"] + seconds["numpyro"] * (ESS / ess["numpyro"]).clip(lower=1)
     rate = (ess / seconds).dropna(axis=1)
     found = rate.drop(columns="bayesapprox").rdiv(rate["bayesapprox"], axis=0).assign(verdict=cold / seconds["verdict"])

@@ -59,7 +59,7 @@ def test_both_transitions_make_the_same_draw_from_the_same_numbers():
         rng = np.random.default_rng(10**6 + seed)
         position, step_size, halvings = rng.uniform(-2.5, 1.5, 3), rng.choice([0.03, 0.3, 1.2]), rng.choice([0, 2, 5])
         position[1:] *= np.exp(position[0]) / 3
-        rng, settings = np.random.default_rng(seed), traced.Settings(step_size, 6, halvings, 0, 1, 10**6)
+        rng, settings = np.random.default_rng(seed), traced.Settings(step_size, 0, 0, 6, halvings, 0, 1, 10**6)
         with jax.enable_x64(True):
             rows, spent = compiled(position, settings, rng.normal(size=(1, 3)), rng.random((1, 80)))
         found.append(in_python(position, step_size, halvings, seed))

@@ -17,8 +17,8 @@ from bayesapprox.numerics.arrays import Array
 
 #: A block has at most this many transitions, and fewer among many weights, so that progress is reported often.
 _LONGEST, _NUMBERS = 64, 2**13
-#: A step size that is being tuned holds for a block, whose gains may add up to this much.
-_GAIN = 0.8
+#: The transitions in one turn, while the chains tune a step size together.
+_TURN = 8
 
 
 class Compiled:
@@ -34,14 +34,16 @@ class Compiled:
         values, found = self._density.values_and_gradients(start)
         last = np.c_[np.zeros((chains, d)), metric.pullback(found), values]
         funnel = kernel.funnel or Funnel(np.zeros(d), np.ones(d), 0.0)
-        gain = max(each.gain for each in kernel.step_sizes)
-        longest = min(self._block.longest, math.ceil(_GAIN / gain)) if gain else self._block.longest
+        gain, target = kernel.step_sizes[0].gain, kernel.step_sizes[0].target
+        longest = min(self._block.longest, _TURN) if gain else self._block.longest
         # Chains that share a step size take turns, so that each uses what the others have found.
         turns = [[c] for c in range(chains)] if gain else [list(range(chains))]
         fixed = np.hstack([start, np.broadcast_to(metric.scale, start.shape)])
         shared = (
             *_in_blocks(metric.basis, metric.stretch),
             *funnel,
+            gain,
+            target,
             kernel.depth,
             kernel.halvings,
             MOVES * bool(kernel.funnel),

@@ -8,6 +8,8 @@ from bayesapprox.numerics.arrays import Array
 
 #: A funnel's scale explains most of the log density's variance, and the gradients of its members grow as it shrinks.
 _LEAST_CORRELATION, _LEAST_RATE = 0.7, 0.3
+#: Where the scale is the members' own sd, the neck is slow to cross even if the data keep it short.
+_CENTRED_CORRELATION = 0.3
 #: Before each transition. They cost one evaluation each, where a transition costs tens.
 MOVES = 3
 
@@ -33,10 +35,12 @@ class Funnel(NamedTuple):
         rates = np.nan_to_num(-along @ np.log(np.abs(gradients)) / (along @ along), posinf=0, neginf=0)
         is_scale = np.arange(len(rates)) == scale
         members = (np.abs(rates) > _LEAST_RATE) & ~is_scale
-        if correlations[scale] < _LEAST_CORRELATION * len(values) or members.sum() < 2:
+        if members.sum() < 2:
             return None
         # A scale is the log of an sd, a variance or a precision, so its rate is a multiple of a half.
-        return cls(1.0 * is_scale, 1.0 * members, round(2 * float(np.median(rates[members]))) / 2)
+        rate = round(2 * float(np.median(rates[members]))) / 2
+        least = _CENTRED_CORRELATION if rate > 0 else _LEAST_CORRELATION
+        return cls(1.0 * is_scale, 1.0 * members, rate) if correlations[scale] >= least * len(values) else None
 
     @staticmethod
     def chances(rng: np.random.Generator, shape: tuple[int, ...] | None = None) -> tuple[Any, Any]:

@@ -23,6 +23,8 @@ Evaluate = Callable[[Any], tuple[Any, Any]]
 
 class Settings(NamedTuple):
     step_size: Any
+    gain: Any  # with `target`, as in `StepSize`
+    target: Any
     depth: Any
     halvings: Any
     moves: Any  # along the funnel, before each transition
@@ -77,24 +79,23 @@ def transitions(
         return _where(there[1] - here[1] + log_jacobian > thresholds[i, j], there, here)
 
     def advance(carry: Any) -> Any:
-        i, here, rows, spent = carry
+        i, here, size, rows, spent = carry
         here = fori_loop(0, settings.moves, partial(along_the_funnel, i), here)
         start = _state(*here, momenta[i])
-        end, tally = _Transition(whitened, settings, start, uniforms[i]).run(spent + settings.moves)
-        facts = [
-            end.value,
-            end.energy,
-            tally.diverged,
-            (end.position == start.position).all(),
-            tally.accepted / tally.steps,
-        ]
+        end, tally = _Transition(whitened, settings._replace(step_size=size), start, uniforms[i]).run(
+            spent + settings.moves
+        )
+        stayed, acceptance = (end.position == start.position).all(), tally.accepted / tally.steps
+        facts = [end.value, end.energy, tally.diverged, stayed, acceptance]
+        size *= jnp.exp(settings.gain * (acceptance - settings.target))
         row = jnp.concatenate([end.position, end.gradient, jnp.array(facts)])
-        return i + 1, end[:3], rows.at[i].set(row), tally.evaluations
+        return i + 1, end[:3], size, rows.at[i].set(row), tally.evaluations
 
     def is_running(carry: Any) -> Any:
-        return (carry[0] < settings.count) & (carry[3] < settings.allowance)
+        return (carry[0] < settings.count) & (carry[4] < settings.allowance)
 
-    return while_loop(is_running, advance, (0, first, jnp.zeros((len(momenta), 2 * len(scale) + 5)), 0))[2:]
+    rows = jnp.zeros((len(momenta), 2 * len(scale) + 5))
+    return while_loop(is_running, advance, (0, first, settings.step_size, rows, 0))[3:]
 
 
 class _Transition(NamedTuple):
