@@ -37,6 +37,8 @@ class ModeSearch:
     improper: str | None = None
     _astray: str | None = None
     _displaced = False
+    #: The evaluations at which even a round of climbs that is under way must stop.
+    _limit = np.inf
 
     def __init__(self, density: Density, rng: np.random.Generator, modes: Sequence[Mode] = ()) -> None:
         self.density, self.rng, self.modes, self.climbs = density, rng, list(modes), 0
@@ -48,6 +50,7 @@ class ModeSearch:
         self._met: list[Array] = []
         self._crowded: list[int] = []
         self._necks: list[Profile] = []
+        self._followed: dict[tuple[Mode, int, int], Profile] = {}
         # Beyond this box lie only necks and endless plateaus, up which a climb would go on for ever.
         self._box = _everywhere(len(density.space))
         if not self.modes:
@@ -117,7 +120,7 @@ class ModeSearch:
         """The quick look that a shortcut can afford."""
         if not self.density.declared.concave:
             first = self.heaviest
-            self._judge_tails(tails.profiles(self.density, first, thorough=False))
+            self._judge_tails(tails.profiles(self.density, first, False, self._follow))
             region = starts.wide(self.density, first)
             if len(first.w) <= _MOST_SCANNED:
                 self._climb(self._unknown(starts.scan(self.density, first, region, 32, 512)[0])[:4])
@@ -129,7 +132,7 @@ class ModeSearch:
         if self.density.declared.concave:
             return self
         quiet, limit, most = 0, self.density.meter.spent + budget, self.climbs + 16 * patience + 200
-        region = starts.wide(self.density, self.heaviest)
+        self._limit, region = limit + budget / 2, starts.wide(self.density, self.heaviest)
         self._survey(region)
         while self._met:
             self.examine(self._met.pop())
@@ -139,9 +142,9 @@ class ModeSearch:
         while quiet < patience + 3 * (self._count - 1) and self.density.meter.spent < limit and self.climbs < most:
             quiet = 0 if self._climb(self._random_starts(_IN_STEP, region)) else quiet + _IN_STEP
             self._survey(region)
-            if len(self.modes) > _MOST_MODES:
+            if not self._may_go_on:
                 break
-        self.saturated = quiet >= patience and len(self.modes) <= _MOST_MODES
+        self.saturated, self._limit = quiet >= patience and self._may_go_on, np.inf
         return self
 
     def examine(self, points: Array) -> None:
@@ -173,6 +176,10 @@ class ModeSearch:
         return float(log_sum_exp(_log_masses(self.modes + self.slices)))
 
     @property
+    def _may_go_on(self) -> bool:
+        return len(self.modes) <= _MOST_MODES and self.density.meter.spent < self._limit
+
+    @property
     def _count(self) -> int:
         return int((_log_masses(self.modes) > self.log_total + np.log(_MATTERS)).sum())
 
@@ -187,8 +194,9 @@ class ModeSearch:
         """Whether some weight makes a funnel whose mass lies far from every mode. If so, slices now cover it."""
         if (weight := tails.funnel_weight(self.density, start)) is None:
             return False
+        first = start
         if start.is_maximum:  # it may lie a long way down the neck
-            coarse = [trace(self.density, start, weight, side) for side in (-1, 1)]
+            coarse = [self._follow(self.density, start, weight, side) for side in (-1, 1)]
             self._judge_tails(coarse)
             found = [part for profile in coarse if not profile.endless for part in profile.parts()]
             start = max([start, *found], key=_log_mass)
@@ -199,11 +207,17 @@ class ModeSearch:
         displaced = not self.modes or float(log_sum_exp(_log_masses(parts))) > self.log_total + _DISPLACED
         for side, profile in enumerate(sides):
             # A neck may begin only beyond the bulk, where the data no longer hold the weights apart.
-            if profile.is_a_neck or trace(self.density, start, weight, 2 * side - 1).is_a_neck:
+            if profile.is_a_neck or self._follow(self.density, first, weight, 2 * side - 1).is_a_neck:
                 centre = max(parts, key=_log_mass).w[weight]
                 self._box[side, weight] = centre if displaced else profile.places[-1]
         self.slices, self._displaced = parts if displaced else [], displaced
         return displaced
+
+    def _follow(self, density: Density, start: Mode, weight: int, side: int) -> Profile:
+        """Out to the far field, once however often it is asked for."""
+        if (ray := (start, weight, side)) not in self._followed:
+            self._followed[ray] = trace(density, *ray)
+        return self._followed[ray]
 
     def _survey(self, region: StudentMixture) -> None:
         """Follow the tails of the heaviest mode and scan through it; and again, if that leads to a heavier one."""
@@ -214,7 +228,7 @@ class ModeSearch:
                 self._box, self.slices, self.improper, self._displaced = _everywhere(len(centre.w)), [], None, False
                 funnel = self._follow_funnel(centre)
             # In a funnel, every slice of another weight has a neck of its own.
-            found = tails.profiles(self.density, centre := self.heaviest, not funnel)
+            found = tails.profiles(self.density, centre := self.heaviest, not funnel, self._follow)
             self._judge_tails(found)
             finite = [profile for profile in found if not profile.endless]
             self._necks += [profile for profile in finite if profile.is_a_neck]
@@ -274,18 +288,16 @@ class ModeSearch:
         """Climb from `points` in order, for as long as each few lead to a mode that matters."""
         for first in range(0, len(points), _IN_STEP):
             batch = self._unknown(points[first : first + _IN_STEP])
-            if (len(batch) and not self._climb(batch)) or len(self.modes) > _MOST_MODES:
+            if (len(batch) and not self._climb(batch)) or not self._may_go_on:
                 return
 
     @np.errstate(all="ignore")
     def _climb(self, points: Array) -> bool:
         """Whether any of `points` leads to a new mode that matters. Its images under every symmetry are tried too."""
         found = False
-        while len(points) and len(self.modes) <= _MOST_MODES:
+        while len(points) and self._may_go_on:
             self.climbs += len(points)
-            ends, heights = climb.together(self.density, points, self.heaviest.root, self.heaviest.noise, self._is_done)
-            fresh = [mode for k in np.argsort(-heights) if (mode := self._arrive(ends[k], heights[k]))]
-            if not fresh:
+            if not (fresh := self._reached(points)):
                 break
             found, first = True, self.modes[0].w
             for matrix in (starts.symmetry(first, mode.w) for mode in fresh):
@@ -295,6 +307,20 @@ class ModeSearch:
             images = self._unknown(images.reshape(-1, len(first)))
             points = np.unique(images.round(6), axis=0)[: 4 * _IN_STEP]
         return found
+
+    def _reached(self, points: Array) -> list[Mode]:
+        """The new modes that matter, from one round of climbs. The search's own limit cuts it short."""
+        meter, best, fresh = self.density.meter, self.heaviest, list[Mode]()
+        try:
+            with meter.allowing(self._limit - meter.spent):
+                ends, heights = climb.together(self.density, points, best.root, best.noise, self._is_done)
+                for k in np.argsort(-heights):
+                    fresh += filter(None, [self._arrive(ends[k], heights[k])])
+        except OutOfEvaluations:
+            if self._limit >= meter.limit:
+                raise
+            self._limit = meter.spent
+        return fresh
 
     def _is_done(self, w: Array, height: float) -> bool:
         """Whether a climb has left the box, or is so plainly on the slope of a known mode that it need not go on."""

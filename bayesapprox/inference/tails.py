@@ -1,5 +1,7 @@
 """The far field: whether the density falls off in every direction, and which weight makes a funnel."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from bayesapprox.core.density import Density
@@ -18,9 +20,11 @@ _SAME_DIRECTION = 0.9  # a cosine
 _LEAST_CHANGE = 0.05  # in the squared log curvatures, over a quarter of an sd; any sampler copes with less
 
 
-def profiles(density: Density, mode: Mode, thorough: bool) -> list[Profile]:
+def profiles(
+    density: Density, mode: Mode, thorough: bool, follow: Callable[..., Profile] | None = None
+) -> list[Profile]:
     """Out to the far field: along the weights that look suspect. If `thorough`, along all where they are few, and in
-    any other direction in which the density falls slowly."""
+    any other direction in which the density falls slowly. `follow` may be a `trace` that remembers."""
     d = len(mode.w)
     if density.declared.concave or d > _MOST_WEIGHTS:
         return []
@@ -31,7 +35,7 @@ def profiles(density: Density, mode: Mode, thorough: bool) -> list[Profile]:
         rays = [(weight, side) for weight in range(d) for side in (1, -1)]
     else:
         rays = _suspects(density, mode)[:_MOST_SUSPECTS]
-    found = [trace(density, mode, *ray) for ray in rays]
+    found = [(follow or trace)(density, mode, *ray) for ray in rays]
     if thorough and d > 1 and not any(profile.endless for profile in found):
         most = len(found) + _MOST_SUSPECTS
         for direction in _slow_directions(density, mode):

@@ -327,3 +327,10 @@ def test_ridges_between_modes_are_no_funnel():
     mass = np.exp(-np.log1p((grid[:, None] - centres) ** 2).sum(1) - grid**2 / 200)
     assert result.table.reference[0] == "quadrature"
     assert result.reference(1).mean @ turn == approx((grid * mass).sum(0) / mass.sum(0), abs=0.01)
+
+
+def test_a_search_among_a_networks_modes_leaves_enough_to_sample_with():
+    x = np.linspace(-2, 2, 20)
+    posterior = ba.Posterior(ba.LeastSquares(ba.MLP(4), noise=0.15), x, np.sin(1.5 * x), ba.Ridge(0.5))
+    fit = ba.Emcee(200, max_evaluations=300_000).fit(posterior)
+    assert fit.diagnostics["evaluations"] <= 300_000 and "Some modes may be missing" in fit.warnings[0]
