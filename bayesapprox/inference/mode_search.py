@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -50,7 +51,7 @@ class ModeSearch:
         self._met: list[Array] = []
         self._crowded: list[int] = []
         self._necks: list[Profile] = []
-        self._followed: dict[tuple[Mode, int, int], Profile] = {}
+        self._follow = cache(partial(trace, density))  # the funnel and the far field ask for the same profiles
         # Beyond this box lie only necks and endless plateaus, up which a climb would go on for ever.
         self._box = _everywhere(len(density.space))
         if not self.modes:
@@ -196,7 +197,7 @@ class ModeSearch:
             return False
         first = start
         if start.is_maximum:  # it may lie a long way down the neck
-            coarse = [self._follow(self.density, start, weight, side) for side in (-1, 1)]
+            coarse = [self._follow(start, weight, side) for side in (-1, 1)]
             self._judge_tails(coarse)
             found = [part for profile in coarse if not profile.endless for part in profile.parts()]
             start = max([start, *found], key=_log_mass)
@@ -207,17 +208,11 @@ class ModeSearch:
         displaced = not self.modes or float(log_sum_exp(_log_masses(parts))) > self.log_total + _DISPLACED
         for side, profile in enumerate(sides):
             # A neck may begin only beyond the bulk, where the data no longer hold the weights apart.
-            if profile.is_a_neck or self._follow(self.density, first, weight, 2 * side - 1).is_a_neck:
+            if profile.is_a_neck or self._follow(first, weight, 2 * side - 1).is_a_neck:
                 centre = max(parts, key=_log_mass).w[weight]
                 self._box[side, weight] = centre if displaced else profile.places[-1]
         self.slices, self._displaced = parts if displaced else [], displaced
         return displaced
-
-    def _follow(self, density: Density, start: Mode, weight: int, side: int) -> Profile:
-        """Out to the far field, once however often it is asked for."""
-        if (ray := (start, weight, side)) not in self._followed:
-            self._followed[ray] = trace(density, *ray)
-        return self._followed[ray]
 
     def _survey(self, region: StudentMixture) -> None:
         """Follow the tails of the heaviest mode and scan through it; and again, if that leads to a heavier one."""

@@ -24,7 +24,7 @@ def profiles(
     density: Density, mode: Mode, thorough: bool, follow: Callable[..., Profile] | None = None
 ) -> list[Profile]:
     """Out to the far field: along the weights that look suspect. If `thorough`, along all where they are few, and in
-    any other direction in which the density falls slowly. `follow` may be a `trace` that remembers."""
+    any other direction in which the density falls slowly. `follow` may be a cached `trace` of it."""
     d = len(mode.w)
     if density.declared.concave or d > _MOST_WEIGHTS:
         return []
@@ -35,7 +35,7 @@ def profiles(
         rays = [(weight, side) for weight in range(d) for side in (1, -1)]
     else:
         rays = _suspects(density, mode)[:_MOST_SUSPECTS]
-    found = [(follow or trace)(density, mode, *ray) for ray in rays]
+    found = [follow(mode, *ray) if follow else trace(density, mode, *ray) for ray in rays]
     if thorough and d > 1 and not any(profile.endless for profile in found):
         most = len(found) + _MOST_SUSPECTS
         for direction in _slow_directions(density, mode):

@@ -1,13 +1,13 @@
 """The PyMC bridge, against SciPy and closed forms. PyTensor runs uncompiled here; the manual's pages compile."""
 
 import pickle
-from concurrent.futures import ThreadPoolExecutor
 
 import cloudpickle
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from executors import Counting
 from pytest import approx
 from scipy import special, stats
 
@@ -169,14 +169,9 @@ def test_bambi_keeps_its_own_intercept_and_takes_new_rows():
 def test_a_slow_model_is_shared_out_and_journalled(tmp_path, monkeypatch):
     monkeypatch.setattr(calls, "_SLOW_CALL", 0)
     monkeypatch.setattr(calls, "_LEAST_TASK", 1e-9)
-    posterior, W, tasks = ba.from_pymc(regression()), np.random.default_rng(0).normal(size=(6, 4)), []
-
-    class Counting(ThreadPoolExecutor):
-        def submit(self, *arguments):
-            tasks.append(arguments)
-            return super().submit(*arguments)
-
-    for _ in range(2):
-        with Counting() as executor, calls.shared(1, executor), calls.journalled(tmp_path / "journal"):
-            found = [posterior.values(W[:1]), posterior.values(W)]  # the first call is timed here
-        assert np.array_equal(found[1], posterior.values(W)) and len(tasks) == 6
+    posterior, W = ba.from_pymc(regression()), np.random.default_rng(0).normal(size=(6, 4))
+    with Counting() as executor:
+        for _ in range(2):
+            with calls.shared(1, executor), calls.journalled(tmp_path / "journal"):
+                found = [posterior.values(W[:1]), posterior.values(W)]  # the first call is timed here
+            assert np.array_equal(found[1], posterior.values(W)) and executor.tasks == 6

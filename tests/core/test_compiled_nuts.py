@@ -1,9 +1,8 @@
 """The transition that JAX compiles, held to the one in Python; and the blocks in which chains run it."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 import pytest
+from executors import Counting
 from scipy import stats
 
 from bayesapprox.core import calls
@@ -121,11 +120,3 @@ def test_blocks_are_the_same_on_workers_and_from_a_journal(posterior, tmp_path, 
     with Counting() as executor, calls.shared(1, executor), calls.journalled(tmp_path / "journal"):
         assert np.array_equal(run(posterior, 8, 200)[1].draws, alone)
     assert executor.tasks == 0
-
-
-class Counting(ThreadPoolExecutor):
-    tasks = 0
-
-    def submit(self, *arguments):
-        self.tasks += 1
-        return super().submit(*arguments)

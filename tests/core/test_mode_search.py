@@ -97,7 +97,8 @@ def test_a_frequency_with_free_amplitudes_from_a_slight_peak(seed):
 
 
 def test_a_neck_far_from_the_bulk_leaves_no_doubt():
-    result = ba.compare(problems.generate(1063).posterior, "emcee", problems.generate(1063).posterior.beta, seed=1063)
+    posterior = problems.generate(1063).posterior
+    result = ba.compare(posterior, "emcee", posterior.beta, seed=1063)
     assert result.table.verdict[0] == "ok"
 
 
