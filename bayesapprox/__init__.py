@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from bayesapprox.tables.predictions import predict_table
     from bayesapprox.tables.problem import from_table
 
+__version__ = "0.3.0"
+
 # The edges need pandas or matplotlib, so they load on first use.
 _LAZY_MODULES = ("datasets", "habitat", "lectures", "plots")
 _LAZY_NAMES = {

@@ -6,15 +6,20 @@ from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.core.wording import either
 from bayesapprox.inference.groups import refuse_joint_mode
+from bayesapprox.inference.large.hessian import Hessian
+from bayesapprox.inference.large.peak import find_peak, is_large
 from bayesapprox.inference.mode import Mode, find_mode
 from bayesapprox.inference.mode_search import ModeSearch
 from bayesapprox.numerics.arrays import Array, show
+from bayesapprox.numerics.curvature import LowRank
 from bayesapprox.numerics.diagnostics import PARETO_LIMIT, pareto_smooth
 from bayesapprox.numerics.draws import normal_nodes
 
 _MOST_SKEW = 1.0  # the root mean square of the third-order term, in nats
 _MOST_EXCESS = 2.5  # nats by which the density may stand above the Gaussian at 3 sds
 _ELSEWHERE = 0.01  # the share of the mass that other modes may hold
+#: A mean this many sds from the mode fails the default tolerance for weights by itself.
+_SHIFTED = 0.1
 
 
 def refuse_beyond(limit: float, density: Density, instead: str) -> None:
@@ -30,6 +35,8 @@ def smooth_mode(density: Density, rng: np.random.Generator, most: float = np.inf
     """
     refuse_joint_mode(density)
     refuse_beyond(most, density, "Laplace's method or NUTS")
+    if is_large(density) and most == np.inf:
+        return _large_mode(density, rng)
     mode = find_mode(density, rng)
     if mode.kind != "peak":
         raise NotApplicable(
@@ -57,6 +64,8 @@ def log_ratios(density: Density, mode: Mode, z: Array) -> Array:
 
 def diagnose(density: Density, mode: Mode, rng: np.random.Generator) -> tuple[list[str], dict[str, float]]:
     """Whether a Gaussian at `mode` suits the density, without sampling: warnings, and the figures behind them."""
+    if is_large(density):
+        return _diagnose_means(density, mode, rng)
     # Fixed nodes, since on so few random draws Pareto k would change from seed to seed by more than its whole range.
     d, z = len(mode.w), normal_nodes(len(mode.w), 512)
     step = max(0.05, (30 * mode.resolution) ** (1 / 3))
@@ -100,3 +109,39 @@ def _tail_shape(log_ratios: Array) -> float:
     """Pareto k; but at most ½, the limit of a finite variance, where the ratios hardly vary. k ignores their scale."""
     ratios = np.exp(log_ratios - log_ratios.max()) if log_ratios.max() > -np.inf else np.ones(1)
     return min(pareto_smooth(log_ratios)[1], 0.5 if ratios.mean() ** 2 > 0.8 * np.mean(ratios**2) else np.inf)
+
+
+def _large_mode(density: Density, rng: np.random.Generator) -> tuple[Mode, list[str]]:
+    refuse_joint_mode(density)
+    mode = find_peak(density, rng)
+    warnings = [f"The expansion sees only the curvature at the mode, but {density.roughness}."] * bool(
+        density.roughness
+    )
+    if isinstance(curvature := mode.curvature, LowRank):
+        error = Hessian(density, mode.w, curvature.scale).sd_error(curvature, rng)
+        warnings.append(
+            f"With so many weights, the curvature was cut down to a diagonal and {len(curvature.stretch)} directions. "
+            f"In a check of eight weights, that changed an sd by up to {error:.0%}. It changes the evidence too."
+        )
+    return mode, warnings
+
+
+@np.errstate(all="ignore")
+def _diagnose_means(density: Density, mode: Mode, rng: np.random.Generator) -> tuple[list[str], dict[str, float]]:
+    """The posterior's mean lies about A⁻¹ E[∇log P] from the mode, with the expectation under the Gaussian.
+
+    Importance weights say nothing here: among so many weights they fail even where every marginal is good.
+    """
+    moves = mode.curvature.draw(rng.standard_normal((128, len(mode.w))))
+    values, gradients = density.values_and_gradients(mode.w + np.vstack([moves, -moves]))
+    if impossible := float(np.mean(values == -np.inf)):
+        return [
+            f"The density is zero or undefined under {impossible:.0%} of the Gaussian. Declare the weights' bounds."
+        ], {}
+    shifts = mode.curvature.solve(gradients.reshape(2, *moves.shape).mean(0)) / mode.curvature.sd()
+    sizes = np.abs(shifts.mean(0))
+    # The largest of many noisy shifts is too large, so take the weight whose shift is surest.
+    worst = np.argmax(surely := sizes - 4 * shifts.std(0) / np.sqrt(len(shifts)))
+    name, advice = density.names[worst], either(" Check it with compare, or use NUTS.", "")
+    warning = f"The posterior is skewed: the mean of {name} lies about {sizes[worst]:.2g} sds from the mode.{advice}"
+    return [warning] * (not surely[worst] <= _SHIFTED), {"mean_shift": float(sizes[worst])}

@@ -7,22 +7,15 @@ import numpy as np
 from bayesapprox.core.capabilities import SumOverRows
 from bayesapprox.core.density import Density, Unconstrained
 from bayesapprox.core.errors import NotApplicable
-from bayesapprox.core.wording import either
 from bayesapprox.fits.approximation import Approximation, Gaussian
 from bayesapprox.fits.linearised import Linearised
-from bayesapprox.inference.groups import refuse_joint_mode
-from bayesapprox.inference.large.hessian import MOST_DENSE, Hessian
-from bayesapprox.inference.large.peak import find_peak, is_large
-from bayesapprox.inference.mode import Mode
 from bayesapprox.methods import evidence, expansion
 from bayesapprox.methods.base import working
 from bayesapprox.numerics.arrays import Array, Seed, generator, one_of
-from bayesapprox.numerics.curvature import Dense, LowRank
+from bayesapprox.numerics.curvature import MOST_DENSE, Dense
 from bayesapprox.numerics.spectrum import Spectrum
 
 _CURVATURES = "hessian", "gauss-newton", "diagonal"
-#: A mean this many sds from the mode fails the default tolerance for weights by itself.
-_SHIFTED = 0.1
 
 
 @dataclass(frozen=True)
@@ -51,62 +44,24 @@ class Laplace:
 
     def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
         density, rng = working(posterior).unconstrained(), generator(seed)
-        large = is_large(density)
         if self.curvature != "hessian" and len(density.space) > MOST_DENSE:
             raise NotApplicable(
                 f"This curvature is built as a d × d array, which takes too long above {MOST_DENSE:,} weights."
             )
-        mode, warnings = _large_mode(density, rng) if large else expansion.smooth_mode(density, rng)
+        mode, warnings = expansion.smooth_mode(density, rng)
         if self.curvature != "hessian":
             A = _gauss_newton(density, mode.w)
             curvature = Spectrum.from_matrix(np.diag(np.diag(A)) if self.curvature == "diagonal" else A, 1e-13)
             if not curvature.positive:
                 raise NotApplicable(f"Under this curvature {curvature.describe(density.names)}. Add a Ridge.")
             mode = mode.with_curvature(Dense(curvature.root))
-        diagnose = _diagnose_means if large else expansion.diagnose
-        doubts, diagnostics = diagnose(density, mode, rng) if self.diagnose else ([], {})
+        doubts, diagnostics = expansion.diagnose(density, mode, rng) if self.diagnose else ([], {})
         labels = {"warnings": warnings + doubts, "log_evidence": evidence.known(density, mode.log_mass, mode)}
         form = Linearised if self.linearised else Gaussian
         fit = form(density, mode.w, mode.curvature, method=self.name, diagnostics=diagnostics, **labels)
         if self.linearised:
             fit.distributions(density.to_declared(mode.w)[None], fit.supervised.rows[:1])  # refuses if it cannot
         return fit
-
-
-def _large_mode(density: Density, rng: np.random.Generator) -> tuple[Mode, list[str]]:
-    refuse_joint_mode(density)
-    mode = find_peak(density, rng)
-    warnings = [f"The expansion sees only the curvature at the mode, but {density.roughness}."] * bool(
-        density.roughness
-    )
-    if isinstance(curvature := mode.curvature, LowRank):
-        error = Hessian(density, mode.w, curvature.scale).sd_error(curvature, rng)
-        warnings.append(
-            f"With so many weights, the curvature was cut down to a diagonal and {len(curvature.stretch)} directions. "
-            f"In a check of eight weights, that changed an sd by up to {error:.0%}. It changes the evidence too."
-        )
-    return mode, warnings
-
-
-@np.errstate(all="ignore")
-def _diagnose_means(density: Density, mode: Mode, rng: np.random.Generator) -> tuple[list[str], dict[str, float]]:
-    """The posterior's mean lies about A⁻¹ E[∇log P] from the mode, with the expectation under the Gaussian.
-
-    Importance weights say nothing here: among so many weights they fail even where every marginal is good.
-    """
-    moves = mode.curvature.draw(rng.standard_normal((128, len(mode.w))))
-    values, gradients = density.values_and_gradients(mode.w + np.vstack([moves, -moves]))
-    if impossible := float(np.mean(values == -np.inf)):
-        return [
-            f"The density is zero or undefined under {impossible:.0%} of the Gaussian. Declare the weights' bounds."
-        ], {}
-    shifts = mode.curvature.solve(gradients.reshape(2, *moves.shape).mean(0)) / mode.curvature.sd()
-    sizes = np.abs(shifts.mean(0))
-    # The largest of many noisy shifts is too large, so take the weight whose shift is surest.
-    worst = np.argmax(surely := sizes - 4 * shifts.std(0) / np.sqrt(len(shifts)))
-    name, advice = density.names[worst], either(" Check it with compare, or use NUTS.", "")
-    warning = f"The posterior is skewed: the mean of {name} lies about {sizes[worst]:.2g} sds from the mode.{advice}"
-    return [warning] * (not surely[worst] <= _SHIFTED), {"mean_shift": float(sizes[worst])}
 
 
 def _gauss_newton(density: Density, u: Array) -> Array:

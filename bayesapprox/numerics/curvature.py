@@ -8,6 +8,9 @@ import numpy as np
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.spectrum import gaussian_log_volume
 
+#: Up to this many weights, the whole matrix takes under 75 MB and about a second to factorise.
+MOST_DENSE = 3000
+
 
 class Curvature(ABC):
     """The precision of a Gaussian, whether or not a d × d array would fit in memory."""

@@ -7,10 +7,8 @@ from scipy import linalg
 
 from bayesapprox.core.density import Density
 from bayesapprox.numerics.arrays import Array, blocks
-from bayesapprox.numerics.curvature import Curvature, Dense, LowRank
+from bayesapprox.numerics.curvature import MOST_DENSE, Curvature, Dense, LowRank
 
-#: Up to here the whole matrix takes under 75 MB and about a second to factorise.
-MOST_DENSE = 3000
 #: The step of a central difference of gradients, in each weight's own width.
 _STEP = 1e-4
 #: Such differences cannot tell a curvature this much smaller than the diagonal's from none.
