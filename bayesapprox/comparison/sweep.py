@@ -191,6 +191,8 @@ def as_betas(betas: Any) -> list[float]:
 
 
 def _temperatures(posterior: Density, betas: Any, temperings: Any) -> list[Temperature]:
+    if betas is None and temperings is None and posterior.no_tempering:
+        betas = posterior.beta
     betas = as_betas(posterior.beta * 4.0 ** np.arange(-2, 3) if betas is None else betas)
     listed = (
         [posterior.tempering] if temperings is None else [temperings] if isinstance(temperings, str) else temperings

@@ -47,6 +47,9 @@ class Density(ABC):
     roughness: str | None = None
     #: Why it has no predictive, unless it `Predicts`.
     no_predictive: str | None = "it has no model of y"
+    #: Why it has no evidence, and why its likelihood cannot be tempered, if that is so.
+    no_evidence: str | None = None
+    no_tempering: str | None = None
     #: The scatter of its values about a smooth function, on a copy whose finite differences should allow for it.
     noise = 0.0
 
@@ -99,6 +102,10 @@ class Density(ABC):
     def variables(self, W: Array) -> dict[str, Array]:
         """What the user calls by name, at weights (k, d): each (k, *shape)."""
         return self.space.split(W)
+
+    def main_variables(self, W: Array) -> dict[str, Array]:
+        """Those of `variables` that are judged and reported when the user names none."""
+        return self.variables(W)
 
     @property
     def l1(self) -> Array:

@@ -48,6 +48,8 @@ def change_of_units(density: Density) -> float:
 def _evidence(
     density: Density, log_z: float | None, proposal: StudentMixture | None, seed: int, doubt: str | None = None
 ) -> Evidence:
+    if reason := density.declared.no_evidence:
+        return Evidence(None, note=f"There is no evidence: {reason}.")
     rng, errors = np.random.default_rng(seed), []
     try:
         if (log_prior := log_prior_mass(density)) is None:
