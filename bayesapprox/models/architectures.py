@@ -2,7 +2,8 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -27,12 +28,18 @@ class Architecture(Recorded, ABC):
     batched = True
     #: Whether F is known to have derivatives of every order.
     smooth = True
+    #: Whether a row of X may have several axes, as an image has.
+    takes_images = False
 
     def bind(self, inputs: Inputs, X: Array, outputs: Sequence[str]) -> Self:
         """A copy that knows its weights, for these inputs and one output for each prefix in `outputs`."""
         bound = copy.copy(self)
         bound._bind(inputs, X, outputs)
         return bound
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
 
     @abstractmethod
     def _bind(self, inputs: Inputs, X: Array, outputs: Sequence[str]) -> None: ...
@@ -64,10 +71,18 @@ class Architecture(Recorded, ABC):
         """Σ gradients · ∂F/∂w over outputs and rows: (k, outputs, n) → (k, d)."""
         return np.array([np.tensordot(s, self.jacobian(w, X), 2) for w, s in zip(W, gradients, strict=True)])
 
+    def forward(self, W: Array, X: Array) -> tuple[Array, Callable[[Array], Array]]:
+        """F for one of the `batches`, and its `pullback` as a function that may reuse the work."""
+        return self(W, X), partial(self.pullback, W, X)
+
+    def batches(self, k: int, n: int) -> Iterator[tuple[slice, list[slice]]]:
+        """Of k weight vectors and n rows: some rows, and the batches of weights to run on them one after another."""
+        for part in blocks(n, min(k, 32)):
+            yield part, list(blocks(k, part.stop - part.start))
+
     def sandwich(self, w: Array, X: Array, hessians: Array) -> Array:
         """Σ Jᵀ · hessians · J over rows: (outputs, outputs, n) → (d, d)."""
-        J = self.jacobian(w, X)
-        return J.reshape(-1, len(w)).T @ np.einsum("abn,bnd->and", hessians, J).reshape(-1, len(w))
+        return sandwich(self.jacobian(w, X), hessians)
 
     def hessian(self, w: Array, X: Array, gradients: Array) -> Array:
         """Σ gradients · ∂²F/∂w², by differences of the pullback: (outputs, n) → (d, d)."""
@@ -88,6 +103,13 @@ class Architecture(Recorded, ABC):
         bounds = self.space.bounds
         steps = 30 * derivatives.jacobian_and_steps(lambda W: self(W, X).reshape(len(W), -1), w, bounds)[1]
         return np.minimum(steps, (bounds.high - bounds.low) / 4)
+
+
+def sandwich(J: Array, hessians: Array) -> Array:
+    """Σ Jᵀ · hessians · J over rows: (outputs, n, d) and (outputs, outputs, n) → (d, d)."""
+    by_row = J.swapaxes(0, 1)
+    d = J.shape[2]
+    return by_row.reshape(-1, d).T @ (np.ascontiguousarray(hessians.transpose(2, 0, 1)) @ by_row).reshape(-1, d)
 
 
 class Linear(Architecture):

@@ -12,7 +12,7 @@ from bayesapprox.models.outputs import OutputModel
 from bayesapprox.models.separation import endless_ascent
 from bayesapprox.models.supports import Classes
 from bayesapprox.numerics.arrays import Array
-from bayesapprox.numerics.draws import log_sum_exp
+from bayesapprox.numerics.draws import log_sum_exp, normalise
 
 
 class Softmax(OutputModel):
@@ -34,9 +34,14 @@ class Softmax(OutputModel):
         self.support = Classes.of(y, self.labels)
         self._bind_architecture(X, [f"{label}:" for label in (self.labels or range(self.support.k))[1:]])
 
-    def _log_probabilities(self, F: Array, beta: float) -> Array:
+    def _scores(self, F: Array, beta: float) -> Array:
+        """βF of every class, (k, classes, n)."""
         scores = np.zeros((len(F), F.shape[1] + 1, F.shape[2]))
         np.multiply(F, beta, out=scores[:, 1:])
+        return scores
+
+    def _log_probabilities(self, F: Array, beta: float) -> Array:
+        scores = self._scores(F, beta)
         return scores - log_sum_exp(scores, axis=1)[:, None]
 
     def energy(self, W: Array, y: Array, rows: Rows) -> Array:
@@ -48,12 +53,20 @@ class Softmax(OutputModel):
     def _output_gradient(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         return beta * ((y == np.arange(1, self.support.k)[:, None]) - np.exp(self._log_probabilities(F, beta)[:, 1:]))
 
+    def _sum_and_gradient(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> tuple[Array, Array]:
+        scores = self._scores(F, beta)
+        p, log_z = normalise(scores, axis=1)
+        observed = scores[:, y.astype(int), np.arange(len(y))]
+        gradients = beta * ((y == np.arange(1, self.support.k)[:, None]) - p[:, 1:])
+        return rows.weighted(observed - log_z).sum(1), gradients
+
     def _output_hessian(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         p = np.exp(self._log_probabilities(F, beta)[0, 1:])
         return beta**2 * p * (np.eye(len(p))[..., None] - p[:, None])
 
     def why_no_optimum(self, w: Array | None, y: Array, rows: Rows, beta: float, free: Array) -> str | None:
-        if not self.architecture.linear:
+        # A torch layer has weights for the first class too. It is level along their sum, separated or not.
+        if not self.architecture.linear or len(self.space) != (self.support.k - 1) * rows.X.shape[1]:
             return None
         # At a true optimum the rows balance with these probabilities as multipliers, which rules separation out.
         if w is not None and self.distribution(w[None], rows, beta).probabilities.min() > 3e-7:
@@ -91,18 +104,26 @@ class Logistic(Softmax):
         return Binary(beta * F[:, 0])
 
     def _summed(self, W: Array, y: Array, rows: Rows, beta: float) -> Array:
-        """One logarithm serves the product over many rows, which is three times as fast."""
         if rows.frequency is not None:
             return super()._summed(W, y, rows, beta)
         odds = self._outputs(W, rows)[:, 0]
         odds *= beta * (1 - 2 * y)
         np.exp(odds, out=odds)
         odds += 1
-        total = -np.log(np.multiply.reduceat(odds, np.arange(0, len(y), 64), axis=1)).sum(1)
-        # Far out the product overflows, and for a nearly perfect fit it rounds to 1.
-        if (rough := (total == -np.inf) | (total > -1e-3)).any():
+        total, rough = _minus_log_product(odds)
+        if rough.any():
             total[rough] = super()._summed(W[rough], y, rows, beta)
         return total
+
+    def _sum_and_gradient(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> tuple[Array, Array]:
+        if rows.frequency is None:
+            against = beta * (1 - 2 * y)
+            odds = np.exp(F * against)
+            factors = odds + 1
+            total, rough = _minus_log_product(factors[:, 0])
+            if not rough.any():
+                return total, odds / factors * -against
+        return OutputModel._sum_and_gradient(self, F, W, y, rows, beta)
 
     def _output_gradient(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         sign = beta * (2 * y - 1)
@@ -113,6 +134,16 @@ class Logistic(Softmax):
     def _output_hessian(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         odds = np.exp(-beta * np.abs(F))
         return beta**2 * odds / np.square(1 + odds)
+
+
+def _minus_log_product(factors: Array) -> tuple[Array, Array]:
+    """−Σ log factors along each row of (k, n), and which of the sums have lost their digits.
+
+    One logarithm serves the product of many factors, which is three times as fast. But far out the product overflows,
+    and for a nearly perfect fit it rounds to 1.
+    """
+    total = -np.log(np.multiply.reduceat(factors, np.arange(0, factors.shape[1], 64), axis=1)).sum(1)
+    return total, (total == -np.inf) | (total > -1e-3)
 
 
 FAMILIES = [

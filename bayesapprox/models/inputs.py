@@ -21,10 +21,12 @@ class Inputs:
 
     #: The columns of the user's X that were taken out. An index in a `Column` still counts them.
     skipped: tuple[int, ...] = ()
+    #: The shape of a row that came with several axes, as an image does. Its values are laid end to end.
+    image: tuple[int, ...] = ()
 
     @classmethod
-    def read(cls, X: Any, rows: int) -> tuple["Inputs", Array]:
-        """The layout of training inputs, and the inputs as (n, p)."""
+    def read(cls, X: Any, rows: int, images: bool = False) -> tuple["Inputs", Array]:
+        """The layout of training inputs, and the inputs as (n, p). With `images`, a row may have any shape."""
         if X is None:
             return cls(0), np.empty((rows, 0))
         labels = _labels(X)
@@ -32,8 +34,11 @@ class Inputs:
             repeated = next(label for label in labels if labels.count(label) > 1)
             raise ValueError(f"X has two columns named {repeated!r}. Columns name the weights, so rename one.")
         array = _array(X, "X", labels)
+        if images and array.ndim > 2 and len(array) == rows:
+            return cls(array[0].size, image=array.shape[1:]), array.reshape(rows, -1)
         if array.ndim not in (1, 2) or len(array) != rows:
-            raise ValueError(f"X must have shape ({rows}, inputs), one row for each y, but has shape {array.shape}.")
+            expected = f"({rows}, {'…' if images else 'inputs'})"
+            raise ValueError(f"X must have shape {expected}, one row for each y, but has shape {array.shape}.")
         table = array[:, None] if array.ndim == 1 else array
         return cls(table.shape[1], labels, array.ndim == 1), table
 
@@ -41,7 +46,7 @@ class Inputs:
         """New inputs as (m, p). A DataFrame's columns are matched by name, and so is a Series that is one row."""
         if X is None:
             if self.width:
-                raise ValueError(f"This model has inputs: pass {name} with shape (rows, {self.width}).")
+                raise ValueError(f"This model has inputs: pass {name} with shape {self._expected}.")
             return np.empty((1, 0))
         if self.labels and hasattr(X, "to_frame") and hasattr(X, "iloc"):
             named = any(isinstance(label, str) for label in X.index)
@@ -53,13 +58,19 @@ class Inputs:
                 raise ValueError(f"{name} lacks the columns {missing} that the model was given; it has {list(labels)}.")
             X, labels = X.iloc[:, [labels.index(label) for label in self.labels]], self.labels
         array = _array(X, name, labels)
+        if self.image and self.image in (array.shape, array.shape[1:]):
+            array = array.reshape(-1, self.width)
         table = array.reshape((-1, 1) if self.width == 1 else (1, -1)) if array.ndim < 2 else array
         if table.ndim != 2 or table.shape[1] != self.width or not len(table):
             raise ValueError(
-                f"{name} must have shape (rows, {self.width}), with at least one row and the columns of the training "
+                f"{name} must have shape {self._expected}, with at least one row and the columns of the training "
                 f"X, but has shape {array.shape}."
             )
         return table
+
+    @property
+    def _expected(self) -> str:
+        return f"(rows, {', '.join(map(str, self.image or [self.width]))})"
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -67,11 +78,21 @@ class Inputs:
 
     def as_given(self, X: Array) -> Array | None:
         """Rows of X in the form in which users' functions expect them."""
-        return None if not self.width else X[:, 0] if self.flat else X
+        return None if not self.width else X[:, 0] if self.flat else self.shaped(X)
+
+    def shaped(self, X: Array) -> Array:
+        """Rows (n, p), each with the shape of an image again if it was one."""
+        return X.reshape(len(X), *self.image) if self.image else X
 
     def without(self, columns: Sequence[int]) -> "Inputs":
+        if self.image and columns:
+            raise ValueError(
+                f"A Column needs X to be a table, but X has shape {self._expected}. Flatten the rows, add the column, "
+                "and begin the module with torch.nn.Unflatten."
+            )
         kept = [j for j in range(self.width) if j not in columns]
-        return Inputs(len(kept), self.labels and tuple(self.labels[j] for j in kept), self.flat, tuple(columns))
+        labels = self.labels and tuple(self.labels[j] for j in kept)
+        return Inputs(len(kept), labels, self.flat, tuple(columns), self.image)
 
 
 def warn_if_misaligned(**given: Any) -> None:
@@ -91,9 +112,14 @@ def _labels(X: Any) -> tuple[str, ...] | None:
     return tuple(map(str, columns)) if any(isinstance(column, str) for column in columns) else None
 
 
+def detached(values: Any) -> Any:
+    """A torch tensor in a form that NumPy can read, and anything else as it is."""
+    return values.detach().cpu().double() if hasattr(values, "requires_grad") else values
+
+
 def _array(X: Any, name: str, labels: Sequence[str] | None) -> Array:
     try:
-        return finite_array(X, name)
+        return finite_array(detached(X), name)
     except ValueError:
         if labels and hasattr(X, "iloc") and X.ndim == 2:
             for j, label in enumerate(labels):

@@ -1,18 +1,103 @@
-"""A small neural network, with its own gradient."""
+"""Fully connected networks in NumPy, with their own derivatives."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
 from bayesapprox.core.space import Space
-from bayesapprox.models.architectures import Architecture
 from bayesapprox.models.inputs import Inputs
+from bayesapprox.models.network import ALL, Layer, Network
 from bayesapprox.numerics.arrays import Array, blocks, generator, whole
-from bayesapprox.numerics.bounds import Bounds
+
+#: By name: the function, which may overwrite its argument, and its slope in terms of its value. Both take the complex
+#: numbers of `hessian`.
+ACTIVATIONS: dict[str, tuple[Callable[[Array], Array], Callable[[Array], Array]]] = {
+    "tanh": (lambda z: np.tanh(z, out=z), lambda a: 1 - a * a),
+    "relu": (lambda z: np.multiply(z, z.real > 0, out=z), lambda a: a.real > 0),
+}
+_COMPLEX_STEP = 1e-30
 
 
-class MLP(Architecture):
+class FullyConnected(Network):
+    """Layers one after another, with one `activation` between them. Units and their gradients are (k, units, n)."""
+
+    activation = "tanh"
+
+    def _stack(self, layers: list[Layer]) -> None:
+        self.layers = layers
+        self.last = slice(layers[-1].matrix.start, layers[-1].bias.stop)
+        self.activations = sum(layer.units for layer in layers)
+
+    def _pass_forward(self, W: Array, X: Array) -> list[Array]:
+        """What feeds each layer, and then the last units. The first is (inputs, n), since every k shares it."""
+        values = [X[:, : self.layers[0].inputs].T]
+        for depth, layer in enumerate(self.layers, 1):
+            if depth == 1:  # one large product is quicker than k small ones
+                total = (W[:, layer.matrix].reshape(-1, layer.inputs) @ values[0]).reshape(len(W), layer.units, -1)
+            else:
+                total = W[:, layer.matrix].reshape(-1, layer.units, layer.inputs) @ values[-1]
+            if layer.has_bias:
+                total += W[:, layer.bias, None]
+            values.append(total if depth == len(self.layers) else ACTIVATIONS[self.activation][0](total))
+        return values
+
+    def _pass_back(self, W: Array, values: list[Array], gradients: Array) -> Iterator[tuple[Layer, Array, Array]]:
+        """From the last layer to the first: the layer, what feeds it, and the gradients at its units."""
+        gradients = self._to_units(gradients)
+        for layer, below in zip(self.layers[:0:-1], values[-2:0:-1], strict=True):
+            yield layer, below, gradients
+            transposed = W[:, layer.matrix].reshape(-1, layer.units, layer.inputs).swapaxes(1, 2)
+            # NumPy's matrix product is slow where the axis that it sums over has one entry.
+            gradients = transposed * gradients if layer.units == 1 else transposed @ gradients
+            gradients *= ACTIVATIONS[self.activation][1](below)
+        yield self.layers[0], values[0], gradients
+
+    def forward(self, W: Array, X: Array) -> tuple[Array, Callable[[Array], Array]]:
+        values = self._pass_forward(W, X)
+        return self._from_units(values[-1]), partial(self._pull, W, values)
+
+    def _pull(self, W: Array, values: list[Array], gradients: Array) -> Array:
+        total = np.empty(W.shape, W.dtype)
+        ones = np.ones(gradients.shape[2])
+        for layer, below, at_units in self._pass_back(W, values, gradients):
+            stacked = at_units.reshape(-1, len(ones))
+            by_matrix = stacked @ below.T if below.ndim == 2 else at_units @ below.swapaxes(1, 2)
+            total[:, layer.matrix] = by_matrix.reshape(len(W), -1)
+            if layer.has_bias:
+                total[:, layer.bias] = (stacked @ ones).reshape(len(W), -1)
+        return total
+
+    def signals(self, w: Array, X: Array, gradients: Array) -> list[tuple[Array, Array]]:
+        passed = self._pass_back(w[None], self._pass_forward(w[None], X), gradients)
+        return [(below.reshape(layer.inputs, -1), at_units) for layer, below, at_units in passed][::-1]
+
+    def jacobian(self, w: Array, X: Array, span: slice = ALL) -> Array:
+        outputs = self.layers[-1].units - self.every_class
+        start, stop, _ = span.indices(len(w))
+        J = np.empty((outputs, len(X), stop - start))
+        each_output = np.repeat(np.eye(outputs)[..., None], len(X), axis=2)
+        for layer, (below, at_units) in zip(self.layers, self.signals(w, X, each_output), strict=True):
+            by_row = at_units.swapaxes(1, 2)
+            if start <= layer.matrix.start < stop:
+                products = by_row[..., None] * np.ascontiguousarray(below.T)[:, None]
+                J[..., layer.matrix.start - start : layer.matrix.stop - start] = products.reshape(*J.shape[:2], -1)
+            if layer.has_bias and start <= layer.bias.start < stop:
+                J[..., layer.bias.start - start : layer.bias.stop - start] = by_row
+        return J
+
+    def hessian(self, w: Array, X: Array, gradients: Array) -> Array:
+        """By a step along the imaginary axis, which loses no digits and crosses no kink."""
+        found = np.empty((len(w), len(w)))
+        for part in blocks(len(w), len(w), 2**18):
+            W = w + _COMPLEX_STEP * 1j * np.eye(part.stop - part.start, len(w), part.start)
+            found[part] = self.pullback(W, X, np.broadcast_to(gradients, (len(W), *gradients.shape))).imag
+        return (found + found.T) / (2 * _COMPLEX_STEP)
+
+
+class MLP(FullyConnected):
     """A fully connected network with tanh units and biases, and a linear last layer.
 
     `hidden` is the width of each hidden layer, and `seed` fixes the starting weights. It expects inputs and outputs
@@ -26,52 +111,13 @@ class MLP(Architecture):
     def _bind(self, inputs: Inputs, X: Array, outputs: Sequence[str]) -> None:
         if not inputs.width:
             raise ValueError("An MLP needs inputs, but X has none.")
-        self._sizes = list(pairwise((inputs.width, *self.hidden, len(outputs))))
-        names, spread = [], []
-        for layer, (fan_in, fan_out) in enumerate(self._sizes):
-            names += [f"layer{layer}[{i},{j}]" for i in range(fan_out) for j in range(fan_in)]
-            names += [f"bias{layer}[{i}]" for i in range(fan_out)]
-            spread += [fan_in**-0.5] * (fan_in + 1) * fan_out
-        self.space = Space(tuple(names), generator(self.seed).normal(0, spread), Bounds.free(len(names)))
-
-    def _layers(self, W: Array) -> Iterator[tuple[Array, Array]]:
-        start = 0
-        for fan_in, fan_out in self._sizes:
-            middle, end = start + fan_in * fan_out, start + (fan_in + 1) * fan_out
-            yield W[:, start:middle].reshape(len(W), fan_out, fan_in), W[:, middle:end, None]
-            start = end
-
-    def _activations(self, W: Array, X: Array) -> list[Array]:
-        """The input and each layer's output, (k, units, n)."""
-        activations = [X.T[None]]
-        for depth, (matrix, bias) in enumerate(self._layers(W)):
-            total = matrix @ activations[-1] + bias
-            activations.append(np.tanh(total) if depth < len(self.hidden) else total)
-        return activations
-
-    def _backward(self, W: Array, X: Array, gradients: Array) -> list[tuple[Array, Array]]:
-        """For each layer, the gradients at its units and the activations that feed it."""
-        pairs = []
-        for (matrix, _), below in reversed(list(zip(self._layers(W), self._activations(W, X), strict=False))):
-            pairs.append((gradients, below))
-            gradients = matrix.swapaxes(1, 2) @ gradients * (1 - below * below)
-        return pairs[::-1]
-
-    def __call__(self, W: Array, X: Array) -> Array:
-        return np.concatenate([self._activations(W[part], X)[-1] for part in blocks(len(W), len(X) * 8)])
-
-    def pullback(self, W: Array, X: Array, gradients: Array) -> Array:
-        pairs = self._backward(W, X, gradients)
-        return np.hstack([p.reshape(len(W), -1) for s, below in pairs for p in (s @ below.swapaxes(1, 2), s.sum(2))])
-
-    def jacobian(self, w: Array, X: Array) -> Array:
-        outputs = self._sizes[-1][1]
-        pairs = self._backward(w[None], X, np.repeat(np.eye(outputs)[..., None], len(X), axis=2))
-        parts = [p.reshape(outputs, -1, len(X)) for s, below in pairs for p in (s[:, :, None] * below[:, None], s)]
-        return np.concatenate(parts, axis=1).swapaxes(1, 2)
-
-    def _steps(self, w: Array, X: Array) -> Array:
-        steps = 1e-3 * np.ones(len(w))
-        fan_in, fan_out = self._sizes[0]
-        steps[: fan_in * fan_out] /= np.tile(np.maximum(np.abs(X).max(0), 1), fan_out)
-        return steps
+        names: list[str] = []
+        layers = []
+        for depth, (fan_in, fan_out) in enumerate(pairwise((inputs.width, *self.hidden, len(outputs)))):
+            middle = len(names) + fan_in * fan_out
+            layers.append(Layer(fan_out, fan_in, slice(len(names), middle), slice(middle, middle + fan_out)))
+            names += [f"layer{depth}[{i},{j}]" for i in range(fan_out) for j in range(fan_in)]
+            names += [f"bias{depth}[{i}]" for i in range(fan_out)]
+        self._stack(layers)
+        self.space = Space.free(names)
+        self.space = replace(self.space, init=self.fresh_start(generator(self.seed)))

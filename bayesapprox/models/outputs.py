@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bayesapprox.models.architectures import Architecture, Linear
-from bayesapprox.models.base import Model, by_block
+from bayesapprox.models.base import Model
 from bayesapprox.models.distributions import Distribution
 from bayesapprox.models.inputs import Column, Rows
 from bayesapprox.models.own_weights import WithOwn
@@ -47,7 +47,7 @@ class OutputModel(Model):
         if architecture is not None and not isinstance(architecture, Architecture):
             raise ValueError(
                 f"The first argument of {type(self).__name__} is its architecture: None for a linear one, Polynomial, "
-                f"Spline, Radial, MLP, or Curve(f, init) for your own function. Got {architecture!r}."
+                f"Spline, Radial, MLP, Torch(module), or Curve(f, init) for your own function. Got {architecture!r}."
             )
         for role, column in columns.items():
             if column is not None and not isinstance(column, Column):
@@ -66,6 +66,11 @@ class OutputModel(Model):
     @abstractmethod
     def _output_gradient(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         """Its first derivatives, (k, outputs + own, n)."""
+
+    def _sum_and_gradient(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> tuple[Array, Array]:
+        """Σ log G_β (k,), and `_output_gradient`. A subclass may share their work. It may overwrite F."""
+        gradients = self._output_gradient(F, W, y, rows, beta)
+        return rows.weighted(self._log_prob(F, W, y, rows, beta)).sum(1), gradients
 
     @abstractmethod
     def _output_hessian(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
@@ -96,7 +101,9 @@ class OutputModel(Model):
         bounds = Bounds(
             np.append(known.bounds.low, [low] * self.own), np.append(known.bounds.high, [np.inf] * self.own)
         )
-        self.space = replace(known, names=(*known.names, *names), init=np.append(known.init, init), bounds=bounds)
+        shapes = known.shapes and {**known.shapes, **dict.fromkeys(names, ())}
+        init = np.append(known.init, init)
+        self.space = replace(known, names=(*known.names, *names), init=init, bounds=bounds, shapes=shapes)
         self.convex = self.linear = False
 
     def full_regularizer(self, regularizer: Regularizer) -> Regularizer:
@@ -151,20 +158,34 @@ class OutputModel(Model):
         return self._outputs(w[None], rows)[0], self.architecture.jacobian(w[: self._seen], rows.X)
 
     def gradient(self, W: Array, y: Array, rows: Rows, beta: float) -> Array:
+        return self._backpropagate(W, y, rows, beta, with_values=False)[1]
+
+    def values_and_gradients(self, W: Array, y: Array, rows: Rows, beta: float) -> tuple[Array, Array]:
+        """`log_likelihood` and `gradient`, from one pass forward and one back."""
+        return self._backpropagate(W, y, rows, beta, with_values=True)
+
+    def _backpropagate(self, W: Array, y: Array, rows: Rows, beta: float, with_values: bool) -> tuple[Array, Array]:
+        values = np.zeros(len(W))
         total = np.zeros(W.shape)
-        for batch, targets, some in by_block(W, y, rows):
-            V, F = W[batch], self._outputs(W[batch], some)
-            gradients, seen = some.weighted(self._output_gradient(F, V, targets, some, beta)), self._seen
-            total[batch, :seen] += self.architecture.pullback(V[:, :seen], some.X, gradients[:, : F.shape[1]])
-            if self.own:
-                total[batch, seen:] += gradients[:, F.shape[1] :].sum(2)
-        return total
+        for part, batches in self.architecture.batches(len(W), len(y)):
+            some = rows[part]
+            for batch in batches:
+                F, pullback = self.architecture.forward(W[batch, : self._seen], some.X)
+                at = self.with_offset(F, some), W[batch], y[part], some, beta
+                summed, gradients = self._sum_and_gradient(*at) if with_values else (0.0, self._output_gradient(*at))
+                gradients = some.weighted(gradients)
+                values[batch] += summed
+                total[batch, : self._seen] += pullback(gradients[:, : F.shape[1]])
+                if self.own:
+                    total[batch, self._seen :] += gradients[:, F.shape[1] :].sum(2)
+        return values, total
 
     def _by_block(
         self, w: Array, y: Array, rows: Rows, beta: float
     ) -> Iterator[tuple[Array, Array, Array, Rows, float]]:
         """The arguments of `_output_gradient` and `_output_hessian` at w, a block of rows at a time."""
-        for part in blocks(len(y), len(w), 2**17):
+        # Each block adds a d × d array, which would cost more than the block if it had only a few rows.
+        for part in blocks(len(y), min(len(w), 512), 2**17):
             yield self._outputs(w[None], rows[part]), w[None], y[part], rows[part], beta
 
     def _sandwich(self, w: Array, rows: Rows, hessians: Array) -> Array:
@@ -193,6 +214,10 @@ class OutputModel(Model):
             total += self._sandwich(w, at[3], self._fisher(*at))
         return total
 
+    def output_fisher(self, w: Array, y: Array, rows: Rows, beta: float) -> Array:
+        """What `gauss_newton` puts between the Jacobians, with the frequencies: (outputs + own, outputs + own, n)."""
+        return rows.weighted(self._fisher(self._outputs(w[None], rows), w[None], y, rows, beta))
+
     def curvature_root(self, w: Array, y: Array, rows: Rows, beta: float) -> Array | None:
         """M (n, d), where −Hessian is MᵀM plus the architecture's own curvature. It is the residuals' Jacobian."""
         hessians = self._output_hessian(self._outputs(w[None], rows), w[None], y, rows, beta)
@@ -209,5 +234,5 @@ class OutputModel(Model):
         return None
 
     def __repr__(self) -> str:
-        architecture = "" if type(self.architecture) is Linear else type(self.architecture).__name__
+        architecture = "" if type(self.architecture) is Linear else self.architecture.name
         return f"{type(self).__name__}({architecture})"

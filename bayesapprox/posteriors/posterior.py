@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesapprox.core.capabilities import Optimum
 from bayesapprox.core.density import Density
-from bayesapprox.core.temperatures import TEMPERINGS
+from bayesapprox.core.temperatures import TEMPERINGS, Temperatures
 from bayesapprox.models.base import Conjugate, Exact, Model
 from bayesapprox.models.frequencies import MOST_EXPANDED, expansion, in_proportion, read_frequency
 from bayesapprox.models.inputs import Inputs, Rows, warn_if_misaligned
@@ -29,8 +29,9 @@ class Posterior(Predicts):
     ============  ============  ========
 
     All three are ordinary Bayes at β = 1. `X` is (n, p), used as given, or None; a DataFrame's columns name the
-    weights. `y` is (n,). `regularizer` is H: `Ridge`, `Lasso`, a function H(w), a SciPy distribution or a list with
-    one a weight, a sum of these, or None for a flat prior. A Posterior is immutable and keeps its own copy of the data.
+    weights, and under `Torch` a row may have any shape. `y` is (n,). `regularizer` is H: `Ridge`, `Lasso`, a function
+    H(w), a SciPy distribution or a list with one a weight, a sum of these, or None for a flat prior. A Posterior is
+    immutable and keeps its own copy of the data.
 
     `frequency` (n,) holds whole numbers: each row then stands for so many equal rows, and one with 0 is left out.
     """
@@ -57,7 +58,7 @@ class Posterior(Predicts):
         warn_if_misaligned(X=X, y=y, frequency=frequency)
         labels = next((np.asarray(given.index) for given in (X, y) if hasattr(given, "iloc")), None)
         y = model.read_targets(y, "y")
-        inputs, X = Inputs.read(X, len(y))
+        inputs, X = Inputs.read(X, len(y), images=isinstance(model, OutputModel) and model.architecture.takes_images)
         bound = model.bind(inputs, X, y)
         bound.support.check(y)
         self._set(X=X, y=y, rows=bound.prepare(X), regularizer=regularizer, row_labels=labels)
@@ -122,8 +123,35 @@ class Posterior(Predicts):
         return values
 
     def _gradient(self, W: Array) -> Array:
+        return self._with_prior(W, self.model.gradient(W, *self._data), self.temperatures)
+
+    def _with_prior(self, W: Array, gradients: Array, t: Temperatures) -> Array:
+        """The log density's gradients, from those of Σ log G."""
+        total = t.likelihood * gradients - t.prior * self._H.gradient(W)
+        return total - self.l1 * np.sign(W) if self.roughness else total
+
+    @np.errstate(all="ignore")
+    def values_and_gradients(self, W: Array) -> tuple[Array, Array]:
+        if not self.has_gradient or (self.space.constrained and not self.space.transform.contains(W).all()):
+            return super().values_and_gradients(W)
+        self.meter.charge(len(W))
+        values, gradients = self._evaluate_with_gradient(W)
+        if (values < np.inf).all():
+            return values, gradients
+        return self.values(W), gradients  # which notes where the density is undefined
+
+    def _evaluate_with_gradient(self, W: Array) -> tuple[Array, Array]:
+        """`_evaluate` and `_gradient`, in one pass over the data. Where the value is −∞, the gradient means nothing."""
         t = self.temperatures
-        return t.likelihood * self.model.gradient(W, *self._data) - t.prior * self._H.gradient(W) - self.l1 * np.sign(W)
+        values = -t.prior * self._H(W)
+        if not isinstance(self.model, OutputModel) or not values.min() > -np.inf:
+            values = self._evaluate(W)
+            gradients = np.zeros(W.shape)
+            if (possible := values > -np.inf).any():
+                gradients[possible] = self._gradient(W[possible])
+            return values, gradients
+        summed, gradients = self.model.values_and_gradients(W, self.y, self.rows, t.energy)
+        return values + t.likelihood * summed, self._with_prior(W, gradients, t)
 
     def _hessian(self, w: Array) -> Array:
         t = self.temperatures

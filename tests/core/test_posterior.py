@@ -73,8 +73,24 @@ def test_derivatives_match_differences(name, tempering):
         w = density.init + np.random.default_rng(1).uniform(0.05, 0.2, len(density.init))
         assert density.gradient(w) == approx(differences(density.log_density, w), rel=1e-5, abs=1e-5)
         assert density.hessian(w) == approx(differences(density.gradient, w, 1e-4), rel=1e-3, abs=1e-3)
+        values, gradients = density.values_and_gradients(W := np.array([w, density.init]))
+        assert values == approx(density.log_density(W), rel=1e-9)
+        assert gradients == approx(density.gradient(W), rel=1e-9, abs=1e-9)
         assert density.gradient([w, w]).shape == (2, len(w))
         assert density.hessian([w, w]).shape == (2, len(w), len(w))
+
+
+@pytest.mark.parametrize("frequency", [None, [1, 2, 3] * 5])
+@pytest.mark.parametrize("model", [ba.Logistic(), ba.Softmax(), ba.Logistic(ba.MLP(2))], ids=repr)
+def test_one_pass_keeps_its_digits_far_out(model, frequency):
+    X, _ = regression_data(15)
+    posterior = ba.Posterior(model, X, X[:, 1] > 0, ba.Lasso(0.1), frequency=frequency).metered()
+    W = np.random.default_rng(0).normal(size=(3, len(posterior.names))) * [[1], [50], [5000]]
+    before = posterior.meter.spent
+    values, gradients = posterior.values_and_gradients(W)
+    assert posterior.meter.spent - before == 3
+    assert values == approx(posterior.log_density(W), rel=1e-12)
+    assert gradients == approx(posterior.gradient(W), rel=1e-9, abs=1e-12)
 
 
 def test_a_relative_ridge_has_the_right_derivatives():
