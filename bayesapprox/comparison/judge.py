@@ -58,7 +58,7 @@ def _load_libraries(plan: Plan) -> None:
     if any(method.name not in ("map", "mle", "closed-form") for method in plan.methods.values()):
         array_stats()
     if any(method.name == "emcee" for method in plan.methods.values()):
-        import bayesapprox.inference.sampling.ensembles  # noqa: F401
+        import bayesapprox.inference.mcmc.ensembles.ensembles  # noqa: F401
 
 
 def _fit(cell: Cell, plan: Plan, density: Density) -> None:

@@ -2,12 +2,9 @@
 
 from collections import deque
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
+from bayesapprox.core.mode import Mode
 from bayesapprox.numerics.arrays import Array
-
-if TYPE_CHECKING:
-    from bayesapprox.inference.mode import Mode
 
 
 @dataclass
@@ -20,7 +17,7 @@ class Findings:
     #: Why no row may be called ok, whatever the reference says: a direction in which the density does not fall off.
     doubt: str | None = None
     #: Local maxima with their masses, in coordinates without constraints. One may be listed more than once.
-    modes: list["Mode"] = field(default_factory=list)
+    modes: list[Mode] = field(default_factory=list)
     #: Places (k, d) where the fits put their mass, in the declared coordinates.
     points: list[Array] = field(default_factory=list)
     #: The latest batches of places (k, d) where the density was NaN, in the declared coordinates.

@@ -19,7 +19,7 @@ from bayesapprox.fits.leave_one_out import Score, by_importance, gaussian_score
 from bayesapprox.fits.predictive import Conditioned, Convolved, Mixture, Predictive
 from bayesapprox.fits.quantities import Quantities, QuantitiesGiven
 from bayesapprox.fits.sensitivity import power_scaling
-from bayesapprox.inference.sampler import Chains
+from bayesapprox.inference.mcmc.chains import Chains
 from bayesapprox.models.base import Model
 from bayesapprox.models.distributions import Distribution, normal
 from bayesapprox.models.inputs import Rows

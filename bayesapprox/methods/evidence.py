@@ -8,10 +8,10 @@ import numpy as np
 from bayesapprox.core.capabilities import HasPrior, log_prior_mass
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable, NotConverged
+from bayesapprox.core.mode import Mode
 from bayesapprox.fits.approximation import Evidence
-from bayesapprox.inference import tails
-from bayesapprox.inference.mode import Mode
-from bayesapprox.inference.mode_search import ModeSearch
+from bayesapprox.inference.explore import tails
+from bayesapprox.inference.explore.search import ModeSearch
 from bayesapprox.numerics.mixture import StudentMixture
 from bayesapprox.posteriors.predicts import Predicts
 
@@ -69,7 +69,7 @@ def _evidence(
 
 
 def _log_integral(density: Density, proposal: StudentMixture, rng: np.random.Generator) -> tuple[float, float]:
-    from bayesapprox.inference.sampling.annealing import anneal
+    from bayesapprox.inference.mcmc.ensembles.annealing import anneal
 
     particles = 4096 if density.batched and len(density.space) <= 12 else 1024
     return anneal(density.metered(), proposal, 12, particles, rng).log_integral

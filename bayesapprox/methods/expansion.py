@@ -4,12 +4,13 @@ import numpy as np
 
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
+from bayesapprox.core.mode import Mode
 from bayesapprox.core.wording import either
+from bayesapprox.inference.explore.search import ModeSearch
 from bayesapprox.inference.groups import refuse_joint_mode
-from bayesapprox.inference.large.hessian import Hessian
-from bayesapprox.inference.large.peak import find_peak, is_large
-from bayesapprox.inference.mode import Mode, find_mode
-from bayesapprox.inference.mode_search import ModeSearch
+from bayesapprox.inference.optimise.hessian import Hessian
+from bayesapprox.inference.optimise.mode import find_mode
+from bayesapprox.inference.optimise.peak import find_peak, is_large
 from bayesapprox.numerics.arrays import Array, show
 from bayesapprox.numerics.curvature import LowRank
 from bayesapprox.numerics.diagnostics import PARETO_LIMIT, pareto_smooth

@@ -10,8 +10,8 @@ from bayesapprox.core.density import Density
 from bayesapprox.core.waiting import announced
 from bayesapprox.core.wording import either
 from bayesapprox.fits.approximation import Approximation, Draws, Evidence
+from bayesapprox.inference.explore.search import ModeSearch
 from bayesapprox.inference.groups import refuse_ensembles
-from bayesapprox.inference.mode_search import ModeSearch
 from bayesapprox.methods import evidence, expansion
 from bayesapprox.methods.base import working
 from bayesapprox.numerics.arrays import Seed, generator, whole

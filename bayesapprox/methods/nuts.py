@@ -7,8 +7,8 @@ import numpy as np
 from bayesapprox.core.density import Density
 from bayesapprox.core.waiting import announced
 from bayesapprox.fits.approximation import Approximation, Draws, Evidence, EvidenceGiven
-from bayesapprox.inference.nuts.sampler import NutsSampler
-from bayesapprox.inference.sampler import Chains
+from bayesapprox.inference.mcmc.chains import Chains
+from bayesapprox.inference.mcmc.nuts.sampler import NutsSampler
 from bayesapprox.methods import evidence
 from bayesapprox.methods.base import working
 from bayesapprox.numerics.arrays import Seed, generator, whole

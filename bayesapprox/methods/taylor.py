@@ -13,9 +13,9 @@ import numpy as np
 
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
+from bayesapprox.core.mode import Mode
 from bayesapprox.core.wording import either
 from bayesapprox.fits.approximation import Approximation, Draws
-from bayesapprox.inference.mode import Mode
 from bayesapprox.methods import evidence, expansion
 from bayesapprox.methods.base import working
 from bayesapprox.numerics.arrays import Array, Seed, generator

@@ -8,11 +8,12 @@ from scipy.optimize import minimize
 
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import Improper, NoMode, NotApplicable, NotConverged, OutOfEvaluations
+from bayesapprox.core.mode import Mode
 from bayesapprox.core.waiting import announced
 from bayesapprox.fits.approximation import Approximation, Gaussian
 from bayesapprox.inference.groups import has_groups
-from bayesapprox.inference.large.hessian import Hessian
-from bayesapprox.inference.mode import Mode, find_mode
+from bayesapprox.inference.optimise.hessian import Hessian
+from bayesapprox.inference.optimise.mode import find_mode
 from bayesapprox.methods import evidence
 from bayesapprox.methods.base import working
 from bayesapprox.numerics.arrays import Array, Seed, generator, one_of, whole

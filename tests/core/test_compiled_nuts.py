@@ -7,10 +7,10 @@ from scipy import stats
 
 from bayesapprox.core import calls
 from bayesapprox.core.errors import OutOfEvaluations
-from bayesapprox.inference.nuts.adaptation import StepSize
-from bayesapprox.inference.nuts.funnel import Funnel
-from bayesapprox.inference.nuts.kernel import Kernel
-from bayesapprox.inference.nuts.transition import Transition
+from bayesapprox.inference.mcmc.nuts.adaptation import StepSize
+from bayesapprox.inference.mcmc.nuts.funnel import Funnel
+from bayesapprox.inference.mcmc.nuts.kernel import Kernel
+from bayesapprox.inference.mcmc.nuts.transition import Transition
 from bayesapprox.numerics.curvature import LowRank
 
 pytest.importorskip("numpyro")
@@ -21,8 +21,8 @@ import numpyro
 import numpyro.distributions as dist
 
 import bayesapprox as ba
-from bayesapprox.inference.nuts import traced
-from bayesapprox.inference.nuts.compiled import Compiled
+from bayesapprox.inference.mcmc.nuts import traced
+from bayesapprox.inference.mcmc.nuts.compiled import Compiled
 
 
 def walled_funnel(w, xp):

@@ -11,8 +11,8 @@ from scipy import special, stats
 import bayesapprox as ba
 from bayesapprox.core.errors import Improper, NoMode
 from bayesapprox.core.findings import Findings
-from bayesapprox.inference import climb
-from bayesapprox.inference.mode_search import ModeSearch
+from bayesapprox.inference.explore.search import ModeSearch
+from bayesapprox.inference.optimise import climb
 from experiments.audit import problems
 
 

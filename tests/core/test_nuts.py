@@ -7,11 +7,11 @@ import pytest
 from scipy import special, stats
 
 import bayesapprox as ba
-from bayesapprox.inference.nuts import transition
-from bayesapprox.inference.nuts.adaptation import StepSize, low_rank_metric
-from bayesapprox.inference.nuts.batch import SideBySide
-from bayesapprox.inference.nuts.kernel import Kernel
-from bayesapprox.inference.nuts.sampler import NutsSampler
+from bayesapprox.inference.mcmc.nuts import transition
+from bayesapprox.inference.mcmc.nuts.adaptation import StepSize, low_rank_metric
+from bayesapprox.inference.mcmc.nuts.batch import SideBySide
+from bayesapprox.inference.mcmc.nuts.kernel import Kernel
+from bayesapprox.inference.mcmc.nuts.sampler import NutsSampler
 from bayesapprox.numerics.curvature import LowRank
 
 

@@ -9,11 +9,11 @@ from scipy import stats
 
 import bayesapprox as ba
 from bayesapprox.core import waiting
-from bayesapprox.inference.mode import Mode
-from bayesapprox.inference.sampling import moves
-from bayesapprox.inference.sampling.ensembles import Ensembles
-from bayesapprox.inference.sampling.funnel import Rescale
-from bayesapprox.inference.sampling.tuning import Tuning
+from bayesapprox.core.mode import Mode
+from bayesapprox.inference.mcmc.ensembles import moves
+from bayesapprox.inference.mcmc.ensembles.ensembles import Ensembles
+from bayesapprox.inference.mcmc.ensembles.funnel import Rescale
+from bayesapprox.inference.mcmc.ensembles.tuning import Tuning
 from bayesapprox.numerics.curvature import Dense
 from bayesapprox.numerics.diagnostics import mixing
 from bayesapprox.numerics.mixture import StudentMixture

@@ -11,8 +11,8 @@ from bayesapprox.comparison.references.nuts import NutsReference
 from bayesapprox.comparison.references.quadrature import Quadrature
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable, NotConverged
+from bayesapprox.inference.explore.search import ModeSearch
 from bayesapprox.inference.groups import has_groups
-from bayesapprox.inference.mode_search import ModeSearch
 from bayesapprox.methods.closed_form import ClosedForm
 from bayesapprox.numerics.arrays import Array
 

@@ -4,7 +4,7 @@ from abc import ABC
 
 from bayesapprox.core.density import Density
 from bayesapprox.fits.approximation import Approximation, Draws
-from bayesapprox.inference.sampler import Chains
+from bayesapprox.inference.mcmc.chains import Chains
 
 REPLICATES = 8
 # The scatter of the replicates covers milder disagreement than this, but not chains that have barely met.

@@ -4,8 +4,8 @@ import numpy as np
 
 from bayesapprox.comparison.references.base import REPLICATES, Sampled
 from bayesapprox.core.errors import Improper, NotConverged
-from bayesapprox.inference import starts
-from bayesapprox.inference.mode_search import ModeSearch
+from bayesapprox.inference.explore import starts
+from bayesapprox.inference.explore.search import ModeSearch
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.mixture import StudentMixture
 
@@ -48,19 +48,19 @@ class EnsembleReference(Sampled):
         return self._limit - self._density.meter.spent
 
     def _draw(self, proposal: StudentMixture) -> Array:
-        from bayesapprox.inference.sampling.ensembles import WALKERS
+        from bayesapprox.inference.mcmc.ensembles.ensembles import WALKERS
 
         return proposal.sample(REPLICATES * WALKERS, self._search.rng).reshape(REPLICATES, WALKERS, -1)
 
     def _start(self, start: Array, proposal: StudentMixture) -> None:
-        from bayesapprox.inference.sampling.ensembles import Ensembles
+        from bayesapprox.inference.mcmc.ensembles.ensembles import Ensembles
 
         self._sampler = Ensembles(self._density, start, self._search.rng, self._left, proposal, self._search.heaviest)
 
     def _temper(self) -> None:
         """Start where tempered sampling ends. Particles that the modes do not explain lead to new ones."""
-        from bayesapprox.inference.sampling.annealing import anneal
-        from bayesapprox.inference.sampling.ensembles import WALKERS
+        from bayesapprox.inference.mcmc.ensembles.annealing import anneal
+        from bayesapprox.inference.mcmc.ensembles.ensembles import WALKERS
 
         search, density, d = self._search, self._density, len(self._density.space)
         self._tempered, init = True, starts.at_init(density)

@@ -4,7 +4,7 @@ import numpy as np
 
 from bayesapprox.comparison.references.base import Sampled
 from bayesapprox.core.density import Density
-from bayesapprox.inference.nuts.sampler import NutsSampler
+from bayesapprox.inference.mcmc.nuts.sampler import NutsSampler
 from bayesapprox.numerics.arrays import Array
 
 #: The effective sample size that every reference has, whatever the verdicts need.

@@ -15,7 +15,7 @@ import numpy as np
 from bayesapprox.core.errors import NotConverged
 from bayesapprox.inference.groups.adaptation import Proposal, Ranges
 from bayesapprox.inference.groups.multilevel import Joint, Multilevel
-from bayesapprox.inference.sampler import R_HAT_LIMIT, Chains
+from bayesapprox.inference.mcmc.chains import R_HAT_LIMIT, Chains
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.diagnostics import mixing
 from bayesapprox.numerics.sparse import Pattern

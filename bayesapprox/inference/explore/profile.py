@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import null_space
 
 from bayesapprox.core.density import Density
-from bayesapprox.inference.mode import Mode
+from bayesapprox.core.mode import Mode
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.curvature import Dense
 from bayesapprox.numerics.spectrum import gaussian_log_volume

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesapprox.core.density import Density
-from bayesapprox.inference.nuts.funnel import MOVES
-from bayesapprox.inference.nuts.kernel import Kernel, Trace
-from bayesapprox.inference.nuts.transition import Evaluating, Transition
+from bayesapprox.inference.mcmc.nuts.funnel import MOVES
+from bayesapprox.inference.mcmc.nuts.kernel import Kernel, Trace
+from bayesapprox.inference.mcmc.nuts.transition import Evaluating, Transition
 from bayesapprox.numerics.arrays import Array
 
 

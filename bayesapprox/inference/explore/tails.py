@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from bayesapprox.core.density import Density
+from bayesapprox.core.mode import Mode
 from bayesapprox.core.wording import either
-from bayesapprox.inference.climb import height
-from bayesapprox.inference.mode import Mode
-from bayesapprox.inference.profile import DEPTH, Profile, Slice, limits, logarithmic, trace
+from bayesapprox.inference.explore.profile import DEPTH, Profile, Slice, limits, logarithmic, trace
+from bayesapprox.inference.optimise.climb import height
 from bayesapprox.numerics.arrays import Array
 
 _FEW = 10  # weights: with no more, every one can be profiled, at about 2d² evaluations a slice

@@ -1,20 +1,20 @@
 """A verified mode: gradient and curvature are checked at the answer, and a failure is tried again from elsewhere."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from bayesapprox.core.capabilities import Solvable
 from bayesapprox.core.density import Density, Unconstrained
 from bayesapprox.core.errors import Improper, NoMode, NotApplicable, NotConverged
+from bayesapprox.core.mode import Mode
 from bayesapprox.core.wording import either
-from bayesapprox.inference import climb
+from bayesapprox.inference.optimise import climb
 from bayesapprox.numerics import derivatives
 from bayesapprox.numerics.arrays import Array, show
-from bayesapprox.numerics.curvature import Curvature, Dense
+from bayesapprox.numerics.curvature import Dense
 from bayesapprox.numerics.spectrum import involved
 
 _RETRIES = 12
@@ -24,53 +24,6 @@ _CONVERGED = 1e-7  # the squared distance to the optimum, in sds, that counts as
 _NOISY = 1e-3  # nats of noise, beyond which a Hessian by differences may be wrong by several per cent
 _RESOLUTION = 1e-12  # a width this small beside the weight itself is a few thousand roundings
 _SIMPLEX_LIMIT = 40  # weights; Nelder–Mead gets nowhere among more
-
-
-@dataclass(frozen=True, eq=False)
-class Mode:
-    """A local maximum, or the place where the search for one ended.
-
-    `kind` is "peak" for a smooth maximum, where `curvature` is the Hessian of −log density. It is "corner" at a
-    kink or a boundary and "flat" on a bounded plateau, where `curvature` only suggests the widths. The other kinds are
-    no maximum: "ridge" is level without end, "endless" rises for ever, "spike" rises until it is too narrow to resolve,
-    "slice" is a piece of a profile, and "failed" is none of these. `noise` is the scatter of the density's values.
-    """
-
-    w: Array
-    height: float
-    curvature: Curvature
-    kind: Literal["peak", "corner", "flat", "ridge", "endless", "spike", "slice", "failed"] = "peak"
-    reason: str = ""
-    warnings: tuple[str, ...] = ()
-    noise: float = 0.0
-    onward: Array | float = 0.0  # if it is endless, a step along the way that never falls
-
-    @property
-    def is_maximum(self) -> bool:
-        return self.kind in ("peak", "corner", "flat")
-
-    @property
-    def resolution(self) -> float:
-        """The least change of the log density that is not lost in its noise or its rounding."""
-        return self.noise + 2e-16 * max(abs(self.height), 1)
-
-    def with_curvature(self, curvature: Curvature) -> "Mode":
-        return replace(self, curvature=curvature)
-
-    @cached_property
-    def root(self) -> Array:
-        """The curvature's root as a d × d array, for the work that is done only with few weights."""
-        return self.curvature.draw(np.eye(len(self.w))).T
-
-    @cached_property
-    def whitener(self) -> Array:
-        size = np.abs(self.root).max(1)
-        return np.linalg.inv(self.root / size[:, None]) / size
-
-    @cached_property
-    def log_mass(self) -> float:
-        """Laplace's approximation of the log of the density's integral about this mode."""
-        return self.height + self.curvature.log_volume()
 
 
 def find_mode(density: Density, rng: np.random.Generator, likelihood: bool = False) -> Mode:

@@ -3,11 +3,11 @@
 import emcee
 import numpy as np
 
-from bayesapprox.inference.mode import Mode
-from bayesapprox.inference.sampling import gaps
-from bayesapprox.inference.sampling.funnel import rescaling
-from bayesapprox.inference.sampling.moves import Differential, Independent, Leapfrog, Move
-from bayesapprox.inference.sampling.walkers import Walkers
+from bayesapprox.core.mode import Mode
+from bayesapprox.inference.mcmc.ensembles import gaps
+from bayesapprox.inference.mcmc.ensembles.funnel import rescaling
+from bayesapprox.inference.mcmc.ensembles.moves import Differential, Independent, Leapfrog, Move
+from bayesapprox.inference.mcmc.ensembles.walkers import Walkers
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.mixture import StudentMixture
 

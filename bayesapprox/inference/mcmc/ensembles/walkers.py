@@ -5,7 +5,7 @@ import numpy as np
 
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotConverged
-from bayesapprox.inference.sampling.moves import Move, Target, run
+from bayesapprox.inference.mcmc.ensembles.moves import Move, Target, run
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.mixture import StudentMixture
 

@@ -9,10 +9,10 @@ import numpy as np
 from bayesapprox.core import calls
 from bayesapprox.core.capabilities import InJax
 from bayesapprox.core.density import Density
-from bayesapprox.inference.nuts import traced
-from bayesapprox.inference.nuts.adaptation import MOST_RANK
-from bayesapprox.inference.nuts.funnel import MOVES, Funnel
-from bayesapprox.inference.nuts.kernel import MAX_DEPTH, Kernel, Trace
+from bayesapprox.inference.mcmc.nuts import traced
+from bayesapprox.inference.mcmc.nuts.adaptation import MOST_RANK
+from bayesapprox.inference.mcmc.nuts.funnel import MOVES, Funnel
+from bayesapprox.inference.mcmc.nuts.kernel import MAX_DEPTH, Kernel, Trace
 from bayesapprox.numerics.arrays import Array
 
 #: A block has at most this many transitions, and fewer among many weights, so that progress is reported often.

@@ -8,11 +8,11 @@ from bayesapprox.core.capabilities import InJax
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable, OutOfEvaluations
 from bayesapprox.core.wording import either, option
-from bayesapprox.inference.nuts.adaptation import StepSize
-from bayesapprox.inference.nuts.batch import SideBySide
-from bayesapprox.inference.nuts.kernel import MAX_DEPTH, Runner, Trace
-from bayesapprox.inference.nuts.warmup import CHAINS, Warmup
-from bayesapprox.inference.sampler import R_HAT_LIMIT, Chains
+from bayesapprox.inference.mcmc.chains import R_HAT_LIMIT, Chains
+from bayesapprox.inference.mcmc.nuts.adaptation import StepSize
+from bayesapprox.inference.mcmc.nuts.batch import SideBySide
+from bayesapprox.inference.mcmc.nuts.kernel import MAX_DEPTH, Runner, Trace
+from bayesapprox.inference.mcmc.nuts.warmup import CHAINS, Warmup
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.diagnostics import mixing
 
@@ -35,7 +35,7 @@ _MOST_STORED, _MOST_AT_ONCE = 2**24, 2**21
 def _runner(density: Density) -> Runner:
     if not isinstance(density, InJax):
         return SideBySide(density)
-    from bayesapprox.inference.nuts.compiled import Compiled
+    from bayesapprox.inference.mcmc.nuts.compiled import Compiled
 
     return Compiled(density)
 

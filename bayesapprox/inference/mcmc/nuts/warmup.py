@@ -6,9 +6,15 @@ import numpy as np
 
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotConverged
-from bayesapprox.inference.nuts.adaptation import ACCEPTANCE, StepSize, diagonal_scale, log_mass_bounds, low_rank_metric
-from bayesapprox.inference.nuts.funnel import Funnel
-from bayesapprox.inference.nuts.kernel import MAX_DEPTH, Kernel, Runner, Trace
+from bayesapprox.inference.mcmc.nuts.adaptation import (
+    ACCEPTANCE,
+    StepSize,
+    diagonal_scale,
+    log_mass_bounds,
+    low_rank_metric,
+)
+from bayesapprox.inference.mcmc.nuts.funnel import Funnel
+from bayesapprox.inference.mcmc.nuts.kernel import MAX_DEPTH, Kernel, Runner, Trace
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.curvature import LowRank
 

@@ -7,9 +7,9 @@ from scipy.special import logit
 
 from bayesapprox.core.capabilities import HasPrior
 from bayesapprox.core.density import Density
-from bayesapprox.inference import climb
-from bayesapprox.inference.mode import Mode
-from bayesapprox.inference.profile import logarithmic
+from bayesapprox.core.mode import Mode
+from bayesapprox.inference.explore.profile import logarithmic
+from bayesapprox.inference.optimise import climb
 from bayesapprox.numerics import derivatives
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.curvature import Dense

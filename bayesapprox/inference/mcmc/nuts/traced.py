@@ -12,9 +12,9 @@ import jax
 import jax.numpy as jnp
 from jax.lax import fori_loop, while_loop
 
-from bayesapprox.inference.nuts.funnel import Funnel
-from bayesapprox.inference.nuts.kernel import MAX_DEPTH
-from bayesapprox.inference.nuts.transition import DIVERGENT, STEP_ERROR, State
+from bayesapprox.inference.mcmc.nuts.funnel import Funnel
+from bayesapprox.inference.mcmc.nuts.kernel import MAX_DEPTH
+from bayesapprox.inference.mcmc.nuts.transition import DIVERGENT, STEP_ERROR, State
 
 #: The columns of a metric's basis that are applied at a time, so that the unused ones cost nothing.
 COLUMNS = 16

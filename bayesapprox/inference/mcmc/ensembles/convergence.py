@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bayesapprox.inference.sampler import R_HAT_LIMIT, Chains
+from bayesapprox.inference.mcmc.chains import R_HAT_LIMIT, Chains
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.diagnostics import mixing
 

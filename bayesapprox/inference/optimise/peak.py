@@ -6,9 +6,9 @@ from scipy import optimize
 from bayesapprox.core.capabilities import Solvable
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NoMode, NotConverged
+from bayesapprox.core.mode import Mode
 from bayesapprox.core.wording import either
-from bayesapprox.inference.large.hessian import FLAT, Hessian, NotPositive
-from bayesapprox.inference.mode import Mode
+from bayesapprox.inference.optimise.hessian import FLAT, Hessian, NotPositive
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.curvature import Curvature, LowRank
 from bayesapprox.numerics.draws import DENSE_LIMIT

@@ -6,8 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
-from bayesapprox.inference.nuts.adaptation import StepSize
-from bayesapprox.inference.nuts.funnel import Funnel
+from bayesapprox.inference.mcmc.nuts.adaptation import StepSize
+from bayesapprox.inference.mcmc.nuts.funnel import Funnel
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.curvature import LowRank
 

@@ -9,16 +9,18 @@ import numpy as np
 
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NoMode, NotApplicable, NotConverged, OutOfEvaluations
-from bayesapprox.inference import climb, starts, tails
-from bayesapprox.inference.mode import Mode, find_mode, local_mode
-from bayesapprox.inference.profile import BULK, Profile, fit_slice, trace
+from bayesapprox.core.mode import Mode
+from bayesapprox.inference.explore import starts, tails
+from bayesapprox.inference.explore.profile import BULK, Profile, fit_slice, trace
+from bayesapprox.inference.optimise import climb
+from bayesapprox.inference.optimise.mode import find_mode, local_mode
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.curvature import Dense
 from bayesapprox.numerics.draws import log_sum_exp, normalise
 from bayesapprox.numerics.mixture import StudentMixture
 
 if TYPE_CHECKING:
-    from bayesapprox.inference.sampling.ensembles import Ensembles
+    from bayesapprox.inference.mcmc.ensembles.ensembles import Ensembles
 
 _MOST_MODES = 96
 _MATTERS = 1e-4  # a mode with less than this share of the mass changes no verdict
@@ -111,7 +113,7 @@ class ModeSearch:
 
     def ensembles(self, count: int, budget: float) -> "Ensembles":
         """A sampler whose walkers start where the mass was found."""
-        from bayesapprox.inference.sampling.ensembles import WALKERS, Ensembles
+        from bayesapprox.inference.mcmc.ensembles.ensembles import WALKERS, Ensembles
 
         walkers = WALKERS if self.density.batched or count < 8 else WALKERS // 2  # warm-up costs as much for each
         start = self.mixture().sample(count * walkers, self.rng).reshape(count, walkers, -1)

@@ -4,12 +4,12 @@ import numpy as np
 
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import OutOfEvaluations
+from bayesapprox.core.mode import Mode
 from bayesapprox.core.wording import option
-from bayesapprox.inference.mode import Mode
-from bayesapprox.inference.sampler import Chains, Sampler
-from bayesapprox.inference.sampling.convergence import diagnosed, shortfall
-from bayesapprox.inference.sampling.tuning import Tuning
-from bayesapprox.inference.sampling.walkers import Walkers
+from bayesapprox.inference.mcmc.chains import Chains, Sampler
+from bayesapprox.inference.mcmc.ensembles.convergence import diagnosed, shortfall
+from bayesapprox.inference.mcmc.ensembles.tuning import Tuning
+from bayesapprox.inference.mcmc.ensembles.walkers import Walkers
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.mixture import StudentMixture
 

@@ -8,7 +8,7 @@ from scipy.optimize import brentq
 
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotConverged
-from bayesapprox.inference.sampling.moves import Differential, Independent, Leapfrog, Move, Target, run
+from bayesapprox.inference.mcmc.ensembles.moves import Differential, Independent, Leapfrog, Move, Target, run
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.draws import log_sum_exp, normalise, resample
 from bayesapprox.numerics.mixture import StudentMixture

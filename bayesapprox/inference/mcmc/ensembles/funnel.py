@@ -3,9 +3,9 @@
 import numpy as np
 
 from bayesapprox.core.density import Density
-from bayesapprox.inference.mode import Mode
-from bayesapprox.inference.sampling.moves import Move
-from bayesapprox.inference.tails import funnel_weight
+from bayesapprox.core.mode import Mode
+from bayesapprox.inference.explore.tails import funnel_weight
+from bayesapprox.inference.mcmc.ensembles.moves import Move
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.spectrum import Spectrum
 

@@ -1,0 +1,1 @@
+"""The search for other modes, far tails and funnels."""

@@ -1,0 +1,1 @@
+"""One way to a mode, with the curvature that suits the number of weights."""
