@@ -22,7 +22,9 @@ from bayesapprox.methods.point import MAP, MLE
 from bayesapprox.methods.taylor import Taylor
 from bayesapprox.methods.variational import Variational
 from bayesapprox.models import *  # noqa: F403
-from bayesapprox.posteriors.bridge import from_numpyro, from_pymc
+from bayesapprox.posteriors.libraries.numpyro import from_numpyro
+from bayesapprox.posteriors.libraries.pymc import from_pymc
+from bayesapprox.posteriors.libraries.stan import from_stan
 from bayesapprox.posteriors.log_density import LogDensity
 from bayesapprox.posteriors.posterior import Posterior
 
@@ -71,6 +73,7 @@ __all__ = [
     "datasets",
     "from_numpyro",
     "from_pymc",
+    "from_stan",
     "from_table",
     "habitat",
     "lectures",

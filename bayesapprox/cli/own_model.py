@@ -1,18 +1,21 @@
-"""--model FILE.py:NAME, the one way in which the command line runs the user's code."""
+"""--model FILE.py:NAME or FILE.stan, the one way in which the command line runs the user's code."""
 
-import inspect
 import runpy
 import sys
 import traceback
 from dataclasses import dataclass
+from inspect import isclass, isroutine, signature
 from pathlib import Path
 from typing import Any
 
 from bayesapprox.core.density import Density
 from bayesapprox.models.base import Model
-from bayesapprox.posteriors import bambi
-from bayesapprox.posteriors.bridge import from_numpyro, from_pymc
+from bayesapprox.posteriors.libraries import BY_NAME, bridge_for
+from bayesapprox.posteriors.libraries.numpyro import from_numpyro
+from bayesapprox.posteriors.libraries.stan import from_stan
 from bayesapprox.tables.names import listing, quote
+
+_OPTIONS = "args", "kwargs", "prior_terms", "data", "power"
 
 
 @dataclass(frozen=True)
@@ -25,12 +28,12 @@ class OwnPosterior:
 
 
 def names_a_file(model: str) -> bool:
-    return ":" in model or model.endswith(".py")
+    return ":" in model or model.endswith(".py") or BY_NAME["Stan"].recognises(model)
 
 
 def load_own_model(given: str) -> tuple[Model, Any]:
     """The model of a table that is called NAME in the file, and whatever is called `regularizer` there, or None."""
-    model, found = _find(given)
+    model, found = (None, {}) if BY_NAME["Stan"].recognises(given) else _find(given)
     if not isinstance(model, Model):
         raise ValueError(
             f"{quote(given)} holds its own data, so it takes no table. Run bayesapprox compare --model {given}, "
@@ -39,25 +42,33 @@ def load_own_model(given: str) -> tuple[Model, Any]:
     return model, found.get("regularizer")
 
 
-def load_own_posterior(given: str) -> OwnPosterior:
-    """NAME is a posterior, a PyMC or Bambi model, or a NumPyro model whose arguments are `args` and `kwargs` there."""
+def load_own_posterior(given: str, data: Path | None = None, power: str | None = None) -> OwnPosterior:
+    """A Stan program with its `data`; or FILE.py:NAME, which is a posterior or another library's model."""
+    if BY_NAME["Stan"].recognises(given):
+        return OwnPosterior(from_stan(given, data, power=power), None, None)
+    if data is not None or power is not None:
+        raise ValueError("--data and --power go with a Stan program. Give --model FILE.stan, or leave them out.")
     model, found = _find(given)
-    terms = found.get("prior_terms", ())
     if isinstance(model, Model):
         raise ValueError(f"{quote(given)} is a model without data. Give a table too, as FILE, and its --target.")
-    if _is_pymc(model):
-        model = from_pymc(model, prior_terms=terms)
-    elif not isinstance(model, Density):
-        args, kwargs = found.get("args", ()), found.get("kwargs", {})
+    posterior = model if isinstance(model, Density) else _opened(model, found, given)
+    return OwnPosterior(posterior, found.get("X_test"), found.get("y_test"))
+
+
+def _opened(model: Any, found: dict[str, Any], given: str) -> Density:
+    """The bridge's other arguments are whatever the file has under their names."""
+    bridge = bridge_for(model)
+    assert bridge
+    options = {name: found[name] for name in _OPTIONS if name in found and name in signature(bridge.open).parameters}
+    if bridge.open is from_numpyro:
         try:
-            inspect.signature(model).bind(*args, **kwargs)
+            signature(model).bind(*options.get("args", ()), **options.get("kwargs", {}))
         except TypeError as error:
             raise ValueError(
                 f"The NumPyro model {quote(given)} cannot be called: {error}. Give its data in the same file, as a "
                 "tuple called args or a dict called kwargs."
             ) from None
-        model = from_numpyro(model, args, kwargs, prior_terms=terms)
-    return OwnPosterior(model, found.get("X_test"), found.get("y_test"))
+    return bridge.open(model, **options)
 
 
 def _find(given: str) -> tuple[Any, dict[str, Any]]:
@@ -66,23 +77,17 @@ def _find(given: str) -> tuple[Any, dict[str, Any]]:
     if not name.isidentifier() or not file:
         raise ValueError(f"Expected --model FILE.py:NAME, with NAME a model in that file, got {quote(given)}.")
     found = _run(Path(file))
-    models = [key for key, value in found.items() if isinstance(value, Model | Density) or _is_pymc(value)]
-    if name not in models and not _may_be_numpyro(found.get(name), found):
+    models = [key for key, value in found.items() if isinstance(value, Model | Density) or _is_an_object(value)]
+    if name not in models and not bridge_for(found.get(name)):
         state = f"is a {type(found[name]).__name__}" if name in found else "is not defined there"
         advice = f"Its models are {listing(models)}." if models else f"Write {name} = ba.EnergyModel(energy, init)."
         raise ValueError(f"Expected {quote(name)} to be a model in {file!r}, but it {state}. {advice}")
     return found[name], found
 
 
-def _is_pymc(value: Any) -> bool:
-    return bambi.is_model(value) or ("pymc" in sys.modules and isinstance(value, sys.modules["pymc"].Model))
-
-
-def _may_be_numpyro(value: Any, found: dict[str, Any]) -> bool:
-    """A NumPyro model is a plain function. It is told from an energy by what its module has imported."""
-    nearby = [value, *getattr(value, "__globals__", found).values()]
-    origins = (each.__name__ if inspect.ismodule(each) else getattr(each, "__module__", None) for each in nearby)
-    return callable(value) and any(str(origin).partition(".")[0] == "numpyro" for origin in origins)
+def _is_an_object(value: Any) -> bool:
+    """Whether it is surely a library's model. A function may be one too, but is not listed."""
+    return not isroutine(value) and not isclass(value) and bridge_for(value) is not None
 
 
 def _run(path: Path) -> dict[str, Any]:

@@ -17,7 +17,7 @@ except ImportError as error:
     raise ImportError('"jax" derivatives need the jax extra: run pip install ".[jax]" in the clone.') from error
 
 
-class Compiled(Traced):
+class JaxFunction(Traced):
     """A function of w and of arrays of rows, if any. With `pad`, those may be lengthened by repeating rows."""
 
     def __init__(self, function: Callable[..., Any], pad: bool) -> None:
@@ -27,7 +27,7 @@ class Compiled(Traced):
         self._digest = b""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Compiled, (self.function, self.pad)
+        return JaxFunction, (self.function, self.pad)
 
     def __call__(self, w: Array, *arguments: Array | None) -> Array:
         return self._run("value", [lambda function: function], w, arguments)

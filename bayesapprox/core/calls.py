@@ -27,7 +27,7 @@ from bayesapprox.numerics.arrays import Array
 Filler = Callable[[Array, Callable[..., Any], Array, tuple[Any, ...]], None]
 
 # In seconds: a call that is quicker is not worth sending or keeping, and a task that is shorter is mostly overhead.
-_SLOW_CALL, _LEAST_TASK = 5e-4, 0.015
+SLOW_CALL, _LEAST_TASK = 5e-4, 0.015
 _MOST_JOURNAL_BYTES = 2**29
 
 
@@ -117,7 +117,7 @@ class _Workers:
         key = _identity(function)
         each = self._seconds.get(key, 0.0)
         tasks = min(int(each * len(W) / _LEAST_TASK), len(W), self._most_tasks)
-        if each < _SLOW_CALL or tasks < 2:
+        if each < SLOW_CALL or tasks < 2:
             start = time.perf_counter()
             _here(out, function, W, arguments)
             self._seconds[key] = (time.perf_counter() - start) / max(len(W), 1)
@@ -168,7 +168,7 @@ class _Journal:
             return
         start = time.perf_counter()
         self._inner(out, function, W, arguments)
-        if time.perf_counter() - start > _SLOW_CALL * math.prod(W.shape[:-1]) and self._size < _MOST_JOURNAL_BYTES:
+        if time.perf_counter() - start > SLOW_CALL * math.prod(W.shape[:-1]) and self._size < _MOST_JOURNAL_BYTES:
             with contextlib.suppress(OSError):  # a worker on another machine may not see the folder
                 self._append(key or self._key(number, W, arguments), out)
 

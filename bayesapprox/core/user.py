@@ -160,9 +160,9 @@ def with_derivative(
     """
     own = UserFunction(function, roles[0])
     if isinstance(derivative, str) and derivative == "jax":
-        from bayesapprox.core.autodiff import Compiled
+        from bayesapprox.core.autodiff import JaxFunction
 
-        compiled = Compiled(function, pad)
+        compiled = JaxFunction(function, pad)
         own, derivative = UserFunction(compiled, roles[0]), compiled.derivative
     elif derivative is not None and not callable(derivative):
         raise ValueError(f'{roles[1]} must be a function, "jax" or None, got {derivative!r}.')

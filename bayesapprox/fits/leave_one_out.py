@@ -14,6 +14,7 @@ from bayesapprox.models.inputs import Rows
 from bayesapprox.numerics.arrays import Array, blocks
 from bayesapprox.numerics.diagnostics import PARETO_LIMIT, pareto_smooth
 from bayesapprox.numerics.draws import log_sum_exp
+from bayesapprox.posteriors.bridge import Pointwise
 from bayesapprox.posteriors.predicts import Predicts
 
 
@@ -68,25 +69,49 @@ def by_importance(
     posterior: Predicts, W: Array, weights: Array, distributions: Callable[[Array, Rows], Distribution]
 ) -> Score:
     """By Pareto-smoothed importance sampling from weighted points."""
-    powers, doubtful = _powers(posterior), []
-    terms: list[Array] = []
+    powers, found = _powers(posterior), []
     for part in blocks(len(posterior.y), len(W) * posterior.model.distribution_size, 2**20):
         distribution, power = distributions(W, posterior.rows[part]), powers[part]
         log_probs = distribution.log_prob(posterior.y[part])
         # A generative model forgets the whole row, and is then shown its inputs again.
         inputs = 0 if distribution.log_inputs is None else (1 - power) * distribution.log_inputs
-        for log_prob, log_ratio in zip(log_probs.T, (inputs - power * log_probs).T, strict=True):
-            smoothed, k = pareto_smooth(np.log(weights) + log_ratio)
-            # Where few draws carry the weight, they have not reached the tail, and k comes out too low.
-            if k > (0.5 if 5 * (weights @ weights) < smoothed @ smoothed else PARETO_LIMIT):
-                doubtful.append(len(terms))
-            terms.append(log_sum_exp(np.log(smoothed) + log_prob))
-    warning = (
-        f"Leaving out {len(doubtful)} of the rows (the first is row {_label(posterior, min(doubtful, default=0))}) "
-        "changes the posterior too much for importance sampling, by its Pareto k, so the score is likely too high. "
-        f"Use {either('cross_validate', '--folds')}."
-    )
-    return Score.of(posterior, np.array(terms), [warning] * bool(doubtful))
+        found.append(_reweighted(weights, log_probs, inputs - power * log_probs))
+    terms, doubtful = np.hstack(found)
+    rows = [_label(posterior, row) for row in np.flatnonzero(doubtful)]
+    return Score.of(posterior, terms, _warnings(rows, f"Use {either('cross_validate', '--folds')}."))
+
+
+@np.errstate(all="ignore")
+def from_pointwise(posterior: Pointwise, W: Array, weights: Array) -> Score:
+    """As `by_importance`, from the model's own log likelihood of each row."""
+    log_probs = posterior.log_likelihoods(W)
+    if len(undefined := np.argwhere(np.isnan(log_probs))):
+        raise NotApplicable(
+            f"The model's log likelihood of row {undefined[0, 1] + 1} is NaN on some draws: it is not set, or the "
+            "block that computes it fails there."
+        )
+    terms, doubtful = _reweighted(weights, log_probs, -posterior.temperatures.likelihood * log_probs)
+    return Score(terms, np.ones(len(terms)), _warnings(np.flatnonzero(doubtful) + 1, "Fit again without each."))
+
+
+def _reweighted(weights: Array, log_probs: Array, log_ratios: Array) -> Array:
+    """From two arrays (k, n): the score of each row, and whether it is in doubt, (2, n)."""
+    found = []
+    for log_prob, log_ratio in zip(log_probs.T, log_ratios.T, strict=True):
+        smoothed, k = pareto_smooth(np.log(weights) + log_ratio)
+        # Where few draws carry the weight, they have not reached the tail, and k comes out too low.
+        limit = 0.5 if 5 * (weights @ weights) < smoothed @ smoothed else PARETO_LIMIT
+        found.append((log_sum_exp(np.log(smoothed) + log_prob), k > limit))
+    return np.array(found, float).T
+
+
+def _warnings(doubtful: Any, remedy: str) -> list[str]:
+    if not len(doubtful):
+        return []
+    return [
+        f"Leaving out {len(doubtful)} of the rows (the first is row {doubtful[0]}) changes the posterior too much for "
+        f"importance sampling, by its Pareto k, so the score is likely too high. {remedy}"
+    ]
 
 
 def gaussian_score(

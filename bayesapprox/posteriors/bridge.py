@@ -1,6 +1,8 @@
-"""The posterior of a model that was written for another library."""
+"""The posterior of a model that was written for another library, made from what its `Program` can do."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import Any, Self
 
@@ -14,107 +16,182 @@ from bayesapprox.numerics.arrays import Array, show
 from bayesapprox.numerics.bounds import Bounds
 from bayesapprox.posteriors.observed import ObservedModel
 from bayesapprox.posteriors.predicts import Predicts
-from bayesapprox.posteriors.program import Program, Target
+from bayesapprox.posteriors.program import Derives, HasPointwise, Program, Splits, Target, Tempers, Traceable, near
 
-#: So far out that exp and the logistic function have reached their limits.
-_FAR = 1e4
-
-
-def from_numpyro(
-    model: Callable[..., Any],
-    args: Sequence[Any] = (),
-    kwargs: Mapping[str, Any] | None = None,
-    *,
-    beta: float = 1.0,
-    tempering: str = "likelihood",
-    prior_terms: Iterable[str] = (),
-    init: Mapping[str, Any] | None = None,
-) -> "Bridged":
-    """The posterior of a NumPyro model, which is called as `model(*args, **kwargs)` with the observed data among them.
-
-    `tempering` is "likelihood", for prior · likelihood^β, or "posterior", for (prior · likelihood)^β. A `factor` counts
-    as likelihood unless `prior_terms` names it. `init` gives some latent variables, by name, the values from which
-    optimisers start; the rest start in the middle of their priors.
-    """
-    _require("numpyro")
-    from bayesapprox.posteriors.numpyro import NumPyroProgram
-
-    return _posterior(NumPyroProgram(model, args, kwargs or {}, prior_terms, init or {}), beta, tempering)
+#: A u that stands for a bound itself: 10⁻¹¹ from it, where a gradient still has five digits.
+_AT_THE_WALL = 25.0
 
 
-def from_pymc(
-    model: Any, *, beta: float = 1.0, tempering: str = "likelihood", prior_terms: Iterable[str] = ()
-) -> "Bridged":
-    """The posterior of a PyMC or Bambi model, with its data as they are now.
+@dataclass(frozen=True)
+class Bridge:
+    """An entry of the registry. `open(model, **options)` gives the posterior of a model that it `recognises`."""
 
-    `tempering` is "likelihood", for prior · likelihood^β, or "posterior", for (prior · likelihood)^β. A `Potential`
-    counts as likelihood unless `prior_terms` names it. Optimisers start from the model's initial point.
-    """
-    _require("pymc")
-    from bayesapprox.posteriors.pymc import PyMCProgram
-
-    return _posterior(PyMCProgram(model, prior_terms), beta, tempering)
+    name: str
+    open: Callable[..., "Bridged"]
+    recognises: Callable[[Any], bool]
 
 
-def _require(extra: str) -> None:
-    if find_spec(extra) is None:
+def require(extra: str, *modules: str) -> None:
+    if not all(map(find_spec, modules)):
         raise ImportError(f'from_{extra} needs the {extra} extra: run pip install ".[{extra}]" in the clone.')
 
 
-def _posterior(program: Program, beta: float, tempering: str) -> "Bridged":
+def bridged(program: Program) -> "Bridged":
+    """At β = 1, and of the kind that can do all that the program can."""
     space = _space(program)
-    model = program.observed if isinstance(program.observed, str) else ObservedModel.of(program.observed, space)
-    posterior = Bridged(program, space, model) if isinstance(model, str) else PredictiveBridged(program, space, model)
-    return posterior.at(beta, tempering=tempering)
+    if isinstance(program, Splits):
+        model = program.observed if isinstance(program.observed, str) else ObservedModel.of(program.observed, space)
+        return (
+            SplitBridged(program, space, model) if isinstance(model, str) else PredictiveBridged(program, space, model)
+        )
+    kind = Pointwise if isinstance(program, HasPointwise) and program.has_pointwise else Bridged
+    return kind(program, space, program.no_predictive)
 
 
-class _Compiled(Density):
-    """A density whose values and derivatives are a program's."""
-
-    program: Program
-    _target: Target
-
-    def _evaluate(self, W: Array) -> Array:
-        return self.program.values(W, self._target)
-
-    def _gradient(self, W: Array) -> Array:
-        return self.program.values_and_gradients(W, self._target)[1]
-
-
-class Bridged(_Compiled):
-    """Made by `from_numpyro` or `from_pymc`. Its weights are the latent variables, as declared, laid end to end."""
+class Bridged(Density):
+    """Made by `from_numpyro`, `from_pymc` or `from_stan`. Its weights are the latent variables, as declared."""
 
     temperings = TEMPERINGS
     tempering = "likelihood"
-    batched = True
-    #: Why it has no predictive, if it has none.
-    no_predictive: str | None
+    program: Program
+    #: The program with as much of β as it holds itself, and the power to which all of its density is then raised.
+    _tempered: Program
+    _power = 1.0
+
+    def __init__(self, program: Program, space: Space, no_predictive: str | None) -> None:
+        self._set(program=program, _tempered=program, space=space, no_predictive=no_predictive)
+        self._set(has_gradient=program.has_gradient, batched=program.batched, no_evidence=program.no_evidence)
+
+    @property
+    def no_tempering(self) -> str | None:  # type: ignore[override]
+        if self.tempering == "posterior" or isinstance(self.program, Splits):
+            return None
+        if isinstance(self.program, Tempers):
+            return self.program.no_tempering()
+        return f'{self.program.library} does not say which terms are the likelihood. Use tempering="posterior".'
+
+    def at(self, beta: float, *, tempering: str | None = None) -> Self:
+        other = super().at(beta, tempering=tempering)
+        if other.beta == 1 or other.tempering == "posterior":
+            return other._set(_tempered=self.program, _power=other.beta)
+        if other.no_tempering or other.tempering == "energy":
+            raise UnknownNormaliser(other.no_tempering or "")
+        tempered = self.program.tempered(other.beta) if isinstance(self.program, Tempers) else self.program
+        return other._set(_tempered=tempered, _power=1.0)
+
+    def unconstrained(self, *, jacobian: bool = True) -> Density:
+        return (_NativeInJax if isinstance(self.program, Traceable) else _Native)(self, jacobian)
+
+    def _free_values(self, U: Array, jacobian: bool) -> Array:
+        values = self._tempered.values(U)
+        if jacobian == self._power:
+            return values
+        return self._power * values + (jacobian - self._power) * self._log_jacobian(U, values)
+
+    def _free_values_and_gradients(self, U: Array, jacobian: bool) -> Sequence[Array]:
+        values, gradients = self._tempered.values_and_gradients(U)
+        if jacobian == self._power:
+            return values, gradients
+        rest = jacobian - self._power  # the program's own Jacobian has been raised to the power, which it must not be
+        with np.errstate(all="ignore"):
+            gradients = self._power * gradients + rest * self.space.transform.log_jacobian_gradient(U)
+            return self._power * values + rest * self._log_jacobian(U, values), gradients
+
+    def _log_jacobian(self, U: Array, values: Array) -> Array:
+        """It is left out where the density is zero, which must stay so."""
+        return np.where(values == -np.inf, 0, self.space.transform.log_jacobian(U))
+
+    def _inside(self, W: Array) -> tuple[Array, Array]:
+        """The u of each w, and the side (±1, or else 0) of each weight that lies on a bound, where u is infinite."""
+        U = self.space.transform.unconstrain(W)
+        side = np.where(np.isinf(U), np.sign(U), 0)
+        return np.where(side, side * _AT_THE_WALL, U), side
+
+    def _evaluate(self, W: Array) -> Array:
+        U, side = self._inside(W)
+        if not side.any():
+            return self._free_values(U, False)
+        values, gradients = self._free_values_and_gradients(U, False)
+        growth = (side * gradients).sum(1)  # a density that goes as a power of the distance ends at 0 or ∞
+        return np.where(np.isfinite(values) & (np.abs(growth) > 1e-3), growth * np.inf, values)
+
+    def _gradient(self, W: Array) -> Array:
+        U, transform = self._inside(W)[0], self.space.transform
+        gradients = self._free_values_and_gradients(U, False)[1]
+        if not self.space.blocks:
+            return gradients / transform.pullback(U, np.ones(W.shape))
+        # Of the gradients that agree along the allowed values, the shortest.
+        derivatives = [transform.pullback(np.tile(u, (W.shape[1], 1)), np.eye(W.shape[1])) for u in U]
+        return np.einsum("ku,kuw->kw", gradients, np.linalg.pinv(np.nan_to_num(derivatives)))
+
+    def variables(self, W: Array) -> dict[str, Array]:
+        return self.space.split(W) | (self.program.derived(W) if isinstance(self.program, Derives) else {})
+
+    def main_variables(self, W: Array) -> dict[str, Array]:
+        judged = isinstance(self.program, Derives) and self.program.judged_by_default
+        return self.variables(W) if judged else self.space.split(W)
+
+    def explain(self, w: Array) -> None:
+        raise ValueError(
+            f"The model's log density is NaN or +∞ at w = {show(w, self.names)}. Give each variable a prior whose "
+            "support holds only the values that the model can take."
+        )
+
+    def describe(self) -> list[str]:
+        """What the bridge made of the model, in sentences."""
+        program = self.program
+        return [
+            f"Model: {program.name}, written for {program.library}, with {len(self.space):,} weights.",
+            *program.describe(),
+            *([f"There is no predictive: {self.no_predictive}."] if self.no_predictive else []),
+        ]
+
+    def __repr__(self) -> str:
+        program = self.program
+        terms = [*program.observed_names, *program.likelihood_terms] if isinstance(program, Splits) else None
+        return (
+            f"Posterior({program.library} model {program.name!r}, {len(self.space)} weights, "
+            f"{f'likelihood={terms}, ' if terms else ''}beta={self.beta:g}, tempering={self.tempering!r})"
+        )
+
+
+class Pointwise(Bridged):
+    """It cannot predict, but has the log likelihood of each observation, which is all that `loo` needs."""
+
+    def log_likelihoods(self, W: Array) -> Array:
+        """At β = 1: (k, d) → (k, n)."""
+        assert isinstance(self.program, HasPointwise)
+        return self.program.pointwise(W)
+
+
+class SplitBridged(Bridged):
+    """With a prior and a likelihood. The library applies their powers, in the declared coordinates as in u."""
+
+    program: Splits
     _counts: Array
     _has_prior = True
     _has_likelihood = True
 
-    def __init__(self, program: Program, space: Space, no_predictive: str | None) -> None:
-        rows = 0 if isinstance(program.observed, str) else len(program.observed.y)
-        self._set(program=program, space=space, no_predictive=no_predictive, _counts=np.ones(rows))
-        self._set(has_gradient=program.has_gradient)
+    def __init__(self, program: Splits, space: Space, no_predictive: str | None) -> None:
+        super().__init__(program, space, no_predictive)
+        self._set(_counts=program.every_row)
 
-    @property
-    def _target(self) -> Target:  # type: ignore[override]
+    def _target(self, free: bool, jacobian: bool) -> Target:
         t = self.temperatures
-        powers = np.array([t.prior * self._has_prior, t.likelihood * self._has_likelihood, 0.0])
-        return Target(False, powers, self._counts)
+        powers = np.array([t.prior * self._has_prior, t.likelihood * self._has_likelihood, jacobian], float)
+        return Target(free, powers, self._counts)
 
-    def at(self, beta: float, *, tempering: str | None = None) -> Self:
-        tempered = super().at(beta, tempering=tempering)
-        if tempered.tempering == "energy" and tempered.beta != 1:
-            raise UnknownNormaliser
-        return tempered
+    def _free_values(self, U: Array, jacobian: bool) -> Array:
+        return self.program.target_values(U, self._target(True, jacobian))
 
-    def unconstrained(self, *, jacobian: bool = True) -> Density:
-        return (_NativeInJax if self.program.in_jax else _Native)(self, jacobian)
+    def _free_values_and_gradients(self, U: Array, jacobian: bool) -> Sequence[Array]:
+        return self.program.target_values_and_gradients(U, self._target(True, jacobian))
 
-    def variables(self, W: Array) -> dict[str, Array]:
-        return self.space.split(W) | self.program.deterministics(W)
+    def _evaluate(self, W: Array) -> Array:
+        return self.program.target_values(W, self._target(False, False))
+
+    def _gradient(self, W: Array) -> Array:
+        return self.program.target_values_and_gradients(W, self._target(False, False))[1]
 
     def prior(self) -> Density:
         return self._with(_has_likelihood=False, _meter=None, _findings=None)
@@ -126,38 +203,13 @@ class Bridged(_Compiled):
         known = self.program.log_prior_mass
         return known if self.temperatures.prior == 1 or known == np.inf else None
 
-    def explain(self, w: Array) -> None:
-        raise ValueError(
-            f"The model's log density is NaN or +∞ at w = {show(w, self.names)}. Give each variable a prior whose "
-            "support holds only the values that the model can take."
-        )
 
-    def describe(self) -> list[str]:
-        """What the bridge made of the model, in sentences."""
-        program = self.program
-        likelihood = ", ".join([*program.observed_names, *program.likelihood_terms]) or "none"
-        advice = " To count a term as prior, name it in prior_terms." * bool(program.likelihood_terms)
-        return [
-            f"Model: {program.name}, written for {program.library}, with {len(self.space):,} weights.",
-            f"Likelihood: {likelihood}.{advice}",
-            f"Prior: {', '.join([*program.shapes, *program.prior_terms])}.",
-            *([f"There is no predictive: {self.no_predictive}."] if self.no_predictive else []),
-        ]
-
-    def __repr__(self) -> str:
-        program = self.program
-        return (
-            f"Posterior({program.library} model {program.name!r}, {len(self.space)} weights, likelihood="
-            f"{[*program.observed_names, *program.likelihood_terms]}, beta={self.beta:g}, tempering={self.tempering!r})"
-        )
-
-
-class PredictiveBridged(Bridged, Predicts):
-    """With one observed variable of scalar rows. Rows are left out by a count of zero, so nothing is compiled again."""
+class PredictiveBridged(SplitBridged, Predicts):
+    """With an observed variable of scalar rows. Rows are left out by a count of zero, so nothing is compiled again."""
 
     _index: Array
 
-    def __init__(self, program: Program, space: Space, model: ObservedModel) -> None:
+    def __init__(self, program: Splits, space: Space, model: ObservedModel) -> None:
         super().__init__(program, space, None)
         X, y = model.inputs.training, model.observed.y
         self._set(model=model, X=X, y=y, rows=model.prepare(X), _index=np.arange(len(y)))
@@ -168,31 +220,42 @@ class PredictiveBridged(Bridged, Predicts):
         return super().on_rows(which)._set(_index=index, _counts=counts)
 
 
-class _Native(_Compiled, Unconstrained):
+class _Native(Unconstrained):
     """In the library's own unconstrained coordinates, where it differentiates through the transform too."""
+
+    _inner: Bridged
 
     def __init__(self, inner: Bridged, jacobian: bool = True) -> None:
         super().__init__(inner, jacobian)
-        _, powers, counts = inner._target
-        self._set(program=inner.program, _target=Target(True, np.append(powers[:2], jacobian), counts))
+        if len(self.space) != len(inner.space):
+            self._set(space=replace(self.space, names=_free_names(inner.program)))
+
+    def _evaluate(self, W: Array) -> Array:
+        return self._inner._free_values(W, self._jacobian)
+
+    def _gradient(self, W: Array) -> Array:
+        return self._inner._free_values_and_gradients(W, self._jacobian)[1]
 
     def values_and_gradients(self, W: Array) -> tuple[Array, Array]:
         if not self.has_gradient:
             return super().values_and_gradients(W)
         self.meter.charge(len(W))
-        values, gradients = self.program.values_and_gradients(W, self._target)
+        values, gradients = self._inner._free_values_and_gradients(W, self._jacobian)
         return np.where(values < np.inf, values, -np.inf), gradients
 
 
 class _NativeInJax(_Native):
+    _inner: SplitBridged
+
     def in_jax(self, algorithm: Callable[..., Any], *arrays: Any) -> Any:
-        assert self.program.in_jax
-        return self.program.in_jax(algorithm, self._target, *arrays)
+        assert isinstance(self._inner.program, Traceable)
+        return self._inner.program.in_jax(algorithm, self._inner._target(True, self._jacobian), *arrays)
 
 
 def _space(program: Program) -> Space:
     names = tuple(name for variable in program.shapes for name in _element_names(program, variable))
-    init, box = program.constrain(_finite_start(program)), _as_box(program)
+    init = program.constrain(_finite_start(program))
+    box = _as_box(program)
     blocks = () if box is not None else ((slice(0, len(names)), program),)
     bounds = Bounds.free(len(names)) if box is None else box
     return Space(names, init, bounds, blocks, program.shapes, program.dims, program.coords)
@@ -209,19 +272,27 @@ def _element_names(program: Program, variable: str) -> list[str]:
     ]
 
 
+def _free_names(program: Program) -> tuple[str, ...]:
+    """A variable with fewer coordinates than elements, such as a simplex, has none that stands for one element."""
+    names = []
+    for variable, size in program.free_sizes.items():
+        whole = size == math.prod(program.shapes[variable])
+        names += (
+            _element_names(program, variable) if whole else [f"{variable} (coordinate {j + 1})" for j in range(size)]
+        )
+    return tuple(names)
+
+
 def _finite_start(program: Program) -> Array:
-    """The library's start; or, if the density is zero there, the best of some points about it."""
-    rows = 0 if isinstance(program.observed, str) else len(program.observed.y)
-    target, start = Target(True, np.ones(3), np.ones(rows)), program.start
-    rng = np.random.default_rng(0)
-    for spread in (0, *np.geomspace(0.01, 3, 60)):
-        u = start + spread * rng.normal(size=(1, len(start)))
-        value, gradient = program.values_and_gradients(u, target)
-        if np.isfinite(value[0]) and (np.isfinite(gradient).all() or not program.has_gradient):
-            return u[0]
+    """The library's start; or, if the density is zero there, a point near it."""
+    for u in near(program.start):
+        value, gradient = program.values_and_gradients(u[None])
+        usable = np.isfinite(value[0]) and (np.isfinite(gradient).all() or not program.has_gradient)
+        if usable and np.isfinite(program.constrain(u)).all():
+            return u
     raise ValueError(
         "The model's log density or its gradient is not finite at its starting values, nor near them. Check the data "
-        "for NaN and for values that the likelihood rules out, or give other starting values."
+        f"for NaN and for values that the likelihood rules out. {program.complaint(u)}".strip()
     )
 
 
@@ -229,14 +300,9 @@ def _finite_start(program: Program) -> Array:
 def _as_box(program: Program) -> Bounds | None:
     """The fixed bounds whose own map is the library's, if there are any. An optimiser can then land on a wall."""
     d = len(program.start)
-    probes = np.random.default_rng(0).normal(size=(3, d))
-    mapped = program.constrain(np.vstack([probes, np.full(d, -_FAR), np.full(d, _FAR)]))
-    if mapped.shape[1] != d:
+    if d != sum(map(math.prod, program.shapes.values())):
         return None
-    ends = np.sort(mapped[3:], axis=0)
-    ends = np.where(np.abs(ends) == _FAR, ends * np.inf, ends)
-    # A library may stop its logistic function one rounding error short of the end.
-    size = np.abs(np.where(np.isfinite(ends), ends, 0)).max(0)
-    box = Bounds(*np.where(np.abs(ends.round(8) - ends) <= 1e-15 * size, ends.round(8), ends))
-    holds = (box.low < box.high).all() and np.allclose(box.constrain(probes), mapped[:3], rtol=1e-10, atol=0)
+    probes = np.random.default_rng(0).normal(size=(3, d))
+    box = Bounds(*program.ends(), centred=np.zeros(d, bool))
+    holds = (box.low < box.high).all() and np.allclose(box.constrain(probes), program.constrain(probes), 1e-10, 0)
     return box if holds else None

@@ -1,8 +1,12 @@
-"""What a bridge to a probabilistic programming library must supply. The library does the computing."""
+"""The contract of a bridge to a probabilistic programming library. The library does the computing.
+
+`Program` is the required part: a space with its transform, a value with its gradient, and a source. A bridge also
+inherits whichever of `Derives`, `Tempers`, `HasPointwise`, `Splits` and `Traceable` its library can support.
+"""
 
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -11,6 +15,96 @@ import numpy as np
 from bayesapprox.models.supports import Support
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.transforms import Transform
+
+#: So far out that exp and the logistic function have reached their limits.
+_FAR = 1e4
+
+
+class Program(Transform):
+    """A model with its data. As a transform, it is the library's own map from u to all the latent variables."""
+
+    library: str
+    name: str
+    #: The latent variables in order: the shape of each, and its number of unconstrained coordinates.
+    shapes: dict[str, tuple[int, ...]]
+    free_sizes: dict[str, int]
+    #: The names of any variable's axes, and the labels along them.
+    dims: dict[str, Sequence[str]]
+    coords: dict[str, Sequence[Any]]
+    #: The u at which the library would start.
+    start: Array
+    #: The keywords with which it was opened. A saved file keeps them, so they are plain data.
+    options: dict[str, Any]
+    #: As for a `Density`.
+    has_gradient = True
+    batched = True
+    no_evidence: str | None = None
+    no_predictive = "it has no model of y"
+
+    @abstractmethod
+    def values_and_gradients(self, U: Array) -> Sequence[Array]:
+        """The log density of u at β = 1, with its Jacobian: (k, d) → (k,) and (k, d)."""
+
+    @abstractmethod
+    def source(self) -> Any:
+        """The code and data that decide it, without anything that differs between two runs of one script."""
+
+    def values(self, U: Array) -> Array:
+        return self.values_and_gradients(U)[0]
+
+    def describe(self) -> list[str]:
+        """What the bridge made of the model, in sentences."""
+        return []
+
+    def complaint(self, u: Array) -> str:
+        """What the library has to say about a point at which the density is not finite."""
+        return ""
+
+    def reported(self, W: Array) -> Array:
+        """Weights (…, d) of a model that the library builds inside the user's, as the user sees them."""
+        return W
+
+    @np.errstate(all="ignore")
+    def ends(self) -> Array:
+        """The least and the greatest value of each weight, (2, d), supposing that the transform is elementwise."""
+        ends = np.sort(self.constrain(np.outer([-_FAR, _FAR], np.ones(len(self.start)))), axis=0)
+        ends = np.where(np.abs(ends) == _FAR, ends * np.inf, ends)
+        # A library may stop its logistic function one rounding error short of the end.
+        size = np.abs(np.where(np.isfinite(ends), ends, 0)).max(0)
+        return np.where(np.abs(ends.round(8) - ends) <= 1e-15 * size, ends.round(8), ends)
+
+
+class Derives(ABC):
+    """The model computes other variables from its weights."""
+
+    #: Whether they are judged along with the weights, unless the user chooses.
+    judged_by_default = True
+
+    @abstractmethod
+    def derived(self, W: Array) -> dict[str, Array]:
+        """Each (k, *shape)."""
+
+
+class Tempers(ABC):
+    """The likelihood cannot be had alone, but the model may be able to raise it to a power."""
+
+    @abstractmethod
+    def no_tempering(self) -> str | None:
+        """Why this model cannot, and what to change."""
+
+    @abstractmethod
+    def tempered(self, beta: float) -> Program:
+        """With the likelihood to the power β."""
+
+
+class HasPointwise(ABC):
+    """The model may give the log likelihood of each observation."""
+
+    has_pointwise: bool
+
+    @abstractmethod
+    def pointwise(self, W: Array) -> Array:
+        """At β = 1: (k, d) → (k, n)."""
 
 
 class Target(NamedTuple):
@@ -23,28 +117,6 @@ class Target(NamedTuple):
     free: bool
     powers: Array
     counts: Array
-
-
-class Compiled:
-    """Compiled functions by key. They do not pickle, but a copy that comes back to their process finds them again."""
-
-    _alive: ClassVar["WeakValueDictionary[str, Compiled]"] = WeakValueDictionary()
-
-    def __init__(self, token: str | None = None) -> None:
-        self._token, self._functions = token or uuid.uuid4().hex, dict[Hashable, Any]()
-        self._alive[self._token] = self
-
-    def get(self, key: Hashable, build: Callable[[], Any]) -> Any:
-        if key not in self._functions:
-            self._functions[key] = build()
-        return self._functions[key]
-
-    @classmethod
-    def _find(cls, token: str) -> "Compiled":
-        return cls._alive.get(token) or cls(token)
-
-    def __reduce__(self) -> Any:
-        return self._find, (self._token,)
 
 
 class Observed(ABC):
@@ -96,17 +168,9 @@ class Observed(ABC):
         """The means and variances (N,) of N distributions, if there are formulas."""
 
 
-class Program(Transform):
-    """A model with its data. As a transform, it is the library's own map from u to all the latent variables."""
+class Splits(Program):
+    """The library tells the prior from the likelihood, and so can give any `Target`. It may predict too."""
 
-    library: str
-    name: str
-    #: The latent variables in order, and the labels of any variable's axes.
-    shapes: dict[str, tuple[int, ...]]
-    dims: dict[str, Sequence[str]]
-    coords: dict[str, Sequence[Any]]
-    #: The u at which the library would start.
-    start: Array
     #: The observed variables, and the factors or Potentials that count as likelihood and as prior.
     observed_names: tuple[str, ...]
     likelihood_terms: tuple[str, ...]
@@ -115,25 +179,26 @@ class Program(Transform):
     log_prior_mass: float | None
     #: The variable that can be predicted, or the reason that there is none.
     observed: Observed | str
-    has_gradient = True
-    #: For a library written in JAX: `InJax.in_jax`, with a `Target` after the algorithm.
-    in_jax: Callable[..., Any] | None = None
-
-    def values(self, X: Array, target: Target) -> Array:
-        """(k, d) → (k,)."""
-        return self.values_and_gradients(X, target)[0]
 
     @abstractmethod
-    def values_and_gradients(self, X: Array, target: Target) -> Sequence[Array]:
+    def target_values_and_gradients(self, X: Array, target: Target) -> Sequence[Array]:
         """(k, d) → (k,) and (k, d)."""
 
-    @abstractmethod
-    def deterministics(self, W: Array) -> dict[str, Array]:
-        """Each (k, *shape)."""
+    def target_values(self, X: Array, target: Target) -> Array:
+        return self.target_values_and_gradients(X, target)[0]
 
-    @abstractmethod
-    def source(self) -> Any:
-        """The code and data that decide it, without anything that differs between two runs of one script."""
+    @property
+    def every_row(self) -> Array:
+        """The `counts` of the model as it was given."""
+        return np.ones(0 if isinstance(self.observed, str) else len(self.observed.y))
+
+    def values_and_gradients(self, U: Array) -> Sequence[Array]:
+        return self.target_values_and_gradients(U, Target(True, np.ones(3), self.every_row))
+
+    def describe(self) -> list[str]:
+        likelihood = ", ".join([*self.observed_names, *self.likelihood_terms]) or "none"
+        advice = " To count a term as prior, name it in prior_terms." * bool(self.likelihood_terms)
+        return [f"Likelihood: {likelihood}.{advice}", f"Prior: {', '.join([*self.shapes, *self.prior_terms])}."]
 
     def _sort_terms(self, terms: Sequence[str], prior_terms: Iterable[str], kind: str) -> None:
         """Divide the model's factors, which it calls `kind`, between the prior and the likelihood."""
@@ -143,6 +208,45 @@ class Program(Transform):
             raise ValueError(f"prior_terms names {unknown[0]!r}, which is not a {kind} of this model. {known}")
         self.prior_terms = tuple(name for name in terms if name in chosen)
         self.likelihood_terms = tuple(name for name in terms if name not in chosen)
+        self.options = {"prior_terms": self.prior_terms}
+
+
+class Traceable(Splits):
+    """The library is written in JAX."""
+
+    @abstractmethod
+    def in_jax(self, algorithm: Callable[..., Any], target: Target, *arrays: Any) -> Any:
+        """`InJax.in_jax`, for a `Target` of u."""
+
+
+class FunctionCache:
+    """What a library has compiled. That does not pickle, but a copy that comes back to its process finds it again."""
+
+    _alive: ClassVar["WeakValueDictionary[str, FunctionCache]"] = WeakValueDictionary()
+
+    def __init__(self, token: str | None = None) -> None:
+        self._token = token or uuid.uuid4().hex
+        self._functions: dict[Hashable, Any] = {}
+        self._alive[self._token] = self
+
+    def get(self, key: Hashable, build: Callable[..., Any], *arguments: Any) -> Any:
+        if key not in self._functions:
+            self._functions[key] = build(*arguments)
+        return self._functions[key]
+
+    @classmethod
+    def _find(cls, token: str) -> "FunctionCache":
+        return cls._alive.get(token) or cls(token)
+
+    def __reduce__(self) -> Any:
+        return self._find, (self._token,)
+
+
+def near(u: Array) -> Iterator[Array]:
+    """The point itself, and then points at random about it, the nearest first. They are always the same."""
+    rng = np.random.default_rng(0)
+    for spread in (0, *np.geomspace(0.01, 3, 60), *[1.0] * 100):
+        yield u + spread * rng.normal(size=len(u))
 
 
 def split(x: Any, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:

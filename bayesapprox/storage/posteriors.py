@@ -11,7 +11,8 @@ from bayesapprox.core.space import Space
 from bayesapprox.core.wording import either
 from bayesapprox.models.frequencies import Fractional
 from bayesapprox.numerics.arrays import Array
-from bayesapprox.posteriors.bridge import Bridged, from_pymc
+from bayesapprox.posteriors.bridge import Bridged
+from bayesapprox.posteriors.libraries import bridge_for
 from bayesapprox.posteriors.posterior import Posterior
 from bayesapprox.storage.description import Indescribable, Reader, Writer, as_given
 from bayesapprox.tables.design.encoding import Encoding
@@ -21,12 +22,14 @@ from bayesapprox.tables.reading.cells import EXACT
 
 #: Stands for a model or a regularizer that holds the user's code.
 OWN = "own"
+#: The libraries whose models are given their data apart, with the call that joins the two.
+_HOLDS_NO_DATA = {"NumPyro": "from_numpyro(model, args)", "Stan": "from_stan(program, data)"}
 
 
 def describe(posterior: Density, writer: Writer) -> dict[str, Any]:
     found: dict[str, Any] = {"model": OWN, "at": (posterior.beta, posterior.tempering)}
     if isinstance(posterior, Bridged):
-        return found | {"library": posterior.program.library, "prior_terms": posterior.program.prior_terms}
+        return found | {"library": posterior.program.library, **posterior.program.options}
     if not isinstance(posterior, Posterior):
         return found
     inputs = posterior.model.inputs
@@ -77,13 +80,14 @@ def _passed_whole(saved: Any, given: Any) -> Density:
     if isinstance(given, Density):
         return given.declared
     library = saved.get("library")
-    if library in ("PyMC", "Bambi") and given is not None:
-        return from_pymc(given, prior_terms=saved["prior_terms"])
+    bridge = bridge_for(given)
+    if bridge and library and not {library, bridge.name} & _HOLDS_NO_DATA.keys():
+        return bridge.open(given, **{key: saved[key] for key in saved.keys() - {"model", "at", "library"}})
     kind = f"{library} model" if library else "LogDensity"
-    passing = "from_numpyro(model, args) as model=" if library == "NumPyro" else "it as model="
+    passing = f"{_HOLDS_NO_DATA.get(library, 'it')} as model="
     raise ValueError(
-        f"it was fitted to a {kind}, and code is never saved. Pass {either(passing, '--model FILE.py:NAME')}. ArviZ "
-        "reads the draws from the file without it"
+        f"it was fitted to a {kind}, and code is never saved. Pass {either(passing, '--model FILE.py:NAME')}. "
+        "ArviZ reads the draws from the file without it"
     )
 
 

@@ -167,7 +167,7 @@ def test_bambi_keeps_its_own_intercept_and_takes_new_rows():
 
 
 def test_a_slow_model_is_shared_out_and_journalled(tmp_path, monkeypatch):
-    monkeypatch.setattr(calls, "_SLOW_CALL", 0)
+    monkeypatch.setattr(calls, "SLOW_CALL", 0)
     monkeypatch.setattr(calls, "_LEAST_TASK", 1e-9)
     posterior, W = ba.from_pymc(regression()), np.random.default_rng(0).normal(size=(6, 4))
     with Counting() as executor:

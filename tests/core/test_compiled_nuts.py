@@ -111,7 +111,7 @@ def test_the_budget_is_kept(posterior):
 
 
 def test_blocks_are_the_same_on_workers_and_from_a_journal(posterior, tmp_path, monkeypatch):
-    monkeypatch.setattr(calls, "_SLOW_CALL", 0)
+    monkeypatch.setattr(calls, "SLOW_CALL", 0)
     monkeypatch.setattr(calls, "_LEAST_TASK", 1e-6)
     alone = run(posterior, 8, 200)[1].draws
     with Counting() as executor, calls.shared(1, executor), calls.journalled(tmp_path / "journal"):

@@ -14,7 +14,7 @@ from bayesapprox.core.user import UserFunction
 
 @pytest.fixture(autouse=True)
 def every_function_is_slow(monkeypatch):
-    monkeypatch.setattr(calls, "_SLOW_CALL", 0)
+    monkeypatch.setattr(calls, "SLOW_CALL", 0)
 
 
 def banana(folder=None, scale=1.0, batched=False):

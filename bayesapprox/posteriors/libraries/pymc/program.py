@@ -29,8 +29,17 @@ from pytensor.tensor.random.type import RandomType
 from bayesapprox.core.calls import fill
 from bayesapprox.models.supports import Classes, Counts, Real, Support
 from bayesapprox.numerics.arrays import Array, blocks
-from bayesapprox.posteriors import bambi
-from bayesapprox.posteriors.program import Compiled, Observed, Program, Target, discrete_latent, minibatch, split
+from bayesapprox.posteriors.libraries.pymc import bambi
+from bayesapprox.posteriors.program import (
+    Derives,
+    FunctionCache,
+    Observed,
+    Splits,
+    Target,
+    discrete_latent,
+    minibatch,
+    split,
+)
 
 #: A compiled function keeps its working memory between calls.
 _ONE_AT_A_TIME = threading.RLock()
@@ -53,7 +62,7 @@ _MOMENTS: dict[Any, Callable[..., tuple[Any, Any]]] = {
 }
 
 
-class PyMCProgram(Program):
+class PyMCProgram(Splits, Derives):
     library = "PyMC"
 
     def __init__(self, model: Any, prior_terms: Iterable[str]) -> None:
@@ -65,13 +74,14 @@ class PyMCProgram(Program):
             self.library, self.name = "Bambi", model.formula.main
             model, self._centres, hidden = bambi.opened(model)
         _check(model)
-        self._compiled = Compiled()
+        self._compiled = FunctionCache()
         self._compiled.get("formula", lambda: formula)  # it holds its author's whole namespace, so it is never pickled
         self._sort_terms([term.name for term in model.potentials], prior_terms, "Potential")
         self.observed_names = tuple(rv.name for rv in model.observed_RVs)
         point = model.initial_point(random_seed=0)
         starts = {rv.name: point[model.rvs_to_values[rv].name] for rv in model.free_RVs}
         self.start = np.concatenate([np.ravel(value) for value in starts.values()])
+        self.free_sizes = {name: np.size(value) for name, value in starts.items()}
         lengths = model.eval_rv_shapes()
         self.shapes = {name: tuple(map(int, lengths[name])) for name in starts}
         self.dims = {
@@ -208,7 +218,7 @@ class PyMCProgram(Program):
         weighted = [[pt.where(pt.eq(powers[i], 0), 0, powers[i] * v) for i, v in enumerate(row)] for row in outputs]
         return [x, powers, counts], [pt.add(*row) for row in weighted]
 
-    def values_and_gradients(self, X: Array, target: Target) -> Sequence[Array]:
+    def target_values_and_gradients(self, X: Array, target: Target) -> Sequence[Array]:
         self._density(target.free)  # so that compiling is not taken for a slow call
         found = fill(
             np.empty((len(X), 1 + X.shape[1])), self._value_and_gradient, np.array(X, float, order="C"), *target
@@ -239,7 +249,15 @@ class PyMCProgram(Program):
     def log_jacobian(self, u: Array) -> Array:
         return self._along_last_axis("jacobian", self._u, self._jacobian, u)
 
-    def deterministics(self, W: Array) -> dict[str, Array]:
+    def reported(self, W: Array) -> Array:
+        def build() -> tuple[list[Any], list[Any]]:
+            return [self.w], [_joined(bambi.centred(split(self.w, self.shapes), self._centres, -1).values())]
+
+        if not self._centres:
+            return W
+        return self.mapped("reported", build, W.reshape(-1, W.shape[-1]))[0].reshape(W.shape)
+
+    def derived(self, W: Array) -> dict[str, Array]:
         if not self._derived:
             return {}
         found = self.mapped("deterministics", lambda: ([self.w], self.at(list(self._derived.values()))), W)

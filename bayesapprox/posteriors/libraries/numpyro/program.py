@@ -1,6 +1,7 @@
 """The bridge to NumPyro. Float64 is switched on around each call, never globally."""
 
 import inspect
+import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cache, partial
 from operator import itemgetter
@@ -18,7 +19,16 @@ from numpyro.infer import util
 from bayesapprox.core.calls import fill_at_once
 from bayesapprox.models.supports import Classes, Counts, Real, Support
 from bayesapprox.numerics.arrays import Array, finite_array
-from bayesapprox.posteriors.program import Compiled, Observed, Program, Target, discrete_latent, minibatch, split
+from bayesapprox.posteriors.program import (
+    Derives,
+    FunctionCache,
+    Observed,
+    Target,
+    Traceable,
+    discrete_latent,
+    minibatch,
+    split,
+)
 
 #: Each size of batch costs a compilation, so there are few. Batches of chains have 8 points.
 _SIZES = 1, 8, 128
@@ -35,7 +45,7 @@ _FAMILIES: dict[type, Any] = {
 }
 
 
-class NumPyroProgram(Program):
+class NumPyroProgram(Traceable, Derives):
     library = "NumPyro"
 
     def __init__(
@@ -45,7 +55,7 @@ class NumPyroProgram(Program):
             raise ValueError(f"model must be the NumPyro model's function, not yet called, got {type(model).__name__}.")
         if not isinstance(args, tuple | list) or not isinstance(kwargs, Mapping):
             raise ValueError("args must be a tuple of the model's arguments, such as (X, y), and kwargs a dict.")
-        self._model, self._compiled = model, Compiled()
+        self._model, self._compiled = model, FunctionCache()
         self.name = getattr(model, "__name__", None) or getattr(getattr(model, "fn", None), "__name__", "model")
         self._positional = _argument_names(model, len(args))
         given = dict(zip(self._positional, args, strict=True)) | dict(kwargs)
@@ -74,6 +84,7 @@ class NumPyroProgram(Program):
         self.coords = {}
         maps = {name: dist.biject_to(site["fn"].support) for name, site in latent.items()}
         self._free_shapes = {name: tuple(maps[name].inverse_shape(self.shapes[name])) for name in latent}
+        self.free_sizes = {name: math.prod(shape) for name, shape in self._free_shapes.items()}
         numbers = sum(np.size(site["value"]) for site in sites.values())
         self._sizes = [size for size in _SIZES if size == 1 or size * numbers <= _CACHED][numbers <= _SLIGHT :]
         self.start = self.unconstrain(np.concatenate([np.ravel(site["value"]) for site in latent.values()]))
@@ -145,17 +156,17 @@ class NumPyroProgram(Program):
     def _value_and_gradient(self, free: bool) -> Callable[..., Any]:
         return self._traced(("gradient", free), jax.value_and_grad(self._value(free)))
 
-    def values(self, X: Array, target: Target) -> Array:
+    def target_values(self, X: Array, target: Target) -> Array:
         """A few come with their gradients, which spares a compilation."""
         if target.free and len(X) < _SIZES[-1] / 4:
-            return self.values_and_gradients(X, target)[0]
+            return self.target_values_and_gradients(X, target)[0]
         return fill_at_once(np.empty(len(X)), self._values, X, *target)
 
     def _values(self, X: Array, free: bool, *shared: Array) -> Array:
         sizes = self._sizes[-1:] if len(X) >= _SIZES[-1] / 4 else self._sizes[:1]
         return self.mapped(("values", free), self._value(free), X, *shared, sizes=sizes)
 
-    def values_and_gradients(self, X: Array, target: Target) -> Sequence[Array]:
+    def target_values_and_gradients(self, X: Array, target: Target) -> Sequence[Array]:
         found = fill_at_once(np.empty((len(X), 1 + X.shape[1])), self._values_and_gradients, X, *target)
         return found[:, 0], found[:, 1:]
 
@@ -189,7 +200,7 @@ class NumPyroProgram(Program):
     def trace(self, w: Any, data: Mapping[str, Any] | None = None) -> Any:
         return handlers.trace(handlers.substitute(self.bound(data), split(w, self.shapes))).get_trace()
 
-    def deterministics(self, W: Array) -> dict[str, Array]:
+    def derived(self, W: Array) -> dict[str, Array]:
         def function(w: Any) -> list[Any]:
             trace = self.trace(w)
             return [jnp.asarray(trace[name]["value"]) for name in self._derived]
