@@ -27,7 +27,8 @@ from bayesapprox.models.outputs import OutputModel
 from bayesapprox.numerics import draws as weighted
 from bayesapprox.numerics.arrays import Array, Seed, blocks, finite_array, fraction, generator, show, whole
 from bayesapprox.numerics.curvature import Curvature, Dense
-from bayesapprox.posteriors.outside import is_outside_fit, read_draws
+from bayesapprox.posteriors.elements import unmasked
+from bayesapprox.posteriors.outside import exported_warnings, is_outside_fit, read_draws
 from bayesapprox.posteriors.predicts import Predicts
 
 if TYPE_CHECKING:
@@ -74,7 +75,7 @@ class Approximation(ABC):
     ) -> None:
         """`exact`: it is the posterior itself, up to Monte Carlo error. `sampler` says what its chains are, if ours."""
         self.posterior, self.method, self.exact, self.sampler = density.declared.unmetered(), method, exact, sampler
-        self._given_warnings = [warnings] if isinstance(warnings, str) else list(warnings)
+        self._given_warnings = _listed(warnings)
         self._undefined = [] if sampler else list(density.findings.undefined)  # a sampler counts its own
         self.diagnostics, self._given_evidence = dict(diagnostics or {}), log_evidence
 
@@ -141,18 +142,19 @@ class Approximation(ABC):
         """`draws` (k, d) in the order drawn, or (chains, k, d), with unnormalised `log_weights` (k,) or (chains, k).
 
         They may also come by name: as an InferenceData, a DataTree, a dict of arrays, a DataFrame or an emcee sampler.
+        Names mean the variables that `draws` gives, in the same units.
         """
-        unnamed = hasattr(draws, "columns") and not any(isinstance(column, str) for column in draws.columns)
-        if isinstance(posterior, Density) and is_outside_fit(draws) and not unnamed:
+        if isinstance(posterior, Density) and is_outside_fit(draws):
+            warnings = [*_listed(warnings), *exported_warnings(posterior, draws)]
             posterior, draws = posterior.declared, read_draws(posterior, draws)
             draws = draws[0] if len(draws) == 1 and np.ndim(log_weights) == 1 else draws
         points, weights = _checked(posterior, draws, "draws", 2, 3), None
         if log_weights is not None:
-            log_weights = np.asarray(log_weights, float)
+            log_weights = np.ma.filled(np.ma.asarray(log_weights, float), np.nan)
             if log_weights.shape != points.shape[:-1] or not np.isfinite(log_weights.max()):
                 raise ValueError(
-                    f"log_weights must have shape {points.shape[:-1]}, with no NaN or +∞ and not all −∞, but has shape "
-                    f"{log_weights.shape} and maximum {log_weights.max()}."
+                    f"log_weights must have shape {points.shape[:-1]}, with no NaN, mask or +∞ and not all −∞, but has "
+                    f"shape {log_weights.shape} and maximum {log_weights.max()}."
                 )
             weights = weighted.normalise(log_weights.ravel())[0]
         chains = points if points.ndim == 3 else points[None]
@@ -321,12 +323,16 @@ class Approximation(ABC):
         )
 
 
+def _listed(warnings: Iterable[str]) -> list[str]:
+    return [warnings] if isinstance(warnings, str) else list(warnings)
+
+
 def _checked(density: Density, values: Any, name: str, *ndim: int) -> Array:
     if not isinstance(density, Density):
         raise ValueError(
             f"The first argument must be the posterior that was approximated, got {type(density).__name__}."
         )
-    points, d = np.atleast_1d(finite_array(values, name)), len(density.names)
+    points, d = np.atleast_1d(unmasked(values, name)), len(density.names)
     if points.ndim not in ndim or points.shape[-1] != d or not points.size:
         raise ValueError(
             f"{name} must have shape {f'({d},)' if ndim == (1,) else f'(k, {d})'}, but has {points.shape}."

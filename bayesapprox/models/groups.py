@@ -257,6 +257,19 @@ class Grouped(Architecture):
             found |= dict(zip(term.variables, effects.swapaxes(0, 1), strict=True))
         return found
 
+    def group_weights(self, V: Array, change: Array | None = None) -> Array:
+        """The inverse of `group_variables`, whose values V (k, d) holds in the places of the scales and of z."""
+        W = V.copy()
+        change = np.eye(len(self.counts)) if change is None else change
+        W[:, self.scales] = self.scales_of(np.linalg.inv(change) @ self.roots(V[:, self.scales]))
+        roots = change @ self.roots(W[:, self.scales])
+        for term, (own, _, _) in zip(self.terms, self.places, strict=True):
+            start = self.effects.start + self.starts[own.start]
+            span = slice(start, start + len(term.effects) * len(term.labels))
+            effects = V[:, span].reshape(len(V), len(term.effects), -1)
+            W[:, span] = (np.linalg.pinv(roots[:, own, own]) @ effects).reshape(len(V), -1)  # an sd may be 0
+        return W
+
 
 def _slopes(group: Group, inputs: Inputs) -> dict[str, tuple[int, bool]]:
     """By name: each slope's column, and whether the shared part must skip it."""

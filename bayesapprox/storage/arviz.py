@@ -81,7 +81,8 @@ def _variables(posterior: Density, chains: Array) -> xr.Dataset:
     space, found, coords = posterior.space, {}, _positions(chains)
     if not isinstance(posterior, Bridged):
         found["w"], coords["weight"] = xr.Variable((*_SAMPLED, "weight"), chains), list(space.names)
-    if not (space.shapes or isinstance(posterior, TablePosterior)):
+    only_weights = tuple(posterior.variables(space.init[None])) == space.names
+    if only_weights and not (space.shapes or isinstance(posterior, TablePosterior)):
         return xr.Dataset(found, coords)
     variables = posterior.variables(chains.reshape(-1, chains.shape[2]))
     taken, axes = {*found, *coords}, dict[tuple[str, int], str]()

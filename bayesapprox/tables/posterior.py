@@ -85,6 +85,24 @@ class TablePosterior(Posterior):
             found |= groups.in_table_units(terms, self.model.architecture, W, self.encoding.target.scale)
         return found
 
+    def to_weights(self, V: Array) -> Array:
+        """The inverse of `variables`, whose values lie end to end in V (k, d)."""
+        model, encoding, W = self.model, self.encoding, V.copy()
+        if not isinstance(model, OutputModel):
+            return W
+        if self.standardised:
+            A, b = encoding.raw_weights()
+            for start in len(b) * np.arange(self._outputs):
+                W[:, start : start + len(b)] = np.linalg.solve(A, (V[:, start : start + len(b)] - b).T).T
+            if model.own:  # each is an affine function of itself alone, once the coefficients are known
+                own = np.arange(len(self.names)) >= len(self.names) - model.own
+                at_0, at_1 = (self.in_table_units(np.where(own, value, W))[:, own] for value in (0, 1))
+                W[:, own] = (V[:, own] - at_0) / (at_1 - at_0)
+        if encoding.groups and isinstance(model.architecture, Grouped):
+            change = groups.change_of_units(encoding.groups, model.architecture, encoding.target.scale)
+            W = model.architecture.group_weights(W, change)
+        return W
+
     def to_target(self, y: Array) -> Array:
         return self.encoding.target.decode(y)
 

@@ -88,6 +88,47 @@ def test_numbered_labels_are_not_taken_for_positions():
     assert read_draws(density, {"b": [[10.0, 20.0]]}).tolist() == [[[20, 10]]]
 
 
+class Numbered(Labelled):
+    """Its groups are labelled by numbers, in the order in which they were met."""
+
+    def __init__(self, labels):
+        names, axes = tuple(f"a[{label}]" for label in labels), {"dims": {"a": ["group"]}, "coords": {"group": labels}}
+        self._set(space=Space(names, np.zeros(3), Bounds.free(3), shapes={"a": (3,)}, **axes))
+
+
+def along(dim, index):
+    return xr.Dataset({"a": (("draw", dim), [[10.0, 20, 30]])}, {dim: index})
+
+
+def row(*columns):
+    return pd.DataFrame([[10.0, 20, 30, 40][: len(columns)]], columns=columns)
+
+
+@given(st.permutations([1, 2, 3]) | st.permutations([0, 1, 2]))
+def test_a_position_is_never_a_label(labels):
+    positions = row("a.1", "a.2", "a.3"), row("a[1]", "a[2]", "a[3]", "lp__"), along("a_dim_0", [0, 1, 2])
+    in_order = row(*Numbered(labels).names), along("group", labels), along("a_dim_0", [1, 2, 3])
+    for source in *positions, *in_order:
+        assert read_draws(Numbered(labels), source).tolist() == [[[10, 20, 30]]]
+
+
+def test_numbers_that_could_be_either_are_refused():
+    assert read_draws(Numbered([3, 1, 2]), along("group", [1, 2, 3])).tolist() == [[[30, 10, 20]]]
+    with pytest.raises(ValueError, match="may hold a position or a label"):
+        read_draws(Numbered([3, 1, 2]), row("a[1]", "a[2]", "a[3]"))
+    with pytest.raises(ValueError, match="may be positions or labels"):
+        read_draws(Numbered([2, 0, 1]), along("group", [0, 1, 2]))
+    with pytest.raises(ValueError, match="has 4 columns for 'a'"):
+        read_draws(Numbered([1, 2, 3]), row("a.1", "a.2", "a.3", "a.4"))
+
+
+def test_a_mask_is_never_dropped():
+    masked = np.ma.masked_greater(MEAN, 0)
+    for draws, log_weights in ({"a": masked}, None), ({"a": list(masked)}, None), ({"a": MEAN}, masked):
+        with pytest.raises(ValueError, match="mask"):
+            ba.Approximation.from_draws(flat(["a"]), draws, log_weights)
+
+
 @pytest.mark.parametrize(
     ("source", "message"),
     [

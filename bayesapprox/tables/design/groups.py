@@ -174,6 +174,11 @@ def architecture(terms: Sequence[GroupTerm], group_sd: float) -> Grouped:
 
 def in_table_units(terms: Sequence[GroupTerm], groups: Grouped, W: np.ndarray, scale: float) -> dict[str, np.ndarray]:
     """The sds, correlations and effects at weights W, for unscaled inputs and a target whose unit is `scale`."""
+    return groups.group_variables(W, change_of_units(terms, groups, scale))
+
+
+def change_of_units(terms: Sequence[GroupTerm], groups: Grouped, scale: float) -> np.ndarray:
+    """The matrix that takes a group's standardised effects to the table's units."""
     from scipy.linalg import block_diag
 
     changes = []
@@ -182,7 +187,7 @@ def in_table_units(terms: Sequence[GroupTerm], groups: Grouped, W: np.ndarray, s
         change = np.diag([1 / feature.scale for feature in features])
         change[0] -= [feature.center / feature.scale for feature in features]
         changes += [scale * change] * groups.outputs
-    return groups.group_variables(W, block_diag(*changes))
+    return block_diag(*changes)
 
 
 def describe(terms: Sequence[GroupTerm], group_sd: float) -> list[str]:
