@@ -41,9 +41,9 @@ def bridged(program: Program) -> "Bridged":
     space = _space(program)
     if isinstance(program, Splits):
         model = program.observed if isinstance(program.observed, str) else ObservedModel.of(program.observed, space)
-        return (
-            SplitBridged(program, space, model) if isinstance(model, str) else PredictiveBridged(program, space, model)
-        )
+        if isinstance(model, str):
+            return SplitBridged(program, space, model)
+        return PredictiveBridged(program, space, model)
     kind = Pointwise if isinstance(program, HasPointwise) and program.has_pointwise else Bridged
     return kind(program, space, program.no_predictive)
 
@@ -276,10 +276,10 @@ def _free_names(program: Program) -> tuple[str, ...]:
     """A variable with fewer coordinates than elements, such as a simplex, has none that stands for one element."""
     names = []
     for variable, size in program.free_sizes.items():
-        whole = size == math.prod(program.shapes[variable])
-        names += (
-            _element_names(program, variable) if whole else [f"{variable} (coordinate {j + 1})" for j in range(size)]
-        )
+        if size == math.prod(program.shapes[variable]):
+            names += _element_names(program, variable)
+        else:
+            names += [f"{variable} (coordinate {j + 1})" for j in range(size)]
     return tuple(names)
 
 

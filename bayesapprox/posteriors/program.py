@@ -60,7 +60,7 @@ class Program(Transform):
         """What the library has to say about a point at which the density is not finite."""
         return ""
 
-    def reported(self, W: Array) -> Array:
+    def to_reported(self, W: Array) -> Array:
         """Weights (…, d) of a model that the library builds inside the user's, as the user sees them."""
         return W
 

@@ -249,7 +249,7 @@ class PyMCProgram(Splits, Derives):
     def log_jacobian(self, u: Array) -> Array:
         return self._along_last_axis("jacobian", self._u, self._jacobian, u)
 
-    def reported(self, W: Array) -> Array:
+    def to_reported(self, W: Array) -> Array:
         def build() -> tuple[list[Any], list[Any]]:
             return [self.w], [_joined(bambi.centred(split(self.w, self.shapes), self._centres, -1).values())]
 
