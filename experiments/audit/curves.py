@@ -41,24 +41,33 @@ def curved_ridge(rng, largest):
 def plateau(rng, largest):
     """The likelihood levels off some nats down, under a wide flat prior. That plateau may hold any share of mass."""
     grid = np.append(0, np.geomspace(1e-4, 10 ** rng.uniform(1.5, 5), 12_000))
-    return _curve(rng, largest, *_levelling(rng, rng.uniform(5, 18)), grid, 1.0)
+    return _curve(rng, largest, *levelling(rng, rng.uniform(5, 18)), grid, 1.0)
 
 
 def improper(rng, largest):
     """The same with no end to the prior: on a rate above zero, or on its log with the weights turned."""
-    terms, x, y, noise = _levelling(rng, rng.uniform(5, 30))
-    on_log, count = rng.random() < 0.4, len(terms(1.0, x))
+    curve = levelling(rng, rng.uniform(5, 30))
+    on_log = rng.random() < 0.4
+    log_prob, init = endless(curve, on_log)
+    bounds = [None if on_log else (0, None)] + [None] * (len(init) - 1)
+    return densities.padded(rng, largest, log_prob, init, bounds, 1.0, None)
+
+
+def endless(curve, on_log):
+    """The log density of a levelling curve under a flat prior on θ or on its log, and a start."""
+    terms, x, y, noise = curve
 
     def log_prob(W):
-        return _log_prob(np.c_[np.exp(W[:, :1].clip(max=300)), W[:, 1:]] if on_log else W, terms, x, y, noise, 2)
+        if on_log:
+            W = np.c_[np.exp(np.where(W[:, 0].real < 300, W[:, 0], 300)), W[:, 1:]]
+        return _log_prob(W, terms, x, y, noise, 2)
 
-    bounds = [None if on_log else (0, None)] + [None] * (count - 1)
-    return densities.padded(rng, largest, log_prob, np.full(count, 0.7), bounds, 1.0, None)
+    return log_prob, np.full(len(terms(1.0, x)), 0.7)
 
 
-def _levelling(rng, depth):
+def levelling(rng, depth):
     """A curve that stops changing as θ grows, with noise that puts that limit about `depth` nats down."""
-    shape = [lambda k, x: np.exp(-k * x), lambda k, x: x / (k + x), lambda k, x: special.expit(k * (x - 1.7))]
+    shape = [lambda k, x: np.exp(-k * x), lambda k, x: x / (k + x), lambda k, x: _expit(k * (x - 1.7))]
     shape, x, free = shape[rng.integers(3)], np.linspace(0.5, 3, 10), rng.random() < 0.4
     curve = shape(rng.uniform(0.5, 1.5), x)
     noise = np.linalg.norm(curve - shape(1e9, x)) / np.sqrt(2 * depth)
@@ -67,6 +76,11 @@ def _levelling(rng, depth):
         return [0.0, shape(k, x)] if free else [shape(k, x)]
 
     return terms, x, curve + noise * rng.normal(size=len(x)), noise
+
+
+def _expit(z):
+    """For complex numbers too."""
+    return (1 + np.tanh(z / 2)) / 2
 
 
 def _output(w, terms, x):

@@ -3,33 +3,35 @@
 import numpy as np
 from scipy import special, stats
 
-import bayesapprox as ba
+from experiments.audit.targets import Coordinates, Target
 from experiments.audit.truth import Problem, over_grid, sobol, up_to
 
 _LOG_ROOT = np.log(2 * np.pi) / 2
 
 
+def _density(rng, target):
+    """Half of the problems come with their gradient, so that every kind of sampler meets every shape."""
+    return target.density(with_gradient=rng.random() < 0.5)
+
+
 def padded(rng, largest, core, init, bounds, beta, draws, weights=None, log_z=None):
     """A problem from a batched log density and its exact draws at β.
 
-    Gaussian weights are often added, which takes it beyond quadrature. Without bounds, all are then turned.
+    Gaussian weights are often added, which takes it beyond quadrature. If its bounds are all None, all are then turned.
     """
     d = len(init)
     spare = up_to(rng, largest - d, (0, 0, 2, 3, 4)) if d < 4 else 0
-    scales, bounds = 10 ** rng.uniform(-1, 1, spare), bounds and list(bounds) + [None] * spare
-    free = d + spare > 1 and not any(bounds or ())
-    turn = stats.ortho_group.rvs(d + spare, random_state=rng) if bounds and free else np.eye(d + spare)
-
-    def log_prob(W):
-        W = W @ turn.T
-        return core(W[:, :d]) - np.square(W[:, d:] / scales).sum(1) / 2
-
+    sds = 10 ** rng.uniform(-1, 1, spare)
+    target = Target.of(core, init, bounds).padded(sds)
+    coordinates = Coordinates()
+    if bounds and not any(bounds) and d + spare > 1:
+        coordinates = Coordinates(stats.ortho_group.rvs(d + spare, random_state=rng))
+        target = target.moved(coordinates)
     if draws is not None:
         normals = special.ndtri(rng.permutation(sobol(rng, spare + 1))[:, 1:])
-        draws = np.c_[draws, normals * scales / np.sqrt(beta)] @ turn
-        log_z += np.log(scales / np.sqrt(beta)).sum() + spare * _LOG_ROOT
-    density = ba.LogDensity(log_prob, np.append(init, scales / 3) @ turn, bounds=bounds, batched=True)
-    return Problem(density.at(beta), draws, weights, log_z)
+        draws = coordinates.forward(np.c_[draws, normals * sds / np.sqrt(beta)])
+        log_z += np.log(sds / np.sqrt(beta)).sum() + spare * _LOG_ROOT
+    return Problem(_density(rng, target).at(beta), draws, weights, log_z)
 
 
 def _walled(rng, log_prob, bounds):
@@ -37,7 +39,7 @@ def _walled(rng, log_prob, bounds):
     if rng.random() < 0.6:
         return log_prob, bounds
     low, high = bounds[0]
-    return lambda W: np.where((W[:, 0] >= low) & (W[:, 0] < high), log_prob(W), -np.inf), None
+    return lambda W: np.where((W[:, 0].real >= low) & (W[:, 0].real < high), log_prob(W), -np.inf), None
 
 
 def phase(rng, largest):
@@ -77,7 +79,9 @@ def labels(rng, largest):
     def log_prob(W):
         means = W.reshape(len(W), count, width)
         each = shares[:, None] - np.square(y - means[:, :, None]).sum(3) / 2
-        return np.logaddexp.reduce(each, axis=1).sum(1) - np.square(means - lean).sum((1, 2)) / (2 * sd**2)
+        top = each.real.max(1)
+        mixed = top + np.log(np.exp(each - top[:, None]).sum(1))
+        return mixed.sum(1) - np.square(means - lean).sum((1, 2)) / (2 * sd**2)
 
     member = np.indices([count] * rows).reshape(rows, -1).T[:, None] == np.arange(count)[:, None]
     precision = member.sum(2)[..., None] + sd**-2.0
@@ -87,7 +91,7 @@ def labels(rng, largest):
     levels = sobol(rng, 1 + count * width)
     which = np.searchsorted(np.cumsum(special.softmax(log_mass)), levels[:, 0]).clip(max=len(mean) - 1)
     draws = mean[which] + special.ndtri(levels[:, 1:]).reshape(-1, count, width) / np.sqrt(precision[which])
-    density = ba.LogDensity(log_prob, rng.permutation(centres).ravel() + 0.1, batched=True)
+    density = _density(rng, Target.of(log_prob, rng.permutation(centres).ravel() + 0.1))
     # A weight's own median may lie anywhere in the gap between two orderings, so these ignore the labels.
     quantities = {"least": lambda W: W[:, ::width].min(1), "range": lambda W: np.ptp(W[:, ::width], axis=1)}
     metrics = "weights", "weights", "intervals"
@@ -125,13 +129,13 @@ def _rates(rng, largest):
     return padded(rng, largest, log_prob, np.full(d, 0.5), [(0, 1)] * d, beta, draws, None, log_z)
 
 
-def _studies(rng, groups):
+def studies(rng, groups):
     """Estimates and their errors, from groups that differ by little more than those errors."""
     errors = rng.uniform(0.7, 1.5, groups)
     return rng.normal(0, np.hypot(errors, rng.choice([0, 0.7, 1.5]))), errors
 
 
-def _half_cauchy(tau):
+def half_cauchy(tau):
     return -np.log1p(tau**2)
 
 
@@ -157,14 +161,14 @@ def hierarchy(y, errors, log_prior, levels):
 
 def _variance_component(rng, largest):
     """A meta-analysis with its studies' effects integrated out, whose τ is likeliest at or near zero."""
-    y, errors = _studies(rng, rng.integers(5, 15))
+    y, errors = studies(rng, rng.integers(5, 15))
 
     def log_prob(W):
         variances = errors**2 + W[:, :1] ** 2
         seen = (np.log(variances) + (y - W[:, 1:]) ** 2 / variances).sum(1)
-        return _half_cauchy(W[:, 0]) - (seen + W[:, 1] ** 2) / 2
+        return half_cauchy(W[:, 0]) - (seen + W[:, 1] ** 2) / 2
 
-    draws, weights, log_z = hierarchy(y, errors, _half_cauchy, sobol(rng, 3))
+    draws, weights, log_z = hierarchy(y, errors, half_cauchy, sobol(rng, 3))
     log_prob, bounds = _walled(rng, log_prob, [(0, np.inf), None])
     return padded(rng, largest, log_prob, [1.0, 0.0], bounds, 1.0, draws[:, 1::-1], weights, log_z)
 
@@ -183,20 +187,20 @@ def _neal(rng, largest):
     grid, levels = np.linspace(-24, 27, 8001), sobol(rng, d)
     v, weights, log_z = over_grid(grid, -(grid**2) / 18, levels[:, 0])
     draws = np.c_[v, np.exp(v[:, None] / 2) * special.ndtri(levels[:, 1:])]
-    return Problem(
-        ba.LogDensity(log_prob, rng.normal(size=d), batched=True), draws, weights, log_z + (d - 1) * _LOG_ROOT
-    )
+    density = _density(rng, Target.of(log_prob, rng.normal(size=d)))
+    return Problem(density, draws, weights, log_z + (d - 1) * _LOG_ROOT)
 
 
 def _centred(rng, largest):
     """A centred hierarchy, such as the eight schools, whose density rises for ever as τ falls."""
-    y, errors = _studies(rng, groups := up_to(rng, largest - 2, (3, 4, 6, 8)))
+    groups = up_to(rng, largest - 2, (3, 4, 6, 8))
+    y, errors = studies(rng, groups)
 
     def log_prob(W):
         mu, tau, theta = W[:, :1], W[:, 1:2], W[:, 2:]
         each = np.log(tau) + ((theta - mu) / tau) ** 2 / 2 + ((y - theta) / errors) ** 2 / 2
-        return _half_cauchy(tau[:, 0]) - mu[:, 0] ** 2 / 2 - each.sum(1)
+        return half_cauchy(tau[:, 0]) - mu[:, 0] ** 2 / 2 - each.sum(1)
 
-    draws, weights, log_z = hierarchy(y, errors, _half_cauchy, sobol(rng, groups + 2))
-    density = ba.LogDensity(log_prob, np.r_[0, 1, y / 2], bounds=[None, (0, None)] + [None] * groups, batched=True)
+    draws, weights, log_z = hierarchy(y, errors, half_cauchy, sobol(rng, groups + 2))
+    density = _density(rng, Target.of(log_prob, np.r_[0, 1, y / 2], [None, (0, None)] + [None] * groups))
     return Problem(density, draws, weights, log_z + np.log(errors).sum() + groups * _LOG_ROOT)

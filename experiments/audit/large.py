@@ -6,20 +6,16 @@ Only the marginals are judged, so every weight's draws share the same few quasi-
 import numpy as np
 from scipy import sparse, special
 
-import bayesapprox as ba
 from experiments.audit.densities import hierarchy
+from experiments.audit.targets import Target
 from experiments.audit.truth import Problem, sobol
 
-SIZES = (100, 300, 1000)
 _DRAWS = 2**13
 
 
-def generate(rng, number):
-    """Any twelve numbers in a row give each construction at each size."""
-    build = [_latent_field, _crossed_effects, _skewed_rates, _groups][number % 4]
-    log_prob, gradient, draws, weights = build(rng, SIZES[number % 3])
-    density = ba.LogDensity(log_prob, np.zeros(draws.shape[1]), gradient=gradient, batched=True)
-    return Problem(density, draws, weights)
+def generate(rng, largest, shape, d):
+    log_prob, gradient, draws, weights = shape(rng, d)
+    return Problem(Target(log_prob, gradient, np.zeros(d)).density(), draws, weights, joint=False)
 
 
 def _gaussian(rng, precision, pull):
@@ -32,14 +28,14 @@ def _gaussian(rng, precision, pull):
     )
 
 
-def _latent_field(rng, d):
+def latent_field(rng, d):
     """A random walk, seen with noise at a third of its steps."""
     steps, step_sd = sparse.eye_array(d) - sparse.eye_array(d, k=-1), rng.uniform(0.2, 0.6)
     seen, y = 1.0 * (rng.random(d) < 1 / 3), np.cumsum(rng.normal(0, step_sd, d)) + rng.normal(size=d)
     return _gaussian(rng, (steps.T @ steps / step_sd**2 + sparse.diags_array(seen)).tocsr(), seen * y)
 
 
-def _crossed_effects(rng, d):
+def crossed_effects(rng, d):
     """Abilities less difficulties, as in item response theory: a shift of both is one long ridge."""
     rows, items = 15 * d, d // 5
     person, item = rng.integers(items, d, rows), rng.integers(items, size=rows)
@@ -49,7 +45,7 @@ def _crossed_effects(rng, d):
     return _gaussian(rng, (X.T @ X + sparse.eye_array(d)).tocsr(), X.T @ y)
 
 
-def _skewed_rates(rng, d):
+def skewed_rates(rng, d):
     """Log rates with gamma posteriors, shifted by a share of the first weight. A few may rest on very few events."""
     events, shares = rng.uniform(300, 3000, d - 1), rng.normal(0, 0.02, d - 1)
     events[:3] = rng.choice([3, 10, 300])
@@ -68,7 +64,7 @@ def _skewed_rates(rng, d):
     return log_prob, gradient, np.c_[z[:, 0], rates + shares * z[:, :1]], None
 
 
-def _groups(rng, d):
+def groups(rng, d):
     """A hierarchy in its centred form: μ, log τ and the groups' effects."""
     errors = rng.uniform(0.3, 1, d - 2)
     y = rng.normal(0, np.hypot(errors, 1))

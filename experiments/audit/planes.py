@@ -50,7 +50,7 @@ def extrapolated(rng, largest):
 
     return Problem(
         ba.Posterior(model, np.c_[np.ones(len(x)), x], y, ba.Ridge(1 / 25)),
-        from_plane(log_density, [[-10, 10], [-15, 15]], sobol(rng, 3)),
+        *from_plane(log_density, [[-10, 10], [-15, 15]], sobol(rng, 2)),
         X_test=np.array([[1, reach], [1, -reach / 3]]),
         predictive=predictive,
         metrics=("mean-tv", "max-tv"),
@@ -122,7 +122,7 @@ def numerical_z(rng, largest):
     box, model = [[-7, 7], [-7, 7]], ba.EnergyModel(lambda w, y, X: energy(w[0], w[1], y), [0.1, 0.1], support)
     return Problem(
         ba.Posterior(model, None, y, ba.Ridge(1), beta=beta, tempering=tempering),
-        from_plane(log_density, box, sobol(rng, 3)),
+        *from_plane(log_density, box, sobol(rng, 2)),
         X_test=np.empty((1, 0)),
         predictive=predictive,
         metrics=("mean-tv", "weights", "intervals"),

@@ -1,58 +1,170 @@
 """The audit's problems. A seed alone fixes one: its kind, its data, its β and its metric."""
 
 import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
 
 import numpy as np
 
-from experiments.audit import curves, densities, large, planes, products
+from experiments.audit import (
+    bridged,
+    curves,
+    densities,
+    hierarchies,
+    invariances,
+    large,
+    many,
+    networks,
+    planes,
+    products,
+    rare,
+    simplexes,
+)
 from experiments.audit.truth import quantiles
 
-_BUILDERS = {
-    **{kind.replace(" ", "-"): partial(products.generate, kind) for kind in products.KINDS},
-    "periodic": curves.periodic,
-    "labels": densities.labels,
-    "curved-ridge": curves.curved_ridge,
-    "bound": densities.bound,
-    "plateau": curves.plateau,
-    "improper": curves.improper,
-    "extrapolated": planes.extrapolated,
-    "numerical-z": planes.numerical_z,
-    "wide-funnel": densities.wide_funnel,
+INVARIANCES = "invariances"
+IMPROPER = ("improper", "many-improper")
+_FOR_FEW = ("map", "mle", "closed-form", "laplace", "taylor", "psis", "emcee")
+_FOR_MANY = ("map", "laplace", "mean-field-vi")
+
+
+@dataclass(frozen=True)
+class Case:
+    """One construction. `build` takes a generator and the most weights that the problem should have."""
+
+    build: Callable
+    name: str = ""
+    #: The bridged library that it is written for.
+    library: object = None
+
+    @property
+    def available(self):
+        return self.library is None or all(map(find_spec, self.library.modules))
+
+
+@dataclass(frozen=True)
+class Kind:
+    #: How many problems a whole audit has. They take the cases in turn.
+    count: int
+    cases: list
+    methods: tuple = _FOR_FEW
+
+
+def _on_an_axis_or_turned(build):
+    return [Case(partial(build, turned=False), "on an axis"), Case(partial(build, turned=True), "turned")]
+
+
+_LARGE = [
+    Case(partial(large.generate, shape=shape, d=d), shape.__name__)
+    for d in (100, 300, 1000)
+    for shape in (large.latent_field, large.crossed_effects, large.skewed_rates, large.groups)
+]
+_RARE = [
+    Case(partial(rare.event, shape=shape), shape.__name__) for shape in (rare.log_gamma, rare.student, rare.gaussian)
+]
+_TREES = {
+    "groups": hierarchies.groups,
+    "two sets": partial(hierarchies.groups, sets=2),
+    "nested": hierarchies.nested,
+    "walk": hierarchies.walk,
 }
-LARGE = "many-weights"
-KINDS = (*_BUILDERS, LARGE)
-_LARGE_EVERY = 36
-#: How many of each kind a whole audit has. The kinds that take a second or two have twice as many.
-COUNTS = dict.fromkeys(KINDS, 20) | dict.fromkeys(["regular", "skew", "labels", "improper", "extrapolated"], 40)
-COUNTS[LARGE] = 12
+_HIERARCHIES = [
+    Case(partial(hierarchies.hierarchy, shape=shape, centred=form == "centred"), f"{name}, {form}")
+    for form in ("centred", "non-centred", "centred")
+    for name, shape in _TREES.items()
+]
+_MODELS = {
+    "centred": partial(bridged.schools, centred=True),
+    "non-centred": partial(bridged.schools, centred=False),
+    "shares": bridged.shares,
+    "logistic": bridged.regression,
+}
+_BRIDGED = [
+    Case(partial(build, library=library), f"{library.extra}, {name}", library)
+    for library in bridged.LIBRARIES
+    for name, build in _MODELS.items()
+]
+_SHAPES = {
+    "doses": invariances.doses,
+    "outliers": invariances.outliers,
+    "two modes": invariances.two_modes,
+    "two modes, with draws": partial(invariances.two_modes, offers_draws=True),
+    "wide tail": invariances.wide_tail,
+    "rare event": invariances.rare_event,
+}
+
+
+def _named(*builders):
+    return [Case(build, build.__name__) for build in builders]
+
+
+KINDS = {
+    "regular": Kind(30, [Case(partial(products.generate, "regular"))]),
+    "skew": Kind(20, [Case(partial(products.generate, "skew"))]),
+    "separation": Kind(15, [Case(partial(products.generate, "separation"))]),
+    "heavy-tails": Kind(15, [Case(partial(products.generate, "heavy tails"))]),
+    "several-modes": Kind(15, [Case(partial(products.generate, "several modes"))]),
+    "funnel": Kind(15, [Case(partial(products.generate, "funnel"))]),
+    "periodic": Kind(20, [Case(curves.periodic)]),
+    "labels": Kind(15, [Case(densities.labels)]),
+    "curved-ridge": Kind(15, [Case(curves.curved_ridge)]),
+    "bound": Kind(15, [Case(densities.bound)]),
+    "plateau": Kind(15, [Case(curves.plateau)]),
+    "improper": Kind(20, [Case(curves.improper)]),
+    "extrapolated": Kind(10, [Case(planes.extrapolated)]),
+    "numerical-z": Kind(6, [Case(planes.numerical_z)]),
+    "wide-funnel": Kind(15, [Case(densities.wide_funnel)]),
+    "many-weights": Kind(12, _LARGE, _FOR_MANY),
+    "many-modes": Kind(12, _on_an_axis_or_turned(many.modes), _FOR_MANY),
+    "many-improper": Kind(10, _on_an_axis_or_turned(many.improper), ("map", "laplace")),
+    "rare-events": Kind(18, _RARE, ("map", "laplace", "psis")),
+    "hierarchies": Kind(12, _HIERARCHIES, _FOR_MANY),
+    "simplexes": Kind(18, _named(simplexes.walled, simplexes.log_odds, simplexes.categorical)),
+    "bridged": Kind(12, _BRIDGED, ("map", "laplace")),
+    "networks": Kind(10, _named(networks.classifier, networks.regression), ("map", "laplace", "linearised-laplace")),
+    INVARIANCES: Kind(6, [Case(shape, name) for name, shape in _SHAPES.items()]),
+}
 
 
 def kind_of(seed):
     """The kinds take turns, so that a run that is stopped early has some of each."""
-    rounds, place = divmod(seed + 1, _LARGE_EVERY)
-    return KINDS[(seed - rounds) % len(_BUILDERS)] if place else LARGE
+    return list(KINDS)[seed % len(KINDS)]
+
+
+def case_of(seed):
+    cases = KINDS[kind_of(seed)].cases
+    return cases[seed // len(KINDS) % len(cases)]
 
 
 def seeds(first, kinds=KINDS, count=None):
     """From `first` on: the first `count` seeds of these kinds, or else each kind's share of a whole audit."""
-    left, found = {kind: count or COUNTS[kind] for kind in kinds}, []
+    left = {kind: count or KINDS[kind].count for kind in kinds}
+    found = []
     for seed in itertools.count(first):
         if len(found) == count or not any(left.values()):
             return found
-        if left.get(kind := kind_of(seed)):
-            left[kind] -= 1
+        if left.get(kind_of(seed)):
+            left[kind_of(seed)] -= 1
             found.append(seed)
 
 
-def generate(seed, largest=50):
-    """One problem. Apart from the large ones, it has at most about `largest` weights."""
-    rng, kind = np.random.default_rng(seed), kind_of(seed)
-    problem = large.generate(rng, seed // _LARGE_EVERY) if kind == LARGE else _BUILDERS[kind](rng, largest)
-    problem.metric, problem.level = str(rng.choice(problem.metrics)), float(rng.choice([0.8, 0.9, 0.95]))
-    if kind != LARGE and problem.draws is not None and not problem.quantities and rng.random() < 0.8:
+def generate(seed, largest=np.inf):
+    """One problem with an exact answer. It has at most about `largest` weights, where its kind can be so small."""
+    rng = np.random.default_rng(seed)
+    problem = case_of(seed).build(rng, largest)
+    problem.metric = str(rng.choice(problem.metrics))
+    problem.level = float(rng.choice([0.8, 0.9, 0.95]))
+    could_publish = problem.metric == "intervals" and problem.joint and problem.draws is not None
+    if could_publish and not problem.quantities and rng.random() < 0.8:
         problem.quantities = _quantities(problem, rng)
     return problem
+
+
+def shape(seed):
+    """One problem of the invariances."""
+    return case_of(seed).build(np.random.default_rng(seed))
 
 
 def _quantities(problem, rng):

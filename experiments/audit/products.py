@@ -5,13 +5,16 @@ factor exactly, while the directions are turned at random so that the package me
 Gaussian once its width is given, and needs one grid too.
 """
 
+from functools import partial
+
 import numpy as np
 from scipy import special, stats
 
 import bayesapprox as ba
-from experiments.audit.truth import Family, Problem, additive, from_grid, powers, sobol, up_to
+from experiments.audit.targets import Target
+from experiments.audit.truth import Family, Problem, additive, from_grid, logistic, powers, sobol, up_to
 
-KINDS = ("regular", "skew", "separation", "heavy tails", "several modes", "funnel")
+_ALSO_HOT = ("regular", "skew", "separation")
 _SIZES = (2, 2, 3, 3, 4, 4, 4, 5, 5, 6, 6, 8, 8, 12, 20)
 _INPUTS = 3
 
@@ -19,10 +22,14 @@ _INPUTS = 3
 def generate(kind, rng, largest):
     # Fifty weights take many times as long as the rest, so they are rare.
     d = up_to(rng, largest, 2 * _SIZES + (50,) + 3 * (1,) * (kind != "funnel"))
-    beta = float(rng.choice([0.5, 1, 1, 2, 4] + [0.25] * (kind in KINDS[:3])))
+    beta = float(rng.choice([0.5, 1, 1, 2, 4] + [0.25] * (kind in _ALSO_HOT)))
     tempering = str(rng.choice(["energy", "posterior", "likelihood"]))
-    build = _funnel if kind == "funnel" else _turned
-    family, X, y, regularizer, X_test, draws = build(kind, rng, sobol(rng, d), powers(beta, tempering))
+    temperatures = powers(beta, tempering)
+    build = _funnel if kind == "funnel" else _regression
+    family, X, y, regularizer, X_test, draws, log_prob = build(kind, rng, sobol(rng, d), temperatures)
+    if d <= 8 and rng.random() < 0.3:
+        # As models, the regressions have a gradient and the funnel has none. As log densities it is the reverse.
+        return Problem(Target.of(log_prob, np.zeros(d)).density(with_gradient=kind == "funnel"), draws)
     return Problem(
         ba.Posterior(family.model, X, y, regularizer, beta=beta, tempering=tempering),
         draws,
@@ -35,9 +42,7 @@ def generate(kind, rng, largest):
 
 
 def _logistic(inside):
-    return Family(
-        ba.Logistic(), lambda y, F: special.log_expit(inside * F * (2 * y - 1)), lambda F: (np.arange(2), np.ones(2))
-    )
+    return logistic(ba.Logistic(), inside)
 
 
 def _poisson():
@@ -57,14 +62,20 @@ def _gaussian(inside):
     return additive(ba.LeastSquares(), stats.norm(scale=inside**-0.5))
 
 
+def _along(rng, n):
+    return rng.uniform(0.5, 1.5, n) * rng.choice([-1, 1], n)
+
+
+def labelled_rows(rng, n, strength):
+    """The distances of n rows along one direction, and their classes."""
+    x = _along(rng, n)
+    return x, 1.0 * (rng.random(n) < special.expit(rng.normal(0, strength) * x))
+
+
 def _groups(kind, rng, d, inside):
     """A family, the prior's sd, and for each direction the rows' distances along it and their y."""
-
-    def along(n):
-        return rng.uniform(0.5, 1.5, n) * rng.choice([-1, 1], n)
-
-    def labels(n, strength):
-        return (x := along(n)), 1.0 * (rng.random(n) < special.expit(rng.normal(0, strength) * x))
+    along = partial(_along, rng)
+    labels = partial(labelled_rows, rng)
 
     def noisy(n, df):
         return (x := along(n)), x * rng.normal() + rng.standard_t(df, n)
@@ -94,11 +105,24 @@ def _groups(kind, rng, d, inside):
     return _student(df, inside, 481), 10, [split() for _ in range(some)] + [noisy(10, 100) for _ in range(d - some)]
 
 
-def _turned(kind, rng, levels, temperatures):
-    (inside, power, prior), d = temperatures, levels.shape[1]
-    family, sd, groups = _groups(kind, rng, d, inside)
+def _regression(kind, rng, levels, temperatures):
+    inside, power, prior = temperatures
+    family, sd, groups = _groups(kind, rng, levels.shape[1], inside)
+    X, y, X_test, draws = turned(rng, family, sd, groups, levels, temperatures)
+
+    def log_prob(W):
+        return power * family.log_g(y, W @ X.T).sum(1) - prior * np.square(W / sd).sum(1) / 2
+
+    return family, X, y, ba.Ridge(sd**-2.0), X_test, draws, log_prob
+
+
+def turned(rng, family, sd, groups, levels, temperatures):
+    """Give each group of rows a random direction: X, y, some test inputs, and exact draws."""
+    _, power, prior = temperatures
+    d = len(groups)
     reach = np.arcsinh(8 * sd / np.sqrt(min(prior, 1)))
-    u, draws = np.sinh(np.linspace(-reach, reach, 4001)), np.empty(levels.shape)
+    u = np.sinh(np.linspace(-reach, reach, 4001))
+    draws = np.empty(levels.shape)
     for j, (x, y) in enumerate(groups):
         log_density = power * family.log_g(y[:, None], x[:, None] * u).sum(0) - prior * (u / sd) ** 2 / 2
         draws[:, j] = from_grid(u, log_density, levels[:, j])
@@ -108,7 +132,7 @@ def _turned(kind, rng, levels, temperatures):
     X_test = np.array(
         [rng.uniform(0.4, 1.2) * turn[j % d] + rng.normal(0, 0.3) * rng.choice(turn) for j in range(_INPUTS)]
     )
-    return family, X, np.concatenate([y for _, y in groups]), ba.Ridge(sd**-2.0), X_test, draws @ turn
+    return X, np.concatenate([y for _, y in groups]), X_test, draws @ turn
 
 
 def _funnel(kind, rng, levels, temperatures):
@@ -118,7 +142,10 @@ def _funnel(kind, rng, levels, temperatures):
     y, precision = rng.normal(0, rng.choice([1, 1.5, 3]), groups), inside * power
 
     def H(w):
-        return w[0] ** 2 / (2 * spread**2) + groups * w[0] + np.exp(-2 * w[0]) * (w[1:] @ w[1:]) / 2
+        return w[0] ** 2 / (2 * spread**2) + groups * w[0] + np.exp(-2 * w[0]) * np.square(w[1:]).sum(0) / 2
+
+    def log_prob(W):
+        return -precision * np.square(y - W[:, 1:]).sum(1) / 2 - prior * H(W.T)
 
     t = np.linspace(-14, 8, 4001)
     variance = np.exp(2 * t) / prior
@@ -127,4 +154,4 @@ def _funnel(kind, rng, levels, temperatures):
     within = 1 / (precision + prior * np.exp(-2 * first))
     draws = np.c_[first, within * precision * y + np.sqrt(within) * special.ndtri(levels[:, 1:])]
     X = np.eye(groups + 1)[1:]
-    return _gaussian(inside), X, y, H, X[:_INPUTS], draws
+    return _gaussian(inside), X, y, H, X[:_INPUTS], draws, log_prob

@@ -1,4 +1,5 @@
-"""Are compare's verdicts true, and does Emcee warn when it is wrong? Run both on problems with exact answers."""
+"""Are compare's verdicts true, and does Emcee warn when it is wrong? Run both on problems with exact answers, and
+compare on problems that differ only in form."""
 
 import argparse
 import sys
@@ -11,16 +12,16 @@ from joblib import Parallel, delayed
 
 import bayesapprox as ba
 from experiments import common
-from experiments.audit import problems, scores
+from experiments.audit import figure, invariances, problems, scores
 
-METHODS = ("map", "mle", "closed-form", "laplace", "taylor", "psis", "emcee")
-LARGE_METHODS = ("map", "laplace", "mean-field-vi")
 #: Tuning may use any seed below 900,000.
-FIRST_SEED = 920_000
+FIRST_SEED = 940_000
 _WEIGHTS_TOLERANCE = 0.1
-_PROBLEM = ["seed", "kind", "weights", "beta", "tempering", "metric", "cpu_seconds"]
+_PROBLEM = ["seed", "kind", "case", "form", "weights", "gradient", "beta", "tempering", "metric"]
+#: `cpu_seconds` is the whole problem's, or the form's. `truth_seconds` is the part that went on the audit's own work.
+_COST = ["cpu_seconds", "truth_seconds", "reference_evaluations", "evaluations"]
 _ROW = ["method", "verdict", "reference", "tolerance", "error", "error_se", "true_error"]
-COLUMNS = [*_PROBLEM, *_ROW, "evidence_error", "evidence_se", "note"]
+COLUMNS = [*_PROBLEM, *_COST, *_ROW, "evidence_error", "evidence_se", "note"]
 
 
 class Fitted:
@@ -33,26 +34,96 @@ class Fitted:
         return self.approximation
 
 
-def audit(seed, largest=50, methods=METHODS):
-    """The rows of one problem, with their true errors."""
-    start, kind, problem = time.process_time(), problems.kind_of(seed), problems.generate(seed, largest)
-    posterior, rows = problem.posterior, []
-    chosen = {name: name for name in (LARGE_METHODS if kind == problems.LARGE else methods)}
+class Stopwatch:
+    """Adds up the CPU seconds of the blocks that it is used for."""
+
+    seconds = 0.0
+
+    def __enter__(self):
+        self.seconds -= time.process_time()
+
+    def __exit__(self, *error):
+        self.seconds += time.process_time()
+
+
+def audit(seed, **options):
+    """The rows of one problem. The options are those of `exact_rows` or of `invariant_rows`."""
+    kind = problems.kind_of(seed)
+    rows = (invariant_rows if kind == problems.INVARIANCES else exact_rows)(seed, **options)
+    return pd.DataFrame(rows).assign(seed=seed, kind=kind, case=problems.case_of(seed).name).reindex(columns=COLUMNS)
+
+
+def exact_rows(seed, largest=np.inf, methods=None):
+    """The verdicts on a problem with an exact answer, each with its true error."""
+    start = time.process_time()
+    truth = Stopwatch()
+    chosen = {name: name for name in methods or problems.KINDS[problems.kind_of(seed)].methods}
+    about = {}
+    rows = []
     try:
+        with truth:
+            problem = problems.generate(seed, largest)
+            if problem.offers_draws:
+                chosen["exact draws"] = problem.sample(np.random.default_rng(seed))
+        about = _about(problem.posterior) | {"metric": problem.metric}
         if chosen.pop("emcee", None):
             # It is run alone, and that fit is then judged. So it learns nothing from the reference, nor that from it.
             row, fit = _alone(problem, seed)
             rows.append(row)
-            chosen |= {"emcee": Fitted(fit)} if fit else {}
-        result = ba.compare(posterior, chosen, posterior.beta, seed=seed, **problem.options)
+            if fit:
+                chosen["emcee"] = Fitted(fit)
+                with truth:
+                    row["true_error"] = problem.true_error(fit, "weights")
+        result = ba.compare(problem.posterior, chosen, problem.posterior.beta, seed=seed, **problem.options)
+        about |= _reference_cost(result)
         for row in result.table.query("verdict != 'inapplicable'").to_dict("records"):
-            truth = np.nan if row["verdict"] == "failed" else problem.true_error(result.fit(row["method"]))
-            rows.append(row | {"true_error": truth})
+            if row["verdict"] != "failed":
+                with truth:
+                    row["true_error"] = problem.true_error(result.fit(row["method"]))
+            rows.append(row)
     except Exception as error:  # a crash is a finding, and must not end the run
-        rows.append({"verdict": "crashed", "note": f"{type(error).__name__}: {error}"})
-    about = kind, len(posterior.names), posterior.beta, posterior.tempering, problem.metric, time.process_time() - start
-    table = pd.DataFrame(rows or [{"verdict": "inapplicable"}]).reindex(columns=COLUMNS)
-    return table.assign(**dict(zip(_PROBLEM, (seed, *about), strict=True)))
+        rows.append(_crash(error))
+    about |= {"cpu_seconds": time.process_time() - start, "truth_seconds": truth.seconds}
+    return [row | about for row in rows or [{"verdict": "inapplicable"}]]
+
+
+def invariant_rows(seed, forms=invariances.FORMS):
+    """The verdicts on one problem in each of its forms. Those that leave it as it was are passed over."""
+    shape = problems.shape(seed)
+    compare = invariances.Comparisons(shape, seed)
+    rows = []
+    for name in filter(shape.is_changed_by, forms):
+        start = time.process_time()
+        about = {"form": name}
+        try:
+            result = compare(name)
+            about |= _about(result.posterior) | _reference_cost(result)
+            found = result.table.to_dict("records")
+        except Exception as error:
+            found = [_crash(error)]
+        about["cpu_seconds"] = time.process_time() - start
+        rows += [row | about for row in found]
+    return rows
+
+
+def _about(posterior):
+    return {
+        "weights": len(posterior.names),
+        "gradient": posterior.has_gradient,
+        "beta": posterior.beta,
+        "tempering": posterior.tempering,
+    }
+
+
+def _reference_cost(result):
+    try:
+        return {"reference_evaluations": result.reference().diagnostics.get("evaluations")}
+    except ba.NotApplicable:
+        return {}
+
+
+def _crash(error):
+    return {"verdict": "crashed", "note": f"{type(error).__name__}: {error}"}
 
 
 def _alone(problem, seed):
@@ -65,7 +136,7 @@ def _alone(problem, seed):
     row |= {"verdict": "warned" if fit.warnings else "no warning", "note": " ".join(fit.warnings)}
     if problem.log_z is not None and not fit.warnings and not fit.evidence.note:
         row |= {"evidence_error": fit.log_evidence - problem.log_z, "evidence_se": fit.evidence.se}
-    return row | {"true_error": problem.true_error(fit, "weights")}, fit
+    return row, fit
 
 
 def run(seeds, path, jobs):
@@ -76,7 +147,30 @@ def run(seeds, path, jobs):
         with path.open("a", encoding="utf-8") as file:
             file.write(text)
         first = rows.iloc[0]
-        print(f"{count}/{len(seeds)}: seed {first.seed}, {first.kind}, {first.cpu_seconds:.1f} s", file=sys.stderr)
+        seconds = scores.cost(rows).cpu_seconds.sum()
+        print(f"{count}/{len(seeds)}: seed {first.seed}, {first.kind}, {seconds:.1f} s", file=sys.stderr)
+
+
+def _available(seeds):
+    """Without the problems that need a missing extra."""
+    for extra in sorted({case.library.extra for case in map(problems.case_of, seeds) if not case.available}):
+        print(f'Skipping the models that need the extra "{extra}", which is not installed.')
+    return [seed for seed in seeds if problems.case_of(seed).available]
+
+
+def report(rows):
+    """Print the rows that went wrong, the tables, and the marks that were missed. True if there were none."""
+    faults = scores.faults(rows)
+    if len(faults):
+        shown = faults[["seed", "kind", "case", "form", "weights", "metric", *_ROW, "evidence_error", "note"]]
+        print(shown.to_string(index=False, float_format="{:.3g}".format, na_rep="", max_colwidth=140), end="\n\n")
+    print(scores.markdown(rows))
+    total = scores.cost(rows)[["cpu_seconds", "truth_seconds"]].sum() / 60
+    print(f"\nIt took {total.cpu_seconds:.1f} CPU minutes, of which the truths took {total.truth_seconds:.1f}.")
+    missed = scores.missed_marks(rows) + scores.passing_controls(rows)
+    for mark in missed:
+        print(f"Missed: {mark}.")
+    return not missed
 
 
 def main(arguments=None):
@@ -87,23 +181,24 @@ def main(arguments=None):
     parser.add_argument("--jobs", type=int, default=-1)
     parser.add_argument("--out", type=Path, default=common.FIGURES / "audit")
     parser.add_argument("--resume", action="store_true", help="keep the rows in --out, and run the missing problems")
-    parser.add_argument("--summary", action="store_true", help="only summarise the rows in --out")
+    parser.add_argument("--summary", action="store_true", help="only summarise and draw the rows in --out")
     options = parser.parse_args(arguments)
     path = options.out / "audit.csv"
     if not options.summary:
         options.out.mkdir(parents=True, exist_ok=True)
         if not options.resume:
             path.unlink(missing_ok=True)
-        done = set(pd.read_csv(path).seed) if path.exists() else set()
-        wanted = problems.seeds(options.first, options.kinds, options.problems)
+        kept = pd.read_csv(path) if path.exists() else pd.DataFrame(columns=COLUMNS)
+        if list(kept) != COLUMNS:
+            parser.error(f"{path} has other columns than this audit writes. Leave --resume out, or give another --out.")
+        done = set(kept.seed)
+        wanted = _available(problems.seeds(options.first, options.kinds, options.problems))
         run([seed for seed in wanted if seed not in done], path, options.jobs)
-    rows = pd.read_csv(path)
-    if len(faults := scores.faults(rows)):
-        shown = faults[["seed", "kind", "weights", "metric", *_ROW, "evidence_error", "note"]]
-        print(shown.to_string(index=False, float_format="{:.3g}".format, na_rep="", max_colwidth=140), end="\n\n")
-    print(scores.markdown(rows))
-    print(f"\nIt took {rows.drop_duplicates('seed').cpu_seconds.sum() / 60:.1f} CPU minutes.")
-    return scores.passes(scores.summarise(rows)) and not scores.passes(scores.summarise(scores.control(rows)))
+    if not path.exists():
+        parser.error(f"There are no rows in {path}.")
+    rows = pd.read_csv(path).reindex(columns=COLUMNS)
+    figure.draw(rows).savefig(path.with_suffix(".png"), dpi=110, metadata={"Software": None})
+    return report(rows)
 
 
 if __name__ == "__main__":

@@ -3,41 +3,65 @@
 import numpy as np
 import pandas as pd
 
-from experiments.audit.problems import KINDS
+from experiments.audit.invariances import CONTROL, FORMS
+from experiments.audit.problems import IMPROPER, INVARIANCES, KINDS
 
 ALONE = "emcee alone"
-#: A verdict is false when the truth is on the other side of the tolerance by this factor, and clear at this one.
-_FALSE, _CLEAR = 1.2, 2
-#: An evidence is wrong when it misses by this many nats and this many of its standard errors.
-_NATS, _ERRORS = 0.2, 4
+#: A verdict is false when the truth is on the other side of the tolerance by this factor.
+FALSE = 1.2
+#: A row is clear when the truth is this factor or more from the tolerance.
+_CLEAR = 2
+#: An evidence is wrong when it misses by this many nats, and by this many of its standard errors.
+_NATS = 0.2
+_ERRORS = 4
+
+MOST_UNSURE = 0.02
+LEAST_WITHIN = 0.93
+LEAST_WITHIN_A_KIND = 0.88
+MOST_SILENT = 0.01
 
 
 def marked(rows):
     """With a true-or-false column for each thing that is counted."""
-    size, judged = rows.true_error / rows.tolerance, rows.verdict.isin(["ok", "off", "unsure"])
+    rows = rows.reset_index(drop=True)
+    size = rows.true_error / rows.tolerance
+    judged = rows.verdict.isin(["ok", "off", "unsure"])
     # There is no distance to an improper posterior, and unsure is a true verdict on it.
-    clear = judged & (rows.kind != "improper") & ((size < 1 / _CLEAR) | (size > _CLEAR))
+    clear = judged & ~rows.kind.isin(IMPROPER) & ((size < 1 / _CLEAR) | (size > _CLEAR))
     sampled = judged & (rows.reference == "sampling") & np.isfinite(rows.error - rows.true_error)
     evidence = rows.evidence_error.abs() > np.fmax(_NATS, _ERRORS * rows.evidence_se)
     return rows.assign(
         judged=judged,
-        false_ok=(rows.verdict == "ok") & (size > _FALSE),
-        false_off=(rows.verdict == "off") & (size < 1 / _FALSE),
+        false_ok=(rows.verdict == "ok") & (size > FALSE),
+        false_off=(rows.verdict == "off") & (size < 1 / FALSE),
         clear=clear,
         unsure=clear & (rows.verdict == "unsure"),
         sampled=sampled,
         missed=sampled & ((rows.error - rows.true_error).abs() > 2 * rows.error_se),
-        silent=(rows.verdict == "no warning") & ((size > _FALSE) | evidence),
+        silent=(rows.verdict == "no warning") & ((size > FALSE) | evidence),
         crashed=rows.verdict == "crashed",
+        flipped=_flipped(rows),
     )
+
+
+def _flipped(rows):
+    """Whether a verdict is the opposite of the method's in the first form of the problem that was `ok` or `off`."""
+    decided = rows[rows.form.notna() & rows.verdict.isin(["ok", "off"])]
+    first = decided.groupby(["seed", "method"]).verdict.transform("first")
+    return (decided.verdict != first).reindex(rows.index, fill_value=False)
 
 
 def _share(part, whole):
     return part / whole if whole else np.nan
 
 
+def _exact(rows):
+    return rows[rows.kind != INVARIANCES]
+
+
 def summarise(rows):
-    rows = marked(rows)
+    """The figures of the problems with exact answers."""
+    rows = marked(_exact(rows))
     return {
         "problems": rows.seed.nunique(),
         "sampled": rows.seed[rows.sampled].nunique(),
@@ -49,20 +73,26 @@ def summarise(rows):
         "alone": (rows.method == ALONE).sum(),
         "warned": rows.verdict.isin(["warned", "refused"]).sum(),
         "silent": rows.silent.sum(),
-        "crashed": rows.crashed.sum(),
     }
 
 
-def passes(summary):
-    """A share of no rows is NaN, and fails no mark."""
-    return not (
-        summary["false ok"]
-        or summary["crashed"]
-        or summary["false off"] > 0.005 * summary["rows"]
-        or summary["unsure"] >= 0.05
-        or summary["within 2 se"] < 0.93
-        or _share(summary["silent"], summary["alone"]) >= 0.01
-    )
+def missed_marks(rows):
+    """A phrase for each. A share of no rows is NaN, and misses no mark."""
+    found = summarise(rows)
+    every = marked(rows)
+    marks = {
+        "no false ok": found["false ok"],
+        "no false off": found["false off"],
+        f"under {MOST_UNSURE:.0%} unsure": found["unsure"] >= MOST_UNSURE,
+        f"{LEAST_WITHIN:.0%} within two errors": found["within 2 se"] < LEAST_WITHIN,
+        f"under {MOST_SILENT:.0%} silently wrong": _share(found["silent"], found["alone"]) >= MOST_SILENT,
+        "no flip": every.flipped[every.form != CONTROL].any(),
+        "no crash": every.crashed.any(),
+    }
+    for kind, part in rows.groupby("kind"):
+        within = summarise(part)["within 2 se"]
+        marks[f"{LEAST_WITHIN_A_KIND:.0%} within two errors in {kind}"] = within < LEAST_WITHIN_A_KIND
+    return [mark for mark, is_missed in marks.items() if is_missed]
 
 
 def control(rows):
@@ -70,31 +100,89 @@ def control(rows):
     return rows[(rows.method == "laplace") & rows.true_error.notna()].assign(verdict="ok", reference="none")
 
 
-def summaries(rows):
-    """By kind, in all, by metric, and for the control."""
-    parts = {kind.replace("-", " "): rows[rows.kind == kind] for kind in KINDS}
-    parts["**all**"] = rows
-    verdicts = rows[rows.method != ALONE]
-    parts["all, by the predictive"] = verdicts[~verdicts.metric.isin(["weights", "intervals"])]
-    parts |= {f'all, by `"{metric}"`': verdicts[verdicts.metric == metric] for metric in ("weights", "intervals")}
-    parts["control"] = control(rows)
-    return {name: summarise(part) for name, part in parts.items() if len(part)}
-
-
-def markdown(rows):
-    """The table in the manual."""
-    header = "kind", "problems", "sampled", "rows", "false `ok`", "false `off`", "`unsure`", "within 2 `error_se`"
-    lines = [(*header, "`Emcee` warns", "`Emcee` silently wrong"), ("---", *["--:"] * 9)]
-    for name, found in summaries(rows).items():
-        counts = [f"{found[key]:,}" for key in ("problems", "sampled", "rows", "false ok", "false off")]
-        shares = ["" if pd.isna(found[key]) else f"{found[key]:.1%}" for key in ("unsure", "within 2 se")]
-        lines.append(
-            (name, *counts, *shares, *(str(found[key]) if found["alone"] else "" for key in ("warned", "silent")))
-        )
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+def passing_controls(rows):
+    """A phrase for each control that was run and did not fail, so that the problems were too easy to tell anything."""
+    flips = marked(rows).query("form == @CONTROL").flipped
+    controls = {
+        "a false ok in the control": len(control(rows)) and not summarise(control(rows))["false ok"],
+        "a flip in the control": len(flips) and not flips.any(),
+    }
+    return [mark for mark, passes in controls.items() if passes]
 
 
 def faults(rows):
     """The rows to look into."""
     rows = marked(rows)
-    return rows[rows.false_ok | rows.false_off | rows.unsure | rows.silent | rows.crashed]
+    undecided = rows.form.notna() & ~rows.verdict.isin(["ok", "off"])
+    of_forms = (rows.flipped | undecided) & (rows.form != CONTROL)
+    return rows[rows.false_ok | rows.false_off | rows.unsure | rows.silent | rows.crashed | of_forms]
+
+
+def cost(rows):
+    """One row for each problem, or for each of its forms."""
+    return rows.drop_duplicates(["seed", "form"])
+
+
+def markdown(rows):
+    """The tables in the manual."""
+    tables = [_exact_table(_exact(rows)), _invariances_table(rows[rows.kind == INVARIANCES])]
+    return "\n\n".join(_as_markdown(table) for table in tables if table)
+
+
+def _as_markdown(table):
+    header = list(table[0])
+    lines = [header, ["---"] + ["--:"] * (len(header) - 1), *(line.values() for line in table)]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
+def _exact_table(rows):
+    """By kind, in all, by metric, by whether there is a gradient, and for the control."""
+    parts = {kind.replace("-", " "): rows[rows.kind == kind] for kind in KINDS}
+    parts["**all**"] = rows
+    costed = set(parts)
+    verdicts = rows[rows.method != ALONE]
+    parts["all, by the predictive"] = verdicts[verdicts.metric.isin(["mean-tv", "max-tv", "log-ratio"])]
+    parts |= {f'all, by `"{metric}"`': verdicts[verdicts.metric == metric] for metric in ("weights", "intervals")}
+    parts["all, without a gradient"] = verdicts[verdicts.gradient.eq(False)]
+    parts["control"] = control(rows)
+    return [_exact_line(name, part, name in costed) for name, part in parts.items() if len(part)]
+
+
+def _exact_line(name, rows, costed):
+    found = summarise(rows)
+    return {
+        "kind": name,
+        **{key: f"{found[key]:,}" for key in ("problems", "sampled", "rows")},
+        "false `ok`": found["false ok"],
+        "false `off`": found["false off"],
+        "`unsure`": _percent(found["unsure"]),
+        "within 2 `error_se`": _percent(found["within 2 se"]),
+        "`Emcee` warns": found["warned"] if found["alone"] else "",
+        "`Emcee` silently wrong": found["silent"] if found["alone"] else "",
+        "CPU seconds": f"{cost(rows).cpu_seconds.sum():,.0f}" if costed else "",
+    }
+
+
+def _percent(share):
+    return "" if pd.isna(share) else f"{share:.1%}"
+
+
+def _invariances_table(rows):
+    """By the change that was made, in all, and for the control."""
+    rows = marked(rows)
+    changes = rows.form.map(lambda name: FORMS[name].change)
+    parts = dict(list(rows[changes != CONTROL].groupby(changes, sort=False)))
+    parts["**all**"] = rows[changes != CONTROL]
+    parts[CONTROL] = rows[changes == CONTROL]
+    return [_invariances_line(name, part) for name, part in parts.items() if len(part)]
+
+
+def _invariances_line(name, rows):
+    return {
+        "form": name,
+        "comparisons": len(cost(rows)),
+        **{f"`{verdict}`": (rows.verdict == verdict).sum() for verdict in ("ok", "off", "unsure")},
+        "no verdict": (~rows.judged).sum(),
+        "flips": rows.flipped.sum(),
+        "CPU seconds": f"{cost(rows).cpu_seconds.sum():,.0f}",
+    }

@@ -8,6 +8,9 @@ import numpy as np
 from scipy import special, stats
 
 DRAWS = 2**15
+_OFFERED = 2**13
+# The most numbers in a sample from a fit.
+_NUMBERS = 2**23
 # Cells of probability, finer towards the tails.
 _EDGES = (1 - np.cos(np.linspace(0, np.pi, 1501))) / 2
 _WIDTHS, _MIDDLES = np.diff(_EDGES), (_EDGES[1:] + _EDGES[:-1]) / 2
@@ -28,6 +31,14 @@ class Problem:
     metrics: tuple = ("weights", "intervals")
     #: By name, functions of the weights (k, d) for "intervals" to judge. With none it judges the weights.
     quantities: dict | None = None
+    #: The posterior's variables in the order of the draws, unless each weight is one.
+    variables: tuple | None = None
+    #: What a bridged model calls its inputs.
+    input_name: str | None = None
+    #: Whether the draws are right jointly, and not only for each weight alone.
+    joint: bool = True
+    #: Whether some exact draws are judged too, as a fit made elsewhere. Where no shortcut is good, they test `off`.
+    offers_draws: bool = False
     metric: str = "weights"
     level: float = 0.9
 
@@ -39,13 +50,29 @@ class Problem:
     def options(self):
         """The arguments of `compare`."""
         if self.metric != "intervals":
-            return {"metric": self.metric, "X_test": self.X_test}
+            return {"metric": self.metric, "X_test": None if self.metric == "weights" else self._inputs(self.X_test)}
+        names = self.variables or self.posterior.names
 
         def by_name(function):
-            return lambda variables: function(np.column_stack([variables[name] for name in self.posterior.names]))
+            return lambda variables: function(np.column_stack([variables[name] for name in names]))
 
         quantities = self.quantities and {name: by_name(function) for name, function in self.quantities.items()}
         return {"metric": self.metric, "quantities": quantities, "level": self.level}
+
+    @property
+    def levels(self):
+        """Of the interval's low end, its median and its high end."""
+        return 0.5 + np.array([-0.5, 0, 0.5]) * self.level
+
+    def _inputs(self, X):
+        return {self.input_name: X} if self.input_name else X
+
+    def sample(self, rng):
+        """Equally weighted exact draws, in a random order and with few repeats."""
+        order = rng.permutation(len(self.draws))
+        count = min(_OFFERED, len(order))
+        picks = np.searchsorted(np.cumsum(self.weights[order]), (np.arange(count) + 0.5) / count)
+        return self.draws[rng.permutation(order[picks])]
 
     def true_error(self, fit, metric=None):
         """The distance from the exact posterior to a fit. Every fit is infinitely far from an improper one."""
@@ -56,10 +83,10 @@ class Problem:
             means, sd = self._marginals
             return (_WIDTHS @ np.abs(fit.quantiles(_MIDDLES) - means) / sd).max()
         if metric == "intervals":
-            return self._interval_error(fit)
+            return self.interval_error(fit)
         each = []
         for x, (y, widths, exact) in zip(self.X_test, self._predictives, strict=True):
-            log_p = fit.predict(x[None]).log_prob(y)
+            log_p = fit.predict(self._inputs(x[None])).log_prob(y)
             ratio = metric == "log-ratio"
             each.append(np.abs(log_p - np.log(exact)).max() if ratio else np.maximum(exact - np.exp(log_p), 0) @ widths)
         return np.mean(each) if metric == "mean-tv" else np.max(each)
@@ -73,25 +100,31 @@ class Problem:
     def _predictives(self):
         return [self.predictive(x) for x in self.X_test]
 
-    def _interval_error(self, fit):
-        levels = 0.5 + np.array([-0.5, 0, 0.5]) * self.level
+    @cached_property
+    def _intervals(self):
+        """Of each quantity, or else of each weight: its exact interval, or the probability of an event."""
+        columns = [each(self.draws) for each in self.quantities.values()] if self.quantities else self.draws.T
+        return [
+            self.weights @ values if values.dtype == bool else quantiles(values, self.weights, self.levels)
+            for values in columns
+        ]
 
-        def shift(found, values):
-            exact = quantiles(values, self.weights, levels)
+    def interval_error(self, fit):
+        def shift(found, exact):
             return np.abs(found - exact).max() / np.ptp(exact)
 
         if not self.quantities:
-            return max(map(shift, fit.quantiles(levels).T, self.draws.T))
-        sample, errors = fit.sample(4 * DRAWS), []
-        for function in self.quantities.values():
-            found, values = function(sample), function(self.draws)
-            if values.dtype == bool:
+            return max(map(shift, fit.quantiles(self.levels).T, self._intervals))
+        sample = fit.sample(min(4 * DRAWS, _NUMBERS // self.draws.shape[1]))
+        errors = []
+        for function, exact in zip(self.quantities.values(), self._intervals, strict=True):
+            found = function(sample)
+            if found.dtype == bool:
                 # A probability too near 0 or 1 for draws to tell is far off, by a distance that has no exact value.
                 share = found.mean() if 1e-3 < found.mean() < 1 - 1e-3 else 0
-                probits = special.ndtri([share, self.weights @ values])
-                errors.append(np.ptp(probits) / np.ptp(special.ndtri(levels)))
+                errors.append(np.ptp(special.ndtri([share, exact])) / np.ptp(special.ndtri(self.levels)))
             else:
-                errors.append(shift(np.quantile(found, levels), values))
+                errors.append(shift(np.quantile(found, self.levels), exact))
         return max(errors)
 
 
@@ -146,11 +179,17 @@ def plane(log_density, box, size):
 
 
 def from_plane(log_density, box, levels):
-    """Draws from a density of two variables, for levels (k, 3): one picks a cell, and two a place inside it."""
-    size = 256
+    """Draws from a density of two variables, and their weights. Of the levels (k, 2), the first picks a row of a grid
+    and the second a cell in that row. The weights make up for the density's change across a cell."""
+    size = 128
     points, mass = plane(log_density, box, size)
-    cells = np.searchsorted(np.cumsum(mass), levels[:, 0]).clip(max=len(mass) - 1)
-    return points[cells] + (levels[:, 1:] - 0.5) * np.ptp(points, axis=0) / (size - 1)
+    below = np.append(0, np.cumsum(mass))
+    rows = np.interp(levels[:, 0], below[::size], np.arange(size + 1))
+    starts = size * rows.astype(int)
+    within = below[starts] + levels[:, 1] * (below[starts + size] - below[starts])
+    cells = np.interp(within, below, np.arange(len(below)))
+    draws = points[0] + (np.c_[rows, cells - starts] - 0.5) * np.ptp(points, axis=0) / (size - 1)
+    return draws, special.softmax(log_density(draws) - np.log(mass[cells.astype(int)]))
 
 
 @dataclass
@@ -180,6 +219,15 @@ def additive(model, noise, count=241):
         return real_line(middle, np.hypot(noise.ppf(0.8), (high - low) / 2), count)
 
     return Family(model, lambda y, F: noise.logpdf(y - F), grid)
+
+
+def logistic(model, inside):
+    """y is 0 or 1, and `inside` is the β inside G."""
+
+    def log_g(y, F):
+        return special.log_expit(inside * F * (2 * y - 1))
+
+    return Family(model, log_g, lambda F: (np.arange(2), np.ones(2)))
 
 
 def powers(beta, tempering):

@@ -13,7 +13,7 @@ from bayesapprox.core.errors import Improper, NoMode
 from bayesapprox.core.findings import Findings
 from bayesapprox.inference.explore.search import ModeSearch
 from bayesapprox.inference.optimise import climb
-from experiments.audit import problems
+from experiments.audit import curves, densities
 
 
 def searched(density, seed=0):
@@ -90,14 +90,15 @@ def test_mass_against_one_wall_is_sought_at_the_other(strength, init):
 @pytest.mark.parametrize("seed", [4033, 4372, 6902, 8599])
 def test_a_frequency_with_free_amplitudes_from_a_slight_peak(seed):
     """Its width depends on the amplitude, as in a funnel; and other peaks have other phases."""
-    problem = problems.generate(seed)
+    problem = curves.periodic(np.random.default_rng(seed), 50)
     search = searched(problem.posterior, seed)
     heights = search.density.values(search.density.declared.space.transform.unconstrain(problem.draws[::16]))
     assert max(mode.height for mode in search.modes) >= heights.max()
 
 
 def test_a_neck_far_from_the_bulk_leaves_no_doubt():
-    posterior = problems.generate(1063).posterior
+    funnel = densities.wide_funnel(np.random.default_rng(1063), 50).posterior
+    posterior = ba.LogDensity(funnel.log_density, funnel.init, bounds=[None, (0, None), *[None] * 4], batched=True)
     result = ba.compare(posterior, "emcee", posterior.beta, seed=1063)
     assert result.table.verdict[0] == "ok"
 
@@ -194,7 +195,8 @@ def test_a_narrow_direction_that_levels_off_among_wide_ones(d, level):
 
 @pytest.mark.parametrize("seed", [1955, 2757, 3328])
 def test_a_climb_that_ends_in_overflow_found_no_mode(seed):
-    assert "does not fall off along w0" in ba.Emcee(100).fit(problems.generate(seed).posterior, seed=seed).warnings[0]
+    posterior = curves.improper(np.random.default_rng(seed), 50).posterior
+    assert "does not fall off along w0" in ba.Emcee(100).fit(posterior, seed=seed).warnings[0]
 
 
 def test_a_fit_in_the_valley_between_two_modes_is_measured_exactly():

@@ -1,0 +1,92 @@
+"""Networks of 7 to 33 weights on a few rows, judged by their predictions.
+
+So few rows leave the posterior near enough to the prior for importance sampling from the prior. Unlike a chain, that
+cannot miss a mode. It goes on to an effective size of 200,000, so a probability has a standard error under 0.0012.
+"""
+
+import numpy as np
+from scipy import special, stats
+
+import bayesapprox as ba
+from experiments.audit.truth import Problem, additive, logistic, up_to
+
+_ESS = 200_000
+_BLOCK = 2**14
+_INPUTS = 4
+_KEPT = 2**14
+# The outputs at the test inputs are gathered in bins far narrower than anything that a predictive could show.
+_BINS_A_UNIT = 100
+_REACH = 40
+
+
+def classifier(rng, largest):
+    architecture, beta = _architecture(rng, largest)
+    X = rng.normal(size=(int(rng.choice([6, 10]) / beta), architecture.inputs))
+    y = 1.0 * (rng.random(len(X)) < special.expit(3 * np.sin(1.5 * X).sum(1)))
+    family = logistic(ba.Logistic(architecture.mlp), 1)
+    return _problem(rng, architecture, family, lambda F: -np.log1p(np.exp((1 - 2 * y[:, None]) * F)), X, y, beta)
+
+
+def regression(rng, largest):
+    architecture, beta = _architecture(rng, largest)
+    X = rng.normal(size=(rng.choice([3, 4]), architecture.inputs))
+    noise = 0.7 * np.sqrt(beta)
+    y = np.sin(1.5 * X).sum(1) + rng.normal(0, 0.3, len(X))
+    family = additive(ba.LeastSquares(architecture.mlp, noise=noise), stats.norm(scale=noise))
+    return _problem(rng, architecture, family, lambda F: -np.square((y[:, None] - F) / noise) / 2, X, y, beta)
+
+
+class _Architecture:
+    """One layer of tanh units, with its weights in the order of the package's `MLP`."""
+
+    def __init__(self, inputs, hidden, seed):
+        self.inputs = inputs
+        self.hidden = hidden
+        self.size = (inputs + 2) * hidden + 1
+        self.mlp = ba.MLP(hidden, seed=seed)
+
+    def outputs(self, W, X):
+        """(rows, k), for weights (d, k)."""
+        first, biases, last, F = np.split(W, np.cumsum([self.inputs * self.hidden, self.hidden, self.hidden]))
+        for slopes, bias, weight in zip(np.split(first, self.hidden), biases, last, strict=True):
+            F = F + weight * np.tanh(np.einsum("np,pk->nk", X, slopes) + bias)
+        return F
+
+
+def _architecture(rng, largest):
+    inputs = int(rng.choice([1, 2]))
+    hidden = up_to(rng, (largest - 1) / (inputs + 2), (2, 4, 8))
+    return _Architecture(inputs, hidden, int(rng.integers(1000))), float(rng.choice([0.5, 1, 1, 2]))
+
+
+def _problem(rng, architecture, family, log_likelihoods, X, y, beta):
+    """`log_likelihoods` takes the outputs (rows, k), and is never above zero."""
+    sd = float(rng.choice([1, 1.25]))
+    X_test = rng.normal(0, 1.5, (_INPUTS, X.shape[1]))
+    rows = np.vstack([X, X_test]).astype(np.float32)
+    centres = (np.arange(2 * _REACH * _BINS_A_UNIT) + 0.5) / _BINS_A_UNIT - _REACH
+    masses = np.zeros((_INPUTS, len(centres)))
+    squares = 0.0
+    draws = []
+    while masses[0].sum() ** 2 <= _ESS * squares:
+        W = sd * rng.standard_normal((architecture.size, _BLOCK), np.float32)
+        F = architecture.outputs(W, rows)
+        weights = np.exp(beta * log_likelihoods(F[: len(X)]).sum(0))
+        bins = ((F[len(X) :] + _REACH) * _BINS_A_UNIT).astype(int).clip(0, len(centres) - 1)
+        masses += [np.bincount(each, weights, len(centres)) for each in bins]
+        squares += weights @ weights
+        # The blocks hold nearly equal mass, so each may give the same number of draws.
+        draws.append(W.T[rng.choice(_BLOCK, 256, p=weights / weights.sum())])
+
+    def predictive(x):
+        mass = masses[(X_test == x).all(1).argmax()]
+        return family.predictive(centres[mass > 0], mass[mass > 0] / mass.sum())
+
+    return Problem(
+        ba.Posterior(family.model, X, y, ba.Ridge(sd**-2), beta=beta, tempering="likelihood"),
+        np.vstack(draws)[:_KEPT].astype(float),
+        X_test=X_test,
+        predictive=predictive,
+        metrics=("mean-tv", "mean-tv", "max-tv"),
+        offers_draws=True,
+    )
