@@ -57,6 +57,7 @@ def choose_beta(
         terminal.say(str(choice).rpartition("\n\n")[0], recommendation)
     if folder:
         from bayesapprox.report.figures import png
+        from bayesapprox.tables.writing import csv_bytes
 
-        folder.write({_TABLE: files.csv_bytes(choice.table), _FIGURE: png(partial(ba.plots.beta_curve, choice))})
+        folder.write({_TABLE: csv_bytes(choice.table), _FIGURE: png(partial(ba.plots.beta_curve, choice))})
         terminal.say(f"\nWrote {_TABLE} and {_FIGURE} to {out}", aside=True)

@@ -133,15 +133,16 @@ def _files(contents: "Contents", command: str) -> dict[str, bytes]:
 
     from bayesapprox.report import page
     from bayesapprox.storage import saving
+    from bayesapprox.tables.writing import csv_bytes
 
     result, written = contents.result, page.render(contents, command)
-    written |= {"table.csv": files.csv_bytes(result.table), "comparison.nc": saving.to_bytes(result)}
+    written |= {"table.csv": csv_bytes(result.table), "comparison.nc": saving.to_bytes(result)}
     if contents.coefficients is not None:
-        written["coefficients.csv"] = files.csv_bytes(contents.coefficients.reset_index())
+        written["coefficients.csv"] = csv_bytes(contents.coefficients.reset_index())
     if contents.groups:
-        written["groups.csv"] = files.csv_bytes(pd.concat(contents.groups, names=["effect", "group"]).reset_index())
+        written["groups.csv"] = csv_bytes(pd.concat(contents.groups, names=["effect", "group"]).reset_index())
     if contents.scores:
-        written["scores.csv"] = files.csv_bytes(contents.scores.table)
+        written["scores.csv"] = csv_bytes(contents.scores.table)
     return written | {f"{cell.method}.nc": saving.to_bytes(cell.fit) for cell in result.round().cells if cell.fit}
 
 

@@ -159,6 +159,7 @@ def _tables(model: "Habitat", fit: ba.Approximation | None, level: float) -> dic
 
 def _write(out: Path, tables: dict[str, "pd.DataFrame"]) -> None:
     from bayesapprox.report.figures import png
+    from bayesapprox.tables.writing import csv_bytes
 
     contents = {"response-curves.png": png(partial(ba.plots.response_curves, tables["response-curves"]), "axes")}
     for name, table in tables.items():
@@ -166,5 +167,5 @@ def _write(out: Path, tables: dict[str, "pd.DataFrame"]) -> None:
             table = table.rename_axis("row")
             with contextlib.suppress(ba.NotApplicable):  # it has no coordinates
                 contents[f"{name}.png"] = png(partial(ba.plots.suitability_map, table), "axes")
-        contents[f"{name}.csv"] = files.csv_bytes(table.reset_index(drop=not table.index.name))
+        contents[f"{name}.csv"] = csv_bytes(table.reset_index(drop=not table.index.name))
     files.Folder(out, "habitat").write(contents)

@@ -28,12 +28,14 @@ def predict(
     beta: Annotated[float | None, flag("B", "From a comparison: the beta. By default, the nearest to 1.")] = None,
     tempering: Annotated[str | None, flag("NAME", "From a comparison of several conventions: which one.")] = None,
     model: Annotated[str | None, flag("FILE.py:NAME", "Your own model, if the fit was made with one.")] = None,
-    out: Annotated[Path | None, flag("FILE", "A new CSV file to write, in place of standard output.")] = None,
+    out: Annotated[Path | None, flag("FILE", "A new .csv, .tsv, .xlsx, .parquet or .json file to write.")] = None,
     json: Json = False,
 ) -> None:
     """Predict new rows from a saved fit, with intervals, as CSV."""
     from bayesapprox.tables.predictions import predict_table
+    from bayesapprox.tables.writing import csv_text, writer
 
+    to_bytes = writer(out) if out else None
     with contextlib.redirect_stdout(sys.stderr):  # whatever a user's own model prints
         own, regularizer = load_own_model(model) if model else (None, None)
         chosen, remarks = _choose(ba.load(fit, model=own, regularizer=regularizer), method, beta, tempering)
@@ -44,13 +46,13 @@ def predict(
         terminal.paragraphs(dict.fromkeys([f"{origin}, with {100 * level:g}% intervals.", *remarks, *notices])),
         aside=True,
     )
-    if out:
-        files.write_new(out, files.csv_bytes(table))
+    if out and to_bytes:
+        files.write_new(out, to_bytes(table))
         terminal.say(f"Wrote the predictions to {out}", aside=True)
     if json:
         terminal.say_json(table.to_dict("records"))
     elif not out:
-        terminal.say_csv(files.csv_text(table))
+        terminal.say_csv(csv_text(table))
 
 
 def _choose(

@@ -1,10 +1,7 @@
 """Text for a terminal, whatever its encoding and whatever the user's files hold."""
 
 import codecs
-import datetime
 import io
-import json
-import math
 import sys
 from collections.abc import Iterable
 from typing import Any
@@ -51,20 +48,6 @@ def say_csv(text: str) -> None:
 
 
 def say_json(records: Iterable[dict[str, Any]]) -> None:
-    """Write strict JSON, which has null where a value is missing or infinite, and dates as ISO text."""
-    say(json.dumps(_plain(list(records)), indent=1, allow_nan=False))
+    from bayesapprox.tables.writing import json_text
 
-
-def _plain(value: Any) -> Any:
-    """Parquet cells may hold dates, decimals, bytes, lists and records."""
-    import pandas as pd
-
-    if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if pd.api.types.is_list_like(value):
-        return [_plain(item) for item in (value.tolist() if hasattr(value, "tolist") else value)]
-    if pd.isna(value) or value in (math.inf, -math.inf):
-        return None
-    if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
-    return value if isinstance(value, str | int | float) else str(value)
+    say(json_text(records))

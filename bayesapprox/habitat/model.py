@@ -10,16 +10,17 @@ from scipy.special import xlogy
 
 from bayesapprox.fits.approximation import Approximation
 from bayesapprox.habitat.features import Features, chosen_classes
-from bayesapprox.habitat.sites import Sites, Source, as_table, as_variables
+from bayesapprox.habitat.sites import Sites, as_table, as_variables
 from bayesapprox.habitat.suitability import Suitability, gibbs
 from bayesapprox.methods.base import Method
 from bayesapprox.methods.point import MAP
 from bayesapprox.models import Lasso, MaxEnt
 from bayesapprox.numerics.arrays import Array, blocks, fraction, generator, positive, whole
 from bayesapprox.posteriors.posterior import Posterior
-from bayesapprox.tables.reading.reader import Table
+from bayesapprox.tables.reading.reader import Source, Table, beside
 
 _CURVE_POINTS = 61
+_OWN_COLUMNS = "presences", "raw", "cloglog", "clamped", *(f"posterior_{end}" for end in ("mean", "sd", "low", "high"))
 
 
 class Habitat:
@@ -75,12 +76,14 @@ class Habitat:
         The frame has the coordinates, and the `raw` and `cloglog` of `point`. A `fit` of the posterior adds cloglog's
         `posterior_mean` and `posterior_sd`, and its interval at `level`, `posterior_low` to `posterior_high`. The
         locations have a count of `presences`. New sites are `clamped` to the training ranges, and have NaN where a
-        variable is missing. `reading` is as in `read_sites`.
+        variable is missing. Last come the table's columns that the model does not use, such as the sites' names.
+        `reading` is as in `read_sites`.
         """
         if new is None:
             scores = self._scores(self._locations.variables, fit, level)
-            return Table(self._locations.coordinates.assign(presences=self._counts, **scores), ())
-        frame, read = as_table(new, **reading)
+            found = self._locations.coordinates.assign(presences=self._counts, **scores)
+            return Table(_with_others(found, self._locations.others), ())
+        sheet, frame, read = as_table(new, self.sites.categorical, **reading)
         notices = list(read)
         variables, complete = as_variables(frame, self._features.variables, self.sites.categorical, notices)
         if not complete.any():
@@ -89,7 +92,10 @@ class Habitat:
         clamped[complete] = self._features.outside(variables[complete], notices)
         scores = pd.DataFrame(self._scores(variables[complete], fit, level), np.flatnonzero(complete))
         scores = scores.reindex(range(len(frame))).assign(clamped=clamped).set_axis(frame.index)
-        return Table(pd.concat([self.sites.coordinates_in(frame), scores], axis="columns"), tuple(notices))
+        places = self.sites.coordinates_in(frame)
+        found = pd.concat([places, scores], axis="columns")
+        others = sheet.passed_on(frame, [*self.sites.variables, *places])
+        return Table(_with_others(found, others), tuple(notices))
 
     def response_curves(self, fit: Approximation | None = None, *, level: float = 0.9) -> pd.DataFrame:
         """`predict`'s columns as each `variable` runs over its `value`s or its `category`s.
@@ -145,6 +151,12 @@ class Habitat:
             features = self._features.matrix(variables.iloc[part])
             parts.append(best.point(features) | (spread.spread(features, level) if spread else {}))
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _with_others(found: pd.DataFrame, others: pd.DataFrame | None) -> pd.DataFrame:
+    if others is None:
+        return found
+    return pd.concat([found, beside(others, {*found.columns, *_OWN_COLUMNS, "row"})], axis="columns")
 
 
 def _locations(sites: Sites) -> tuple[Array, Array]:

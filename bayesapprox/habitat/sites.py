@@ -1,9 +1,8 @@
 """Presences and background, from one table or from Maxent's two samples-with-data files."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,9 +12,7 @@ from bayesapprox.habitat import no_data
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.tables.design import columns
 from bayesapprox.tables.names import find_column, key, listing, matches, quote, rows_phrase
-from bayesapprox.tables.reading.reader import Table, read_table
-
-Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+from bayesapprox.tables.reading.reader import Sheet, Source, read_sheet
 
 _PRESENT, _BACKGROUND = ("1", "yes", "true", "presence", "present"), ("0", "no", "false", "background")
 _COORDINATES = [
@@ -34,7 +31,8 @@ class Sites:
     """The n places where the species was seen, or that stand for the region. Made by `read_sites`.
 
     `variables` (n rows) holds numbers, and text in the `categorical` columns. `present` is (n,). `coordinates` has two
-    columns, east and north, or none. `notices` say what was skipped or assumed.
+    columns, east and north, or none. `notices` say what was skipped or assumed. `others` has the table's remaining
+    columns, such as the sites' names.
     """
 
     variables: pd.DataFrame
@@ -42,6 +40,7 @@ class Sites:
     categorical: tuple[str, ...]
     coordinates: pd.DataFrame
     notices: tuple[str, ...] = ()
+    others: pd.DataFrame | None = None
 
     def __getitem__(self, which: Array) -> "Sites":
         return replace(
@@ -49,6 +48,7 @@ class Sites:
             variables=self.variables.iloc[which],
             present=self.present[which],
             coordinates=self.coordinates.iloc[which],
+            others=None if self.others is None else self.others.iloc[which],
         )
 
     def coordinates_in(self, frame: pd.DataFrame) -> pd.DataFrame:
@@ -84,9 +84,9 @@ def read_sites(
         categorical: The variables whose numbers are codes of categories. Text always is.
         coordinates: In one table, the east and north columns. The usual names are found without it.
         keep_duplicates: Count every presence. By default, as in Maxent, those with the same coordinates count once.
-        reading: `separator`, `decimal` and `encoding`, as in `read_table`.
+        reading: `separator`, `decimal` and `encoding`, as in `from_table`.
     """
-    frame, notices = as_table(source, **reading)
+    sheet, frame, notices = as_table(source, _names(categorical), **reading)
     if background is None:
         if species is not None:
             raise ValueError(f"{option('species')} is for samples-with-data, which need a background file too.")
@@ -96,7 +96,7 @@ def read_sites(
     else:
         if presence is not None or coordinates is not None:
             raise ValueError(f"With a background file, leave out {option('presence')} and {option('coordinates')}.")
-        rest, more = as_table(background, **reading)
+        _, rest, more = as_table(background, _names(categorical), **reading)
         frame, present = _joined(frame, rest, species)
         place, notices = list(frame.columns[:2]), (*notices, *(f"In the background: {notice}" for notice in more))
     said = list(notices)
@@ -107,7 +107,9 @@ def read_sites(
         names = list(dict.fromkeys(find_column(name, frame) for name in _names(features)))
     if not names:
         raise ValueError("Expected at least one variable that describes the sites, but none is left. Add a column.")
-    coded = [name for name in names if name in coded or not columns.holds_numbers(frame[name])]
+    if padded := [name for name in names if name not in coded and columns.is_padded(frame[name])]:
+        said.append(f"Read {listing(padded)} as categories, for the zeros that pad the digits.")
+    coded = [name for name in names if name in (*coded, *padded) or not columns.holds_numbers(frame[name])]
     variables, complete = as_variables(frame, names, coded, said)
     for name in (name for name in names if name not in coded):
         said += no_data.suspects(variables[name])
@@ -116,7 +118,8 @@ def read_sites(
                 f"Read {quote(name)} as a quantity, though it has only {len(seen)} whole values. If they are codes, "
                 f"name it with {option('categorical')}."
             )
-    sites = Sites(variables, present, tuple(coded), _places(frame, place), tuple(said))[complete]
+    others = sheet.passed_on(frame, [*names, *place]) if background is None else None
+    sites = Sites(variables, present, tuple(coded), _places(frame, place), tuple(said), others)[complete]
     sites = sites if keep_duplicates else _without_duplicates(sites)
     if min(sites.present.sum(), (~sites.present).sum()) < 2:
         raise ValueError(
@@ -149,9 +152,11 @@ def _without_duplicates(sites: Sites) -> Sites:
     return replace(sites[~repeated], notices=(*sites.notices, notice))
 
 
-def as_table(source: Source, **reading: Any) -> Table:
-    frame, notices = (source, ()) if isinstance(source, pd.DataFrame) else read_table(source, **reading)
-    return Table(columns.with_text_names(frame), notices)
+def as_table(source: Source, labels: Sequence[str], **reading: Any) -> tuple[Sheet, pd.DataFrame, tuple[str, ...]]:
+    """The cells as text; the table, in which the columns `labels` stay text; and its notices."""
+    sheet = read_sheet(source, **reading).with_plain_numbers(labels)
+    frame, notices = sheet.table(labels)
+    return sheet, columns.with_text_names(frame), notices
 
 
 def as_variables(

@@ -72,7 +72,9 @@ def suitability_map(table: "pd.DataFrame", *, axes: Any = None) -> Figure:
     if table.columns[0] in ("presences", "raw"):
         raise NotApplicable(f"A map needs coordinates. Name their two columns with {option('coordinates')}.")
     shown = [column for column in _MAPS if column in table]
-    table = table.dropna().sort_values("cloglog")  # the best sites are drawn last, and so never hidden
+    table = table.dropna(subset=[*table.columns[:2], *shown]).sort_values(
+        "cloglog"
+    )  # the best sites are drawn last, and so never hidden
     east, north = table.iloc[:, 0], table.iloc[:, 1]
     ours, grid = panels(axes, len(shown), len(shown), (4.4, 3.6))
     size = np.clip(40_000 / max(len(table), 1), 1, 25)

@@ -1,6 +1,5 @@
 """Writing files whole or not at all, and never over the user's own."""
 
-import csv
 import hashlib
 import json
 import os
@@ -9,15 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-import numpy as np
 
 from bayesapprox.core.wording import option
 from bayesapprox.tables.names import listing
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 PathLike = str | os.PathLike[str]
 
@@ -143,27 +136,3 @@ def _digest_of(path: Path) -> str | None:
         return None
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def csv_text(table: "pd.DataFrame") -> str:
-    """CSV in which no text can pass for a formula: such a cell gets a leading apostrophe."""
-    from bayesapprox.tables.reading.cells import is_number
-
-    def safe(cell: object) -> object:
-        risky = isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@＝＋－＠")) and not is_number(cell)
-        return f"'{cell}" if risky else cell
-
-    table = table.copy()
-    for name in table.select_dtypes(exclude=["number", "datetime"]):
-        # Series.map would turn whole numbers with gaps into floats, and round the large ones.
-        table[name] = np.fromiter(map(safe, table[name]), object)
-    to_csv = partial(table.rename(columns=safe).to_csv, index=False, lineterminator="\n")
-    text = to_csv()
-    # Python may leave a carriage return unquoted, and a spreadsheet then starts a new row inside the cell.
-    return to_csv(quoting=csv.QUOTE_NONNUMERIC) if "\r" in text else text
-
-
-def csv_bytes(table: "pd.DataFrame") -> bytes:
-    """`csv_text` in UTF-8, with the mark that Excel needs if there is more than ASCII."""
-    text = csv_text(table)
-    return text.encode("utf-8" if text.isascii() else "utf-8-sig")

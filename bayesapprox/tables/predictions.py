@@ -14,31 +14,26 @@ from bayesapprox.tables.design.columns import with_text_names
 from bayesapprox.tables.design.encoding import Encoding
 from bayesapprox.tables.design.matrix import Design, Factor, Feature
 from bayesapprox.tables.design.target import Target
-from bayesapprox.tables.problem import Source, TablePosterior
-from bayesapprox.tables.reading.reader import Table, read_table
+from bayesapprox.tables.problem import TablePosterior
+from bayesapprox.tables.reading.reader import Source, Table, beside, read_sheet, with_whole_numbers
 
 
 def predict_table(fit: Approximation, source: Source, *, level: float = 0.9, **reading: Any) -> Table:
     """The rows of a file or a DataFrame with their predictions beside them, and notices, the fit's warnings first.
 
     The rows are encoded as the training rows were. One that lacks an input keeps its place, with no prediction.
-    `reading` holds options for `read_table`.
+    `reading` holds `separator`, `decimal`, `encoding`, `header_row` and `sheet`, as in `from_table`.
     """
     posterior, level = fit.supervised, fraction(level, "level")
+    sheet = read_sheet(source, **reading)
     encoding = posterior.encoding if isinstance(posterior, TablePosterior) else _by_name(posterior)
-    if isinstance(source, pd.DataFrame):
-        frame, notices = Table(source, ())
-    else:
-        frame, notices = read_table(source, text_columns=encoding.text_columns, **reading)
+    frame, notices = sheet.table([*encoding.text_columns, *sheet.respelled(besides=encoding.quantities)])
     frame = with_text_names(frame)
     rows = encoding.encode(frame, with_target=False)
     found = prediction_table(fit, None if rows.X.columns.empty else rows.X, level)
     found = found.iloc[np.arange(len(rows.X)) % len(found)]  # a model without inputs predicts one row
     found = found.set_axis(np.flatnonzero(rows.usable)).reindex(range(len(frame))).set_axis(frame.index)
-    given = frame.rename(columns=lambda name: f"{name} (given)" if name in found else name)
-    for name, column in given.select_dtypes("float").items():
-        if (column.dropna() % 1 == 0).all() and column.abs().max() < 2**53:  # 2007, not 2007.0
-            given[name] = column.astype("Int64")
+    given = beside(with_whole_numbers(frame), found.columns)
     warnings = [f"Warning: {warning}" for warning in fit.warnings]
     if isinstance(fit, Point):
         warnings.append(f"{fit.method} is a point estimate, so its intervals leave out the uncertainty of the weights.")

@@ -1,11 +1,10 @@
 """From a table to a posterior in one call, with every assumption put into words."""
 
-import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,11 +17,11 @@ from bayesapprox.posteriors.posterior import Posterior
 from bayesapprox.tables import choice
 from bayesapprox.tables.design.columns import with_text_names
 from bayesapprox.tables.design.encoding import Encoded, Encoding
+from bayesapprox.tables.design.selection import label_columns
 from bayesapprox.tables.names import matches, quote
 from bayesapprox.tables.posterior import TablePosterior
-from bayesapprox.tables.reading.reader import Table, read_table
+from bayesapprox.tables.reading.reader import Sheet, Source, read_sheet
 
-Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 MODELS = tuple(BY_NAME)
 
 
@@ -101,7 +100,7 @@ def from_table(
             `intercept_sd` on the intercept.
         group_sd: The mean of the exponential prior on each sd of a formula's group terms, on the standardised scale.
         beta, tempering: As in `Posterior`.
-        separator, decimal, encoding, header_row, sheet: As in `read_table`, for both tables.
+        separator, decimal, encoding, header_row, sheet: How to read both files, where that is not detected.
         test_header_row, test_sheet: For `test`, where they differ. `test` may be another sheet of the same workbook.
     """
     own_model = not (model is None or isinstance(model, str))
@@ -117,12 +116,15 @@ def from_table(
         None if own_model else model, trials=trials, event=event, order=order, exposure=exposure
     )
 
-    def read(table: Source, **where: Any) -> Table:
-        if isinstance(table, pd.DataFrame):
-            return Table(table, ())
-        return read_table(table, separator=separator, decimal=decimal, encoding=encoding, **where)
+    def read(table: Source, **where: Any) -> Sheet:
+        return read_sheet(table, separator=separator, decimal=decimal, encoding=encoding, **where)
 
-    frame, read_notices = read(source, header_row=header_row, sheet=sheet, text_columns=categorical)
+    cells = read(source, header_row=header_row, sheet=sheet)
+    labels = [categorical] if isinstance(categorical, str) else list(categorical)
+    labels += label_columns(formula, baseline if isinstance(baseline, Mapping) else {}, cells.names)
+    if family and family.task in ("multiclass", "ordered"):
+        labels.append(target)
+    frame, read_notices = cells.with_plain_numbers(labels).table(labels)
 
     def learn(training: np.ndarray | None) -> Encoding:
         return Encoding.learn(
@@ -166,7 +168,7 @@ def from_table(
         shared = {"header_row": header_row, "sheet": sheet}
         shared = {name: value for name, value in shared.items() if value is not None and own[name] is None}
         try:
-            test_frame, test_notices = read(test, text_columns=recipe.text_columns, **own | shared)
+            test_frame, test_notices = read(test, **own | shared).table(recipe.text_columns)
             X_test, y_test, usable, gap_notices = recipe.encode(test_frame)
             each = expansion(recipe.frequencies(test_frame)[usable])
             X_test, test_rows = X_test.iloc[each], test_frame[usable].iloc[each]
@@ -189,7 +191,7 @@ def from_table(
     regularizer = default if regularizer is None else regularizer
     assumptions += [prior, *choice.about_classes(recipe, tempering)]
 
-    labels = X.index
+    index = X.index
     if X.columns.empty:
         X, X_test = None, None
     if test_rows is not None:
@@ -197,7 +199,7 @@ def from_table(
         test_rows = test_rows[[found for name in recipe.sources for found in matches(name, test_rows)[:1]]]
     counted = counts if recipe.frequency else None
     posterior = TablePosterior(
-        model, X, pd.Series(y, labels), regularizer, beta=beta, tempering=tempering, frequency=counted
+        model, X, pd.Series(y, index), regularizer, beta=beta, tempering=tempering, frequency=counted
     )
     posterior = posterior.remember(recipe, assumptions, notices)
     return Problem(posterior, recipe, X_test, y_test, posterior.assumptions, posterior.notices, test_rows)

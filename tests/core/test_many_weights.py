@@ -4,13 +4,13 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from bayesapprox.inference.optimise import hessian
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 from scipy import stats
 
 import bayesapprox as ba
+from bayesapprox.inference.optimise import hessian
 from bayesapprox.numerics.curvature import Dense, LowRank
 from bayesapprox.numerics.draws import latin_nodes
 

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from bayesapprox.storage import files
+from bayesapprox.tables.writing import csv_text
 
 
 def contents(folder):
@@ -100,7 +101,7 @@ def test_a_run_that_was_killed_while_swapping_files_does_not_block_the_next(fold
 
 def test_text_cannot_pass_for_a_formula():
     table = pd.DataFrame({"=name": ["=1+1", "@x", " +A1", "-2", "a\r=1", None], "number": -1.5})
-    rows = list(csv.reader(io.StringIO(files.csv_text(table), newline="")))
+    rows = list(csv.reader(io.StringIO(csv_text(table), newline="")))
     assert [row[0] for row in rows] == ["'=name", "'=1+1", "'@x", "' +A1", "-2", "a\r=1", ""]
     assert rows[1][1] == "-1.5"
 
@@ -108,4 +109,4 @@ def test_text_cannot_pass_for_a_formula():
 def test_any_name_and_any_whole_number_reach_a_csv_file():
     table = pd.DataFrame({"self": ["a", "b"], "id": pd.Series([2**60 + 1, None], dtype=object), "day": pd.NaT})
     table.loc[0, "day"] = pd.Timestamp("2020-01-02")
-    assert files.csv_text(table) == f"self,id,day\na,{2**60 + 1},2020-01-02\nb,,\n"
+    assert csv_text(table) == f"self,id,day\na,{2**60 + 1},2020-01-02\nb,,\n"

@@ -214,7 +214,7 @@ def test_refused_formulas(formula, message):
         lambda saved: saved["design"]["factors"][0].update(text="print(x)"),
         lambda saved: saved["design"]["features"][1].update(parts=[[7, 0]]),
         lambda saved: saved["target"].update(scale=0),
-        lambda saved: saved.update(version=3),
+        lambda saved: saved.update(version=99),
         lambda saved: saved.pop("inputs"),
     ],
 )

@@ -65,6 +65,7 @@ class Objective(ABC):
         by_v = (linear[:m] - linear[m:]).T / (2 * step)
         return np.hstack([by_coefficient + problem.coefficient_prior.gradients(coefficients), by_v])
 
+    @np.errstate(all="ignore")
     def hessian(self, point: Array, directions: Array) -> Array:
         """Minus the second derivatives along `directions` (j, p + m), each about a standard error long: (j, j)."""
         step = 1e-3

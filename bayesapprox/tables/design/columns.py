@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
@@ -9,11 +10,10 @@ import pandas as pd
 from bayesapprox.core.wording import option
 from bayesapprox.tables import limits
 from bayesapprox.tables.names import key, listing, quote, tidy
-from bayesapprox.tables.reading.cells import EXACT, MISSING, is_gap, is_number, split_unit, to_number
+from bayesapprox.tables.reading.cells import EXACT, MISSING, are_padded, is_gap, is_number, split_unit, to_number
 
-_IDENTIFIER = re.compile(
-    r"(?i:(.*[ _.-])?id|id[ _.-].*|index|idx|row|rownames?|row[ _.]?(number|no)|no\.?|nr\.?|#)|.*[a-z]I[Dd]"
-)
+_CODE = r"(?i:(.*[ _.-])?id|id[ _.-].*|(patient|subject|participant|respondent)([ _.]?(id|number|no))?)|.*[a-z]I[Dd]"
+_IDENTIFIER = re.compile(rf"{_CODE}|(?i:index|idx|row|rownames?|row[ _.]?(number|no)|no\.?|nr\.?|#)")
 _DATE = re.compile(r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2})([ t].*)?")
 _TIME = re.compile(r"(-?\d+ days?,? \+?)?\d+:\d\d(:\d\d)?(\.\d+)?( ?[ap]m)?", re.I)
 _TIMES = "To use times as a quantity, write them as numbers, such as minutes."
@@ -57,6 +57,18 @@ def is_plain_number(name: str) -> bool:
     return (value := to_number(name)) is not None and label(value) == name
 
 
+def value_of(name: str) -> float | None:
+    """The number that a label spells, with either decimal mark, unless a float would round it."""
+    value = to_number(name) if "," not in name else to_number(name, ",")
+    return value if value is not None and abs(value) < EXACT else None
+
+
+def natural_order(name: str) -> tuple[bool, float, str, str]:
+    """A key that sorts labels: numbers by their value, and then words."""
+    value = to_number(name) if "," not in name else to_number(name, ",")
+    return value is None, value or 0.0, key(name), name
+
+
 def labels(column: pd.Series) -> np.ndarray:
     """Each cell as the name of a category, with "" where it is missing."""
     missing = column.isna().to_numpy()
@@ -71,7 +83,7 @@ def labels(column: pd.Series) -> np.ndarray:
 
 def is_missing(column: pd.Series) -> np.ndarray:
     """Where `labels` would be empty."""
-    return column.isna().to_numpy() if _has_number_type(column) else labels(column) == ""
+    return column.isna().to_numpy() if has_number_type(column) else labels(column) == ""
 
 
 def gaps(column: pd.Series, categories: bool) -> np.ndarray:
@@ -81,7 +93,7 @@ def gaps(column: pd.Series, categories: bool) -> np.ndarray:
 
 def holds_numbers(column: pd.Series) -> bool:
     """Whether the column is meant as numbers, even if some words have strayed into it."""
-    if _has_number_type(column):
+    if has_number_type(column):
         return True
     if isinstance(column.dtype, pd.CategoricalDtype):
         return False
@@ -92,9 +104,22 @@ def holds_numbers(column: pd.Series) -> bool:
     return most_cells or len(numeric) + quantities > max(10, len(counts) / 2)
 
 
+def is_padded(column: pd.Series) -> bool:
+    """Whether the column holds codes of digits that are padded with zeros, such as 007."""
+    return not has_number_type(column) and are_padded(set(labels(column)))
+
+
+def is_named_as_codes(column: pd.Series) -> bool:
+    """Whether the column holds more than two whole numbers, under a name such as "site_id"."""
+    if not (re.fullmatch(_CODE, str(column.name)) and holds_numbers(column)):
+        return False
+    distinct = set(labels(column)) - {""}
+    return len(distinct) > 2 and all(map(str.isdigit, distinct))
+
+
 def numbers(column: pd.Series) -> np.ndarray:
     """The column as floats, NaN where a value is missing. A word or an infinity is refused."""
-    if _has_number_type(column):
+    if has_number_type(column):
         values = column.to_numpy(dtype=float, na_value=np.nan)
     else:
         names = labels(column)
@@ -133,16 +158,65 @@ def learn_levels(column: pd.Series, notices: list[str]) -> tuple[str, ...]:
     if isinstance(column.dtype, pd.CategoricalDtype):
         order = [label(category) for category in column.cat.categories]
         return tuple(sorted(levels, key=order.index))
-    if all(to_number(level) is not None for level in levels):
-        levels.sort(key=lambda level: to_number(level) or 0.0)
+    if all(map(is_number, levels)):
+        levels.sort(key=natural_order)
     return tuple(levels)
 
 
+def by_value(names: Collection[str]) -> dict[float, list[str]]:
+    """The labels that spell each number."""
+    found: dict[float, list[str]] = {}
+    for name in sorted(set(names)):
+        if (value := value_of(name)) is not None:
+            found.setdefault(value, []).append(name)
+    return found
+
+
+def notice_of_equals(name: str, known: Collection[str]) -> list[str]:
+    """Where labels such as 1.1 and 1.10 are kept apart."""
+    same = next((spellings for spellings in by_value(known).values() if len(spellings) > 1), None)
+    return (
+        [f"In {quote(name)}, {listing(same)} are different labels, though they are equal as numbers."] if same else []
+    )
+
+
+def as_known(column: pd.Series, known: Sequence[str], verbatim: bool, notices: list[str]) -> pd.Series:
+    """A column of new rows, with each number spelled as the `known` label of its value.
+
+    Where those labels were text (`verbatim`), that is done only if the whole column has lost its spelling, as it does
+    in a spreadsheet, which turns 007 into 7.
+    """
+    names = labels(column)
+    given = by_value(names)
+    spelled = [name for spellings in given.values() for name in spellings]
+    if verbatim and not all(is_plain_number(_bare(name)) for name in spelled):
+        return column
+    values, changes = by_value(known), {}
+    for value, spellings in given.items():
+        alike = values.get(value, [])
+        for name in spellings:
+            if len(alike) > 1 and (name not in alike or has_number_type(column)):
+                advice = "Give the column as text, spelled as it was in training."
+                refuse(column, names == name, f"a label that tells {listing(alike)} apart", advice)
+            if alike and name not in alike:
+                changes[name] = alike[0]
+    if lost := [name for name in changes if verbatim and _bare(name) != _bare(changes[name])]:
+        notices.append(f"In {quote(column.name)}, read {listing(lost, 3)} as {listing(map(changes.get, lost), 3)}.")
+    if not changes:
+        return column
+    return pd.Series([changes.get(name, name) for name in names], column.index, object, column.name)
+
+
+def _bare(name: str) -> str:
+    """A number's text without what a program may add in writing it: a decimal comma, or ".0"."""
+    return name.replace(",", ".").removesuffix(".0")
+
+
 def find_level(name: str, levels: tuple[str, ...]) -> int | None:
-    """The position of a category. Digits also match by value, since "07" becomes 7 in a column of digits alone."""
+    """The position of the category that the user means. Digits also match by value, so that 7 finds "07"."""
     found = [i for i, level in enumerate(levels) if key(level) == key(name)]
-    if not found and (value := to_number(name)) is not None and abs(value) < EXACT:
-        found = [i for i, level in enumerate(levels) if to_number(level) == value]
+    if not found and (value := value_of(name)) is not None:
+        found = [i for i, level in enumerate(levels) if value_of(level) == value]
     return found[0] if len(found) == 1 else None
 
 
@@ -158,9 +232,10 @@ def named_level(column: str, levels: tuple[str, ...], given: object, argument: s
 def codes(column: pd.Series, levels: tuple[str, ...]) -> np.ndarray:
     """Each cell's position among the levels as a float, NaN where it is missing. An unseen category is refused."""
     names = labels(column)
+    known = {key(level): i for i, level in enumerate(levels)}
     positions = {}
     for name in dict.fromkeys(names):
-        positions[name] = find_level(name, levels) if name else np.nan
+        positions[name] = known.get(key(name)) if name else np.nan
         if positions[name] is None:
             expected = f"a category seen in training ({listing(levels)})"
             refuse(column, names == name, expected, "Correct the cell, or fit again on rows that include it.")
@@ -169,7 +244,7 @@ def codes(column: pd.Series, levels: tuple[str, ...]) -> np.ndarray:
 
 def why_useless(column: pd.Series) -> str | None:
     """Why the column makes no sense as an input that nobody asked for, or None if it does."""
-    present, numeric = column[~is_missing(column)], _has_number_type(column)
+    present, numeric = column[~is_missing(column)], has_number_type(column)
     distinct = present.unique() if numeric else set(map(key, set(labels(present))))
     if present.empty:
         return "it is empty"
@@ -177,7 +252,9 @@ def why_useless(column: pd.Series) -> str | None:
         return "most of its values are missing"
     if len(distinct) == 1:
         return "it is constant"
-    if holds_numbers(column):
+    if is_padded(column):
+        is_identifier = len(distinct) == len(present) or len(distinct) > min(max(20, len(present) / 2), limits.LEVELS)
+    elif holds_numbers(column):
         is_named_so = _IDENTIFIER.fullmatch(str(column.name)) is not None
         is_identifier = is_named_so and len(distinct) == len(present) and all(label(x).isdigit() for x in distinct)
     elif all(_DATE.fullmatch(cell) for cell in distinct):
@@ -189,5 +266,5 @@ def why_useless(column: pd.Series) -> str | None:
     return "it looks like an identifier" if is_identifier else None
 
 
-def _has_number_type(column: pd.Series) -> bool:
+def has_number_type(column: pd.Series) -> bool:
     return pd.api.types.is_any_real_numeric_dtype(column.dtype)

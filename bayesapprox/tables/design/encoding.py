@@ -13,16 +13,17 @@ from bayesapprox.models.family import Task
 from bayesapprox.models.frequencies import in_proportion
 from bayesapprox.tables import limits
 from bayesapprox.tables.design import columns
-from bayesapprox.tables.design.formula import LOGARITHMS, Formula
+from bayesapprox.tables.design.formula import LOGARITHMS, check_calls, parse_call
 from bayesapprox.tables.design.frequencies import read_frequencies
-from bayesapprox.tables.design.groups import GroupTerm, split_formula
+from bayesapprox.tables.design.groups import GroupTerm
 from bayesapprox.tables.design.matrix import INTERCEPT, Design, Factor, Feature, offsets
 from bayesapprox.tables.design.selection import Selection, repeated
 from bayesapprox.tables.design.target import Target
 from bayesapprox.tables.design.transforms import center_and_scale
 from bayesapprox.tables.names import find_column, listing, matches, quote, rows_phrase
 
-_VERSION = 2  # version 1 lacks the fields from `trials` on
+# Version 1 lacks the fields from `trials` on, and version 2 lacks `verbatim` and has no orthogonal polynomials.
+_VERSION = 3
 _OFFSET = "(offset)"
 
 
@@ -57,6 +58,8 @@ class Encoding:
     groups: tuple[GroupTerm, ...] = ()
     #: Whether it was learned for the user's own model.
     raw: bool = False
+    #: The columns whose labels were text in training, so that 1.10 is not the same as 1.1.
+    verbatim: tuple[str, ...] = ()
 
     @classmethod
     def learn(
@@ -91,17 +94,16 @@ class Encoding:
         frame, notices = columns.with_text_names(frame), list[str]()
         roles = {"noise": noise, "exposure": exposure, "trials": trials, "event": event, "frequency": frequency}
         chosen = Selection.choose(frame, target, roles, features, formula, categorical, baseline, raw, notices)
-        target, inputs, parsed, named = chosen.target, chosen.inputs, chosen.formula, chosen.roles
-        categories = [name for name in inputs if name in chosen.coded or not columns.holds_numbers(frame[name])]
-        complete = chosen.complete(frame, categories)
+        target, named = chosen.target, chosen.roles
+        complete = chosen.complete(frame)
         if not complete.any() and frame[target].notna().any():
             raise ValueError(f"Every row has a missing value. Leave out columns with gaps, by {option('features')}.")
 
         # Levels come from complete rows only: a level with no rows would be a weight with no data.
         seen = repeated(frame, complete * chosen.counts)
-        levels = {name: columns.learn_levels(seen[name], notices) for name in categories}
+        levels = {name: columns.learn_levels(seen[name], notices) for name in chosen.categories}
         marks = Target.learn_event(seen[named["event"]], positive, notices) if "event" in named else None
-        if raw and (task, positive) == (None, None) and target not in chosen.coded:
+        if raw and (task, positive) == (None, None) and not chosen.coded_target:
             task = "regression" if columns.holds_numbers(frame[target]) else None
         outcome = _learn_target(seen[target], chosen, task, None if marks else positive, order, notices)
         for name, level in chosen.baselines.items():
@@ -113,23 +115,25 @@ class Encoding:
         counts = complete * (chosen.counts if training is None else training)
         y = outcome.encode(frame[target][counts > 0])
         kept, y = np.flatnonzero(counts)[~np.isnan(y)], y[~np.isnan(y)]
-        values, weights = _values(frame.iloc[kept], inputs, levels), counts[kept] if "frequency" in named else None
-        calls = parsed.offsets if parsed else {}
-        if wrong := [name for call in calls.values() for name in call.columns.values() if name in categories]:
-            raise ValueError(f"Expected numbers in offset(), but {quote(wrong[0])} holds categories.")
+        rows, weights = frame.iloc[kept], counts[kept] if "frequency" in named else None
         taken = [*named.values(), _OFFSET, *([] if raw else [INTERCEPT, "noise", *reserved])]
-        design = Design.learn(values, levels, parsed, taken, weights)
+        design = Design.learn(rows, levels, chosen.terms, taken, notices, weights)
         if not raw:
-            design = design.standardised(values, notices, weights, intercept=outcome.task != "ordered")
+            design = design.standardised(rows, notices, weights, intercept=outcome.task != "ordered")
             if outcome.task == "regression":
-                if np.ptp(y := y - offsets(list(calls), values)) == 0:
+                y = y - offsets(chosen.offsets, rows)
+                if np.ptp(y) == 0:
                     raise ValueError(f"The target {quote(target)} is constant in the training rows. Hold out fewer.")
                 center, scale = center_and_scale(y, weights)
                 outcome = replace(outcome, center=center, scale=scale)
         each = in_proportion(counts[kept], max(limits.ROWS, len(kept)))
-        groups = tuple(GroupTerm.learn(t, frame.iloc[kept[each]], values.iloc[each], levels) for t in chosen.groups)
-        fields: dict[str, Any] = {**named, "event": marks, "offsets": tuple(calls), "groups": groups, "raw": raw}
-        return cls(outcome, tuple(inputs), design, formula, notices=tuple(notices), **fields)
+        groups = tuple(GroupTerm.learn(term, rows.iloc[each], levels, notices) for term in chosen.groups)
+        fields: dict[str, Any] = {**named, "event": marks, "offsets": chosen.offsets, "groups": groups, "raw": raw}
+        learned = cls(outcome, tuple(chosen.inputs), design, formula, **fields)
+        verbatim = tuple(name for name in learned.labels if not columns.has_number_type(frame[name]))
+        for name in verbatim:
+            notices += columns.notice_of_equals(name, learned.labels[name])
+        return replace(learned, verbatim=verbatim, notices=tuple(dict.fromkeys(notices)))
 
     @property
     def side(self) -> dict[str, str]:
@@ -159,14 +163,33 @@ class Encoding:
     @property
     def levels(self) -> dict[str, tuple[str, ...]]:
         """The categories of each input that has them. The first is the baseline."""
-        factors = [factor for part in (self.design, *(term.slopes for term in self.groups)) for factor in part.factors]
+        factors = [factor for design in self._designs for factor in design.factors]
         return {factor.text: factor.levels for factor in factors if factor.levels is not None}
 
     @property
+    def _designs(self) -> list[Design]:
+        return [self.design, *(term.slopes for term in self.groups)]
+
+    @property
+    def labels(self) -> dict[str, tuple[str, ...]]:
+        """Those of each column that has them: its categories, its groups or its classes."""
+        classes = {each.name: each.levels for each in (self.target, self.event) if each and each.levels}
+        return self._groupings | self.levels | classes
+
+    @property
+    def quantities(self) -> set[str]:
+        """The columns that are read as numbers. One of them may have labels too, as in factor(x) + x:z."""
+        found = {name for design in self._designs for name in design.quantities(self.inputs)}
+        found |= {
+            name for name in [*self.sources, self.target.name, self.frequency] if name and name not in self.labels
+        }
+        return found | {name for text in self.offsets for name in parse_call(text, self.inputs).columns.values()}
+
+    @property
     def text_columns(self) -> tuple[str, ...]:
-        """The columns that `read_table` should keep as text in a file of new rows."""
-        levels = self._groupings | self.levels | {each.name: each.levels for each in (self.target, self.event) if each}
-        return tuple(name for name in levels if not all(map(columns.is_plain_number, levels[name])))
+        """The columns to keep as text in a file of new rows."""
+        spelled = [name for name, known in self.labels.items() if not all(map(columns.is_plain_number, known))]
+        return tuple(sorted({*spelled, *self.verbatim} - self.quantities))
 
     def encode(self, frame: pd.DataFrame, *, with_target: bool = True) -> Encoded:
         """Encode training rows or new ones, leaving out and counting those with missing values.
@@ -190,9 +213,9 @@ class Encoding:
             raise ValueError(f"Expected the columns {listing(absent)}, but there are only {listing(frame, 30)}.")
         table = pd.DataFrame({name: frame[spelled[name]].array for name in spelled}, index=frame.index)
 
-        labelled = [*self.levels, event, *(name for name in self._groupings if name not in self.inputs)]
+        labelled = self.labels.keys() - self.quantities
         # A row that is left out anyway may hold a category that training never saw.
-        gaps = {name: columns.is_missing(table[name]) for name in labelled if name in spelled}
+        gaps = {name: columns.is_missing(table[name]) for name in spelled if name in labelled}
         gaps |= {name: columns.gaps(table[name], False) for name in spelled if name not in gaps}
         if outcome is not None:
             gaps[self.target.name] = columns.gaps(outcome, bool(self.target.levels))
@@ -201,24 +224,31 @@ class Encoding:
             gaps = {self.frequency: np.isnan(counts)} | {name: gap & (counts != 0) for name, gap in gaps.items()}
         usable = ~np.any([np.zeros(len(frame), dtype=bool), *gaps.values()], axis=0)
         notices = list(_count_gaps(gaps, usable, frame.index))
-        table = table[usable := usable & (counts > 0)]
+        usable &= counts > 0
+        table = table[usable].copy()
+        for name, known in self.labels.items():
+            if name in table:
+                table[name] = columns.as_known(table[name], known, name in self.verbatim, notices).array
 
-        values = _values(table, self.inputs, self.levels)
-        X = pd.DataFrame(self.design.matrix(values), index=values.index, columns=list(self.names))
+        X = pd.DataFrame(self.design.matrix(table), index=table.index, columns=list(self.names))
         for role, name in self.side.items():
             X[name] = self._side(role, table[name]) if name in table else 1.0
         if self.offsets:
-            X[_OFFSET] = offsets(self.offsets, values) / self.target.scale
+            X[_OFFSET] = offsets(self.offsets, table) / self.target.scale
         if self.trials and self.trials not in table:
             notices.append(f"There is no column {quote(self.trials)}, so each row is taken as one trial.")
         for term in self.groups:
-            for name, column in term.encode(table, values, notices).items():
+            for name, column in term.encode(table, notices).items():
                 X[name] = column
-        y = None if outcome is None else self.target.encode(outcome[usable])
+        if outcome is not None:
+            outcome = outcome[usable]
+        if outcome is not None and self.target.levels:
+            outcome = columns.as_known(outcome, self.target.levels, self.target.name in self.verbatim, notices)
+        y = None if outcome is None else self.target.encode(outcome)
         if outcome is not None and self.trials:
             expected = f"no more successes than the trials in {quote(self.trials)}"
             advice = "Trials are the successes plus the failures."
-            columns.refuse(outcome[usable], y > X[self.trials].to_numpy(), expected, advice)
+            columns.refuse(outcome, y > X[self.trials].to_numpy(), expected, advice)
         return Encoded(X, y.astype(int) if y is not None and self.target.levels else y, usable, tuple(notices))
 
     def _side(self, role: str, column: pd.Series) -> np.ndarray:
@@ -255,10 +285,10 @@ class Encoding:
 
     @classmethod
     def from_json(cls, text: str) -> "Encoding":
-        """Read what `to_json` wrote, checking its formula again. No code is run."""
+        """Read what `to_json` wrote, checking its calls again. No code is run."""
         try:
             saved = json.loads(text, object_hook=lambda fields: {name: _frozen(fields[name]) for name in fields})
-            if (version := saved.pop("version")) not in (1, _VERSION):
+            if (version := saved.pop("version")) not in range(1, _VERSION + 1):
                 raise ValueError(f"its format is version {quote(version)}, and this release reads up to {_VERSION}")
             design = Design(
                 tuple(Factor(**factor) for factor in saved["design"]["factors"]),
@@ -274,7 +304,7 @@ class Encoding:
 
     def _check(self) -> None:
         if self.formula is not None:
-            Formula.parse(split_formula(self.formula, None)[0], None, self.inputs)
+            check_calls(self.formula)
         target = self.target
         scaled: list[Target | Feature] = [target, *self.design.features]
         if not all(np.isfinite([item.center, item.scale]).all() and item.scale > 0 for item in scaled):
@@ -287,7 +317,7 @@ class Encoding:
             raise ValueError("its target is inconsistent")
         # Building the design for no rows parses every call and follows every reference.
         empty = pd.DataFrame(columns=list(self.inputs), dtype=float)
-        for design in (self.design, *(term.slopes for term in self.groups)):
+        for design in self._designs:
             design.matrix(empty)
         offsets(self.offsets, empty)
 
@@ -300,7 +330,7 @@ def _learn_target(
     column: pd.Series, chosen: Selection, task: Task | None, positive: object, order: Any, notices: list[str]
 ) -> Target:
     """With its logarithm or its baseline class, where it has one."""
-    name, transform = chosen.target, chosen.formula.transform if chosen.formula else None
+    name, transform = chosen.target, chosen.log
     if "trials" in chosen.roles and (transform, positive) == (None, None):  # equal counts may still be unequal shares
         return Target(name, "counts")
     if transform and (task not in (None, "regression") or positive is not None):
@@ -311,7 +341,7 @@ def _learn_target(
             "the logarithm and with its error bars, and fit those."
         )
     task = "regression" if transform else task
-    target = Target.learn(column, task, positive, notices, coded=name in chosen.coded, order=order)
+    target = Target.learn(column, task, positive, notices, coded=chosen.coded_target, order=order)
     if name in chosen.baselines:
         if target.task != "multiclass":
             raise ValueError(
@@ -325,16 +355,6 @@ def _learn_target(
 def _first(name: str, levels: tuple[str, ...], given: object) -> tuple[str, ...]:
     first = columns.named_level(name, levels, given, "baseline")
     return first, *(level for level in levels if level != first)
-
-
-def _values(frame: pd.DataFrame, names: Sequence[str], levels: dict[str, tuple[str, ...]]) -> pd.DataFrame:
-    return pd.DataFrame(
-        {
-            name: columns.codes(frame[name], levels[name]) if name in levels else columns.numbers(frame[name])
-            for name in names
-        },
-        index=frame.index,
-    )
 
 
 def _count_gaps(gaps: dict[str, np.ndarray], usable: np.ndarray, index: pd.Index) -> tuple[str, ...]:

@@ -1,6 +1,5 @@
 """A formula's group terms, such as `(1 | g)`, `(x || g)` and `(1 | a/b)`, which mean what they do in lme4."""
 
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,10 +10,9 @@ import pandas as pd
 from bayesapprox.models.groups import INTERCEPT, Group, Grouped
 from bayesapprox.models.inputs import Column
 from bayesapprox.tables.design import columns
-from bayesapprox.tables.design.formula import _NAME, _TOKEN, Formula, _column
+from bayesapprox.tables.design.formula import _NAME, _TOKEN, Formula, Terms, _column
 from bayesapprox.tables.design.matrix import Design, Factor, Feature, center_and_scale
-from bayesapprox.tables.names import key, listing, quote
-from bayesapprox.tables.reading.cells import to_number
+from bayesapprox.tables.names import listing, quote
 
 _FORMS = "(1 | g), (x | g), (x || g) or (1 | a/b)"
 
@@ -24,8 +22,7 @@ class Written:
     """A group term as the formula has it: the columns to group `by`, and what varies between the groups."""
 
     by: tuple[str, ...]
-    slopes: Formula
-    intercept: bool
+    slopes: Terms
     correlated: bool
 
 
@@ -53,7 +50,9 @@ def _terms(tokens: list[str], shown: str, names: Collection[str] | None) -> list
     left, right = tokens[:bar], tokens[bar + 2 - correlated :]
     # Any column is taken for categories here, so factor() changes nothing.
     while calls := [
-        i for i in range(len(right)) if right[i] in ("C", "factor") and right[i + 1 : i + 4 : 2] == ["(", ")"]
+        i
+        for i in range(len(right))
+        if right[i] in ("C", "factor", "as.factor") and right[i + 1 : i + 4 : 2] == ["(", ")"]
     ]:
         right[calls[0] : calls[0] + 4] = [right[calls[0] + 2]]
     if not left or len(right) % 2 == 0 or not all(map(_NAME.fullmatch, right[::2])) or set(right[1::2]) - {":", "/"}:
@@ -61,16 +60,19 @@ def _terms(tokens: list[str], shown: str, names: Collection[str] | None) -> list
             f"Expected a group term such as {_FORMS}, got {quote(shown)}. After the bar come columns joined by : or /; "
             "crossed groups are written (1 | a) + (1 | b)."
         )
-    # With each token as one character, a pattern can find a lone 0 or −1.
-    shape, intercept = "".join(token if token in ("0", "1", "+", "-", "*") else "x" for token in left), True
-    if dropped := re.search(r"^(0|-1)(\+|$)|(\+0|-1)(?=\+|$)", shape):
-        left, intercept = left[: dropped.start()] + left[dropped.end() :], False
-    slopes = Formula.parse("".join(f" {token}" for token in left) or "1", names).expanded()
-    if not (intercept or slopes.factors):
+    if "." in left:
+        raise ValueError(f"Name the columns that vary by group in {quote(shown)}: a '.' cannot stand before the bar.")
+    formula = Formula.parse(" ".join(left), names)
+    if formula.offsets:
+        raise ValueError("An offset has no weight that could vary by group. Write it outside the group term.")
+    if "~" in left:
+        raise ValueError(f"Expected a group term such as {_FORMS}, got {quote(shown)}. Take its '~' out.")
+    slopes = formula.expanded()
+    if not (slopes.intercept or slopes.factors):
         raise ValueError(f"The group term {quote(shown)} has neither an intercept nor a slope. Write {_FORMS}.")
     by = [_column(token, names) for token in right[::2]]
     ends = [i + 1 for i, joint in enumerate([*right[1::2], "/"]) if joint == "/"]
-    return [Written(tuple(dict.fromkeys(by[:end])), slopes, intercept, correlated) for end in ends]
+    return [Written(tuple(dict.fromkeys(by[:end])), slopes, correlated) for end in ends]
 
 
 @dataclass(frozen=True)
@@ -85,16 +87,12 @@ class GroupTerm:
 
     @classmethod
     def learn(
-        cls, written: Written, rows: pd.DataFrame, values: pd.DataFrame, levels: Mapping[str, tuple[str, ...]]
+        cls, written: Written, rows: pd.DataFrame, levels: Mapping[str, tuple[str, ...]], notices: list[str]
     ) -> "GroupTerm":
-        """From the training `rows` as the table has them, their inputs' `values`, and the `levels` of categories."""
-        design = Design.learn(values, levels, written.slopes, reserved=[INTERCEPT])
-        features = list(design.features)
-        alone = [f for f in features if len(f.parts) == 1 and design.factors[f.parts[0][0]].levels]
-        if alone and not written.intercept:  # the first category then has a slope for each level, as in R
-            factor = design.factors[i := alone[0].parts[0][0]]
-            features.insert(features.index(alone[0]), Feature(f"{factor.text}[{(factor.levels or '')[0]}]", ((i, 0),)))
-        for j, column in enumerate(replace(design, features=tuple(features)).matrix(values).T):
+        """From the training `rows`, and the `levels` of categories."""
+        design = Design.learn(rows, levels, written.slopes, [INTERCEPT], notices)
+        features, intercept = list(design.features), written.slopes.intercept
+        for j, column in enumerate(design.matrix(rows).T):
             if np.ptp(column) <= 1e-14 * np.abs(column).max():
                 raise ValueError(
                     f"{quote(features[j].name)} is constant over the training rows, so it has no slope to vary by "
@@ -103,11 +101,11 @@ class GroupTerm:
             if any(design.factors[i].levels is None for i, _ in features[j].parts):
                 center, scale = center_and_scale(column)
                 # Only a correlated intercept can absorb a shift. Anywhere else, centring would change the model.
-                features[j] = replace(features[j], center=center * written.intercept * written.correlated, scale=scale)
+                features[j] = replace(features[j], center=center * intercept * written.correlated, scale=scale)
         seen = set(zip(*(columns.labels(rows[name]) for name in written.by), strict=True))
-        ordered = sorted(seen, key=lambda level: [((x := to_number(v)) is None, x or 0.0, key(v), v) for v in level])
+        ordered = sorted(seen, key=lambda level: list(map(columns.natural_order, level)))
         slopes = replace(design, features=tuple(features))
-        return cls(written.by, tuple(ordered), slopes, written.intercept, written.correlated)
+        return cls(written.by, tuple(ordered), slopes, intercept, written.correlated)
 
     @classmethod
     def from_fields(cls, saved: Mapping[str, Any]) -> "GroupTerm":
@@ -122,16 +120,10 @@ class GroupTerm:
     def name(self) -> str:
         return ":".join(self.by)
 
-    def encode(self, rows: pd.DataFrame, values: pd.DataFrame, notices: list[str]) -> dict[str, np.ndarray]:
+    def encode(self, rows: pd.DataFrame, notices: list[str]) -> dict[str, np.ndarray]:
         """Its columns of X. A group that training never saw gets a code beyond those of `levels`."""
         codes = {level: code for code, level in enumerate(self.levels)}
-        given = zip(
-            *(
-                _as_known(rows[name], known)
-                for name, known in zip(self.by, zip(*self.levels, strict=True), strict=True)
-            ),
-            strict=True,
-        )
+        given = zip(*(columns.labels(rows[name]) for name in self.by), strict=True)
         found = {f"group({self.name})": np.array([codes.setdefault(level, len(codes)) for level in given], float)}
         if new := [":".join(level) for level in list(codes)[len(self.levels) :]]:
             notice = (
@@ -139,21 +131,8 @@ class GroupTerm:
                 "over the whole spread of the groups' effects."
             )
             notices += [notice] * (notice not in notices)
-        slopes = zip(self.slopes.features, self.slopes.matrix(values).T, strict=True)
+        slopes = zip(self.slopes.features, self.slopes.matrix(rows).T, strict=True)
         return found | {f"{feature.name}|{self.name}": column for feature, column in slopes}
-
-
-def _as_known(column: pd.Series, known: Sequence[str]) -> list[str]:
-    """Each cell's label. Digits also match by value, since "07" becomes 7 in a column of digits alone."""
-    labels, spelled = columns.labels(column).tolist(), set(known)
-    if unknown := set(labels) - spelled:
-        by_value: dict[float | None, list[str]] = {}
-        for label in spelled:
-            by_value.setdefault(to_number(label), []).append(label)
-        by_value.pop(None, None)
-        same = {label: found[0] for label in unknown if len(found := by_value.get(to_number(label), [])) == 1}
-        labels = [same.get(label, label) for label in labels]
-    return labels
 
 
 def architecture(terms: Sequence[GroupTerm], group_sd: float) -> Grouped:

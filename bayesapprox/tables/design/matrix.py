@@ -1,4 +1,4 @@
-"""The design matrix: from the inputs' values to named, standardised features."""
+"""The design matrix: from a table's rows to named, standardised features."""
 
 import itertools
 import math
@@ -9,7 +9,9 @@ import numpy as np
 import pandas as pd
 
 from bayesapprox.tables import limits
-from bayesapprox.tables.design.formula import Formula, Term, parse_call
+from bayesapprox.tables.design import columns
+from bayesapprox.tables.design.coding import Term, coded
+from bayesapprox.tables.design.formula import Category, Terms, parse_call
 from bayesapprox.tables.design.transforms import Call, center_and_scale
 from bayesapprox.tables.names import listing, quote
 
@@ -23,6 +25,15 @@ class Factor:
     text: str
     levels: tuple[str, ...] | None = None
     state: tuple[float, ...] | None = None
+
+    def values(self, rows: pd.DataFrame) -> np.ndarray:
+        """Numbers (n, columns); or for a category, each row's position (n,) among the levels."""
+        if self.levels is not None:
+            return columns.codes(rows[self.text], self.levels)
+        if self.state is None:
+            return columns.numbers(rows[self.text])[:, None]
+        call = parse_call(self.text, rows.columns)
+        return call.apply(_numbers(rows, call), self.state)
 
 
 @dataclass(frozen=True)
@@ -48,35 +59,33 @@ class Design:
     @classmethod
     def learn(
         cls,
-        values: pd.DataFrame,
+        rows: pd.DataFrame,
         levels: Mapping[str, tuple[str, ...]],
-        formula: Formula | None,
+        terms: Terms,
         reserved: Collection[str],
+        notices: list[str],
         frequency: np.ndarray | None = None,
     ) -> "Design":
-        """The formula's features, or else one for each column and level, as yet unscaled and without an intercept.
+        """The features of the `terms` on the training `rows`, as yet unscaled and without an intercept.
 
-        `values` holds the training rows, a category as its position in `levels`. No feature takes a `reserved` name.
+        `levels` holds those of each category. No feature takes a `reserved` name.
         """
-        sources: Mapping[str, str | Call] = formula.factors if formula else {name: name for name in values}
         factors, names = [], []
-        for text, source in sources.items():
+        for source in terms.factors:
             if isinstance(source, Call):
-                if wrong := [name for name in source.columns.values() if name in levels]:
-                    raise ValueError(f"Expected numbers in {quote(text)}, but {quote(wrong[0])} holds categories.")
-                factors.append(Factor(text, state=source.learn(_arrays(values), frequency)))
+                text = source.text
+                factors.append(Factor(text, state=source.learn(_numbers(rows, source), frequency, notices)))
                 names.append([f"{text}[{i + 1}]" for i in range(source.size)] if source.size > 1 else [text])
+            elif isinstance(source, Category):
+                factors.append(Factor(source.column, levels[source.column]))
+                names.append([f"{source.column}[{level}]" for level in levels[source.column]])
             else:
-                factors.append(Factor(text, levels.get(text)))
-                names.append([f"{text}[{level}]" for level in levels[text]] if text in levels else [text])
-        is_category = [factor.levels is not None for factor in factors]
-        terms: Sequence[Term] = (
-            formula.terms(is_category)
-            if formula
-            else [((i, slice(int(flag), None)),) for i, flag in enumerate(is_category)]
-        )
-        choices = [[[(i, part) for part in range(len(names[i]))[chosen]] for i, chosen in term] for term in terms]
-        limits.check_design(len(values), sum(math.prod(map(len, choice)) for choice in choices))
+                factors.append(Factor(source))
+                names.append([source])
+        choices = [
+            [[(i, part) for part in range(len(names[i]))[chosen]] for i, chosen in term] for term in _coded(terms)
+        ]
+        limits.check_design(len(rows), sum(math.prod(map(len, choice)) for choice in choices))
         features, taken = [], set(reserved)
         for parts in itertools.chain.from_iterable(itertools.product(*choice) for choice in choices):
             name = ":".join(names[i][part] for i, part in parts)
@@ -87,11 +96,11 @@ class Design:
         return cls(tuple(factors), tuple(features))
 
     def standardised(
-        self, values: pd.DataFrame, notices: list[str], frequency: np.ndarray | None = None, intercept: bool = True
+        self, rows: pd.DataFrame, notices: list[str], frequency: np.ndarray | None = None, intercept: bool = True
     ) -> "Design":
         """The design with an intercept first, no constant features, and all but dummies scaled on these rows."""
         features, constant = [Feature(INTERCEPT)] * intercept, []
-        for feature, column in zip(self.features, self.matrix(values).T, strict=True):
+        for feature, column in zip(self.features, self.matrix(rows).T, strict=True):
             # Rounding error alone is no variation.
             if np.ptp(column) <= 1e-14 * np.abs(column).max():
                 constant.append(feature.name)
@@ -104,39 +113,45 @@ class Design:
             notices.append(f"Left out {listing(constant)}: constant over the training rows.")
         return replace(self, features=tuple(features))
 
-    def matrix(self, values: pd.DataFrame) -> np.ndarray:
+    def quantities(self, names: Collection[str]) -> list[str]:
+        """Those of the columns `names` that it reads as numbers."""
+        plain = [factor.text for factor in self.factors if factor.levels is None and factor.state is None]
+        calls = [parse_call(factor.text, names) for factor in self.factors if factor.state is not None]
+        return plain + [name for call in calls for name in call.columns.values()]
+
+    def matrix(self, rows: pd.DataFrame) -> np.ndarray:
         """The (n, features) matrix for rows with no missing values."""
-        limits.check_design(len(values), len(self.features))
-        arrays = _arrays(values)
-        calls = {
-            i: parse_call(factor.text, values.columns).apply(arrays, factor.state)
-            for i, factor in enumerate(self.factors)
-            if factor.state is not None
-        }
-        matrix = np.ones((len(values), len(self.features)))
+        limits.check_design(len(rows), len(self.features))
+        values = [factor.values(rows) for factor in self.factors]
+        matrix = np.ones((len(rows), len(self.features)))
         for column, feature in zip(matrix.T, self.features, strict=True):
             with np.errstate(all="ignore"):
                 for i, part in feature.parts:
-                    factor = self.factors[i]
-                    if i in calls:
-                        column *= calls[i][:, part]
-                    else:
-                        column *= arrays[factor.text] if factor.levels is None else arrays[factor.text] == part
+                    column *= values[i][:, part] if self.factors[i].levels is None else values[i] == part
                 column[:] = (column - feature.center) / feature.scale
             if not np.isfinite(column).all():
                 row = np.isfinite(column).argmin()
                 raise ValueError(
-                    f"Row {values.index[row]}: expected {quote(feature.name)} to be finite, got {column[row]}. "
+                    f"Row {rows.index[row]}: expected {quote(feature.name)} to be finite, got {column[row]}. "
                     "Correct the row, or change the formula."
                 )
         return matrix
 
 
-def offsets(calls: Sequence[str], values: pd.DataFrame) -> np.ndarray:
+def offsets(calls: Sequence[str], rows: pd.DataFrame) -> np.ndarray:
     """The sum (n,) of a formula's offset() terms."""
     factors = tuple(Factor(text, state=()) for text in calls)
-    return Design(factors, tuple(Feature(text, ((i, 0),)) for i, text in enumerate(calls))).matrix(values).sum(1)
+    return Design(factors, tuple(Feature(text, ((i, 0),)) for i, text in enumerate(calls))).matrix(rows).sum(1)
 
 
-def _arrays(values: pd.DataFrame) -> dict[str, np.ndarray]:
-    return {name: values[name].to_numpy() for name in values}
+def _numbers(rows: pd.DataFrame, call: Call) -> dict[str, np.ndarray]:
+    return {name: columns.numbers(rows[name]) for name in call.columns.values()}
+
+
+def _coded(terms: Terms) -> list[Term]:
+    position = {factor: i for i, factor in enumerate(terms.factors)}
+    products = [tuple(position[factor] for factor in product) for product in terms.products]
+    is_category = [isinstance(factor, Category) for factor in terms.factors]
+    if terms.intercept and all(len(product) == 1 for product in products):  # formulaic is slow to load
+        return [((i, slice(int(is_category[i]), None)),) for (i,) in products]
+    return coded(products, is_category, terms.intercept)

@@ -17,6 +17,7 @@ _NO = {"no", "n", "false", "0", "negative", "neg", "absent", "none", "control"}
 _EVENT = _YES | {"event", "dead", "died", "death", "deceased", "failed", "failure"}
 _CENSORED = _NO | {"censored", "alive", "living", "survived"}
 _NUMBERS = ("regression", "counts", "times")
+_MOST_PADDED_CLASSES = 20  # with more values, digits such as 007 are a measurement in a field of fixed width
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,8 @@ class Target:
         The numbers in a `coded` column are classes.
         """
         name = str(column.name)
+        if task not in _NUMBERS and not coded and columns.is_padded(column):
+            coded = column.nunique() <= _MOST_PADDED_CLASSES
         numeric = task in _NUMBERS or (not coded and columns.holds_numbers(column))
         if numeric and order is None:
             column = pd.Series(columns.numbers(column), index=column.index, name=name)
@@ -160,7 +163,7 @@ def _in_order(
 ) -> tuple[str, ...]:
     """The levels from lowest to highest. Numbers and an ordered Categorical bring their own order."""
     if order is None:
-        if not (all(map(columns.is_plain_number, levels)) or getattr(column.dtype, "ordered", False)):
+        if not (len(columns.by_value(levels)) == len(levels) or getattr(column.dtype, "ordered", False)):
             raise ValueError(
                 f"The order of the levels of {quote(column.name)} ({listing(levels)}) is not known. List them from "
                 f"lowest to highest with {option('order')}."

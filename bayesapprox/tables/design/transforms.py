@@ -2,10 +2,11 @@
 
 import ast
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from bayesapprox.models.frequencies import MOST_EXPANDED, in_proportion
 from bayesapprox.tables.names import quote
 
 _ELEMENTWISE: dict[str, Callable[..., np.ndarray]] = {
@@ -41,10 +42,12 @@ Values = Mapping[str, np.ndarray]
 class Call:
     """A checked call: the function `name` of an arithmetic `argument`, giving `size` columns."""
 
-    name: str
-    argument: ast.expr
-    size: int
-    columns: Mapping[str, str]  # From the placeholders in `argument` to the table's columns.
+    text: str
+    name: str = field(compare=False)
+    argument: ast.expr = field(compare=False)
+    size: int = field(compare=False)
+    #: From the placeholders in `argument` to the table's columns.
+    columns: Mapping[str, str] = field(compare=False)
 
     @classmethod
     def parse(cls, code: str, columns: Mapping[str, str], text: str) -> "Call":
@@ -67,7 +70,7 @@ class Call:
             raise ValueError(
                 f"Expected {name}(x) with one {'column' if name == 'C' else 'argument'}, got {quote(text)}."
             )
-        call = cls(name, node.args[0], size, columns)
+        call = cls(text, name, node.args[0], size, columns)
         try:
             call._argument(dict.fromkeys(columns.values(), np.ones(1)))
         except (LookupError, OverflowError, RecursionError):
@@ -77,8 +80,9 @@ class Call:
             ) from None
         return call
 
-    def learn(self, values: Values, frequency: np.ndarray | None = None) -> tuple[float, ...]:
-        """What the call remembers of the training rows: a mean and a standard deviation, or a spline's knots."""
+    def learn(self, values: Values, frequency: np.ndarray | None, notices: list[str]) -> tuple[float, ...]:
+        """What the call remembers of the training rows: a spline's knots; or a mean and a standard deviation, and for
+        a polynomial the constants of its recurrence."""
         x = self._argument(values)
         finite = np.isfinite(x)  # The rest are refused, by row, when the call is applied.
         x, frequency = x[finite], None if frequency is None else frequency[finite]
@@ -89,10 +93,19 @@ class Call:
                 f"Expected more than {self.size} different values under {self.name}() in the formula, "
                 f"got {len(np.unique(x))}. Ask for fewer terms."
             )
-        if self.name == "bs":
-            return tuple(np.quantile(np.unique(x), np.linspace(0, 1, self.size - 1)).tolist())
         center, scale = center_and_scale(x, frequency)
-        return center, 1.0 if self.name == "center" else scale
+        if self.name not in _BASES:
+            return center, 1.0 if self.name == "center" else scale
+        x = x if frequency is None else x[in_proportion(frequency, MOST_EXPANDED)]
+        if self.name == "poly":
+            return center, scale, *_recurrence((x - center) / scale, self.size)
+        if (knots := _knots(x, self.size)) is None:
+            notices.append(
+                f"Too many rows share one value for {quote(self.text)} to have its knots at the quantiles of all the "
+                "rows, as in R. They are at the quantiles of the distinct values."
+            )
+            knots = np.quantile(np.unique(x), np.linspace(0, 1, self.size - 1))
+        return tuple(knots.tolist())
 
     def apply(self, values: Values, state: tuple[float, ...]) -> np.ndarray:
         """The call's (n, size) values; not finite where it is undefined."""
@@ -105,7 +118,10 @@ class Call:
 
                 # The first basis function is left out: with it they would sum to the intercept.
                 return BSpline(np.pad(state, 3, mode="edge"), np.eye(self.size + 1), 3)(x[:, 0])[:, 1:]
-            center, scale = state
+            center, scale, *recurrence = state
+            if recurrence:
+                return _orthogonal((x[:, 0] - center) / scale, self.size, recurrence)
+            # Before version 3 of the encoding, poly() gave the plain powers.
             return ((x - center) / scale) ** np.arange(1, self.size + 1)
 
     def _argument(self, values: Values) -> np.ndarray:
@@ -125,6 +141,35 @@ class Call:
 
         with np.errstate(all="ignore"):
             return value(self.argument)
+
+
+def _recurrence(x: np.ndarray, degree: int) -> list[float]:
+    """Of the polynomials that are orthonormal on x, as R's are: `degree` shifts, then `degree` + 1 squared norms."""
+    from formulaic.transforms import poly
+
+    state: dict[str, dict[int, float]] = {}
+    poly(x, degree, _state=state)
+    return [float(state[part][k]) for part in ("alpha", "norms2") for k in sorted(state[part])]
+
+
+def _orthogonal(x: np.ndarray, degree: int, recurrence: list[float]) -> np.ndarray:
+    from formulaic.transforms import poly
+
+    state = {"alpha": dict(enumerate(recurrence[:degree])), "norms2": dict(enumerate(recurrence[degree:]))}
+    return np.asarray(poly(x, degree, _state=state))
+
+
+def _knots(x: np.ndarray, df: int) -> np.ndarray | None:
+    """The knots of R's bs(x, df), with the two ends. None where ties would leave one of its columns redundant."""
+    knots = np.quantile(x, np.linspace(0, 1, df - 1))
+    inner = knots[1:-1]
+    # R moves a knot that falls on an end an eighth of the way to the next.
+    for end in knots[[0, -1]]:
+        if (tied := inner == end).any():
+            if tied.all():
+                return None
+            inner[tied] += (min(inner[~tied], key=lambda knot: abs(knot - end)) - end) / 8
+    return knots if np.unique(knots, return_counts=True)[1].max() <= 4 else None
 
 
 def center_and_scale(x: np.ndarray, frequency: np.ndarray | None = None) -> tuple[float, float]:

@@ -17,7 +17,7 @@ from pandas.api.types import infer_dtype
 from bayesapprox.core.wording import option
 from bayesapprox.tables import limits
 from bayesapprox.tables.names import listing, quote, rows_phrase, tidy
-from bayesapprox.tables.reading.cells import EXACT
+from bayesapprox.tables.reading.cells import EXACT, Stored
 from bayesapprox.tables.reading.layout import Row
 
 #: Stands in a cell whose formula no spreadsheet program has worked out.
@@ -121,7 +121,15 @@ def _chosen_sheet(book: Any, sheet: str | int) -> Any:
 def _sheet_values(sheet: Any) -> Iterator[tuple[object, ...]]:
     with _readable(_WORKBOOK):
         sheet.reset_dimensions()  # Some writers record a wrong size, which would cut the table short.
-        yield from sheet.iter_rows(values_only=True)
+        for row in sheet.iter_rows():
+            yield tuple(map(_as_shown, row))
+
+
+def _as_shown(cell: Any) -> object:
+    """The cell's value, with the zeros that a format such as 0000 pads it with."""
+    if type(cell.value) is int and re.fullmatch(r"00+", cell.number_format or ""):
+        return str(cell.value).zfill(len(cell.number_format))
+    return cell.value
 
 
 def _sheet_rows(sheet: Any, decimal: str, placeholders: tuple[bytes, ...]) -> tuple[list[Row], list[str]]:
@@ -161,7 +169,9 @@ def _fill_merged(rows: dict[int, Row], merged: dict[str, list[tuple[int, int]]])
 def _cell_text(value: object, decimal: str) -> str:
     if isinstance(value, float):
         # A fourth decimal keeps 1.234 from ever being taken for a thousand and more.
-        return re.sub(r"(\.\d{3})$", r"\g<1>0", repr(value)).replace(".", decimal)
+        text = Stored(re.sub(r"(\.\d{3})$", r"\g<1>0", repr(value)).replace(".", decimal))
+        text.label = repr(value).removesuffix(".0")
+        return text
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")
     return "" if value is None else tidy(str(value))

@@ -17,8 +17,15 @@ _MISSING_NUMBER = {text.lower() for text in MISSING} | {"none", "missing", "n.a.
 EXACT = 2**53
 _PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 _PLAIN_LINES = {mark: re.compile(rf"(?:(?:-?\d++(?:[{mark}]\d++)?(?:[eE][-+]?\d++)?|NA)?\n)*+", re.A) for mark in ".,"}
+_WRITTEN_BY_A_PROGRAM = re.compile(r"-?(0|[1-9]\d*)(\.(0|\d*[1-9])|(\.\d+)?[eE][-+]\d+)?|-?[iI]nf", re.A)
 _CURRENCY = "$€£¥"
 _QUANTITY = re.compile(r"([-+−]?\d[\d.,]*) ?((?:[^\W\d]|°)[^\d\s]{0,11})")
+
+
+class Stored(str):
+    """A workbook's number as text that can be read in one way only. `label` is how it is written as a name."""
+
+    label: str
 
 
 def _grammar(decimal: str, thousands: str) -> re.Pattern[str]:
@@ -62,6 +69,27 @@ def is_word(text: str) -> bool:
     return not is_gap(text) and not is_number(text)
 
 
+def are_padded(distinct: Collection[str]) -> bool:
+    """Whether these cells are codes of digits that are padded with zeros, and not numbers with a stray "07"."""
+    cells = [cell for cell in distinct if not is_gap(cell)]
+    padded = [cell for cell in cells if cell.startswith("0") and cell != "0"]
+    if not padded or not all(map(str.isdecimal, cells)):
+        return False
+    return min(map(len, cells)) == min(map(len, padded)) or 2 * len(padded) >= len(cells)
+
+
+def is_respelled(distinct: Collection[str]) -> bool:
+    """Whether these cells would lose something as numbers, as "1.10" would, or "1" beside "1.0"."""
+    cells = [cell for cell in distinct if cell not in MISSING]
+    if not all(_WRITTEN_BY_A_PROGRAM.fullmatch(cell) for cell in cells):
+        return True
+    return len({float(cell) for cell in cells}) < len(set(cells))
+
+
+def as_labels(cells: Collection[str]) -> list[str]:
+    return [cell.label if isinstance(cell, Stored) else cell for cell in cells]
+
+
 def split_unit(text: str) -> tuple[str, str] | None:
     """The number and the unit in a cell such as "39.1 mm", or None."""
     match = _QUANTITY.fullmatch(text)
@@ -73,7 +101,7 @@ def split_unit(text: str) -> tuple[str, str] | None:
 def parse_columns(
     cells: pd.DataFrame, *, decimal: str | None, point_is_usual: bool, text_columns: Collection[str]
 ) -> tuple[pd.DataFrame, list[str]]:
-    """Turn each column that holds only numbers into floats, and return the table with notices.
+    """Turn each column that holds only numbers, and not padded codes, into floats. Return the table with notices.
 
     A column such as "1,234" reads two ways. `decimal` settles it, or else the table's other columns; failing both,
     "1.234" has a decimal point if `point_is_usual`, and anything else is refused.
@@ -88,8 +116,8 @@ def parse_columns(
     columns, with_commas, with_percent = {}, [], []
     for name, found in readings.items():
         text = cells[name]
-        if not found or _would_round(text, found):
-            columns[name] = text.mask(text.isin(MISSING))
+        if not found or _would_round(text, found) or _has_padding(text):
+            columns[name] = pd.Series(as_labels(text.tolist()), text.index, object).mask(text.isin(MISSING))
             continue
         mark = next(iter(found)) if len(found) == 1 else _settle(text, found, marks_seen, point_is_usual)
         columns[name], joined = pd.Series(found[mark], index=text.index), "".join(text.tolist())
@@ -108,6 +136,12 @@ def _would_round(text: pd.Series, found: dict[str, np.ndarray]) -> bool:
     """Whether the column holds whole numbers too long for a float, as identifiers often are."""
     large = any((np.abs(values) >= EXACT).any() for values in found.values())
     return large and all(cell.removeprefix("-").isdecimal() or cell in MISSING for cell in text)
+
+
+def _has_padding(text: pd.Series) -> bool:
+    # One search spares most columns a look at each cell.
+    cells = text.tolist()
+    return re.search(r"\n0\d", "\n" + "\n".join(cells)) is not None and are_padded(set(cells))
 
 
 def _shared_unit(text: pd.Series) -> str | None:

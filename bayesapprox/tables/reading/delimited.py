@@ -32,18 +32,25 @@ def decode(data: bytes, encoding: str | None) -> tuple[str, list[str]]:
             f"Expected {option('encoding')} to be a name such as utf-8 or cp1251, got {quote(encoding)}."
         ) from None
     except UnicodeDecodeError as error:
+        if not encoding:
+            _refuse_binary(data[:10_000].decode("latin-1"))
         row = data.count(b"\n", 0, error.start) + 1
         raise ValueError(
             f"Row {row} is not {chosen} text. Pass the file's {option('encoding')}, or save it as UTF-8."
         ) from None
-    advice = f"pass {option('encoding')}."
-    guessed = f"The file is not UTF-8, so it was read as Windows-1252. If text looks wrong, {advice}"
+    guessed = f"The file is not UTF-8, so it was read as Windows-1252. If text looks wrong, pass {option('encoding')}."
     notices = [guessed] if chosen == "cp1252" and not encoding else []
-    head = text[:10_000]
-    if len(_CONTROL.findall(head)) > max(2, len(head) / 20):
-        raise ValueError(f"Expected a CSV, TSV, Excel or Parquet file, got binary data. If it is text, {advice}")
+    _refuse_binary(text[:10_000])
     # DOS programs end a file with Ctrl-Z.
     return text.lstrip("\ufeff").removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n"), notices
+
+
+def _refuse_binary(head: str) -> None:
+    if len(_CONTROL.findall(head)) > max(2, len(head) / 20):
+        raise ValueError(
+            "Expected a CSV, TSV, Excel or Parquet file, got binary data. Export the table as CSV; or if it is text, "
+            f"pass {option('encoding')}."
+        )
 
 
 def split(text: str, separator: str | None) -> tuple[list[Row], str]:
