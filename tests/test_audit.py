@@ -2,6 +2,7 @@
 
 from collections import Counter
 from functools import partial
+from types import SimpleNamespace
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -130,6 +131,27 @@ def test_a_networks_exact_draws_and_predictive_are_those_of_the_packages_network
     assert_exact(problem)
     exact, shrunk = (ba.Approximation.from_draws(problem.posterior, s * problem.draws[:4096]) for s in (1, 0.5))
     assert problem.true_error(exact, "max-tv") < 0.015 < problem.true_error(shrunk, "max-tv")
+
+
+def test_a_networks_true_error_varies_as_its_standard_error_says(monkeypatch):
+    """The same problem is given other importance samples, which are made small."""
+    monkeypatch.setattr(networks, "_ESS", 1)
+    monkeypatch.setattr(networks, "_BLOCK", 512)
+    rng = np.random.default_rng(0)
+    found = []
+    for _ in range(24):
+        setting = np.random.default_rng(1)
+        mixed = SimpleNamespace(**{name: getattr(setting, name) for name in ("integers", "normal", "random")})
+        mixed.choice = lambda options, size=None, p=None, setting=setting: (rng if size else setting).choice(
+            options, size, p=p
+        )
+        mixed.standard_normal = rng.standard_normal
+        problem = networks.classifier(mixed, 7)
+        problem.metric = "mean-tv"
+        point = ba.Approximation.from_point(problem.posterior, np.ones(problem.draws.shape[1]))
+        found.append((problem.true_error(point), problem.true_error_se(point)))
+    errors, ses = np.transpose(found)
+    assert np.sqrt(np.mean(ses**2)) == approx(errors.std(ddof=1), rel=0.4)
 
 
 @pytest.mark.parametrize("shape", [hierarchies.groups, hierarchies.nested, hierarchies.walk])

@@ -1,8 +1,10 @@
 """Networks of 7 to 33 weights on a few rows, judged by their predictions.
 
 So few rows leave the posterior near enough to the prior for importance sampling from the prior. Unlike a chain, that
-cannot miss a mode. It goes on to an effective size of 200,000, so a probability has a standard error under 0.0012.
+cannot miss a mode. It goes on to an effective size of 200,000, and a jackknife gives the error that is left.
 """
+
+from functools import partial
 
 import numpy as np
 from scipy import special, stats
@@ -12,6 +14,7 @@ from experiments.audit.truth import Problem, additive, logistic, up_to
 
 _ESS = 200_000
 _BLOCK = 2**14
+_PARTS = 8
 _INPUTS = 4
 _KEPT = 2**14
 # The outputs at the test inputs are gathered in bins far narrower than anything that a predictive could show.
@@ -65,21 +68,21 @@ def _problem(rng, architecture, family, log_likelihoods, X, y, beta):
     X_test = rng.normal(0, 1.5, (_INPUTS, X.shape[1]))
     rows = np.vstack([X, X_test]).astype(np.float32)
     centres = (np.arange(2 * _REACH * _BINS_A_UNIT) + 0.5) / _BINS_A_UNIT - _REACH
-    masses = np.zeros((_INPUTS, len(centres)))
+    masses = np.zeros((_PARTS, _INPUTS, len(centres)))
     squares = 0.0
     draws = []
-    while masses[0].sum() ** 2 <= _ESS * squares:
+    while masses[:, 0].sum() ** 2 <= _ESS * squares or len(draws) % _PARTS:
         W = sd * rng.standard_normal((architecture.size, _BLOCK), np.float32)
         F = architecture.outputs(W, rows)
         weights = np.exp(beta * log_likelihoods(F[: len(X)]).sum(0))
         bins = ((F[len(X) :] + _REACH) * _BINS_A_UNIT).astype(int).clip(0, len(centres) - 1)
-        masses += [np.bincount(each, weights, len(centres)) for each in bins]
+        masses[len(draws) % _PARTS] += [np.bincount(each, weights, len(centres)) for each in bins]
         squares += weights @ weights
         # The blocks hold nearly equal mass, so each may give the same number of draws.
         draws.append(W.T[rng.choice(_BLOCK, 256, p=weights / weights.sum())])
 
-    def predictive(x):
-        mass = masses[(X_test == x).all(1).argmax()]
+    def predictive(x, without=()):
+        mass = np.delete(masses[:, (X_test == x).all(1).argmax()], list(without), axis=0).sum(0)
         return family.predictive(centres[mass > 0], mass[mass > 0] / mass.sum())
 
     return Problem(
@@ -87,6 +90,7 @@ def _problem(rng, architecture, family, log_likelihoods, X, y, beta):
         np.vstack(draws)[:_KEPT].astype(float),
         X_test=X_test,
         predictive=predictive,
+        jackknife=tuple(partial(predictive, without=[part]) for part in range(_PARTS)),
         metrics=("mean-tv", "mean-tv", "max-tv"),
         offers_draws=True,
     )

@@ -20,7 +20,7 @@ _WEIGHTS_TOLERANCE = 0.1
 _PROBLEM = ["seed", "kind", "case", "form", "weights", "gradient", "beta", "tempering", "metric"]
 #: `cpu_seconds` is the whole problem's, or the form's. `truth_seconds` is the part that went on the audit's own work.
 _COST = ["cpu_seconds", "truth_seconds", "reference_evaluations", "evaluations"]
-_ROW = ["method", "verdict", "reference", "tolerance", "error", "error_se", "true_error"]
+_ROW = ["method", "verdict", "reference", "tolerance", "error", "error_se", "true_error", "true_error_se"]
 COLUMNS = [*_PROBLEM, *_COST, *_ROW, "evidence_error", "evidence_se", "note"]
 
 
@@ -78,8 +78,9 @@ def exact_rows(seed, largest=np.inf, methods=None):
         about |= _reference_cost(result)
         for row in result.table.query("verdict != 'inapplicable'").to_dict("records"):
             if row["verdict"] != "failed":
+                fit = result.fit(row["method"])
                 with truth:
-                    row["true_error"] = problem.true_error(result.fit(row["method"]))
+                    row |= {"true_error": problem.true_error(fit), "true_error_se": problem.true_error_se(fit)}
             rows.append(row)
     except Exception as error:  # a crash is a finding, and must not end the run
         rows.append(_crash(error))
@@ -198,6 +199,7 @@ def main(arguments=None):
         parser.error(f"There are no rows in {path}.")
     rows = pd.read_csv(path).reindex(columns=COLUMNS)
     figure.draw(rows).savefig(path.with_suffix(".png"), dpi=110, metadata={"Software": None})
+    (options.out / "summary.md").write_text(f"# The audit's figures\n\n{scores.markdown(rows)}\n", encoding="utf-8")
     return report(rows)
 
 

@@ -29,6 +29,7 @@ def marked(rows):
     # There is no distance to an improper posterior, and unsure is a true verdict on it.
     clear = judged & ~rows.kind.isin(IMPROPER) & ((size < 1 / _CLEAR) | (size > _CLEAR))
     sampled = judged & (rows.reference == "sampling") & np.isfinite(rows.error - rows.true_error)
+    se = np.hypot(rows.error_se, rows.true_error_se.fillna(0))
     evidence = rows.evidence_error.abs() > np.fmax(_NATS, _ERRORS * rows.evidence_se)
     return rows.assign(
         judged=judged,
@@ -37,7 +38,7 @@ def marked(rows):
         clear=clear,
         unsure=clear & (rows.verdict == "unsure"),
         sampled=sampled,
-        missed=sampled & ((rows.error - rows.true_error).abs() > 2 * rows.error_se),
+        missed=sampled & ((rows.error - rows.true_error).abs() > 2 * se),
         silent=(rows.verdict == "no warning") & ((size > FALSE) | evidence),
         crashed=rows.verdict == "crashed",
         flipped=_flipped(rows),
@@ -124,7 +125,7 @@ def cost(rows):
 
 
 def markdown(rows):
-    """The tables in the manual."""
+    """The figures by kind and by form."""
     tables = [_exact_table(_exact(rows)), _invariances_table(rows[rows.kind == INVARIANCES])]
     return "\n\n".join(_as_markdown(table) for table in tables if table)
 

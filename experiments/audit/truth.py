@@ -1,7 +1,7 @@
 """A problem with its exact answer, and the true error of a fit. Nothing here computes an answer with the package."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -27,6 +27,8 @@ class Problem:
     X_test: np.ndarray | None = None
     #: From a test input: values of y, the width that each stands for, and the exact predictive there.
     predictive: Callable | None = None
+    #: Where the predictive is itself sampled: the same, with each of some equal parts of its sample left out.
+    jackknife: tuple = ()
     #: The metrics to choose from, with repeats to make one likelier.
     metrics: tuple = ("weights", "intervals")
     #: By name, functions of the weights (k, d) for "intervals" to judge. With none it judges the weights.
@@ -90,6 +92,15 @@ class Problem:
             ratio = metric == "log-ratio"
             each.append(np.abs(log_p - np.log(exact)).max() if ratio else np.maximum(exact - np.exp(log_p), 0) @ widths)
         return np.mean(each) if metric == "mean-tv" else np.max(each)
+
+    def true_error_se(self, fit):
+        """The Monte Carlo error of `true_error`. That of a grid or of quasi-random draws is taken to be zero."""
+        errors = [problem.true_error(fit) for problem in self._jackknife]
+        return np.sqrt((len(errors) - 1) * np.var(errors)) if errors else 0.0
+
+    @cached_property
+    def _jackknife(self):
+        return [replace(self, predictive=predictive) for predictive in self.jackknife]
 
     @cached_property
     def _marginals(self):
