@@ -26,13 +26,16 @@ if TYPE_CHECKING:
     from bayesapprox.report.contents import Contents
 
 _MOST_ROWS = 15
+_BETAS = "1/16,1/4,1,4,16"
 
 
 @with_shared_flags
 def compare(
     table: TableFlags,
     context: typer.Context,
-    betas: Annotated[str, flag("A,B", "The values of beta, the inverse temperature.")] = "1/16,1/4,1,4,16",
+    betas: Annotated[
+        str | None, flag("A,B", f"The values of beta, the inverse temperature. By default, {_BETAS}.")
+    ] = None,
     methods: Annotated[str | None, flag("A,B", f"Any of: {', '.join(BY_NAME)}. By default, the usual ones.")] = None,
     tempering: Annotated[
         str | None, flag("A,B", "energy (a table's default), posterior or likelihood; or several, side by side.")
@@ -55,12 +58,14 @@ def compare(
     from bayesapprox.tables.coefficients import coefficient_names
 
     _check(listed(methods), level, tolerance, max_evaluations)
-    temperings, grid = listed(tempering) or None, as_betas(betas_from(betas))
+    temperings, grid = listed(tempering) or None, as_betas(betas_from(_BETAS if betas is None else betas))
     folder = files.Folder(out, "compare") if out else None
     unfinished = out / ".unfinished" if out and not checkpoint else None
     # Whatever a user's own model prints must not end up in the JSON.
     with contextlib.redirect_stdout(sys.stderr if json else sys.stdout):
         problem = table.problem(temperings[0] if temperings else None)
+        if betas is None and problem.posterior.no_tempering:
+            grid = [1.0]
         chosen = labelled(listed(methods), problem.posterior)
         if folder:
             folder.check(_file_names(chosen))

@@ -65,8 +65,13 @@ class TableFlags(ReadingFlags):
     test: Annotated[Path | None, flag("FILE", "Rows to judge at. Their target column is optional.")] = None
     holdout: Annotated[float, flag("FRACTION", "The share of the rows to test on instead of fitting.")] = 0.0
     model: Annotated[
-        str | None, flag("NAME", f"{', '.join(BY_NAME)}, or FILE.py:NAME. By default it follows from the target.")
+        str | None,
+        flag("NAME", f"{', '.join(BY_NAME)}, FILE.py:NAME or FILE.stan. By default it suits the target."),
     ] = None
+    data: Annotated[Path | None, flag("FILE", "The JSON data of a Stan program.")] = None
+    power: Annotated[str | None, flag("NAME", "The data variable that multiplies a Stan program's log likelihood.")] = (
+        None
+    )
     noise: Annotated[str | None, flag("VALUE", "A number in the target's units, a column of error bars, or learn.")] = (
         None
     )
@@ -101,15 +106,17 @@ class TableFlags(ReadingFlags):
         if self.model is not None and names_a_file(self.model):
             parsed["model"], parsed["regularizer"] = load_own_model(self.model)
         given = vars(self) | parsed
+        if any([given.pop("data"), given.pop("power")]):
+            raise ValueError("--data and --power go with --model FILE.stan, which takes no table. Leave out either.")
         problem = from_table(given.pop("file"), tempering=tempering or "energy", **given)
         terminal.say(terminal.paragraphs([*problem.assumptions, *problem.notices]) + "\n")
         return Subject(problem.posterior, problem.X_test, problem.y_test, problem.test_rows)
 
     def _own_posterior(self, model: str, tempering: str | None) -> Subject:
-        for name, default in vars(TableFlags(model=model, seed=self.seed)).items():
+        for name, default in vars(TableFlags(model=model, data=self.data, power=self.power, seed=self.seed)).items():
             if getattr(self, name) != default:
                 raise ValueError(f"{option(name)} describes a table. Give that as FILE, or leave the flag out.")
-        own = load_own_posterior(model)
+        own = load_own_posterior(model, self.data, self.power)
         terminal.say(terminal.paragraphs(assumptions(own.posterior)) + "\n")
         return Subject(own.posterior.at(own.posterior.beta, tempering=tempering), own.X_test, own.y_test)
 

@@ -15,7 +15,7 @@ from bayesapprox.posteriors.libraries.numpyro import from_numpyro
 from bayesapprox.posteriors.libraries.stan import from_stan
 from bayesapprox.tables.names import listing, quote
 
-_OPTIONS = "args", "kwargs", "prior_terms", "data", "power"
+_OPTIONS = "args", "kwargs", "prior_terms", "target", "data", "power"
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from bayesapprox.core.errors import NotApplicable
 from bayesapprox.core.undefined import nearest_undefined
 from bayesapprox.core.wording import either
 from bayesapprox.fits import new_groups
-from bayesapprox.fits.leave_one_out import Score, by_importance, gaussian_score
+from bayesapprox.fits.leave_one_out import Score, by_importance, from_pointwise, gaussian_score
 from bayesapprox.fits.predictive import Conditioned, Convolved, Mixture, Predictive
 from bayesapprox.fits.quantities import Quantities, QuantitiesGiven
 from bayesapprox.fits.sensitivity import power_scaling
@@ -27,6 +27,7 @@ from bayesapprox.models.outputs import OutputModel
 from bayesapprox.numerics import draws as weighted
 from bayesapprox.numerics.arrays import Array, Seed, blocks, finite_array, fraction, generator, show, whole
 from bayesapprox.numerics.curvature import Curvature, Dense
+from bayesapprox.posteriors.bridge import Pointwise
 from bayesapprox.posteriors.elements import unmasked
 from bayesapprox.posteriors.outside import exported_warnings, is_outside_fit, read_draws
 from bayesapprox.posteriors.predicts import Predicts
@@ -301,6 +302,8 @@ class Approximation(ABC):
 
         It is a float that also has `se`, `pointwise` (n,) and `warnings`.
         """
+        if isinstance(self.posterior, Pointwise):
+            return from_pointwise(self.posterior, *self.nodes)
         return by_importance(self.supervised, *self.nodes, self.distributions)
 
     def to_arviz(self, draws: int = 4000, seed: Seed = 0) -> Any:
@@ -461,7 +464,8 @@ class Gaussian(Transformed):
         return Mixture(distribution, weighted.normalise(-z * z / 2)[0])
 
     def loo(self) -> Score:
-        posterior = self.supervised
+        if not isinstance(posterior := self.posterior, Predicts):
+            return super().loo()
         curve = self._curve(posterior.rows)
         noise = self.output_model.gaussian_noise(posterior.rows, posterior.temperatures.energy) if curve else None
         return gaussian_score(posterior, *curve, noise) if curve and noise is not None else super().loo()

@@ -11,6 +11,7 @@ from bayesapprox.inference.groups.nested import NestedLaplace
 from bayesapprox.methods import evidence
 from bayesapprox.methods.base import working
 from bayesapprox.numerics.arrays import Seed, generator
+from bayesapprox.posteriors.bridge import Bridged
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,11 @@ class MarginalLaplace:
 
     def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
         density = working(posterior).declared
+        if isinstance(density, Bridged):
+            raise NotApplicable(
+                f"It needs to know which weights are the groups' effects, and a {density.program.library} model does "
+                'not say. Give the table to from_table with a formula such as "x + (1 | g)", or use full-rank-vi.'
+            )
         if not has_groups(density):
             raise NotApplicable("This model has no groups, so there are no effects to integrate out. Use laplace.")
         nested = NestedLaplace(Multilevel(density), generator(seed))

@@ -16,7 +16,7 @@ from bayesapprox.numerics.arrays import Array, show
 from bayesapprox.numerics.bounds import Bounds
 from bayesapprox.posteriors.observed import ObservedModel
 from bayesapprox.posteriors.predicts import Predicts
-from bayesapprox.posteriors.program import Derives, HasPointwise, Program, Splits, Target, Tempers, Traceable, near
+from bayesapprox.posteriors.program import Derives, HasPointwise, Program, Splits, Target, Tempers, near
 
 #: A u that stands for a bound itself: 10⁻¹¹ from it, where a gradient still has five digits.
 _AT_THE_WALL = 25.0
@@ -80,7 +80,7 @@ class Bridged(Density):
         return other._set(_tempered=tempered, _power=1.0)
 
     def unconstrained(self, *, jacobian: bool = True) -> Density:
-        return (_NativeInJax if isinstance(self.program, Traceable) else _Native)(self, jacobian)
+        return _Native(self, jacobian)
 
     def _free_values(self, U: Array, jacobian: bool) -> Array:
         values = self._tempered.values(U)
@@ -242,14 +242,6 @@ class _Native(Unconstrained):
         self.meter.charge(len(W))
         values, gradients = self._inner._free_values_and_gradients(W, self._jacobian)
         return np.where(values < np.inf, values, -np.inf), gradients
-
-
-class _NativeInJax(_Native):
-    _inner: SplitBridged
-
-    def in_jax(self, algorithm: Callable[..., Any], *arrays: Any) -> Any:
-        assert isinstance(self._inner.program, Traceable)
-        return self._inner.program.in_jax(algorithm, self._inner._target(True, self._jacobian), *arrays)
 
 
 def _space(program: Program) -> Space:

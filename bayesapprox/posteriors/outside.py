@@ -147,6 +147,8 @@ def _is_fractional(column: Any) -> bool:
 
 
 def _from_variables(variables: Mapping[Any, Any], density: Density, name: str) -> Array:
+    if program := getattr(density, "program", None):
+        variables = program.from_library(variables)
     found = {str(key): value for key, value in variables.items()}
     groups = getattr(getattr(density, "model", None), "architecture", None)
     if isinstance(density, InOtherUnits):

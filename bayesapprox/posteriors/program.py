@@ -1,7 +1,7 @@
 """The contract of a bridge to a probabilistic programming library. The library does the computing.
 
 `Program` is the required part: a space with its transform, a value with its gradient, and a source. A bridge also
-inherits whichever of `Derives`, `Tempers`, `HasPointwise`, `Splits` and `Traceable` its library can support.
+inherits whichever of `Derives`, `Tempers`, `HasPointwise` and `Splits` its library can support.
 """
 
 import uuid
@@ -64,6 +64,10 @@ class Program(Transform):
         """Weights (…, d) of a model that the library builds inside the user's, as the user sees them."""
         return W
 
+    def from_library(self, variables: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The library's own draws by name, without any elements that are not weights."""
+        return variables
+
     @np.errstate(all="ignore")
     def ends(self) -> Array:
         """The least and the greatest value of each weight, (2, d), supposing that the transform is elementwise."""
@@ -120,7 +124,7 @@ class Target(NamedTuple):
 
 
 class Observed(ABC):
-    """A model's one observed variable, `y` (n,), with the distribution of each row.
+    """The observed variable that is predicted, `y` (n,), with the distribution of each row.
 
     Below, `data` replaces some of `inputs` by arrays of m rows, and then `index` (m,) is 0, 1, 2, …; or it is None, and
     `index` picks training rows. A parameter is (k, m, …), for weights W (k, d).
@@ -208,15 +212,19 @@ class Splits(Program):
             raise ValueError(f"prior_terms names {unknown[0]!r}, which is not a {kind} of this model. {known}")
         self.prior_terms = tuple(name for name in terms if name in chosen)
         self.likelihood_terms = tuple(name for name in terms if name not in chosen)
-        self.options = {"prior_terms": self.prior_terms}
 
-
-class Traceable(Splits):
-    """The library is written in JAX."""
-
-    @abstractmethod
-    def in_jax(self, algorithm: Callable[..., Any], target: Target, *arrays: Any) -> Any:
-        """`InJax.in_jax`, for a `Target` of u."""
+    def _choose_target(self, target: str | None, read: Callable[[str], Observed | str]) -> None:
+        """Set `observed` to what `read` makes of the target, which by default is the only observed variable."""
+        names = list(self.observed_names)
+        if target is not None and target not in names:
+            raise ValueError(f"target must be one of the model's observed variables, {names}, got {target!r}.")
+        self.options = {"prior_terms": self.prior_terms} | ({} if target is None else {"target": target})
+        if target is not None or len(names) == 1:
+            self.observed = read(target or names[0])
+        elif names:
+            self.observed = f"the model observes {', '.join(names)}, and target does not name the one to predict"
+        else:
+            self.observed = "the model has no observed variable"
 
 
 class FunctionCache:

@@ -1,6 +1,6 @@
 """A fit as ArviZ's own container, on ArviZ 0.23 and 1.x alike."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from importlib.metadata import version
 from typing import Any
 
@@ -13,7 +13,8 @@ from bayesapprox.core.space import Space
 from bayesapprox.fits.approximation import Approximation, Draws, Point
 from bayesapprox.models.supports import Classes, Counts
 from bayesapprox.numerics.arrays import Array, blocks
-from bayesapprox.posteriors.bridge import Bridged
+from bayesapprox.posteriors.bridge import Bridged, Pointwise
+from bayesapprox.posteriors.observed import ObservedModel
 from bayesapprox.posteriors.predicts import Predicts
 from bayesapprox.tables.posterior import TablePosterior
 
@@ -32,7 +33,9 @@ def groups(
     about `cells`. With `cells=0` there is no such group.
     """
     posterior = fit.posterior
-    most = max(weights // len(posterior.names), 4 * _FEWEST_DRAWS)
+    named = posterior.variables if cells else posterior.main_variables
+    derived = sum(map(np.size, named(posterior.init[None]).values())) if isinstance(posterior, Bridged) else 0
+    most = max(weights // max(len(posterior.names), derived), 4 * _FEWEST_DRAWS)
     chains, meaning = _chains(fit, min(draws, most), rng)
     attrs = {
         "inference_library": "bayesapprox",
@@ -56,7 +59,14 @@ def groups(
             found = _by_row(fit, posterior, chains, rng)
             if reason := _why_no_log_likelihood(fit):
                 attrs["log_likelihood_note"] = f"Left out: {reason}"
-    return {"posterior": _variables(fit.posterior, chains).assign_attrs(attrs), **found}
+    elif cells and isinstance(posterior, Pointwise):
+        chains = _thinned(chains, cells / posterior.log_likelihoods(chains[0, :1]).size)
+        if reason := _why_no_log_likelihood(fit):
+            attrs["log_likelihood_note"] = f"Left out: {reason}"
+        else:
+            terms = posterior.log_likelihoods(chains.reshape(-1, chains.shape[2])).reshape(*chains.shape[:2], -1)
+            found = {"log_likelihood": xr.Dataset({"log_lik": ((*_SAMPLED, "row"), terms)}, _positions(chains))}
+    return {"posterior": _variables(fit.posterior, named, chains).assign_attrs(attrs), **found}
 
 
 def _chains(fit: Approximation, draws: int, rng: np.random.Generator) -> tuple[Array, str]:
@@ -76,7 +86,7 @@ def _positions(chains: Array) -> dict[str, Any]:
     return {dim: np.arange(size) for dim, size in zip(_SAMPLED, chains.shape, strict=False)}
 
 
-def _variables(posterior: Density, chains: Array) -> xr.Dataset:
+def _variables(posterior: Density, named: Callable[[Array], dict[str, Array]], chains: Array) -> xr.Dataset:
     """`w` with the weights' names as labels, and the variables by name. A bridged model has only its own."""
     space, found, coords = posterior.space, {}, _positions(chains)
     if not isinstance(posterior, Bridged):
@@ -84,7 +94,7 @@ def _variables(posterior: Density, chains: Array) -> xr.Dataset:
     only_weights = tuple(posterior.variables(space.init[None])) == space.names
     if only_weights and not (space.shapes or isinstance(posterior, TablePosterior)):
         return xr.Dataset(found, coords)
-    variables = posterior.variables(chains.reshape(-1, chains.shape[2]))
+    variables = named(chains.reshape(-1, chains.shape[2]))
     taken, axes = {*found, *coords}, dict[tuple[str, int], str]()
     for name, values in variables.items():
         for dim, size in _axes(space, name, values.shape[1:]):
@@ -124,7 +134,7 @@ def _labels(given: Any, size: int) -> Any:
 def _why_no_log_likelihood(fit: Approximation) -> str | None:
     if isinstance(fit, Point):
         return "a point estimate has no leave-one-out score."
-    if fit.model.generative:
+    if isinstance(fit.posterior, Predicts) and fit.model.generative:
         return "az.loo would forget a row's class but not its inputs. Use fit.loo()."
     if fit.posterior.temperatures.likelihood != 1:
         return "az.loo weights draws by 1/G, which is wrong at this β. Use fit.loo()."
@@ -133,7 +143,7 @@ def _why_no_log_likelihood(fit: Approximation) -> str | None:
 
 def _by_row(fit: Approximation, posterior: Predicts, chains: Array, rng: np.random.Generator) -> dict[str, xr.Dataset]:
     y, rows, W = posterior.y, posterior.rows, chains.reshape(-1, chains.shape[2])
-    name = _free_name(posterior.program.observed_names[0], ["row"]) if isinstance(posterior, Bridged) else "y"
+    name = _free_name(posterior.model.observed.name, ["row"]) if isinstance(posterior.model, ObservedModel) else "y"
     dims, row = ("row", "element")[: y.ndim], {"row": np.arange(len(y))}
 
     def in_units(values: Array) -> Array:

@@ -166,7 +166,7 @@ def subsampled():
 @pytest.mark.parametrize(
     ("model", "keywords", "message"),
     [
-        (lambda: sample("switch", dist.Bernoulli(0.5)), {}, "'switch' is discrete"),
+        (lambda: sample("count", dist.Poisson(0.5)), {}, "'count' is discrete"),
         (subsampled, {}, "leave out subsample_size"),
         (lambda: numpyro.param("m", 0.0), {}, "no prior"),
         (lambda: sample("m", dist.Normal()), {}, "observes nothing"),
@@ -190,7 +190,8 @@ def test_a_missing_extra_is_named(monkeypatch):
 
 def test_it_pickles_and_compiles_once_for_all_beta():
     def compilations():
-        return sum(each._cache_size() for each in regression().program._compiled._functions.values())
+        functions = regression().program._compiled._functions.values()
+        return sum(getattr(each, "_compiled", each)._cache_size() for each in functions)
 
     w = np.arange(4.0)
     value, before = regression().at(3).log_density(w), compilations()

@@ -16,17 +16,20 @@ def from_numpyro(
     tempering: str = "likelihood",
     prior_terms: Iterable[str] = (),
     init: Mapping[str, Any] | None = None,
+    target: str | None = None,
 ) -> Bridged:
     """The posterior of a NumPyro model, which is called as `model(*args, **kwargs)` with the observed data among them.
 
     `tempering` is "likelihood", for prior · likelihood^β, or "posterior", for (prior · likelihood)^β. A `factor` counts
     as likelihood unless `prior_terms` names it. `init` gives some latent variables, by name, the values from which
-    optimisers start; the rest start in the middle of their priors.
+    optimisers start; the rest start in the middle of their priors. Of several observed variables, `target` names the
+    one to predict.
     """
     require("numpyro", "numpyro")
     from bayesapprox.posteriors.libraries.numpyro.program import NumPyroProgram
 
-    return bridged(NumPyroProgram(model, args, kwargs or {}, prior_terms, init or {})).at(beta, tempering=tempering)
+    program = NumPyroProgram(model, args, kwargs or {}, prior_terms, init or {}, target)
+    return bridged(program).at(beta, tempering=tempering)
 
 
 def _recognises(model: Any) -> bool:

@@ -9,17 +9,23 @@ from bayesapprox.posteriors.libraries.pymc import bambi
 
 
 def from_pymc(
-    model: Any, *, beta: float = 1.0, tempering: str = "likelihood", prior_terms: Iterable[str] = ()
+    model: Any,
+    *,
+    beta: float = 1.0,
+    tempering: str = "likelihood",
+    prior_terms: Iterable[str] = (),
+    target: str | None = None,
 ) -> Bridged:
     """The posterior of a PyMC or Bambi model, with its data as they are now.
 
     `tempering` is "likelihood", for prior · likelihood^β, or "posterior", for (prior · likelihood)^β. A `Potential`
-    counts as likelihood unless `prior_terms` names it. Optimisers start from the model's initial point.
+    counts as likelihood unless `prior_terms` names it. Optimisers start from the model's initial point. Of several
+    observed variables, `target` names the one to predict.
     """
     require("pymc", "pymc")
     from bayesapprox.posteriors.libraries.pymc.program import PyMCProgram
 
-    return bridged(PyMCProgram(model, prior_terms)).at(beta, tempering=tempering)
+    return bridged(PyMCProgram(model, prior_terms, target)).at(beta, tempering=tempering)
 
 
 def _recognises(model: Any) -> bool:

@@ -65,7 +65,7 @@ _MOMENTS: dict[Any, Callable[..., tuple[Any, Any]]] = {
 class PyMCProgram(Splits, Derives):
     library = "PyMC"
 
-    def __init__(self, model: Any, prior_terms: Iterable[str]) -> None:
+    def __init__(self, model: Any, prior_terms: Iterable[str], target: str | None) -> None:
         self._centres: bambi.Centres = {}
         hidden: Sequence[str] = ()
         self.name = getattr(model, "name", "") or "model"
@@ -97,7 +97,7 @@ class PyMCProgram(Splits, Derives):
         self._build_transform(model, {name: np.shape(value) for name, value in starts.items()})
         self._build_density(model, hidden)
         self.log_prior_mass = None if self.prior_terms else _log_prior_mass(model)
-        self.observed = PyMCObserved.of(self, model)
+        self._choose_target(target, lambda name: PyMCObserved.of(self, model, model[name]))
 
     def _build_transform(self, model: Any, free_shapes: Mapping[str, tuple[int, ...]]) -> None:
         """A variable's transform may depend on those before it, so they are taken in the model's order."""
@@ -144,7 +144,7 @@ class PyMCProgram(Splits, Derives):
         graphs = self.with_data([*self.at([*self._terms.values(), *self._derived.values()]), self._forward])
         # Copied, since which equal constants share their memory changes as PyTensor compiles.
         constants = [copy.deepcopy(v.data) for v in ancestors(graphs) if isinstance(v, Constant)]
-        return pytensor.dprint(graphs, file="str"), constants, list(self._terms), self.prior_terms, self.start
+        return pytensor.dprint(graphs, file="str"), constants, list(self._terms), self.options, self.start
 
     def at(self, graphs: Sequence[Any], free: bool = False) -> list[Any]:
         """Graphs of the model's variables, as graphs of w or of u."""
@@ -268,10 +268,7 @@ class PyMCObserved(Observed):
     advice = "put every array that has one entry a row in a pm.Data"
 
     @classmethod
-    def of(cls, program: PyMCProgram, model: Any) -> "PyMCObserved | str":
-        if len(model.observed_RVs) != 1:
-            return f"the model has {len(model.observed_RVs)} observed variables, and it needs exactly one"
-        (rv,) = model.observed_RVs
+    def of(cls, program: PyMCProgram, model: Any, rv: Any) -> "PyMCObserved | str":
         if rv.ndim > 1 or getattr(rv.owner.op, "ndim_supp", 0):
             return f"{rv.name!r} is not one number a row"
         return cls(program, model, rv)

@@ -1,0 +1,171 @@
+"""A NumPyro model with its arguments, as functions of one flat vector."""
+
+import inspect
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from numpyro import handlers
+from numpyro.infer import util
+
+from bayesapprox.numerics.arrays import Array
+from bayesapprox.posteriors.libraries.numpyro import sites
+from bayesapprox.posteriors.libraries.numpyro.batches import in_batches, jit
+from bayesapprox.posteriors.program import FunctionCache, Program, split
+
+#: A batch is used only while its weights and rows come to few enough numbers to stay in the cache.
+_BATCHES, _CACHED = (128, 8, 1), 2**16
+
+
+class Model(Program):
+    """The part of a NumPyro model that is its space and its transform."""
+
+    def __init__(self, model: Any, args: Any, kwargs: Mapping[str, Any]) -> None:
+        if not callable(model):
+            raise ValueError(f"model must be the NumPyro model's function, not yet called, got {type(model).__name__}.")
+        if not isinstance(args, tuple | list) or not isinstance(kwargs, Mapping):
+            raise ValueError("args must be a tuple of the model's arguments, such as (X, y), and kwargs a dict.")
+        self._model = model
+        self._compiled = FunctionCache()
+        self.name = getattr(model, "__name__", None) or getattr(getattr(model, "fn", None), "__name__", "model")
+        self._positional = _argument_names(model, len(args))
+        given = dict(zip(self._positional, args, strict=True)) | dict(kwargs)
+        # The arrays are kept as float64 copies in NumPy, and go back to JAX for each call.
+        self._in_jax = {name for name, value in given.items() if _holds_jax_arrays(value)}
+        self.arguments = {name: jax.tree.map(_own_copy, value) for name, value in given.items()}
+
+    def _lay_out(self, trace: Mapping[str, Any], latent: Sequence[str]) -> None:
+        self._missing = {name: mask for name, mask in sites.missing_rows(trace).items() if name in latent}
+        #: At the start, in NumPyro's own shapes. They fill the elements that are not weights.
+        self._values = {name: np.asarray(trace[name]["value"]) for name in latent}
+        self._free_values = {
+            name: np.zeros(_transform(trace[name]).inverse_shape(value.shape)) for name, value in self._values.items()
+        }
+        self.shapes = {name: self._kept(name, value).shape for name, value in self._values.items()}
+        self._free_shapes = {name: self._kept(name, value).shape for name, value in self._free_values.items()}
+        self.free_sizes = {name: math.prod(shape) for name, shape in self._free_shapes.items()}
+        self.dims = {name: sites.dims(trace[name]) for name in latent if trace[name]["cond_indep_stack"]}
+        self.coords = {}
+        for name, mask in self._missing.items():  # each is labelled by its place among the rows
+            self.dims[name] = [f"{name}_dim_{axis}" for axis in range(len(self.shapes[name]))]
+            self.coords[f"{name}_dim_0"] = np.flatnonzero(mask).tolist()
+        numbers = sum(np.size(site["value"]) for site in trace.values() if site["type"] == "sample")
+        self._batch = next(size for size in _BATCHES if size * numbers <= _CACHED or size == 1)
+        self.start = self.unconstrain(np.concatenate([self._kept(*item).ravel() for item in self._values.items()]))
+
+    def _kept(self, name: str, value: Any) -> Any:
+        return value[self._missing[name]] if name in self._missing else value
+
+    def from_library(self, variables: Mapping[str, Any]) -> Mapping[str, Any]:
+        found = dict(variables)
+        for name in found.keys() & self._missing.keys():
+            draws, whole = np.asarray(found[name]), self._values[name].shape
+            if draws.shape[-len(whole) :] == whole:
+                found[name] = draws[(slice(None),) * (draws.ndim - len(whole)) + (self._missing[name],)]
+        return found
+
+    def _named(self, x: Any, free: bool = False) -> dict[str, Any]:
+        """w, or u if `free`, as the values of NumPyro's sites."""
+        values = split(x, self._free_shapes if free else self.shapes)
+        filling = self._free_values if free else self._values
+        for name, mask in self._missing.items():
+            values[name] = jnp.asarray(filling[name]).at[mask].set(values[name])
+        return values
+
+    def _joined(self, values: Mapping[str, Any]) -> Any:
+        return jnp.concatenate([jnp.ravel(self._kept(name, values[name])) for name in self.shapes])
+
+    def call_arguments(self, data: Mapping[str, Any] | None = None) -> tuple[list[Any], dict[str, Any]]:
+        """The model's args and kwargs, with some replaced."""
+        given = self.arguments | dict(data or {})
+        given |= {name: jax.tree.map(_to_jax, given[name]) for name in self._in_jax}
+        return [given.pop(name) for name in self._positional], given
+
+    def bound(self, data: Mapping[str, Any] | None = None) -> Callable[[], Any]:
+        """The model as a function of nothing."""
+        args, kwargs = self.call_arguments(data)
+        return partial(handlers.seed(self._model, 0), *args, **kwargs)
+
+    def trace(self, w: Any, data: Mapping[str, Any] | None = None) -> Any:
+        return handlers.trace(handlers.substitute(self.bound(data), self._named(w))).get_trace()
+
+    def log_probs(self, w: Any) -> dict[str, Any]:
+        """Of every site, not summed."""
+        return util.compute_log_probs(self.bound(), (), {}, self._named(w), sum_log_prob=False)[0]
+
+    def mapped(
+        self, key: Hashable, function: Callable[..., Any], X: Any, *shared: Any, sizes: Sequence[int] = ()
+    ) -> Any:
+        """`function(x, *shared)` for each x in X, compiled once under its `key`."""
+        compiled = self._compiled.get(key, lambda: jit(jax.vmap(function, (0, *[None] * len(shared)))))
+        return in_batches(lambda part: compiled(part, *shared), X, sizes or [self._batch])
+
+    def _traced(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Running the user's model takes long, and this runs it once however many compiled functions hold it."""
+        return self._compiled.get(("traced", function.__name__), jax.jit, function)
+
+    def _constrain(self, u: Any) -> Any:
+        return self._joined(util.constrain_fn(self.bound(), (), {}, self._named(u, free=True)))
+
+    def _unconstrain(self, w: Any) -> Any:
+        trace = self.trace(w)
+        return self._joined({name: _transform(trace[name]).inv(trace[name]["value"]) for name in self.shapes})
+
+    def _log_jacobian(self, u: Any) -> Any:
+        """Of the transforms themselves. NumPyro's own terms for it are subject to the model's scales and masks."""
+        trace, total = self.trace(self._traced(self._constrain)(u)), jnp.zeros(())
+        for name, free in self._named(u, free=True).items():
+            terms = _transform(trace[name]).log_abs_det_jacobian(free, trace[name]["value"])
+            total += jnp.sum(self._kept(name, terms))
+        return total
+
+    def _along_last_axis(self, function: Callable[[Any], Any], x: Array) -> Array:
+        found = self.mapped(function.__name__, self._traced(function), np.asarray(x, float).reshape(-1, x.shape[-1]))
+        return found.reshape(x.shape[:-1] + found.shape[1:])
+
+    def constrain(self, u: Array) -> Array:
+        return self._along_last_axis(self._constrain, u)
+
+    def unconstrain(self, w: Array) -> Array:
+        return self._along_last_axis(self._unconstrain, w)
+
+    def log_jacobian(self, u: Array) -> Array:
+        return self._along_last_axis(self._log_jacobian, u)
+
+
+def _transform(site: Any) -> Any:
+    return dist.biject_to(site["fn"].support)
+
+
+def _argument_names(model: Any, count: int) -> list[str]:
+    while isinstance(model, handlers.Messenger):
+        model = model.fn
+    named = [
+        name
+        for name, parameter in inspect.signature(model).parameters.items()
+        if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
+    ]
+    return [named[i] if i < len(named) else f"args[{i}]" for i in range(count)]
+
+
+def _holds_jax_arrays(value: Any) -> bool:
+    return any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value))
+
+
+def _own_copy(value: Any) -> Any:
+    """An array or a pandas column as a new NumPy array, with any floats in float64."""
+    if not isinstance(value, np.ndarray | jax.Array) and getattr(value, "ndim", None) != 1:
+        return value
+    return np.array(value, float if np.asarray(value).dtype.kind == "f" else None)
+
+
+def _to_jax(value: Any) -> Any:
+    if not isinstance(value, np.ndarray):
+        return value
+    with jax.ensure_compile_time_eval():  # so that the model can still hand its data to NumPy
+        return jnp.asarray(value)
