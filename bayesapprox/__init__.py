@@ -18,6 +18,7 @@ from bayesapprox.methods.laplace_mixture import LaplaceMixture
 from bayesapprox.methods.marginal_laplace import MarginalLaplace
 from bayesapprox.methods.mcmc import Emcee
 from bayesapprox.methods.nuts import NUTS
+from bayesapprox.methods.pathfinder import Pathfinder
 from bayesapprox.methods.point import MAP, MLE
 from bayesapprox.methods.taylor import Taylor
 from bayesapprox.methods.variational import Variational
@@ -62,6 +63,7 @@ __all__ = [
     "MarginalLaplace",
     "NotApplicable",
     "NotConverged",
+    "Pathfinder",
     "Posterior",
     "Predictive",
     "Taylor",

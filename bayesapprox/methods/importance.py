@@ -1,18 +1,24 @@
-"""Pareto-smoothed importance sampling from the Laplace fit."""
+"""Pareto-smoothed importance sampling from Gaussians, such as the Laplace fit."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import ndtri
 
 from bayesapprox.core.density import Density
+from bayesapprox.core.mode import Mode
 from bayesapprox.core.wording import either
 from bayesapprox.fits.approximation import Approximation, Draws
 from bayesapprox.methods import evidence, expansion
 from bayesapprox.methods.base import working
-from bayesapprox.numerics.arrays import Seed, generator
+from bayesapprox.numerics.arrays import Array, Seed, generator
+from bayesapprox.numerics.curvature import LowRank
 from bayesapprox.numerics.diagnostics import PARETO_LIMIT, pareto_smooth
 from bayesapprox.numerics.draws import DENSE_LIMIT, log_sum_exp
+
+#: The draws that are weighted, unless that would make more than so many numbers.
+DRAWS, _MOST_NUMBERS = 4096, 2**23
 
 
 @dataclass(frozen=True)
@@ -22,23 +28,52 @@ class Importance:
     name = "psis"
 
     def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
-        from scipy.stats import qmc
-
         density, rng = working(posterior).unconstrained(), generator(seed)
         mode, warnings = expansion.smooth_mode(density, rng, DENSE_LIMIT)
         warnings += expansion.look_elsewhere(density, mode, rng)[0]
-        half = ndtri(qmc.Sobol(len(mode.w), rng=rng).random(2048) + 2.0**-31)
-        z = np.vstack([half, -half])
-        ratios = expansion.log_ratios(density, mode, z)
-        weights, k = pareto_smooth(ratios)
-        if k > PARETO_LIMIT:
-            warnings.append(
-                f"The importance weights cannot be trusted: Pareto k is {k:.2f}, above {PARETO_LIMIT}."
-                + either(" Use Emcee.", "")
-            )
-        log_evidence = evidence.known(density, mode.log_mass + log_sum_exp(ratios) - np.log(len(z)), mode)
-        points, labels = mode.w + mode.curvature.draw(z), {"warnings": warnings, "diagnostics": {"pareto_k": k}}
-        return Draws(density, points[None], weights, method=self.name, log_evidence=log_evidence, **labels)
+        return reweighted(density, [mode], rng, self.name, warnings)
+
+
+@np.errstate(all="ignore")
+def reweighted(
+    density: Density, gaussians: Sequence[Mode], rng: np.random.Generator, method: str, warnings: Sequence[str]
+) -> Approximation:
+    """As many draws from each of the `gaussians`, weighted by density / their mixture, and Pareto-smoothed."""
+    halves = np.array_split(_normals(len(density.space), rng), len(gaussians))
+    parts = [each.w + each.curvature.draw(np.vstack([z, -z])) for each, z in zip(gaussians, halves, strict=True)]
+    points = np.vstack(parts)
+    terms = [
+        np.log(len(part) / len(points)) + _log_density(each, points)
+        for each, part in zip(gaussians, parts, strict=True)
+    ]
+    ratios = density.values(points) - log_sum_exp(np.array(terms), axis=0)
+    weights, k = pareto_smooth(ratios)
+    untrusted = f"The importance weights cannot be trusted: Pareto k is {k:.2f}, above {PARETO_LIMIT}."
+    heaviest = max(gaussians, key=lambda each: each.log_mass)
+    return Draws(
+        density,
+        points[None],
+        weights,
+        method=method,
+        warnings=[*warnings, *[untrusted + either(" Use a sampler.", "")] * (k > PARETO_LIMIT)],
+        diagnostics={"pareto_k": k},
+        log_evidence=evidence.known(density, log_sum_exp(ratios) - np.log(len(points)), heaviest),
+    )
+
+
+def _normals(d: int, rng: np.random.Generator) -> Array:
+    """Half of the draws, which their opposites complete."""
+    from scipy.stats import qmc
+
+    if d > DENSE_LIMIT:
+        return rng.standard_normal((min(DRAWS, max(_MOST_NUMBERS // d, 512)) // 2, d))
+    return ndtri(qmc.Sobol(d, rng=rng).random(DRAWS // 2) + 2.0**-31)
+
+
+def _log_density(gaussian: Mode, points: Array) -> Array:
+    offsets, curvature = points - gaussian.w, gaussian.curvature
+    z = curvature.whiten(offsets) if isinstance(curvature, LowRank) else offsets @ gaussian.whitener.T
+    return -np.square(z).sum(1) / 2 - curvature.log_volume()
 
 
 METHODS = [Importance()]

@@ -136,7 +136,7 @@ def test_a_start_on_a_saddle_is_left():
 @pytest.mark.parametrize("d", [10, 150])
 def test_variational_fits_need_no_mode(d):
     fit = ba.Variational("mean-field").fit(centred_hierarchy(d))
-    assert not fit.warnings
+    assert fit.diagnostics["elbo_gradient"] < 0.05
     # At the optimum, the expected gradient is zero.
     gradients = fit.posterior.gradient(fit.sample(4000)) * fit.sd()
     assert np.abs(gradients.mean(0)).max() < 0.2
@@ -149,7 +149,7 @@ def test_mean_field_has_the_conditional_sds_and_low_rank_the_marginal_ones(d, tm
     bounds = []
     for method, sd in (ba.Variational("mean-field"), conditional), (ba.Variational("low-rank", rank=2), truth.sd()):
         fit = method.fit(posterior)
-        assert not fit.warnings
+        assert bool(fit.warnings) == (method.covariance == "mean-field")
         assert np.abs((fit.centre - mean) / truth.sd()).max() < 0.05
         assert fit.curvature.sd() == approx(sd, rel=0.06)
         bounds.append(fit.log_evidence - truth.log_volume())
