@@ -12,6 +12,7 @@ from bayesapprox.core.errors import DivergentIntegral, NotApplicable, NotConverg
 from bayesapprox.fits.approximation import Approximation
 from bayesapprox.fits.predictive import Predictive
 from bayesapprox.methods.closed_form import ClosedForm
+from bayesapprox.methods.ensemble import Ensemble
 from bayesapprox.methods.importance import Importance
 from bayesapprox.methods.laplace import Laplace
 from bayesapprox.methods.laplace_mixture import LaplaceMixture
@@ -56,6 +57,7 @@ __all__ = [
     "Comparison",
     "DivergentIntegral",
     "Emcee",
+    "Ensemble",
     "Importance",
     "Laplace",
     "LaplaceMixture",

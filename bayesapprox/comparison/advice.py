@@ -91,7 +91,7 @@ def _look_beyond(done: Round, plan: Plan, distance: Distance, density: Density) 
             done.beyond["log-ratio"] = measured.error
     intervals = IntervalDistance(reference, replace(plan.subject, quantities=Quantities(density)))
     for cell in ranked:
-        if cell.fit and not isinstance(cell.fit, Point):
+        if cell.fit and cell.fit.has_weights and not isinstance(cell.fit, Point):
             with contextlib.suppress(ValueError):  # a deterministic variable may be NaN
                 measured = intervals.measure(cell.fit, worst=True)
                 if measured.error + measured.se <= metrics.BY_NAME["intervals"].tolerance:

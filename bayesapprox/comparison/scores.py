@@ -10,7 +10,7 @@ from bayesapprox.core.errors import NotApplicable, NotConverged
 from bayesapprox.fits.approximation import Approximation
 from bayesapprox.fits.predictive import Predictive
 from bayesapprox.methods import labelled
-from bayesapprox.models.inputs import warn_if_misaligned
+from bayesapprox.models.inputs import Rows, warn_if_misaligned
 from bayesapprox.models.supports import Classes
 from bayesapprox.numerics.arrays import Array, fraction, generator, whole
 from bayesapprox.posteriors.predicts import Predicts
@@ -65,13 +65,16 @@ def score(
     if not fits or not all(isinstance(fit, Approximation) for fit in fits.values()):
         raise ValueError("fits must hold at least one Approximation, such as Laplace().fit(posterior) gives.")
     level, results = fraction(level, "level"), {}
+    prepared: dict[int, Rows] = {}
     warn_if_misaligned(X=X, y=y)
     for label, fit in fits.items():
         targets, inputs = fit.model.read_targets(y, "y"), fit.model.inputs.parse(X, "X")
         inputs = inputs if inputs.shape[1] else np.empty((len(targets), 0))
         if len(inputs) != len(targets):
             raise ValueError(f"y must have one value for each of the {len(inputs)} rows of X, but has {len(targets)}.")
-        results[label] = fit.supervised, _pointwise(fit, inputs, targets, level), list(fit.warnings)
+        if id(fit.model) not in prepared:  # under a large fixed body, that is most of the work
+            prepared[id(fit.model)] = fit.model.prepare(inputs)
+        results[label] = fit.supervised, _pointwise(fit, prepared[id(fit.model)], targets, level), list(fit.warnings)
     return _summarise(results, level, f"{len(targets):,} held-out rows")
 
 
@@ -99,7 +102,7 @@ def cross_validate(
             for k, part in enumerate(parts):
                 fit = method.fit(posterior.on_expanded(rows[np.setdiff1d(order, part)]), seed + k)
                 distinct, back = np.unique(rows[part], return_inverse=True)
-                shares = _pointwise(fit, posterior.X[distinct], posterior.y[distinct], level)
+                shares = _pointwise(fit, posterior.rows[distinct].counted(None), posterior.y[distinct], level)
                 found.append({key: values[back] for key, values in shares.items()})
                 notes += [f"Fold {k + 1}: {warning}" for warning in fit.warnings[:1] if not notes]
             joined = {
@@ -113,10 +116,9 @@ def cross_validate(
     return _summarise(results, level, f"{folds} folds of {n:,} rows")
 
 
-def _pointwise(fit: Approximation, X: Array, y: Array, level: float) -> dict[str, Array]:
+def _pointwise(fit: Approximation, rows: Rows, y: Array, level: float) -> dict[str, Array]:
     """Each row's share in every score."""
-    posterior, rows = fit.supervised, fit.model.prepare(X)
-    predictive = Predictive(fit, rows)
+    posterior, predictive = fit.supervised, Predictive(fit, rows)
     log_prob = predictive.log_prob(y)
     found = {"log_loss": -log_prob - posterior.log_jacobian(y)}
     if not fit.model.support.scalar:

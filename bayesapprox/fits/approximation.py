@@ -62,6 +62,8 @@ class Approximation(ABC):
     _integrated = False
     #: Whether its `nodes` only stand for it, and so have an error of their own.
     from_nodes = False
+    #: Whether it has `nodes` at all. Predictions made elsewhere have none.
+    has_weights = True
 
     def __init__(
         self,
@@ -161,6 +163,20 @@ class Approximation(ABC):
         chains = points if points.ndim == 3 else points[None]
         return Draws(posterior, chains, weights, method=method, warnings=warnings, log_evidence=log_evidence)
 
+    @staticmethod
+    def from_predictions(
+        posterior: Density, X: Any, outputs: Any = None, *, probabilities: Any = None, sampled: bool = False
+    ) -> "Approximation":
+        """Predictions made elsewhere at the m rows of X, as by dropout or your own ensemble. It predicts at X alone.
+
+        `outputs` is F from each of k members: (k, m), or under Softmax the logits (k, m, classes). Or give
+        `probabilities`, (m, classes) or (k, m, classes). With `sampled`, the members are independent draws from the
+        method that is to be judged, and their noise counts in `error_se`.
+        """
+        from bayesapprox.fits.predictions import Predictions
+
+        return Predictions.given(posterior, X, outputs, probabilities, sampled)
+
     @property
     @abstractmethod
     def nodes(self) -> tuple[Array, Array]:
@@ -236,6 +252,10 @@ class Approximation(ABC):
         otherwise "prior-driven"."""
         return power_scaling(Quantities(self.posterior, quantities), self.sample(4000, seed))
 
+    def parts(self, count: int) -> list["Approximation"]:
+        """Up to `count` independent parts, where its own sampling noise is not to be held against it."""
+        return [self]
+
     def refined(self) -> "Approximation":
         """The same fit with more `nodes`, where it has more to give."""
         return self
@@ -286,6 +306,10 @@ class Approximation(ABC):
     def distributions(self, W: Array, rows: Rows) -> Distribution:
         """The distribution of y for each of the weights W, as this approximation's predictive takes it."""
         return self.model.distribution(W, rows, self.supervised.temperatures.energy)
+
+    def new_targets(self, count: int, rows: Rows, rng: np.random.Generator) -> Array:
+        """(count, m), each from weights of its own."""
+        return self.simulate(self.sample(count, rng), rows, rng)
 
     @np.errstate(all="ignore")
     def simulate(self, W: Array, rows: Rows, rng: np.random.Generator) -> Array:

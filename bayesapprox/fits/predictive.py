@@ -273,7 +273,7 @@ class Predictive:
         count, rng = whole(count, "count"), generator(seed)
         if self._model.generative:  # the weights depend on each row's inputs, so rows cannot share them
             return (rng.random((count, len(self), 1)) > np.cumsum(self.probabilities[:, :-1], axis=1)).sum(2)
-        return self._fit.simulate(self._fit.sample(count, rng), self._rows, rng)
+        return self._fit.new_targets(count, self._rows, rng)
 
     def interval(self, level: float = 0.9) -> tuple[Array, Array]:
         """The central interval for a new y: low and high, each (m,)."""

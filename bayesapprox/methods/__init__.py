@@ -8,11 +8,13 @@ from bayesapprox.core.registry import registered
 from bayesapprox.inference.groups import has_groups
 from bayesapprox.methods.base import Method
 from bayesapprox.numerics.arrays import one_of
+from bayesapprox.posteriors.networks import network_of
 
 BY_NAME: dict[str, Method] = registered(__name__, "METHODS")
 DEFAULT = "map", "mle", "closed-form", "laplace", "taylor", "emcee"
 #: Above this many weights emcee takes far longer than the reference, and the variational fits take its place.
 _MANY, _DEFAULT_FOR_MANY = 128, (*DEFAULT[:-1], "mean-field-vi", "low-rank-vi")
+_DEFAULT_FOR_NETWORKS = "map", "ensemble", "last-layer-laplace", "kronecker-laplace", "linearised-gauss-newton-laplace"
 
 
 def as_method(given: Any) -> Method:
@@ -33,6 +35,8 @@ def as_method(given: Any) -> Method:
 def default_for(posterior: Density | None) -> tuple[str, ...]:
     if posterior is not None and has_groups(posterior):
         return (*DEFAULT, "marginal-laplace")
+    if posterior is not None and network_of(posterior):
+        return _DEFAULT_FOR_NETWORKS
     many = posterior is not None and posterior.has_gradient and len(posterior.space) > _MANY
     return _DEFAULT_FOR_MANY if many else DEFAULT
 

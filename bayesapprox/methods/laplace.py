@@ -1,21 +1,25 @@
 """Laplace's method: the Gaussian with the posterior's own curvature at its mode."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
 
 from bayesapprox.core.capabilities import SumOverRows
 from bayesapprox.core.density import Density, Unconstrained
 from bayesapprox.core.errors import NotApplicable
+from bayesapprox.core.mode import Mode
 from bayesapprox.fits.approximation import Approximation, Gaussian
 from bayesapprox.fits.linearised import Linearised
+from bayesapprox.inference.layers import Layerwise, check_layers
 from bayesapprox.methods import evidence, expansion
 from bayesapprox.methods.base import working
 from bayesapprox.numerics.arrays import Array, Seed, generator, one_of
 from bayesapprox.numerics.curvature import MOST_DENSE, Dense
+from bayesapprox.numerics.draws import DENSE_LIMIT
 from bayesapprox.numerics.spectrum import Spectrum
+from bayesapprox.posteriors.networks import any_network, needs_training, train
 
-_CURVATURES = "hessian", "gauss-newton", "diagonal"
+_CURVATURES = "hessian", "gauss-newton", "diagonal", "kronecker"
 
 
 @dataclass(frozen=True)
@@ -28,33 +32,38 @@ class Laplace:
 
     Among hundreds of weights or more, `diagnose` instead estimates how far each weight's mean lies from the mode.
     Above 3,000 weights, A is cut down to a diagonal and a low-rank part, and a warning says what that cost.
+
+    Two forms serve networks of any size. "kronecker" writes each layer's Gauss-Newton curvature as a Kronecker product,
+    and `last_layer` holds the other layers fixed at m. Both predict through the linearised network, and neither has
+    checks of its own. With `optimise=False`, m is a network's starting weights, as for a module that you have trained.
     """
 
     _: KW_ONLY
     curvature: str = "hessian"
     linearised: bool = False
+    last_layer: bool = False
+    optimise: bool = True
     diagnose: bool = True
 
     def __post_init__(self) -> None:
         one_of(self.curvature, _CURVATURES, "curvature")
 
     @property
+    def _by_layer(self) -> bool:
+        return self.last_layer or self.curvature == "kronecker"
+
+    @property
     def name(self) -> str:
-        return "linearised-" * self.linearised + f"{self.curvature}-" * (self.curvature != "hessian") + "laplace"
+        form = "last-layer-" * self.last_layer if self._by_layer else "linearised-" * self.linearised
+        return form + f"{self.curvature}-" * (self.curvature != "hessian") + "laplace"
 
     def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
         density, rng = working(posterior).unconstrained(), generator(seed)
-        if self.curvature != "hessian" and len(density.space) > MOST_DENSE:
-            raise NotApplicable(
-                f"This curvature is built as a d × d array, which takes too long above {MOST_DENSE:,} weights."
-            )
-        mode, warnings = expansion.smooth_mode(density, rng)
-        if self.curvature != "hessian":
-            A = _gauss_newton(density, mode.w)
-            curvature = Spectrum.from_matrix(np.diag(np.diag(A)) if self.curvature == "diagonal" else A, 1e-13)
-            if not curvature.positive:
-                raise NotApplicable(f"Under this curvature {curvature.describe(density.names)}. Add a Ridge.")
-            mode = mode.with_curvature(Dense(curvature.root))
+        if not self.optimise and not any_network(density):
+            raise NotApplicable("optimise=False expands about a trained network's weights, and this is no network.")
+        if self._by_layer:
+            return self._fit_by_layer(density, rng)
+        mode, warnings = self._mode(density, rng)
         doubts, diagnostics = expansion.diagnose(density, mode, rng) if self.diagnose else ([], {})
         labels = {"warnings": warnings + doubts, "log_evidence": evidence.known(density, mode.log_mass, mode)}
         form = Linearised if self.linearised else Gaussian
@@ -62,6 +71,50 @@ class Laplace:
         if self.linearised:
             fit.distributions(density.to_declared(mode.w)[None], fit.supervised.rows[:1])  # refuses if it cannot
         return fit
+
+    def _centre(self, density: Density, rng: np.random.Generator) -> tuple[Array, list[str]]:
+        if not self.optimise:
+            return density.init, []
+        if needs_training(density) or (self._by_layer and len(density.space) > DENSE_LIMIT):
+            u, trained = train(density)
+            return u, list(trained)
+        mode, warnings = expansion.smooth_mode(density, rng)
+        return mode.w, warnings
+
+    def _mode(self, density: Density, rng: np.random.Generator) -> tuple[Mode, list[str]]:
+        network = any_network(density)
+        if self.curvature == "hessian" and self.optimise and (network is None or network.smooth):
+            if needs_training(density):  # so that it is the mode of MAP and of the other forms
+                density = density._with(space=replace(density.space, init=train(density)[0]))
+            return expansion.smooth_mode(density, rng)
+        if len(density.space) > MOST_DENSE:
+            raise NotApplicable(
+                f"This curvature is built as a d × d array, which takes too long above {MOST_DENSE:,} weights."
+                + ' Use curvature="kronecker" or last_layer=True.' * bool(network)
+            )
+        u, warnings = self._centre(density, rng)
+        A = -density.hessian_at(u) if self.curvature == "hessian" else _gauss_newton(density, u)
+        curvature = Spectrum.from_matrix(np.diag(np.diag(A)) if self.curvature == "diagonal" else A, 1e-13)
+        if self.curvature == "hessian" and not curvature.positive:
+            raise NotApplicable(
+                "The Hessian at these weights is not that of a peak, as is usual on a ReLU's kinks or short of the "
+                'mode. Use curvature="gauss-newton" or "kronecker".'
+            )
+        if not curvature.positive:
+            raise NotApplicable(f"Under this curvature {curvature.describe(density.names)}. Add a Ridge.")
+        return Mode(u, density.values(u[None])[0], Dense(curvature.root)), warnings
+
+    def _fit_by_layer(self, density: Density, rng: np.random.Generator) -> Approximation:
+        factored = self.curvature == "kronecker"
+        check_layers(density, self.last_layer, factored)
+        u, warnings = self._centre(density, rng)
+        layers = Layerwise(density, u)
+        curvature = layers.kronecker(self.last_layer) if factored else layers.last_layer(self.curvature)
+        # With weights held fixed, the integral is not over all that the prior covers.
+        known = (
+            None if self.last_layer else evidence.known(density, density.values(u[None])[0] + curvature.log_volume())
+        )
+        return Linearised(density, u, curvature, method=self.name, warnings=warnings, log_evidence=known)
 
 
 def _gauss_newton(density: Density, u: Array) -> Array:
@@ -73,7 +126,7 @@ def _gauss_newton(density: Density, u: Array) -> Array:
 
 
 METHODS = [
-    Laplace(curvature=kind, linearised=linearised)
-    for linearised in (False, True)
-    for kind in _CURVATURES[: 3 - linearised]
+    *(Laplace(curvature=kind) for kind in _CURVATURES),
+    *(Laplace(curvature=kind, linearised=True) for kind in ("hessian", "gauss-newton")),
+    *(Laplace(curvature=kind, last_layer=True) for kind in ("hessian", "kronecker")),
 ]

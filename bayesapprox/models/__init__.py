@@ -19,6 +19,7 @@ from bayesapprox.models.negative_binomial import NegativeBinomial
 from bayesapprox.models.noise import GammaPrecision
 from bayesapprox.models.ordinal import Ordinal
 from bayesapprox.models.poisson import Poisson
+from bayesapprox.models.pytorch import Torch
 from bayesapprox.models.regularizers import Lasso, Ridge
 from bayesapprox.models.robust import Absolute, Huber, Quantile, Residual, StudentT
 from bayesapprox.models.supports import Classes, Counts, Real, Vectors
@@ -61,6 +62,7 @@ __all__ = [
     "Softmax",
     "Spline",
     "StudentT",
+    "Torch",
     "Vectors",
     "Weibull",
 ]

@@ -1,10 +1,9 @@
 """Architectures F(x, w): what a model computes from the inputs before its energy compares that with y."""
 
 import copy
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -17,8 +16,11 @@ from bayesapprox.numerics import derivatives
 from bayesapprox.numerics.arrays import Array, blocks
 
 
-class Architecture(Recorded, ABC):
-    """A map from weights and inputs to one or more outputs a row."""
+class Architecture(Recorded):
+    """A map from weights and inputs to one or more outputs a row.
+
+    A subclass gives `_bind`, `__call__` and `jacobian`; or a `bind` that returns another architecture, which does.
+    """
 
     space: Space
     #: Whether F is linear in w.
@@ -30,8 +32,10 @@ class Architecture(Recorded, ABC):
     smooth = True
     #: Whether a row of X may have several axes, as an image has.
     takes_images = False
+    #: Whether F is known to end in a sigmoid or a softmax.
+    gives_probabilities = False
 
-    def bind(self, inputs: Inputs, X: Array, outputs: Sequence[str]) -> Self:
+    def bind(self, inputs: Inputs, X: Array, outputs: Sequence[str]) -> "Architecture":
         """A copy that knows its weights, for these inputs and one output for each prefix in `outputs`."""
         bound = copy.copy(self)
         bound._bind(inputs, X, outputs)
@@ -41,16 +45,16 @@ class Architecture(Recorded, ABC):
     def name(self) -> str:
         return type(self).__name__
 
-    @abstractmethod
-    def _bind(self, inputs: Inputs, X: Array, outputs: Sequence[str]) -> None: ...
+    def _bind(self, inputs: Inputs, X: Array, outputs: Sequence[str]) -> None:
+        raise NotImplementedError
 
-    @abstractmethod
     def __call__(self, W: Array, X: Array) -> Array:
         """W (k, d) → (k, outputs, n)."""
+        raise NotImplementedError
 
-    @abstractmethod
     def jacobian(self, w: Array, X: Array) -> Array:
         """∂F/∂w, (outputs, n, d)."""
+        raise NotImplementedError
 
     def features(self, X: Array) -> Array:
         """What the other methods take as X."""

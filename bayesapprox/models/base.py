@@ -13,7 +13,7 @@ from bayesapprox.core.errors import NotApplicable
 from bayesapprox.core.space import Space
 from bayesapprox.core.temperatures import Temperatures
 from bayesapprox.models.distributions import Distribution
-from bayesapprox.models.inputs import Inputs, Rows
+from bayesapprox.models.inputs import Inputs, Rows, detached
 from bayesapprox.models.recorded import Recorded
 from bayesapprox.models.regularizers import Regularizer
 from bayesapprox.models.supports import Classes, Support
@@ -111,7 +111,7 @@ class Model(Recorded, ABC):
 
     def read_targets(self, y: Any, name: str) -> Array:
         """The user's y as (n,), n ≥ 1."""
-        values = finite_array(y, name)
+        values = finite_array(detached(y), name)
         values = values[:, 0] if values.shape[1:] == (1,) else np.atleast_1d(values)
         if values.ndim != 1 or not len(values):
             raise ValueError(f"{name} must hold one value a row, for at least one row, but has shape {values.shape}.")

@@ -34,6 +34,13 @@ class Softmax(OutputModel):
         self.support = Classes.of(y, self.labels)
         self._bind_architecture(X, [f"{label}:" for label in (self.labels or range(self.support.k))[1:]])
 
+    def _bind_architecture(self, X: Array, outputs: Sequence[str] = ("",)) -> None:
+        super()._bind_architecture(X, outputs)
+        if self.architecture.gives_probabilities:
+            raise ValueError(
+                f"{type(self).__name__} takes logits, but the module ends in a sigmoid or a softmax. Remove that step."
+            )
+
     def _scores(self, F: Array, beta: float) -> Array:
         """βF of every class, (k, classes, n)."""
         scores = np.zeros((len(F), F.shape[1] + 1, F.shape[2]))

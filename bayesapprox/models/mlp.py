@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 
@@ -12,10 +12,30 @@ from bayesapprox.models.inputs import Inputs
 from bayesapprox.models.network import ALL, Layer, Network
 from bayesapprox.numerics.arrays import Array, blocks, generator, whole
 
+
+@np.errstate(over="ignore")
+def _tanh(z: Array) -> Array:
+    """By way of exp, which NumPy computes over twice as fast. It is most of a small network's cost."""
+    if z.dtype.kind == "c":
+        return np.tanh(z)
+    z += z
+    np.exp(z, out=z)
+    z += 1
+    np.divide(-2, z, out=z)
+    z += 1
+    return z
+
+
+def _tanh_slope(a: Array) -> Array:
+    square = a * a
+    return np.subtract(1, square, out=square)
+
+
 #: By name: the function, which may overwrite its argument, and its slope in terms of its value. Both take the complex
 #: numbers of `hessian`.
 ACTIVATIONS: dict[str, tuple[Callable[[Array], Array], Callable[[Array], Array]]] = {
-    "tanh": (lambda z: np.tanh(z, out=z), lambda a: 1 - a * a),
+    "tanh": (_tanh, _tanh_slope),
+    "sigmoid": (lambda z: (_tanh(z / 2) + 1) / 2, lambda a: a - a * a),
     "relu": (lambda z: np.multiply(z, z.real > 0, out=z), lambda a: a.real > 0),
 }
 _COMPLEX_STEP = 1e-30
@@ -28,7 +48,7 @@ class FullyConnected(Network):
 
     def _stack(self, layers: list[Layer]) -> None:
         self.layers = layers
-        self.last = slice(layers[-1].matrix.start, layers[-1].bias.stop)
+        self.operations = sum(layer.units * layer.inputs for layer in layers)
         self.activations = sum(layer.units for layer in layers)
 
     def _pass_forward(self, W: Array, X: Array) -> list[Array]:
@@ -70,16 +90,16 @@ class FullyConnected(Network):
                 total[:, layer.bias] = (stacked @ ones).reshape(len(W), -1)
         return total
 
-    def signals(self, w: Array, X: Array, gradients: Array) -> list[tuple[Array, Array]]:
-        passed = self._pass_back(w[None], self._pass_forward(w[None], X), gradients)
+    def signals(self, w: Array, X: Array, gradients: Array, first: int = 0) -> list[tuple[Array, Array]]:
+        passed = islice(self._pass_back(w[None], self._pass_forward(w[None], X), gradients), len(self.layers) - first)
         return [(below.reshape(layer.inputs, -1), at_units) for layer, below, at_units in passed][::-1]
 
     def jacobian(self, w: Array, X: Array, span: slice = ALL) -> Array:
-        outputs = self.layers[-1].units - self.every_class
         start, stop, _ = span.indices(len(w))
-        J = np.empty((outputs, len(X), stop - start))
-        each_output = np.repeat(np.eye(outputs)[..., None], len(X), axis=2)
-        for layer, (below, at_units) in zip(self.layers, self.signals(w, X, each_output), strict=True):
+        J = np.empty((self.outputs, len(X), stop - start))
+        first = next(i for i, layer in enumerate(self.layers) if layer.span.stop > start and layer.span.start < stop)
+        signals = self.signals(w, X, self.each_output(len(X)), first)
+        for layer, (below, at_units) in zip(self.layers[first:], signals, strict=True):
             by_row = at_units.swapaxes(1, 2)
             if start <= layer.matrix.start < stop:
                 products = by_row[..., None] * np.ascontiguousarray(below.T)[:, None]
@@ -119,5 +139,6 @@ class MLP(FullyConnected):
             names += [f"layer{depth}[{i},{j}]" for i in range(fan_out) for j in range(fan_in)]
             names += [f"bias{depth}[{i}]" for i in range(fan_out)]
         self._stack(layers)
+        self.outputs = len(outputs)
         self.space = Space.free(names)
         self.space = replace(self.space, init=self.fresh_start(generator(self.seed)))

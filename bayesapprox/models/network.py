@@ -1,6 +1,6 @@
 """What the neural networks share: layers, fresh starts, and batches that suit their width."""
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -25,19 +25,26 @@ class Layer:
     bias: slice
 
     @property
+    def span(self) -> slice:
+        return slice(self.matrix.start, self.bias.stop)
+
+    @property
     def has_bias(self) -> bool:
         return self.bias.stop > self.bias.start
 
 
-class Network(Architecture):
+class Network(Architecture, ABC):
     """A subclass gives `forward`, `jacobian` and `signals`."""
 
+    #: In the order in which they run.
     layers: list[Layer]
-    #: Where the weights of the last layer lie.
-    last: slice
+    #: How many multiplications a forward pass takes for each row.
+    operations: int
     #: How many numbers a forward pass holds for each row and weight vector, and the most to hold at once.
     activations: int
     _most_activations = 2**16
+    #: How many outputs F has.
+    outputs: int
     #: Whether its last units are one logit for every class, so that F is each later one less the first.
     every_class = False
 
@@ -49,11 +56,19 @@ class Network(Architecture):
         """∂F/∂w[span], (outputs, n, weights in the span). A span holds whole matrices and biases."""
 
     @abstractmethod
-    def signals(self, w: Array, X: Array, gradients: Array) -> list[tuple[Array, Array]]:
-        """For each layer: its inputs (inputs, uses), and the gradients (c, outputs, n) carried back to its units.
+    def signals(self, w: Array, X: Array, gradients: Array, first: int = 0) -> list[tuple[Array, Array]]:
+        """For each of `layers[first:]`: its inputs (inputs, uses), and `gradients` (c, outputs, n) carried back to it.
 
-        Those are (c, units, uses). A layer is used once for each row, or for each patch of each image.
+        Those are (c, units, uses). A layer is used once for each row, or for each patch of each image, row after row.
         """
+
+    def other_spans(self) -> list[slice]:
+        """Where each parameter lies that is in none of the `layers`."""
+        return []
+
+    def each_output(self, n: int) -> Array:
+        """The gradients (outputs, outputs, n) whose `signals` are the derivatives of each output."""
+        return np.broadcast_to(np.eye(self.outputs)[..., None], (self.outputs, self.outputs, n))
 
     def batches(self, k: int, n: int) -> Iterator[tuple[slice, list[slice]]]:
         # Fewer rows at a time than this would leave the matrix products of a wide network starved.

@@ -214,9 +214,10 @@ class OutputModel(Model):
             total += self._sandwich(w, at[3], self._fisher(*at))
         return total
 
-    def output_fisher(self, w: Array, y: Array, rows: Rows, beta: float) -> Array:
-        """What `gauss_newton` puts between the Jacobians, with the frequencies: (outputs + own, outputs + own, n)."""
-        return rows.weighted(self._fisher(self._outputs(w[None], rows), w[None], y, rows, beta))
+    def output_curvature(self, w: Array, y: Array, rows: Rows, beta: float, observed: bool) -> Array:
+        """What `gauss_newton` puts between the Jacobians, or if `observed` what `hessian` does: (c, c, n)."""
+        curvature = self._output_hessian if observed else self._fisher
+        return rows.weighted(curvature(self._outputs(w[None], rows), w[None], y, rows, beta))
 
     def curvature_root(self, w: Array, y: Array, rows: Rows, beta: float) -> Array | None:
         """M (n, d), where −Hessian is MᵀM plus the architecture's own curvature. It is the residuals' Jacobian."""

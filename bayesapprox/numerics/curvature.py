@@ -1,6 +1,7 @@
 """A positive definite curvature A, held as a root B of its inverse: BBᵀ = A⁻¹. Vectors lie along the last axis."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -100,3 +101,78 @@ class LowRank(Curvature):
 
     def log_volume(self) -> float:
         return np.log(self.scale * np.sqrt(2 * np.pi)).sum() + np.log(self.stretch).sum()
+
+
+@dataclass(frozen=True, eq=False)
+class Kronecker(Curvature):
+    """Over the entries of a matrix, row by row: B = (`left` ⊗ `right`) diag(`scale`), with orthogonal factors.
+
+    `left` is (rows, rows), `right` is (columns, columns) and `scale` is (rows, columns).
+    """
+
+    left: Array
+    right: Array
+    scale: Array
+
+    @classmethod
+    def from_factors(cls, left: Array, right: Array, diagonal: Array) -> "Kronecker":
+        """A = `left` ⊗ `right` + diag(`diagonal`), for symmetric factors. A scale is ∞ where A is not positive.
+
+        A constant diagonal is added exactly. Of any other, what is diagonal in the factors' eigenvectors is kept.
+        """
+        (a, U), (b, V) = np.linalg.eigh(left), np.linalg.eigh(right)
+        diagonal = diagonal.reshape(len(a), len(b))
+        values = np.outer(a.clip(0), b.clip(0)) + np.square(U).T @ diagonal @ np.square(V)
+        with np.errstate(divide="ignore"):
+            return cls(U, V, np.where(values > 1e-14 * values.max(), values, 0) ** -0.5)
+
+    def _matrices(self, v: Array) -> Array:
+        return v.reshape(*v.shape[:-1], *self.scale.shape)
+
+    def draw(self, z: Array) -> Array:
+        return (self.left @ (self.scale * self._matrices(z)) @ self.right.T).reshape(z.shape)
+
+    def pullback(self, gradient: Array) -> Array:
+        return (self.scale * (self.left.T @ self._matrices(gradient) @ self.right)).reshape(gradient.shape)
+
+    def multiply(self, v: Array) -> Array:
+        return Kronecker(self.left, self.right, 1 / self.scale).solve(v)
+
+    def sd(self) -> Array:
+        return np.sqrt(np.square(self.left) @ np.square(self.scale) @ np.square(self.right).T).ravel()
+
+    def log_volume(self) -> float:
+        return np.log(self.scale * np.sqrt(2 * np.pi)).sum()
+
+
+@dataclass(frozen=True, eq=False)
+class BlockDiagonal(Curvature):
+    """Among `size` weights, each of `parts` is the curvature of those at its `places`.
+
+    A weight in no part is held fixed. It has no spread, and is left out of `multiply` and `log_volume`.
+    """
+
+    size: int
+    places: Sequence[Array]
+    parts: Sequence[Curvature]
+
+    def _by_part(self, v: Array, operation: Callable[[Curvature, Array], Array]) -> Array:
+        found = np.zeros(v.shape)
+        for places, part in zip(self.places, self.parts, strict=True):
+            found[..., places] = operation(part, v[..., places])
+        return found
+
+    def draw(self, z: Array) -> Array:
+        return self._by_part(z, lambda part, z: part.draw(z))
+
+    def pullback(self, gradient: Array) -> Array:
+        return self._by_part(gradient, lambda part, gradient: part.pullback(gradient))
+
+    def multiply(self, v: Array) -> Array:
+        return self._by_part(v, lambda part, v: part.multiply(v))
+
+    def sd(self) -> Array:
+        return self._by_part(np.zeros(self.size), lambda part, _: part.sd())
+
+    def log_volume(self) -> float:
+        return sum(part.log_volume() for part in self.parts)

@@ -24,6 +24,11 @@ _KNOWN = {
     "laplace-mixture": ("#AA4499", "H", _DASH_DOT_DOT),
     "marginal-laplace": ("#004488", "8", _LONG),
     "nuts": ("#997700", "x", _SOLID),
+    "pathfinder": ("#CC6677", "1", _DASHED),
+    "ensemble": ("#E69F00", "2", _SOLID),
+    "last-layer-laplace": ("#0072B2", "3", _DOTTED),
+    "kronecker-laplace": ("#AA4499", "4", _DASH_DOT),
+    "last-layer-kronecker-laplace": ("#332288", "|", _DASH_DOT_DOT),
     "low-rank-vi": ("#EE3377", "+", _DASH_DOT),
 }
 # No built-in method has one of these markers, so a user's own is never mistaken for one.

@@ -14,6 +14,7 @@ from bayesapprox.models.least_squares import LeastSquares
 from bayesapprox.models.outputs import OutputModel
 from bayesapprox.models.regularizers import Regularizer, Ridge, as_regularizer
 from bayesapprox.numerics.arrays import Array, one_of, positive
+from bayesapprox.posteriors.networks import needs_training, train
 from bayesapprox.posteriors.predicts import Predicts
 
 
@@ -221,6 +222,10 @@ class Posterior(Predicts):
 
     @np.errstate(all="ignore")
     def optimum(self) -> Optimum | None:
+        if needs_training(self):
+            free = self.unconstrained(jacobian=False)
+            u, warnings = train(free)
+            return free.to_declared(u), warnings
         if (found := self.model.optimum(self._H, self.y, self.rows, self.temperatures)) is not None:
             self.meter.charge(len(self.space))
         return found

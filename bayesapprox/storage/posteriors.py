@@ -33,7 +33,7 @@ def describe(posterior: Density, writer: Writer) -> dict[str, Any]:
     if not isinstance(posterior, Posterior):
         return found
     inputs = posterior.model.inputs
-    found |= {"regularizer": OWN, "labels": inputs.labels, "flat": inputs.flat}
+    found |= {"regularizer": OWN, "labels": inputs.labels, "flat": inputs.flat, "image": inputs.image}
     rows = {"X": posterior.X, "y": posterior.y, "frequency": posterior.frequency, "row_labels": _row_labels(posterior)}
     found |= {name: writer.describe(values) for name, values in rows.items()}
     for part in ("model", "regularizer"):
@@ -66,6 +66,7 @@ def rebuild(saved: Any, reader: Reader, model: Any, regularizer: Any) -> Density
     model, regularizer = (reader.build(saved[part]) if given[part] is None else given[part] for part in given)
     X, y, frequency, row_labels = (reader.build(saved.get(name)) for name in ("X", "y", "frequency", "row_labels"))
     X, frequency = as_given(X, saved["labels"], saved["flat"]), None if frequency is None else Fractional(frequency)
+    X = X.reshape(len(X), *saved["image"]) if saved.get("image") else X
     kind = TablePosterior if "table" in saved else Posterior
     posterior = kind(model, X, y, regularizer, beta=beta, tempering=tempering, frequency=frequency)
     posterior._set(row_labels=None if row_labels is None else np.asarray(row_labels))

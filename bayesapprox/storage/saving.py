@@ -88,7 +88,7 @@ class _FitWriter(Writer):
                 f"{type(value).__name__}."
             )
         at = value.posterior.beta, value.posterior.tempering
-        if at not in self._widest or not isinstance(value, Point):
+        if at not in self._widest or (value.has_weights and not isinstance(value, Point)):
             self._widest[at] = value
         described = super().describe(value)
         described["with"]["evidence"] = self.describe(_evidence(value))
@@ -99,7 +99,7 @@ class _FitWriter(Writer):
         found = []
         for at, fit in self._widest.items() or [((posterior.beta, posterior.tempering), None)]:
             density = fit.posterior if fit else posterior
-            W = fit.sample(4) if fit else density.init[None]
+            W = fit.sample(4) if fit and fit.has_weights else density.init[None]
             # A point estimate alone could sit where two different models agree.
             shares = np.random.default_rng(0).uniform(0.5, 1, W.shape)
             W = np.vstack([W, density.init + shares * (W - density.init)])
@@ -162,8 +162,10 @@ def _groups(saved: Approximation | Comparison) -> dict[str, xr.Dataset]:
     if isinstance(saved, Comparison):
         fit, table = leading_fit(saved), saved.table.rename_axis("cell")
         columns = {name: ("cell", np.array(table[name].tolist())) for name in table}
-        found = arviz.groups(fit, _DRAWS, rng, cells=0, weights=_MOST_WEIGHTS) if fit else {}
+        found = arviz.groups(fit, _DRAWS, rng, cells=0, weights=_MOST_WEIGHTS) if fit and fit.has_weights else {}
         return found | {"comparison": xr.Dataset(columns)}
+    if not saved.has_weights:
+        return {}
     posterior = saved.posterior
     small = (
         isinstance(posterior, Posterior)

@@ -15,8 +15,9 @@ from bayesapprox.comparison.rounds import Cell, Round
 from bayesapprox.fits.approximation import Draws, Evidence, Gaussian, Point
 from bayesapprox.fits.conjugate import ExactFamily, NormalGamma
 from bayesapprox.fits.linearised import Linearised
+from bayesapprox.fits.predictions import Predictions
 from bayesapprox.models.regularizers import Distributions, Sum
-from bayesapprox.numerics.curvature import Dense, LowRank
+from bayesapprox.numerics.curvature import BlockDiagonal, Dense, Kronecker, LowRank
 
 VERSION = 2
 
@@ -27,10 +28,13 @@ RECORDS: dict[str, tuple[type, str]] = {
     "draws": (Draws, f"{_FIT} chains weights"),
     "gaussian": (Gaussian, f"{_FIT} centre curvature"),
     "linearised": (Linearised, f"{_FIT} centre curvature"),
+    "predictions": (Predictions, f"{_FIT} X outputs probabilities sampled"),
     "normal-gamma": (NormalGamma, f"{_FIT} centre root shape rate"),
     "exact-family": (ExactFamily, _FIT),  # worked out again from the data
     "dense": (Dense, "root"),
     "low-rank": (LowRank, "scale basis stretch"),
+    "kronecker": (Kronecker, "left right scale"),
+    "block-diagonal": (BlockDiagonal, "size places parts"),
     "evidence": (Evidence, "value se note"),
     "comparison": (Comparison, "rounds metric tolerance inputs judged seed level places"),
     "round": (

@@ -1,0 +1,52 @@
+"""The deep ensemble of Lakshminarayanan, Pritzel and Blundell (2017)."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayesapprox.core.density import Density
+from bayesapprox.fits.approximation import Approximation, Draws
+from bayesapprox.methods.base import working
+from bayesapprox.methods.point import MAP
+from bayesapprox.numerics.arrays import Array, Seed, generator, whole
+from bayesapprox.posteriors.networks import any_network
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """P(W|S) ≈ (1/members) Σ δ(W − wᵢ), where each wᵢ is the optimum reached from an independent random start.
+
+    A network's layers are drawn afresh for each member, so whatever a module was trained to is not used.
+    """
+
+    members: int = 5
+    name = "ensemble"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "members", whole(self.members, "members"))
+
+    def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
+        density, rng = working(posterior).declared, generator(seed)
+        optima, warnings = [], {}
+        for number, stream in enumerate(rng.spawn(self.members), 1):
+            member = MAP().fit(density._with(space=replace(density.space, init=_start(density, stream))), stream)
+            optima.append(member.mean)
+            warnings |= {
+                warning: f"Member {number}: {warning}" for warning in member.warnings if warning not in warnings
+            }
+        return Draws(density, np.array([optima]), None, warnings=warnings.values(), method=self.name)
+
+
+def _start(density: Density, rng: np.random.Generator) -> Array:
+    """A fresh network; or `init`, with each unconstrained coordinate moved by about twice its own size, or by 2."""
+    transform = density.space.transform
+    u = transform.unconstrain(density.space.init)
+    if network := any_network(density):
+        u[: len(network.space)] = network.fresh_start(rng)
+        return transform.constrain(u)
+    shrinking = 0.5 ** np.arange(-1, 40)[:, None]
+    candidates = transform.constrain(u + shrinking * np.maximum(np.abs(u), 1) * rng.standard_normal(len(u)))
+    return next((w for w in candidates if density.values(w[None])[0] > -np.inf), density.init)
+
+
+METHODS = [Ensemble()]

@@ -1,0 +1,53 @@
+"""Predictions made elsewhere, as a fit without weights."""
+
+import numpy as np
+import pytest
+from oracles import line, logistic_data
+from pytest import approx
+from scipy import stats
+from scipy.special import softmax
+
+import bayesapprox as ba
+
+X, Y = logistic_data(40, 2)
+LOGISTIC = ba.Posterior(ba.Logistic(), X, Y, ba.Ridge(1.0))
+SOFTMAX = ba.Posterior(ba.Softmax(), X, np.arange(40) % 3, ba.Ridge(1.0), beta=2)
+from_predictions = ba.Approximation.from_predictions
+
+
+def test_logits_are_averaged_as_probabilities_at_any_of_their_rows(tmp_path):
+    logits = np.random.default_rng(0).normal(size=(5, 40, 3))
+    expected = softmax(2 * logits, axis=2)
+    for fit in from_predictions(SOFTMAX, X, logits), from_predictions(SOFTMAX, X, probabilities=expected):
+        assert fit.predict(X[::-3].astype("float32")).probabilities == approx(expected.mean(0)[::-3])
+        assert np.mean(fit.predict(X[:1]).sample(4000) == 0) == approx(expected[:, 0, 0].mean(), abs=0.03)
+        fit.save(tmp_path / "fit.nc")
+        assert ba.load(tmp_path / "fit.nc").predict(X).probabilities == approx(expected.mean(0))
+    with pytest.raises(ba.NotApplicable, match="cannot predict at others"):
+        fit.predict(X + 0.01).probabilities  # noqa: B018
+    with pytest.raises(ba.NotApplicable, match="no weights"):
+        fit.summary()
+
+
+def test_outputs_get_the_models_noise():
+    fit = from_predictions(line(beta=4), [[1, 3], [1, 5]], [[1, 2], [3, 2]])
+    expected = [stats.norm([1, 3], 0.5).pdf(1.5).mean(), stats.norm(2, 0.5).pdf(0)]
+    assert np.exp(fit.predict([[1, 3], [1, 5]]).log_prob([1.5, 0])) == approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("posterior", "given", "message"),
+    [
+        (LOGISTIC, {}, "either outputs or probabilities"),
+        (LOGISTIC, {"outputs": np.zeros((40, 5))}, r"shape \(members, 40\)"),
+        (SOFTMAX, {"outputs": np.zeros((5, 40))}, r"shape \(members, 40, 3\)"),
+        (LOGISTIC, {"probabilities": np.full(40, 0.5)}, r"shape \(40, 2\)"),
+        (LOGISTIC, {"probabilities": np.full((40, 2), 0.6)}, "sum to 1"),
+        (LOGISTIC, {"probabilities": np.full((40, 2), 0.5), "sampled": True}, "at least 4"),
+        (ba.Posterior(ba.LeastSquares(), X, Y), {"probabilities": np.full((40, 2), 0.5)}, "no class"),
+        (ba.Posterior(ba.LeastSquares(noise="learn"), X, Y), {"outputs": np.zeros((5, 40))}, "also learns 'noise'"),
+    ],
+)
+def test_bad_predictions_are_refused(posterior, given, message):
+    with pytest.raises(ValueError, match=message):
+        from_predictions(posterior, X, **given)
