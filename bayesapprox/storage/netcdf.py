@@ -3,6 +3,8 @@
 import hashlib
 import io
 import json
+import re
+import struct
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +16,17 @@ from bayesapprox.numerics.arrays import Array
 from bayesapprox.storage.schema import VERSION, migrated
 
 _GROUP = "bayesapprox"
+_WORKING_COPIES, _WORKING_BYTES = 3, 2**25
 
 
 def pack(groups: dict[str, xr.Dataset], document: Any, numbers: Array) -> bytes:
     text = json.dumps(document)
     attrs = {"format_version": VERSION, "document": text, "sha256": _checksum(text, numbers)}
     own = xr.Dataset({"numbers": ("position", numbers)}, attrs=attrs)
-    return bytes(xr.DataTree.from_dict({**groups, _GROUP: own}).to_netcdf(engine="h5netcdf"))
+    tree = xr.DataTree.from_dict({**groups, _GROUP: own})
+    # HDF5 crashes if memory runs out while it writes, so the MemoryError is brought on beforehand.
+    np.empty(_WORKING_COPIES * (tree.nbytes + 4 * len(text)) + _WORKING_BYTES, np.uint8)
+    return bytes(tree.to_netcdf(engine="h5netcdf"))
 
 
 def unpack(path: Path) -> tuple[Any, Array]:
@@ -37,6 +43,8 @@ def unpack(path: Path) -> tuple[Any, Array]:
         raise ValueError(f"{foreign} not a netCDF-4 file. Give one from {source}.")
     try:
         found = _read_group(contents)
+    except MemoryError:
+        raise
     except Exception as error:  # HDF5 reports damage through many kinds of exception
         raise ValueError(damaged) from error
     if found is None:
@@ -54,6 +62,7 @@ def unpack(path: Path) -> tuple[Any, Array]:
 def _read_group(contents: bytes) -> tuple[int, str, str, Array] | None:
     import h5py
 
+    _check_heaps(contents)
     with h5py.File(io.BytesIO(contents)) as file:
         if not isinstance(file.get(_GROUP, getlink=True), h5py.HardLink):
             return None
@@ -64,6 +73,20 @@ def _read_group(contents: bytes) -> tuple[int, str, str, Array] | None:
         if group["numbers"].nbytes > len(contents):
             raise ValueError("It claims more numbers than it could hold.")
         return version, str(group.attrs["document"]), str(group.attrs["sha256"]), group["numbers"][:]
+
+
+def _check_heaps(contents: bytes) -> None:
+    """HDF5 keeps text in heaps that have no checksum, and walks one for ever if an entry's size is zero."""
+    for heap in re.finditer(rb"GCOL\x01\0\0\0", contents):
+        (length,) = struct.unpack_from("<Q", contents, heap.end())
+        place, end = heap.start() + 16, heap.start() + length
+        while place + 16 <= end:
+            index, size = struct.unpack_from("<H6xQ", contents, place)
+            # Entry 0 is the free space, whose size includes its header. The others are padded to 8 bytes.
+            step = 16 + -(-size // 8) * 8 if index else size
+            if not 0 < step <= end - place:
+                raise ValueError("A heap is damaged.")
+            place += step
 
 
 def _checksum(text: str, numbers: Array) -> str:

@@ -1,7 +1,10 @@
 import dataclasses
 import inspect
 import json
+import re
 import shutil
+import subprocess
+import sys
 import warnings
 from pathlib import Path
 
@@ -282,3 +285,33 @@ def test_a_comparison_from_the_first_release_still_loads():
     for method, row in expected["predictions"].items():
         found = ba.predict_table(result.fit(method), pd.DataFrame([expected["row"]])).frame
         assert found[["predicted", "sd"]].iloc[0].tolist() == pytest.approx(row, rel=1e-9)
+
+
+def test_a_zeroed_stretch_of_any_heap_is_damage(file, tmp_path):
+    """HDF5 itself would never return."""
+    whole, other = file.read_bytes(), tmp_path / "other.nc"
+    heaps = [found.start() for found in re.finditer(b"GCOL", whole)]
+    assert heaps
+    for start in heaps:
+        other.write_bytes(whole[: start + 16] + bytes(512) + whole[start + 528 :])
+        with pytest.raises(ValueError, match="damaged"):
+            ba.load(other)
+
+
+SHORT_OF_MEMORY = """
+import resource, sys, numpy as np
+from bayesapprox.storage import netcdf
+numbers = np.ones(4_000_000)
+netcdf.pack({}, {}, numbers[:9])
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + numbers.nbytes // 2, -1))
+try:
+    netcdf.pack({}, {}, numbers)
+except MemoryError:
+    sys.exit(3)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It limits the address space.")
+def test_saving_with_too_little_memory_raises_and_does_not_crash():
+    assert subprocess.run([sys.executable, "-c", SHORT_OF_MEMORY], timeout=120).returncode == 3
