@@ -13,7 +13,10 @@ from bayesapprox.models.outputs import OutputModel
 from bayesapprox.models.separation import only_zeros
 from bayesapprox.models.supports import Counts
 from bayesapprox.numerics.arrays import Array, blocks
+from bayesapprox.numerics.draws import log_sum_exp
 from bayesapprox.numerics.partition.line import Line
+
+_LEAST_SUMMED_BETA = 0.002  # below it there are too many terms to add one by one
 
 
 class Poisson(OutputModel):
@@ -59,6 +62,17 @@ def _line(a: Array, beta: float) -> Line:
     return Line(lambda index, y: beta * _energy(a[index, None], y), np.round(start), 1.0, 0.0, np.inf, discrete=True)
 
 
+def _summed(a: float, beta: float) -> float:
+    """log Z_E to rounding error, over the counts whose term is within e⁻⁴⁰ of the largest by Bernstein's inequality."""
+    mean = np.exp(a)
+    sd = np.sqrt(mean / beta)
+    low = max(np.floor(mean - 9 * sd) - 2, 0)
+    # Away from zero the terms are a smooth peak, whose sum every few of them give.
+    stride = max(sd // 3, 1) if low else 1
+    y = np.arange(low, mean + 9 * sd + 27 / beta + 3, stride)
+    return float(log_sum_exp(-beta * _energy(np.array(a), y)) + np.log(stride))
+
+
 class _Normaliser:
     """log Z_E and its derivatives in a = log μ at one β: a spline through exact sums, refined until good to 1e-10."""
 
@@ -69,7 +83,7 @@ class _Normaliser:
         self.beta, self.low, self.high = beta, -32 / beta - 1, np.log(1e9 * max(beta, 1 / beta))
         a = np.sinh(np.linspace(np.arcsinh(self.low), np.arcsinh(self.high), 200))
         values, pending = self._exact(a), np.arange(len(a) - 1)
-        for _ in range(14):
+        for _ in range(24):
             spline = make_interp_spline(a, values, k=5)
             middle = (a[pending] + a[pending + 1]) / 2
             exact = self._exact(middle)
@@ -86,7 +100,9 @@ class _Normaliser:
         self._spline = PPoly.from_spline(spline)
 
     def _exact(self, a: Array) -> Array:
-        return _line(a, self.beta).log_z()
+        if self.beta < _LEAST_SUMMED_BETA:
+            return _line(a, self.beta).log_z()
+        return np.array([_summed(each, self.beta) for each in a])
 
     def __call__(self, a: Array, order: int = 0) -> Array:
         inside = self._spline(np.clip(a, self.low, self.high), order)

@@ -20,6 +20,7 @@ DEFAULT = {"regression": "least-squares", "binary": "logistic", "multiclass": "s
 _IMPLIED = {"trials": "binomial", "event": "weibull", "order": "ordinal", "exposure": "poisson"}
 # The inputs are listed in full up to this many, since one that was not meant to be there must be seen.
 _MOST_LISTED = 100
+_LARGEST_LOGARITHM = 50  # of an exposure
 
 
 def named_family(model: str | None, **given: object) -> Family | None:
@@ -179,6 +180,18 @@ def about_offset(recipe: Encoding) -> list[str]:
         f"use {option('model', 'poisson')} or {option('model', 'negative-binomial')}."
     )
     return [notice] * any(text.startswith("offset(log") for text in recipe.offsets)
+
+
+def check_offset(family: Family, recipe: Encoding, X: pd.DataFrame) -> list[str]:
+    """Where the offset is added to a logarithm: refuse one that cannot be one, and query one that may not be."""
+    if not (recipe.offsets and (family.takes("exposure") or family.task == "times")):
+        return []
+    values, written = X[recipe.side["offset"]], " + ".join(recipe.offsets)
+    meaning = f"{written} is added to a logarithm, as it stands"
+    advice = "For an exposure x, write offset(log(x))."
+    if values.max() > _LARGEST_LOGARITHM:
+        raise ValueError(f"{meaning}, and reaches {values.max():.4g} at row {values.idxmax()}. {advice}")
+    return [f"{meaning}. {advice}"] * bool(values.min() > 0 and "log" not in written.lower())
 
 
 def about_classes(recipe: Encoding, tempering: str) -> list[str]:

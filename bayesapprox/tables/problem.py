@@ -185,6 +185,7 @@ def from_table(
             notices += choice.about_offset(recipe)
         family = family or BY_NAME[choice.DEFAULT[recipe.target.task]]
         model, assumptions = choice.built_in(family, recipe, X, y, counts, noise, intercept_sd, group_sd)
+        notices += choice.check_offset(family, recipe, X)
         default, prior = choice.default_prior(recipe, prior_sd, intercept_sd)
     if regularizer is not None:
         prior = "Prior: the regularizer given" + ("." if own_model else ", on the standardised weights.")

@@ -254,3 +254,39 @@ def test_refusals(target, options, cell, message):
 def test_refusals_from_arrays(counts, message):
     with pytest.raises(ValueError, match=message):
         ba.Posterior(ba.Poisson(), np.ones(3), [1, 2, 3], frequency=counts)
+
+
+@pytest.mark.parametrize("beta", [1 / 64, 1 / 16, 0.1, 1 / 4, 1 / 2, 4, 64])
+def test_a_tempered_poisson_sums_to_one_at_any_rate(beta):
+    y, rates = np.arange(6000.0), np.array([1e-3, 0.7, 27, 57, 245, 2000])
+    fit = ba.Approximation.from_point(ba.Posterior(ba.Poisson(), [[1.0]], [3], beta=beta), [1.0])
+    for rate in rates:
+        expected = special.log_softmax(beta * stats.poisson(rate).logpmf(y))[int(rate)]
+        assert fit.predict([[np.log(rate)]]).log_prob([int(rate)]) == approx(expected, abs=1e-7)
+
+
+def test_an_offset_that_lacks_its_logarithm_is_refused_or_queried():
+    def problem(formula):
+        return ba.from_table(TABLE, "visits", formula=formula, model="poisson")
+
+    with pytest.raises(ValueError, match=r"reaches 3\d00 at row .* offset\(log\(x\)\)"):
+        problem("x + offset(100 * tries)")
+    assert "write offset(log(x))" in problem("x + offset(tries)").notices[0]
+    assert not problem("x + offset(log(tries))").notices
+
+
+@pytest.mark.parametrize(
+    "value, options, labels",
+    [
+        (0, {"model": "logistic"}, ("0", "1")),
+        ("No", {"model": "logistic"}, ("No", "Yes")),
+        (True, {"model": "logistic"}, ("False", "True")),
+        ("alive", {"positive": "dead"}, ("alive", "dead")),
+        ("dead", {"positive": "dead"}, ("not dead", "dead")),
+    ],
+)
+def test_a_named_classifier_needs_only_one_class(value, options, labels):
+    problem = ba.from_table(TABLE.assign(y=value), "y", formula="1", **options)
+    assert problem.encoding.target.labels == labels and "No row has" in problem.notices[0]
+    (w,), sign = ba.MAP().fit(problem.posterior).mean, 1 if str(value) == labels[1] else -1
+    assert sign * N * special.expit(-sign * w) == approx(w / 100, rel=1e-4)  # the likelihood's pull, and the prior's

@@ -14,6 +14,8 @@ from bayesapprox.tables.names import key, listing, quote
 
 _YES = {"yes", "y", "true", "t", "1", "positive", "pos", "present", "success", "ja", "oui"}
 _NO = {"no", "n", "false", "0", "negative", "neg", "absent", "none", "control"}
+_PAIRS = [("0", "1"), ("no", "yes"), ("n", "y"), ("false", "true"), ("negative", "positive"), ("absent", "present")]
+_OPPOSITES = dict(_PAIRS) | {yes: no for no, yes in _PAIRS}
 _EVENT = _YES | {"event", "dead", "died", "death", "deceased", "failed", "failure"}
 _CENSORED = _NO | {"censored", "alive", "living", "survived"}
 _NUMBERS = ("regression", "counts", "times")
@@ -61,7 +63,9 @@ class Target:
         # Three different numbers are enough to tell the task.
         some = column.dropna().drop_duplicates().head(3) if numeric else column
         distinct = {key(text): text for text in set(columns.labels(some)) if text}
-        if len(distinct) < 2:
+        if len(distinct) == 1 and (task == "binary" or (task is None and positive is not None)):
+            return cls._with_unseen_class(name, *distinct.values(), positive, notices)
+        if len(distinct) < (1 if task == "counts" or order is not None else 2):
             raise ValueError(
                 f"Expected at least two different values in the target column {quote(name)}, "
                 f"got {'only ' + listing(distinct.values()) if distinct else 'none'}. Check the table."
@@ -88,6 +92,26 @@ class Target:
                 f"of the opposite sign. For that, use {option('positive', 2)}."
             )
         return cls(name, task, levels, _chosen(name, levels, positive, _YES, _NO))
+
+    @classmethod
+    def _with_unseen_class(cls, name: str, seen: str, positive: object, notices: list[str]) -> "Target":
+        """A binary target of which every row is in one class."""
+        given = None if positive is None else columns.label(positive)
+        if given is not None and columns.find_level(given, (seen,)) is None:
+            other = given
+        elif key(seen) in _OPPOSITES:
+            other = _OPPOSITES[key(seen)]
+            other = other.upper() if seen.isupper() else other.title() if seen.istitle() else other
+        elif given is not None:
+            other = f"not {seen}"
+        else:
+            raise ValueError(
+                f"Every row has {quote(seen)} in {quote(name)}, so the other class is not known. Name the class that "
+                f"is coded as 1 with {option('positive')}."
+            )
+        notices.append(f"No row has {quote(other)} in {quote(name)}, so the prior decides how rare that is.")
+        levels = tuple(sorted([seen, other], key=columns.natural_order))
+        return cls(name, "binary", levels, _chosen(name, levels, positive, _YES, _NO))
 
     @classmethod
     def learn_event(cls, column: pd.Series, positive: object, notices: list[str]) -> "Target":
