@@ -6,10 +6,11 @@ import pandas as pd
 from bayesapprox.core.density import Density
 from bayesapprox.fits.approximation import Approximation
 from bayesapprox.numerics import draws
-from bayesapprox.numerics.arrays import Array, fraction
+from bayesapprox.numerics.arrays import Array, blocks, fraction
 from bayesapprox.tables.posterior import TablePosterior
 
 _COLUMNS = ["mean", "sd", "low", "high"]
+_BATCH = 2**19
 
 
 def coefficients(fit: Approximation, level: float = 0.9) -> pd.DataFrame:
@@ -67,8 +68,9 @@ def _summary(values: Array, weights: Array, levels: Array) -> Array:
 
 
 def _values(posterior: Density, W: Array) -> Array:
-    """(k, coefficients)."""
-    return np.column_stack([values for values in posterior.variables(W).values() if values.ndim == 1])
+    """(k, coefficients). Few weights are taken at a time, since the variables include every group's effects."""
+    parts = (posterior.variables(W[part]).values() for part in blocks(len(W), W.shape[1], _BATCH))
+    return np.vstack([np.column_stack([values for values in part if values.ndim == 1]) for part in parts])
 
 
 @np.errstate(all="ignore")

@@ -250,3 +250,15 @@ def test_new_groups_get_the_whole_spread_and_share_their_effect():
     assert predictive.log_prob(np.full(4, 2.0))[1] == approx(stats.norm(mean, np.hypot(1, sd)).logpdf(2), abs=2e-3)
     cov = np.cov(predictive.sample(4000).T)
     assert cov[1] / (1 + sd**2) == approx([0, 1, sd**2 / (1 + sd**2), 0], abs=0.08)
+
+
+def test_many_groups_get_fewer_draws_which_are_still_right():
+    """Under a known noise of 1, a group's mean of two rows is shrunk by sd² / (sd² + 1/2)."""
+    rng = np.random.default_rng(5)
+    y = rng.normal(size=(3000, 1)) + rng.normal(size=(3000, 2))
+    fit = ba.MarginalLaplace().fit(intercepts(ba.LeastSquares(ba.Grouped("g")), y))
+    draws, variance = fit.draws(fit.size), y.mean(1).var()
+    shrinkage = 1 - 0.5 / variance
+    assert fit.size == 2048 and ba.coefficients(fit)["sd"].iloc[0] == approx(np.sqrt(variance / 3000), rel=0.02)
+    assert draws["intercept|g"].mean(0) == approx(shrinkage * (y.mean(1) - y.mean()), abs=0.02)
+    assert draws["intercept|g"].std(0) == approx(np.sqrt(shrinkage / 2), rel=0.03)

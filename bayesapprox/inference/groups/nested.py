@@ -11,7 +11,8 @@ from bayesapprox.numerics.arrays import Array, blocks
 from bayesapprox.numerics.draws import log_sum_exp, moments, normalise, resample
 from bayesapprox.numerics.sparse import inverse_roots
 
-_DRAWS = 4096
+#: With thousands of groups there are fewer draws, so that they hold about this many numbers.
+_MOST_DRAWS, _LEAST_DRAWS, _NUMBERS = 4096, 512, 2**23
 #: The nodes follow independent Student-t's along the axes, whose tails cover that of the log of an sd.
 _DF = 5
 #: The effective number of nodes aimed at, for one outer weight, two, and more: at least, and at most. In between, it
@@ -73,13 +74,17 @@ class NestedLaplace:
         least, most = _LEAST_NODES[min(m, 3) - 1], _MOST_NODES[min(m, 3) - 1]
         aim, count = np.clip(_WORK / self.problem.footprint, least, most), 128
         proposals, found = [], []
+        self._z: list[Array] = []  # the effects at each node; one array of them all would be a second copy
         while True:
             root = np.linalg.cholesky(covariance[p:, p:])
             moves = special.stdtrit(_DF, qmc.Sobol(m, rng=self.rng).random(count) + 2.0**-31) @ root.T
             points = mean + moves @ np.linalg.solve(covariance[p:, p:], covariance[p:])
             proposals.append((mean[p:], root, count))
-            found += [self._best(points[part]) for part in blocks(count, self.problem.footprint, _BATCH)]
-            self.points, values, self._z, settled = (np.concatenate(parts) for parts in zip(*found, strict=True))
+            for part in blocks(count, self.problem.footprint, _BATCH):
+                *best, z = self._best(points[part])
+                found.append(best)
+                self._z += list(z)
+            self.points, values, settled = (np.concatenate(parts) for parts in zip(*found, strict=True))
             densities = [
                 t.logpdf(np.linalg.solve(B, (self.points[:, p:] - centre).T), _DF).sum(0)
                 + np.log(size / np.diag(B).prod())
@@ -112,8 +117,8 @@ class NestedLaplace:
         return self.problem.joint(marginal.loadings, H, marginal.curvature, self._prior_curvature)
 
     def _best(self, points: Array) -> tuple[Array, Array, Array, Array]:
-        """With the coefficients at their mode: the points, the log density of their outer weights, the effects, and
-        whether the search settled."""
+        """With the coefficients at their mode: the points, the log density of their outer weights, whether the search
+        settled, and the effects."""
         problem, p, k = self.problem, self.problem.p, len(points)
         points, values, z, active = points.copy(), np.full(k, -np.inf), np.zeros((k, problem.q)), np.arange(k)
         near = self.objective.near
@@ -134,7 +139,7 @@ class NestedLaplace:
             near = (problem.shared(points[active, :p]) + problem.spread(marginal.loadings, z[active]))[~done]
             if not len(active := active[~done]):
                 break
-        return points, values, z, ~np.isin(np.arange(k), active)
+        return points, values, ~np.isin(np.arange(k), active), z
 
     @np.errstate(all="ignore")
     def draws(self) -> Array:
@@ -142,30 +147,36 @@ class NestedLaplace:
         from scipy.stats import qmc
 
         problem, p, rng = self.problem, self.problem.p, self.rng
-        order = np.argsort(self.points[:, p])
-        counts = np.bincount(order[resample(self.weights[order], _DRAWS, rng)], minlength=len(order))
-        W = np.empty((_DRAWS, len(problem.posterior.space)))
+        d, order = len(problem.posterior.space), np.argsort(self.points[:, p])
+        total = int(
+            np.clip(2 ** np.floor(np.log2(_NUMBERS / d)), _LEAST_DRAWS, _MOST_DRAWS)
+        )  # Sobol's need a power of 2
+        counts = np.bincount(order[resample(self.weights[order], total, rng)], minlength=len(order))
+        W = np.empty((total, d))
         # Until they are overwritten, the first columns of W hold the normals.
-        strata = special.ndtri((np.arange(_DRAWS) + 0.5) / _DRAWS)
+        strata = special.ndtri((np.arange(total) + 0.5) / total)
         for column in W.T[p : p + problem.q]:
             column[:] = rng.permutation(strata)
-        normals = special.ndtri(qmc.Sobol(p, rng=rng).random(_DRAWS) + 2.0**-31)
+        normals = special.ndtri(qmc.Sobol(p, rng=rng).random(total) + 2.0**-31)
         if self._skew.size:  # the Cornish–Fisher expansion, which does what INLA's simplified Laplace does
             normals += np.vecdot(normals @ self._skew, normals).T / 6 + np.trace(self._skew) / 3
-        W[:, :p] = normals @ self._stretch.T
+        # Each node's draws go to rows at random, so that any stretch of the rows is a fair sample.
+        shuffled = rng.permutation(total)
+        W[shuffled, :p] = normals @ self._stretch.T
         first = np.empty(len(order), int)
         first[order] = np.cumsum(counts[order]) - counts[order]
         for count in np.unique(counts[counts > 0]):
             alike = np.flatnonzero(counts == count)
             for part in blocks(len(alike), problem.footprint + count * problem.q, _BATCH):
-                points, z, rows = self.points[alike[part]], self._z[alike[part]], first[alike[part]]
+                points, rows = self.points[alike[part]], first[alike[part]]
+                z = np.array([self._z[node] for node in alike[part]])
                 outer, roots, _ = self.objective.unpack(points[:, p:])
                 loadings, outputs = problem.loadings(roots), problem.groups.outputs
                 F = problem.shared(points[:, :p]) + problem.spread(loadings, z)
                 H = problem.row_curvatures(F, outer[:, problem.s :])[:, :outputs, :outputs]
                 joint = problem.joint(loadings, H, problem.curvature(loadings, H), self._prior_curvature)
-                rows = rows + np.arange(count)[:, None]
+                rows = shuffled[rows + np.arange(count)[:, None]]
                 moves = (np.nan_to_num(move) for move in joint.draw(W[rows, : p + problem.q]))
                 coefficients, effects = (np.vstack(a + b) for a, b in zip((points[:, :p], z), moves, strict=True))
                 W[rows.ravel()] = problem.weights(coefficients, np.tile(outer, (count, 1)), effects)
-        return W[rng.permutation(_DRAWS)]
+        return W
