@@ -77,7 +77,7 @@ def _prior_remarks(distance: IntervalDistance, density: Density) -> list[str]:
     if not (few and isinstance(density, HasPrior)) or distance.reference.doubt:
         return []
     W = distance.reference.fit.sample(4000 if density.batched else 1000)
-    return sensitivity.remarks(sensitivity.power_scaling(quantities, W, only_if_sensitive=True))
+    return sensitivity.remarks(quantities, W)
 
 
 def _look_beyond(done: Round, plan: Plan, distance: Distance, density: Density) -> None:

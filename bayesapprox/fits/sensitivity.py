@@ -4,6 +4,7 @@ The prior, and then the likelihood, is raised to a power near 1 by reweighting d
 which a quantity's distribution then moves, in cumulative Jensen–Shannon distance for each doubling of the power.
 """
 
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -23,14 +24,16 @@ if TYPE_CHECKING:
 _POWER, _LEAST_EVENTS = 1.01, 40
 #: The paper's threshold, which for a Gaussian is a shift of about 0.3 sd when the power doubles.
 SENSITIVE = 0.05
+_MOST_SUSPECTS, _PROBES = 50, 33
+_FAR_OFFSET = 3  # sds
 _REMARKS = {
-    "prior-driven": "The prior drives {}: the data say little there, so another prior would give another answer.",
-    "conflict": "The prior and the data pull {} in different ways, and both matter. Check that the prior is meant.",
+    "prior-driven": "The prior on {} drives {}: the data say little there, so another prior would give another answer.",
+    "conflict": "The prior on {} moves {}, as the data do. Check that this prior is meant.",
 }
 
 
-def _sensitivity(part: Density, W: Array, values: Array) -> Array:
-    log_density = part.values(W)
+def _sensitivity(log_density: Array, values: Array) -> Array:
+    """Of each column of `values` (k, m), to the power of a term whose `log_density` (k,) is given at the draws."""
     if not np.isfinite(log_density).all():
         raise NotApplicable("This fit has draws where the posterior is zero, so they cannot be reweighted.")
     lower, upper = (normalise((power - 1) * log_density)[0][None] for power in (1 / _POWER, _POWER))
@@ -42,32 +45,91 @@ def _sensitivity(part: Density, W: Array, values: Array) -> Array:
     return found
 
 
-def power_scaling(quantities: Quantities, W: Array, only_if_sensitive: bool = False) -> "pd.DataFrame":
-    """From draws (k, d). With `only_if_sensitive` the likelihood is not evaluated unless the prior matters."""
-    import pandas as pd
-
-    posterior = quantities.posterior
+def _with_prior(posterior: Density) -> HasPrior:
     if not isinstance(posterior, HasPrior):
         raise NotApplicable(
             "This density is all in one piece, so its prior cannot be scaled apart from its likelihood."
         )
-    values = quantities(W)
-    scaled = W
-    if groups := groups_of(posterior):  # as the paper advises, only the top level of a hierarchical prior is scaled
-        scaled = W.copy()
-        scaled[:, groups.effects] = 0
-    prior, likelihood = _sensitivity(posterior.prior(), scaled, values), np.full(values.shape[1], np.nan)
-    if (prior >= SENSITIVE).any() or not only_if_sensitive:
-        likelihood = _sensitivity(posterior.without_prior(), W, values)
-    diagnosis = np.where(~(prior >= SENSITIVE), "", np.where(likelihood < SENSITIVE, "prior-driven", "conflict"))
+    return posterior
+
+
+def _without_effects(posterior: Density, W: Array) -> Array:
+    """As the paper advises, only the top level of a hierarchical prior is scaled."""
+    if groups := groups_of(posterior):
+        W = W.copy()
+        W[:, groups.effects] = 0
+    return W
+
+
+def power_scaling(quantities: Quantities, W: Array) -> "pd.DataFrame":
+    """From draws (k, d)."""
+    import pandas as pd
+
+    posterior, values = _with_prior(quantities.posterior), quantities(W)
+    prior = _sensitivity(posterior.prior().values(_without_effects(quantities.posterior, W)), values)
+    likelihood = _sensitivity(posterior.without_prior().values(W), values)
+    diagnosis = np.where(prior >= SENSITIVE, _diagnosis(likelihood), "")
     columns = {"prior": prior, "likelihood": likelihood, "diagnosis": diagnosis}
     return pd.DataFrame(columns, index=pd.Index(quantities.names, name="quantity"))
 
 
-def remarks(table: "pd.DataFrame") -> list[str]:
-    """A sentence for each diagnosis in what `power_scaling` gave, which names the most sensitive quantities."""
-    found = []
-    for diagnosis, remark in _REMARKS.items():
-        if names := table[table.diagnosis == diagnosis].sort_values("prior", ascending=False).index.tolist():
-            found.append(remark.format(first_few(map(repr, names), 4)))
+def _diagnosis(likelihood: Array) -> Array:
+    return np.where(likelihood < SENSITIVE, "prior-driven", "conflict")
+
+
+def remarks(quantities: Quantities, W: Array) -> list[str]:
+    """Sentences on the quantities that a weight's own prior moves, which name that weight. From draws (k, d)."""
+    posterior, values = _with_prior(quantities.posterior), quantities(W)
+    terms = _own_priors(posterior.prior(), _without_effects(quantities.posterior, W), values)
+    if not terms:
+        return []
+    each = np.column_stack(list(terms.values()))
+    prior = _sensitivity(each.sum(1), values)
+    if not (prior >= SENSITIVE).any():
+        return []
+    moved = np.argsort(-prior)[: (prior >= SENSITIVE).sum()]
+    diagnoses = _diagnosis(_sensitivity(posterior.without_prior().values(W), values[:, moved]))
+    weights, found = np.array(quantities.posterior.names)[list(terms)], []
+    for diagnosis in np.unique(diagnoses):
+        which = moved[diagnoses == diagnosis]
+        shares = _influence(values[:, which], each)
+        blamed = weights[(shares >= shares.max(1, keepdims=True) / 2).any(0)].tolist()
+        names = [quantities.names[j] for j in which]
+        listed = (first_few(map(repr, some), 4) for some in (blamed, names))
+        found.append(_REMARKS[diagnosis].format(*listed))
+    return found
+
+
+def _influence(values: Array, terms: Array) -> Array:
+    """How fast the mean and the sd of each of the `values` (k, m) move, in sds, with the power of each term (k, j)."""
+    z, centred = _standardised(values), terms - terms.mean(0)
+    return (np.abs(z.T @ centred) + np.abs(np.square(z).T @ centred) / 2) / len(z)
+
+
+def _standardised(values: Array) -> Array:
+    values = np.clip(values, -1e100, 1e100)
+    return (values - values.mean(0)) / np.where(values.std(0) > 0, values.std(0), 1)
+
+
+@np.errstate(all="ignore")
+def _own_priors(prior: Density, W: Array, values: Array) -> dict[int, Array]:
+    """The log prior (k,) of each weight that has one of its own, among those most tied to the `values`.
+
+    A weight's prior is its own if it has the same shape wherever the other weights are. That leaves out the lower
+    levels of a hierarchy, whose prior is meant to matter.
+    """
+    ties = np.maximum(_influence(values, _standardised(W)), _influence(values, np.square(_standardised(W)) / 2)).max(0)
+    sizes = [math.prod(shape) for shape in (prior.space.shapes or {}).values()] or [1] * W.shape[1]
+    in_array, found = np.repeat(sizes, sizes) > 1, {}
+    for j in np.argsort(-ties)[:_MOST_SUSPECTS].tolist():
+        probes = np.linspace(W[:, j].min(), W[:, j].max(), _PROBES)
+        points = np.repeat(W[[0, len(W) // 2]], _PROBES, axis=0)
+        points[:, j] = np.tile(probes, 2)
+        here, there = prior.values(points).reshape(2, -1)
+        if not np.ptp(here - there) < 1e-4 * np.ptp(here):
+            continue
+        # An array of standard normals is, as a rule, a hierarchy's offsets.
+        is_offset = in_array[j] and np.ptp(here + probes**2 / 2) < 1e-4 * np.ptp(here)
+        if not is_offset or abs(W[:, j].mean()) > _FAR_OFFSET:
+            found[j] = np.interp(W[:, j], probes, here)
     return found

@@ -70,11 +70,9 @@ class Contents:
         if has_groups(self.table) or len(names := coefficient_names(self.table)) > _MOST_FOR_SENSITIVITY:
             return []
         quantities, W = Quantities(done.reference.posterior, names), done.reference.sample(4000)
-        table = sensitivity.power_scaling(quantities, W, only_if_sensitive=True)
-        slopes = table.diagnosis[list(self.table.slopes)].astype(bool).any()
-        return sensitivity.remarks(table) + [f"{option('prior_sd')} sets the prior's width on the slopes."] * bool(
-            slopes
-        )
+        found = sensitivity.remarks(quantities, W)
+        on_slopes = any(repr(slope) in sentence for slope in self.table.slopes for sentence in found)
+        return found + [f"{option('prior_sd')} sets the prior's width on the slopes."] * on_slopes
 
     @cached_property
     def coefficients(self) -> pd.DataFrame | None:
