@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayesapprox.comparison import metrics
+from bayesapprox.comparison.families import Trials, family_of
 from bayesapprox.comparison.metrics.base import Distance
 from bayesapprox.comparison.metrics.intervals import IntervalDistance
 from bayesapprox.comparison.metrics.predictive import ClassDistance, LogRatio
@@ -32,6 +33,7 @@ def advise(done: Round, plan: Plan, distance: Distance, density: Density) -> Non
         where = f"at {name}" if plan.metric.place == "input" else f"for {name!r}"
         cell.notes.insert(0, f"It is worst {where}: {distance.fault(cell.fit, place)}.")
     if not distance.reference.doubt:
+        _try_families(off, Trials(done.cells, plan, distance, density))
         _try_bounds(off, plan, distance, density)
     if isinstance(distance, IntervalDistance):
         done.intervals = {cell.method: distance.profile(cell.fit) for cell in done.cells if cell.fit and cell.measured}
@@ -39,6 +41,12 @@ def advise(done: Round, plan: Plan, distance: Distance, density: Density) -> Non
         done.remarks = _prior_remarks(distance, density)
     elif plan.metric.place == "input":
         _look_beyond(done, plan, distance, density)
+
+
+def _try_families(off: list[Cell], trials: Trials) -> None:
+    for cell in off:
+        if (family := family_of(cell, trials.plan)) and (advice := trials.advice(cell, family)):
+            cell.notes.insert(1, advice)
 
 
 def _try_bounds(off: list[Cell], plan: Plan, distance: Distance, density: Density) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.fits.approximation import Approximation
+from bayesapprox.posteriors.fit_objects import is_fit_object
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ def with_outside_fits(methods: Any, posterior: Density) -> Any:
     """`methods` as `compare` takes them, with each fit or set of draws among them made a method."""
 
     def method(given: Any, label: str) -> Any:
-        if isinstance(given, str | type) or callable(getattr(given, "fit", None)):
+        if not is_fit_object(given) and (isinstance(given, str | type) or callable(getattr(given, "fit", None))):
             return given
         return Outside(adopted(given, posterior, label))
 
@@ -69,7 +70,11 @@ def with_outside_fits(methods: Any, posterior: Density) -> Any:
             label: method(given, f"The method {label!r}, unless it has a name and a fit,")
             for label, given in methods.items()
         }
-    listed = [methods] if isinstance(methods, Approximation) else methods
+
+    def is_fit(given: Any) -> bool:
+        return isinstance(given, Approximation) or is_fit_object(given)
+
+    listed = [methods] if is_fit(methods) else methods
     if isinstance(listed, list | tuple):
-        return [method(given, "A fit") if isinstance(given, Approximation) else given for given in listed]
+        return [method(given, "A fit") if is_fit(given) else given for given in listed]
     return methods

@@ -29,6 +29,7 @@ from bayesapprox.numerics.arrays import Array, Seed, blocks, finite_array, fract
 from bayesapprox.numerics.curvature import Curvature, Dense
 from bayesapprox.posteriors.bridge import Pointwise
 from bayesapprox.posteriors.elements import unmasked
+from bayesapprox.posteriors.fit_objects import draw_from, is_fit_object
 from bayesapprox.posteriors.outside import exported_warnings, is_outside_fit, read_draws
 from bayesapprox.posteriors.predicts import Predicts
 
@@ -145,8 +146,13 @@ class Approximation(ABC):
         """`draws` (k, d) in the order drawn, or (chains, k, d), with unnormalised `log_weights` (k,) or (chains, k).
 
         They may also come by name: as an InferenceData, a DataTree, a dict of arrays, a DataFrame or an emcee sampler.
-        Names mean the variables that `draws` gives, in the same units.
+        Names mean the variables that `draws` gives, in the same units. Or give a fit object to draw from: a PyMC or
+        Bambi approximation, a NumPyro `(guide, result)`, or a CmdStanPy fit.
         """
+        if isinstance(posterior, Density) and is_fit_object(draws):
+            if log_weights is not None:
+                raise ValueError("log_weights go with draws, and a fit object is drawn from afresh. Leave them out.")
+            return _from_fit_object(posterior.declared, draws, _listed(warnings), log_evidence, method)
         if isinstance(posterior, Density) and is_outside_fit(draws):
             warnings = [*_listed(warnings), *exported_warnings(posterior, draws)]
             posterior, draws = posterior.declared, read_draws(posterior, draws)
@@ -354,6 +360,19 @@ def _listed(warnings: Iterable[str]) -> list[str]:
     return [warnings] if isinstance(warnings, str) else list(warnings)
 
 
+def _from_fit_object(
+    posterior: Density, source: Any, warnings: list[str], log_evidence: EvidenceGiven, method: str
+) -> Approximation:
+    drawn = draw_from(posterior, source, np.random.default_rng(0))
+    chains = _checked(posterior, drawn.chains, "The fit's draws", 3)
+    labels = {"method": method, "warnings": [*warnings, *drawn.warnings], "log_evidence": log_evidence}
+    if (chains == chains[0, 0]).all():
+        return Point(posterior, chains[:1, :1], None, **labels)
+    if drawn.independent:
+        return Independent(posterior, chains, family=drawn.family, **labels)
+    return Draws(posterior, chains, None, **labels)
+
+
 def _checked(density: Density, values: Any, name: str, *ndim: int) -> Array:
     if not isinstance(density, Density):
         raise ValueError(
@@ -406,6 +425,41 @@ class Point(Draws):
 
     def sensitivity(self, **options: Any) -> "pd.DataFrame":
         raise NotApplicable("A point estimate has no draws to reweight. Use a fit with some spread, such as Laplace.")
+
+
+class Independent(Draws):
+    """Independent draws (1, k, d) that stand for another library's fit, so that their noise is no fault of that fit.
+
+    Its `nodes` are the first few thousand, and those of `refined()` are all of them. `family` is as in `Drawn`.
+    """
+
+    from_nodes = True
+    _used: int | None = 4096
+
+    def __init__(self, density: Density, chains: Array, *, family: str | None = None, **labels: Any) -> None:
+        super().__init__(density, chains, None, **labels)
+        self.family = family
+
+    @property
+    def nodes(self) -> tuple[Array, Array]:  # type: ignore[override]
+        points = self.chains[0, : self._used]
+        return points, np.full(len(points), 1 / len(points))
+
+    def refined(self) -> Approximation:
+        whole = copy.copy(self)
+        whole._used = None
+        return whole
+
+    @cached_property
+    def _moments(self) -> tuple[Array, Array]:
+        return weighted.moments(*self.refined().nodes)
+
+    def quantiles(self, levels: Array) -> Array:
+        return weighted.quantiles(*self.refined().nodes, levels)
+
+    def _sample(self, count: int, rng: np.random.Generator) -> Array:
+        points, weights = self.refined().nodes
+        return points[weighted.resample(weights, count, rng)]
 
 
 class Transformed(Approximation):

@@ -72,7 +72,7 @@ def groups(
 def _chains(fit: Approximation, draws: int, rng: np.random.Generator) -> tuple[Array, str]:
     if isinstance(fit, Point):
         return np.tile(fit.mean, (4, min(draws // 4, 100), 1)), "copies of one point"
-    if isinstance(fit, Draws) and fit.weights is None:
+    if isinstance(fit, Draws) and fit.weights is None and not fit.from_nodes:
         return fit.chains, fit.sampler or "as given"
     return fit.sample(draws // 4 * 4, rng).reshape(4, draws // 4, -1), "arbitrary groups of independent draws"
 

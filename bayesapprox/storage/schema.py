@@ -12,7 +12,7 @@ from bayesapprox import models
 from bayesapprox.comparison.metrics.base import Measurement
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.comparison.rounds import Cell, Round
-from bayesapprox.fits.approximation import Draws, Evidence, Gaussian, Point
+from bayesapprox.fits.approximation import Draws, Evidence, Gaussian, Independent, Point
 from bayesapprox.fits.conjugate import ExactFamily, NormalGamma
 from bayesapprox.fits.linearised import Linearised
 from bayesapprox.fits.predictions import Predictions
@@ -26,6 +26,7 @@ _FIT = "method warnings diagnostics exact sampler"
 RECORDS: dict[str, tuple[type, str]] = {
     "point": (Point, f"{_FIT} chains weights"),
     "draws": (Draws, f"{_FIT} chains weights"),
+    "independent": (Independent, f"{_FIT} chains family"),
     "gaussian": (Gaussian, f"{_FIT} centre curvature"),
     "linearised": (Linearised, f"{_FIT} centre curvature"),
     "predictions": (Predictions, f"{_FIT} X outputs probabilities sampled"),
