@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesapprox.models.distributions import Distribution
 from bayesapprox.numerics.arrays import Array
-from bayesapprox.numerics.draws import log_sum_exp, quantiles
+from bayesapprox.numerics.draws import quantiles
 
 #: The width of a widened component, in sds of the means. It takes about 6% off their skewness.
 BANDWIDTH = 0.2
@@ -43,13 +43,23 @@ def log_densities(distribution: Distribution, weights: Array, y: Array, discrete
     drawn_in = middle + (centres - middle) * np.sqrt(1 - np.where(narrow, added, 0) / sd**2)
     found = []
     for row in y:
-        (place, slope), plain = scaled(row), distribution.log_prob(row)
-        widened = np.log(slope / width / np.sqrt(2 * np.pi)) - np.square((place - drawn_in) / width) / 2
+        place, slope = scaled(row)
+        squares = np.square((place - drawn_in) / width)
+        each = widened = np.log(slope / width / np.sqrt(2 * np.pi)) - squares / 2
         # Away from every component, the noise's own tails may be the heavier.
-        beyond = ~(np.abs(place - drawn_in).min(0) < width)
-        each = np.where(narrow, np.where(beyond, np.fmax(widened, plain), widened), plain)
-        found.append([log_sum_exp(each + np.log(part)[:, None], axis=0) for part in parts])
+        beyond = ~(squares.min(0) < 1)
+        if beyond.any() or not narrow.all():
+            plain = distribution.log_prob(row)
+            each = np.where(narrow, np.where(beyond, np.fmax(widened, plain), widened), plain)
+        found.append(_log_mixed(each, parts))
     return np.swapaxes(found, 0, 1)
+
+
+def _log_mixed(log_densities: Array, parts: Array) -> Array:
+    """(k, m) and weights (p, k) → (p, m). Terms are kept from underflowing, which makes exp many times slower."""
+    top = log_densities.max(0)
+    relative = np.fmax(log_densities - top, -300)
+    return top + np.log(parts @ np.exp(relative, out=relative))
 
 
 def _skewness(values: Array, weights: Array) -> Array:
