@@ -140,6 +140,10 @@ class Model(Recorded, ABC):
         """What the user calls by name, at weights (k, d): each (k, *shape)."""
         return self.space.split(W)
 
+    def convex_at(self, beta: float) -> bool:
+        """Whether −log G_β is known to be convex in the weights."""
+        return self.convex
+
     def log_likelihood(self, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         """Σ log G_β, (k,)."""
         total = np.zeros(len(W))

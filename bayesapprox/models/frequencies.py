@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from bayesapprox.models.supports import Counts, Real
+from bayesapprox.models.inputs import Rows
 from bayesapprox.numerics.arrays import Array, finite_array
 
 #: The expanded table is written out only up to this many rows, for the sake of memory.
@@ -48,3 +49,14 @@ def in_proportion(frequency: Array, most: float) -> Array:
     """The `expansion`; or where that is longer than `most`, about so many rows in the same proportions."""
     counts = np.round(frequency * min(1, most / frequency.sum())).clip(frequency > 0)
     return np.repeat(np.arange(len(counts)), counts.astype(int))
+
+
+def merged(rows: Rows, y: Array, most: float) -> tuple[Rows, Array]:
+    """With rows that are alike in every way as one, with a frequency, if at most the share `most` of them remains."""
+    columns = [*rows.X.T, y, *rows.counted(None).side.values()]
+    order = np.lexsort(columns)
+    fresh = np.r_[True, np.any([np.diff(column[order]) != 0 for column in columns], axis=0)]
+    if fresh.mean() > most:
+        return rows, y
+    counts = np.add.reduceat(rows.counts[order], np.flatnonzero(fresh))
+    return rows[order[fresh]].counted(counts), y[order[fresh]]

@@ -23,6 +23,8 @@ from bayesapprox.numerics.bounds import Bounds
 from bayesapprox.numerics.draws import log_sum_exp
 from bayesapprox.numerics.transforms import Transform
 
+_MODERATE = 300
+
 
 class Ordinal(OutputModel):
     """E = −log P(y), where P(y ≤ j) = σ(cut_j − F), for the ordered classes y = 0 … k−1.
@@ -69,19 +71,36 @@ class Ordinal(OutputModel):
         ends = np.full((len(W), 1), np.inf)
         return np.hstack([-ends, W[:, -self.own :], ends])[..., None]
 
+    def convex_at(self, beta: float) -> bool:
+        return beta == 1 and self.architecture.linear  # Pratt (1981)
+
     def _log_probabilities(self, F: Array, W: Array, beta: float) -> Array:
         edges = self._edges(W)
-        logs = _log_between(edges[:, :-1], edges[:, 1:], F)
-        return logs if beta == 1 else beta * logs - log_sum_exp(beta * logs, axis=1)[:, None]
+        if not _is_moderate(F, W[:, -self.own :]) or beta > _MODERATE / self.support.k:
+            logs = _log_between(edges[:, :-1], edges[:, 1:], F)
+            return logs if beta == 1 else beta * logs - log_sum_exp(beta * logs, axis=1)[:, None]
+        below, above = _sides(edges[:, 1:-1], F)
+        logs = np.empty((len(F), self.support.k, F.shape[2]))
+        logs[:, :-1], logs[:, -1] = below, 1
+        logs[:, 1:] *= above
+        logs *= -np.expm1(-np.diff(edges, axis=1))
+        np.log(logs, out=logs)
+        if beta != 1:
+            logs *= beta
+            logs -= np.log(np.exp(logs).sum(1, keepdims=True))
+        return logs
 
     def distribution_at(self, F: Array, W: Array, rows: Rows, beta: float) -> Categorical:
         return Categorical(self._log_probabilities(F, W, beta))
 
     def _log_prob(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         if beta != 1:
-            return super()._log_prob(F, W, y, rows, beta)
+            return _of_class(self._log_probabilities(F, W, beta), y)
         edges, y = self._edges(W)[..., 0], y.astype(int)
-        return _log_between(edges[:, y], edges[:, y + 1], F[:, 0])
+        if not _is_moderate(F, W[:, -self.own :]):
+            return _log_between(edges[:, y], edges[:, y + 1], F[:, 0])
+        over, under = _odds_of_missing(edges, F, y)
+        return np.log(-np.expm1(-np.diff(edges))).take(y, 1) - np.log((1 + over) * (1 + under))
 
     def _shares(self, F: Array, W: Array, y: Array, beta: float) -> Array:
         """How much each class's log P counts in the derivatives of log G_β, (k, classes, n)."""
@@ -91,12 +110,31 @@ class Ordinal(OutputModel):
     def _gradients(self, F: Array, W: Array, shares: Array) -> Array:
         """Of Σ shares · log P over the classes, in F and the cut-points."""
         edges = self._edges(W)
-        below, pull = special.expit(edges[:, 1:-1] - F), shares / np.expm1(np.diff(edges, axis=1))
-        logistic = shares[:, :-1] * (1 - below) - shares[:, 1:] * below
+        cuts, pull = edges[:, 1:-1], shares * (1 / np.expm1(np.diff(edges, axis=1)))
+        below, above = _sides(cuts, F) if _is_moderate(F, cuts) else (special.expit(cuts - F), special.expit(F - cuts))
+        logistic = shares[:, :-1] * above - shares[:, 1:] * below
         return np.concatenate([-logistic.sum(1, keepdims=True), logistic - np.diff(pull, axis=1)], axis=1)
 
     def _output_gradient(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         return self._gradients(F, W, self._shares(F, W, y, beta))
+
+    def _sum_and_gradient(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> tuple[Array, Array]:
+        observed = 1.0 * (y == np.arange(self.support.k)[:, None])
+        if beta != 1 or not _is_moderate(F, W[:, -self.own :]):
+            logs = self._log_probabilities(F, W, beta)
+            shares = observed[None] if beta == 1 else beta * (observed - np.exp(logs))
+            return rows.weighted(_of_class(logs, y)).sum(1), self._gradients(F, W, shares)
+        # Only the two cut-points around a row's own class count.
+        edges, y = self._edges(W)[..., 0], y.astype(int)
+        gaps, (over, under) = np.diff(edges), _odds_of_missing(edges, F, y)
+        not_over, not_under = 1 / (1 + over), 1 / (1 + under)
+        logs = np.log(not_over * not_under) + np.log(-np.expm1(-gaps)).take(y, 1)
+        pull = (1 / np.expm1(gaps)).take(y, 1)
+        by_high, by_low = over * not_over + pull, under * not_under + pull
+        gradients = np.empty((len(F), self.support.k, len(y)))
+        gradients[:, 0] = not_over - not_under
+        gradients[:, 1:] = by_high[:, None] * observed[:-1] - by_low[:, None] * observed[1:]
+        return rows.weighted(logs).sum(1), gradients
 
     def _output_hessian(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         (edges,), (shares,), k = self._edges(W), self._shares(F, W, y, beta), self.support.k
@@ -135,6 +173,29 @@ class Ordinal(OutputModel):
         gains = np.vstack([np.c_[-rows.X, cuts[y + 1]][y < self.own], np.c_[rows.X, -cuts[y]][y > 0]])
         found = endless_ascent(gains, self.space.names, free, np.pad(rows.X, ((0, 0), (0, self.own))))
         return found and found.separation("the classes")
+
+
+def _of_class(values: Array, y: Array) -> Array:
+    """From (k, classes, n), each row's own: (k, n)."""
+    return values.reshape(len(values), -1).take(y.astype(int) * len(y) + np.arange(len(y)), 1)
+
+
+def _is_moderate(F: Array, cuts: Array) -> bool:
+    """Whether products of their exponentials stay within the range of floats. Then one exponential serves a row."""
+    return bool(np.abs(F).max(initial=0) + np.abs(cuts).max(initial=0) < _MODERATE)
+
+
+def _sides(cuts: Array, F: Array) -> tuple[Array, Array]:
+    """σ(cut − F) and σ(F − cut), each (k, cut-points, n)."""
+    odds = np.exp(F) * np.exp(-cuts)
+    below = 1 / (1 + odds)
+    return below, np.multiply(odds, below, out=odds)
+
+
+def _odds_of_missing(edges: Array, F: Array, y: Array) -> tuple[Array, Array]:
+    """The odds (k, n) of a class above y, and of one below it."""
+    odds = np.exp(F[:, 0])
+    return odds * np.exp(-edges[:, 1:]).take(y, 1), np.exp(edges[:, :-1]).take(y, 1) / odds
 
 
 def _log_between(low: Array, high: Array, F: Array) -> Array:

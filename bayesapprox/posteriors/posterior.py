@@ -96,6 +96,7 @@ class Posterior(Predicts):
 
     def _temper(self, beta: float, tempering: str) -> "Posterior":
         self._set(beta=positive(beta, "beta"), tempering=one_of(tempering, TEMPERINGS, "tempering"))
+        self._set(concave=self.model.convex_at(self.temperatures.energy) and self._H.convex)
         with np.errstate(all="ignore"):
             self.model.check_on_entry(self.space.init, *self._data)
         self.metered()._check_start()
@@ -111,6 +112,11 @@ class Posterior(Predicts):
     def _data(self) -> tuple[Array, Rows, float]:
         return self.y, self.rows, self.temperatures.energy
 
+    @property
+    def _summed_data(self) -> tuple[Array, Rows, float]:
+        """`_data` for a sum over the rows. Their order does not matter there, and equal ones may be merged."""
+        return self._data
+
     def loss(self, w: Any) -> Any:
         """The lecture's L_MAP, −log_density/β: under "energy", Σ(E + (1/β) log Z_E) + H. w is (d,) or (k, d)."""
         return -self.log_density(w) / self.beta
@@ -120,11 +126,11 @@ class Posterior(Predicts):
         values = -t.prior * self._H(W)
         # The model is not asked about weights that the prior rules out.
         possible = slice(None) if values.min() > -np.inf else values > -np.inf
-        values[possible] += t.likelihood * self.model.log_likelihood(W[possible], *self._data)
+        values[possible] += t.likelihood * self.model.log_likelihood(W[possible], *self._summed_data)
         return values
 
     def _gradient(self, W: Array) -> Array:
-        return self._with_prior(W, self.model.gradient(W, *self._data), self.temperatures)
+        return self._with_prior(W, self.model.gradient(W, *self._summed_data), self.temperatures)
 
     def _with_prior(self, W: Array, gradients: Array, t: Temperatures) -> Array:
         """The log density's gradients, from those of Σ log G."""
@@ -151,7 +157,7 @@ class Posterior(Predicts):
             if (possible := values > -np.inf).any():
                 gradients[possible] = self._gradient(W[possible])
             return values, gradients
-        summed, gradients = self.model.values_and_gradients(W, self.y, self.rows, t.energy)
+        summed, gradients = self.model.values_and_gradients(W, *self._summed_data)
         return values + t.likelihood * summed, self._with_prior(W, gradients, t)
 
     def _hessian(self, w: Array) -> Array:

@@ -6,8 +6,11 @@ from typing import Any
 import numpy as np
 
 from bayesapprox.models import BY_NAME, Grouped
+from bayesapprox.models.architectures import Linear
 from bayesapprox.models.distributions import LocationScale
 from bayesapprox.models.family import Family
+from bayesapprox.models.frequencies import merged
+from bayesapprox.models.inputs import Rows
 from bayesapprox.models.outputs import OutputModel
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.draws import log_sum_exp
@@ -16,6 +19,9 @@ from bayesapprox.tables.design import groups
 from bayesapprox.tables.design.encoding import Encoding
 from bayesapprox.tables.design.formula import LOGARITHMS
 from bayesapprox.tables.names import quote
+
+# A survey of categories repeats its rows often. Frequencies have a cost too, so merging must save enough.
+_MANY_ROWS, _WORTH_MERGING = 1000, 0.6
 
 
 class TablePosterior(Posterior):
@@ -27,6 +33,16 @@ class TablePosterior(Posterior):
 
     def remember(self, encoding: Encoding, assumptions: Sequence[str], notices: Sequence[str]) -> "TablePosterior":
         return self._with(encoding=encoding, assumptions=tuple(assumptions), notices=tuple(notices))
+
+    @property
+    def _summed_data(self) -> tuple[Array, Rows, float]:
+        is_linear = isinstance(self.model, OutputModel) and type(self.model.architecture) is Linear
+        if len(self.y) < _MANY_ROWS or not is_linear:
+            return self._data
+        if self.rows.cache.get("y") is not self.y:
+            self.rows.cache.update(y=self.y, merged=merged(self.rows.counted(self.frequency), self.y, _WORTH_MERGING))
+        rows, y = self.rows.cache["merged"]
+        return y, rows, self.temperatures.energy
 
     @property
     def standardised(self) -> bool:

@@ -290,3 +290,20 @@ def test_a_named_classifier_needs_only_one_class(value, options, labels):
     assert problem.encoding.target.labels == labels and "No row has" in problem.notices[0]
     (w,), sign = ba.MAP().fit(problem.posterior).mean, 1 if str(value) == labels[1] else -1
     assert sign * N * special.expit(-sign * w) == approx(w / 100, rel=1e-4)  # the likelihood's pull, and the prior's
+
+
+@pytest.mark.parametrize("beta", [1, 0.5])
+@pytest.mark.parametrize("name", ["logistic", "poisson", "softmax", "ordinal"])
+def test_repeated_rows_count_as_often_as_they_come(name, beta):
+    """Enough of them to be merged. Far from the mode, an ordinal model takes its more careful route."""
+    target, options = FITS[name]
+    posterior = ba.from_table(pd.concat([TABLE] * 40), target, beta=beta, **options).posterior
+    for size in (0.3, 5 if name == "poisson" else 400):
+        W = posterior.init + size * (np.arange(len(posterior.init)) == 0) * np.array([[1], [-0.5]])
+        rows = posterior.model.log_prob(W, posterior.y, posterior.rows, beta)
+        values, gradients = posterior.metered().values_and_gradients(W)
+        assert values == approx(rows.sum(1) + posterior.prior().values(W))
+        assert values == approx(posterior.log_density(W))
+        steps = 1e-5 * np.eye(W.shape[1])
+        slopes = (posterior.log_density(W[0] + steps) - posterior.log_density(W[0] - steps)) / 2e-5
+        assert gradients[0] == approx(slopes, rel=1e-4, abs=1e-2)

@@ -10,11 +10,12 @@ from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
+from scipy.sparse import csc_array
 
 from bayesapprox.core.density import Density
 from bayesapprox.core.space import Space
 from bayesapprox.inference.groups import groups_of
-from bayesapprox.models.inputs import Rows
+from bayesapprox.models.frequencies import merged
 from bayesapprox.models.regularizers import as_regularizer
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.sparse import Pattern, Sparse, inverse_roots, scatter
@@ -33,7 +34,7 @@ class Multilevel:
         assert groups is not None
         self.groups, self.with_prior, self.posterior = groups, with_prior, cast(Any, density.declared)
         self.model, self.meter = self.posterior.model, density.meter
-        self.rows, self.y = _merged(self.posterior.rows, self.posterior.y)
+        self.rows, self.y = merged(self.posterior.rows, self.posterior.y, _WORTH_MERGING)
         #: How many rows the likelihood counts as.
         self.size = self.rows.counts.sum() * self.posterior.temperatures.likelihood
         self.X, self.values, levels = groups.split(self.rows.X)
@@ -79,6 +80,16 @@ class Multilevel:
     def gather(self, loadings: Array, by_row: Array) -> Array:
         """Mᵀ v: (k, outputs, n) → (k, q)."""
         return scatter((loadings * self.by_effect(by_row)).reshape(len(by_row), -1), self.places.ravel(), self.q)
+
+    @cached_property
+    def _inputs_by_group(self) -> csc_array:
+        """(p · q, c · n): sums values for each effect and row over each group's rows, weighted by each input."""
+        (c, n), inputs = self.places.shape, np.arange(self.X.shape[1])
+        places = (self.places.reshape(-1, 1) + self.q * inputs).ravel()
+        starts = np.arange(c * n + 1) * len(inputs)
+        matrix = csc_array((np.tile(self.X, (c, 1)).ravel(), places, starts), (len(inputs) * self.q, c * n))
+        matrix.eliminate_zeros()
+        return matrix
 
     def by_effect(self, by_row: Array) -> Array:
         """(k, outputs, n) in a shape that broadcasts to (k, c, n)."""
@@ -136,8 +147,9 @@ class Multilevel:
     def joint(self, loadings: Array, H: Array, effects: Sparse, prior: Array) -> "Joint":
         """The curvature of the coefficients and z together, from that of z and the coefficients' `prior` one."""
         self.meter.charge(len(H) * self.p)
-        crossed = [self.gather(loadings, H[:, :, a] * x) for a in range(self.groups.outputs) for x in self.X.T]
-        cross = effects.pullback(np.reshape(crossed, (self.p, len(H), self.q))).swapaxes(0, 1)
+        by_row = ((loadings * self.by_effect(H[:, :, a])).reshape(len(H), -1) for a in range(self.groups.outputs))
+        crossed = np.vstack([self._inputs_by_group @ each.T for each in by_row]).reshape(self.p, self.q, len(H))
+        cross = effects.pullback(crossed.swapaxes(1, 2)).swapaxes(0, 1)
         return Joint(effects, cross, inverse_roots(self.information(H) + prior - cross @ cross.swapaxes(1, 2)))
 
     @cached_property
@@ -208,17 +220,6 @@ class Joint:
 
     def log_volume(self) -> Array:
         return self.effects.log_volume() + np.log(np.diagonal(self.root, 0, 1, 2) * np.sqrt(2 * np.pi)).sum(1)
-
-
-def _merged(rows: Rows, y: Array) -> tuple[Rows, Array]:
-    """With rows that are alike in every way as one, with a frequency. Binary rows in groups often are."""
-    columns = [*rows.X.T, y, *rows.counted(None).side.values()]
-    order = np.lexsort(columns)
-    fresh = np.r_[True, np.any([np.diff(column[order]) != 0 for column in columns], axis=0)]
-    if fresh.mean() > _WORTH_MERGING:
-        return rows, y
-    counts = np.add.reduceat(rows.counts[order], np.flatnonzero(fresh))
-    return rows[order[fresh]].counted(counts), y[order[fresh]]
 
 
 def _subspace(space: Space, which: Array) -> Space:
