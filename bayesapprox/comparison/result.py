@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesapprox.comparison import display, metrics
+from bayesapprox.comparison.log_losses import log_losses
 from bayesapprox.comparison.recommendation import recommend
 from bayesapprox.comparison.rounds import Cell, Round
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable, NotConverged
 from bayesapprox.fits.approximation import Approximation
 from bayesapprox.numerics.arrays import Array, one_of
+from bayesapprox.posteriors.predicts import Predicts
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,6 +28,7 @@ class Comparison:
     """What `compare` returns. Print it for the table and the `recommendation`.
 
     `inputs` (m, p) are the inputs at which predictives were judged, and `judged` says in words which those are.
+    `targets` is their `y_test`, if there was one.
     """
 
     def __init__(
@@ -39,7 +42,9 @@ class Comparison:
         seed: int,
         level: float = 0.9,
         places: Sequence[str] = (),
+        targets: Array | None = None,
     ) -> None:
+        self.targets = targets
         self.posterior, self.rounds, self.metric, self.tolerance = posterior, rounds, metric, tolerance
         self.measure, self.level = metrics.BY_NAME[metric], level
         self.places = tuple(posterior.names if self.measure.place == "weight" else places)
@@ -149,6 +154,17 @@ class Comparison:
 
         columns = {cell.method: cell.measured.each for cell in self.round(beta, tempering).cells if cell.measured}
         return pd.DataFrame(columns, index=None if self.measure.place == "input" else list(self.places))
+
+    def log_losses(self) -> "pd.DataFrame":
+        """The mean `log_loss` on `y_test` at each `beta`, for the "reference" and for each `method`.
+
+        `gap` is its change from the posterior's own β, row by row: below zero, this β predicts better. `log_loss_se`
+        and `gap_se` count the scatter of the test rows and a sampler's Monte Carlo error. `note` holds any doubt.
+        """
+        if self.targets is None or self.inputs is None or not isinstance(self.posterior, Predicts):
+            raise NotApplicable("This comparison has no held-out targets. Pass X_test and y_test to compare.")
+        leads = {done.tempering: self.round(None, done.tempering) for done in self.rounds}
+        return log_losses(self.rounds, leads, self.posterior.model.prepare(self.inputs), self.targets)
 
     @property
     def recommendation(self) -> str:

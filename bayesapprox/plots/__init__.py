@@ -8,7 +8,7 @@ display, and leaves nothing to close.
 from bayesapprox.plots.accuracy import error_vs_beta, error_vs_cost, where
 from bayesapprox.plots.curves import predictive
 from bayesapprox.plots.habitat import response_curves, suitability_map
-from bayesapprox.plots.held_out import beta_curve, calibration, predictive_check
+from bayesapprox.plots.held_out import beta_curve, calibration, log_loss_vs_beta, predictive_check
 from bayesapprox.plots.intervals import intervals
 from bayesapprox.plots.styles import style
 from bayesapprox.plots.weights import corner
@@ -20,6 +20,7 @@ __all__ = [
     "error_vs_beta",
     "error_vs_cost",
     "intervals",
+    "log_loss_vs_beta",
     "predictive",
     "predictive_check",
     "response_curves",

@@ -1,4 +1,4 @@
-"""Whether the answer is any good: the model's fit, calibration on held-out rows, and the score that chose β."""
+"""Whether the answer is any good: the model's fit, calibration on held-out rows, and scores across β."""
 
 from itertools import cycle
 from typing import Any
@@ -7,7 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from bayesapprox.comparison.display import fraction
 from bayesapprox.comparison.model_check import check_model
+from bayesapprox.comparison.result import Comparison
 from bayesapprox.comparison.scores import Scores
 from bayesapprox.comparison.temperature import BetaChoice
 from bayesapprox.fits.approximation import Approximation
@@ -59,6 +61,30 @@ def calibration(scores: Scores, *, ax: Axes | Figure | None = None) -> Figure:
     if "rmse" in table:
         return panel.finish(title, "level of the central interval", "share of rows inside it")
     return panel.finish(title, "predicted probability", "observed frequency")
+
+
+def log_loss_vs_beta(result: Comparison, *, tempering: str | None = None, ax: Axes | Figure | None = None) -> Figure:
+    """The cold-posterior curve: `result.log_losses()` against β, for the reference and for each method.
+
+    Bars are two standard errors of the change from the posterior's own β. A hollow marker has a `note`.
+    """
+    lead, table, panel = result.round(None, tempering), result.log_losses(), Panel(ax)
+    table = table[table.tempering == lead.tempering]
+    methods = list(dict.fromkeys(table.method))
+    step = 0.06 * max(np.log(table.beta.max() / table.beta.min()), 1) / max(len(methods), 6)
+    for k, method in enumerate(methods):
+        curve, look = table[table.method == method], style(method)
+        x, loss = curve.beta * np.exp(step * (k - (len(methods) - 1) / 2)), curve.log_loss.replace(np.inf, np.nan)
+        look |= {"marker": "o", "linewidth": 2.2, "zorder": 3} if method == "reference" else {}
+        panel.ax.vlines(x, loss - 2 * curve.gap_se, loss + 2 * curve.gap_se, color=look["color"], linewidth=1)
+        (panel.entries[method],) = panel.ax.plot(x, loss, **look)
+        noted = curve.note != ""
+        panel.ax.plot(x[noted], loss[noted], **look | {"linestyle": ""}, markerfacecolor="white")
+    if (table.note != "").any():
+        panel.entries |= absent("hollow", "the fit has a warning")
+    beta_axis(panel.ax, table.beta if len(table) else [lead.beta])
+    title = f"Log loss on {result.judged}\nBars: ± 2 standard errors of the change from β = {fraction(lead.beta)}"
+    return panel.finish(title, f'β ("{lead.tempering}" tempering)', "held-out log loss (nats a row)")
 
 
 def beta_curve(choice: BetaChoice, *, ax: Axes | Figure | None = None) -> Figure:

@@ -43,9 +43,9 @@ def _operations(density: Density) -> float:
 
 def is_too_large(density: Density) -> bool:
     """Whether it is a network's, and sampling it would take hours."""
-    return bool(any_network(density)) and (
-        len(density.space) > _MOST_WEIGHTS or _operations(density) > _MOST_OPERATIONS
-    )
+    if any_network(density) and len(density.space) > _MOST_WEIGHTS:
+        return True
+    return network_of(density) is not None and _operations(density) > _MOST_OPERATIONS
 
 
 def refuse_if_too_large(density: Density) -> None:

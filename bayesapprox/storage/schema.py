@@ -37,7 +37,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "kronecker": (Kronecker, "left right scale"),
     "block-diagonal": (BlockDiagonal, "size places parts"),
     "evidence": (Evidence, "value se note"),
-    "comparison": (Comparison, "rounds metric tolerance inputs judged seed level places"),
+    "comparison": (Comparison, "rounds metric tolerance inputs judged seed level places targets"),
     "round": (
         Round,
         "beta tempering cells reference reference_kind reference_note reference_in_doubt beyond "
