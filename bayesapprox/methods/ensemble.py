@@ -1,15 +1,31 @@
 """The deep ensemble of Lakshminarayanan, Pritzel and Blundell (2017)."""
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from bayesapprox.core.density import Density
+from bayesapprox.core.errors import NotApplicable
 from bayesapprox.fits.approximation import Approximation, Draws
+from bayesapprox.fits.leave_one_out import Score
 from bayesapprox.methods.base import working
 from bayesapprox.methods.point import MAP
 from bayesapprox.numerics.arrays import Array, Seed, generator, whole
 from bayesapprox.posteriors.networks import any_network
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Optima(Draws):
+    """They are no sample of the posterior, so they cannot be reweighted to stand for another."""
+
+    def loo(self) -> Score:
+        raise NotApplicable("An ensemble has no leave-one-out score without refitting. Score it on held-out rows.")
+
+    def sensitivity(self, **options: Any) -> "pd.DataFrame":
+        raise NotApplicable("An ensemble has no draws to reweight. Use a fit with some spread, such as Laplace.")
 
 
 @dataclass(frozen=True)
@@ -27,14 +43,15 @@ class Ensemble:
 
     def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
         density, rng = working(posterior).declared, generator(seed)
-        optima, warnings = [], {}
+        optima = []
+        warnings: dict[str, str] = {}
         for number, stream in enumerate(rng.spawn(self.members), 1):
             member = MAP().fit(density._with(space=replace(density.space, init=_start(density, stream))), stream)
             optima.append(member.mean)
             warnings |= {
                 warning: f"Member {number}: {warning}" for warning in member.warnings if warning not in warnings
             }
-        return Draws(density, np.array([optima]), None, warnings=warnings.values(), method=self.name)
+        return Optima(density, np.array([optima]), None, warnings=warnings.values(), method=self.name)
 
 
 def _start(density: Density, rng: np.random.Generator) -> Array:

@@ -35,7 +35,7 @@ class Architecture(Recorded):
     #: Whether F is known to end in a sigmoid or a softmax.
     gives_probabilities = False
 
-    def bind(self, inputs: Inputs, X: Array, outputs: Sequence[str]) -> "Architecture":
+    def bind(self, inputs: Inputs, X: Array, outputs: Sequence[str]) -> Any:
         """A copy that knows its weights, for these inputs and one output for each prefix in `outputs`."""
         bound = copy.copy(self)
         bound._bind(inputs, X, outputs)

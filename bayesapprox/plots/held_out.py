@@ -79,7 +79,8 @@ def log_loss_vs_beta(result: Comparison, *, tempering: str | None = None, ax: Ax
         panel.ax.vlines(x, loss - 2 * curve.gap_se, loss + 2 * curve.gap_se, color=look["color"], linewidth=1)
         (panel.entries[method],) = panel.ax.plot(x, loss, **look)
         noted = curve.note != ""
-        panel.ax.plot(x[noted], loss[noted], **look | {"linestyle": ""}, markerfacecolor="white")
+        look |= {"linestyle": "", "markerfacecolor": "white"}
+        panel.ax.plot(x[noted], loss[noted], **look)
     if (table.note != "").any():
         panel.entries |= absent("hollow", "the fit has a warning")
     beta_axis(panel.ax, table.beta if len(table) else [lead.beta])

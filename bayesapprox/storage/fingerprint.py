@@ -55,7 +55,7 @@ class _Pickler(cloudpickle.Pickler):
             return type(item), item.source()
         if hasattr(type(item), "rvs") and hasattr(item, "kwds"):  # SciPy's distributions hold the global random state
             return type(item.dist), item.args, item.kwds
-        if isinstance(item, getattr(sys.modules.get("torch"), "Tensor", ())):  # its pickle holds an address
+        if (torch := sys.modules.get("torch")) and torch.is_tensor(item):  # its pickle holds an address
             return (item.detach().cpu().numpy(),)
         if isinstance(item, CodeType | FunctionType | type | ModuleType):
             return self._definition(item)

@@ -14,6 +14,7 @@ from bayesapprox.core.density import Density
 from bayesapprox.fits.approximation import Approximation, Evidence, Gaussian, Point
 from bayesapprox.fits.conjugate import ExactFamily
 from bayesapprox.numerics.arrays import Array
+from bayesapprox.posteriors.networks import is_too_large
 from bayesapprox.posteriors.posterior import Posterior
 from bayesapprox.storage import arviz, files, netcdf, posteriors
 from bayesapprox.storage.description import Reader, Writer
@@ -170,6 +171,7 @@ def _groups(saved: Approximation | Comparison) -> dict[str, xr.Dataset]:
     small = (
         isinstance(posterior, Posterior)
         and posterior.model.batched
+        and not is_too_large(posterior)
         and posterior.rows.weighted(np.ones(posterior.y.T.shape)).sum() <= _MOST_ROWS
     )
     return arviz.groups(saved, _DRAWS, rng, cells=_MOST_CELLS if small else 0, weights=_MOST_WEIGHTS)

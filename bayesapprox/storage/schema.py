@@ -16,6 +16,7 @@ from bayesapprox.fits.approximation import Draws, Evidence, Gaussian, Independen
 from bayesapprox.fits.conjugate import ExactFamily, NormalGamma
 from bayesapprox.fits.linearised import Linearised
 from bayesapprox.fits.predictions import Predictions
+from bayesapprox.methods.ensemble import Optima
 from bayesapprox.models.regularizers import Distributions, Sum
 from bayesapprox.numerics.curvature import BlockDiagonal, Dense, Kronecker, LowRank
 
@@ -27,6 +28,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "point": (Point, f"{_FIT} chains weights"),
     "draws": (Draws, f"{_FIT} chains weights"),
     "independent": (Independent, f"{_FIT} chains family"),
+    "optima": (Optima, f"{_FIT} chains weights"),
     "gaussian": (Gaussian, f"{_FIT} centre curvature"),
     "linearised": (Linearised, f"{_FIT} centre curvature"),
     "predictions": (Predictions, f"{_FIT} X outputs probabilities sampled"),

@@ -137,6 +137,8 @@ def test_an_ensemble_is_of_optima_from_different_starts():
     each = [ba.Approximation.from_point(posterior, w).predict(NEW).probabilities for w in W]
     assert fit.predict(NEW).probabilities == approx(np.mean(each, axis=0))
     assert (ba.Ensemble(3).fit(posterior, seed=1).nodes[0] == W).all()
+    with pytest.raises(ba.NotApplicable, match="no leave-one-out"):
+        fit.loo()
 
 
 def test_an_ensemble_finds_both_wells_of_a_plain_density():

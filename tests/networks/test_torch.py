@@ -40,6 +40,10 @@ def convolutional():
     return nn.Sequential(*layers, nn.Flatten(), nn.Dropout(), nn.Linear(8, 3))
 
 
+def attention():
+    return nn.Sequential(nn.TransformerEncoderLayer(4, 2, 1, batch_first=True), nn.Flatten(), nn.Linear(16, 3))
+
+
 def tied():
     module = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 3))
     module[2].weight = module[0].weight
@@ -63,6 +67,7 @@ MODULES = {
         IMAGES,
         False,
     ),
+    "attention": (attention, IMAGES[:, 0], False),
     "tokens": (
         lambda: nn.Sequential(nn.Embedding(5, 2), nn.Flatten(), nn.Linear(8, 3)),
         rng.integers(5, size=(12, 4)),
@@ -92,7 +97,8 @@ def test_derivatives_are_torchs_own(name):
     def logits(w):
         pieces = w.split([shape.numel() for shape in shapes.values()])
         weights = {key: piece.view(shape) for (key, shape), piece in zip(shapes.items(), pieces, strict=True)}
-        return torch.func.functional_call(twin, weights, torch.tensor(inputs))
+        with nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH):  # the others have no second derivatives
+            return torch.func.functional_call(twin, weights, torch.tensor(inputs))
 
     def log_density(w):
         return -F.cross_entropy(logits(w), torch.tensor(LABELS), reduction="sum") - 0.25 * w @ w

@@ -39,8 +39,6 @@ class Module:
     input_type: type = np.float64
     #: Whether it drew random numbers when it was last `traced`.
     is_random = False
-    #: Until it fails, as it does on a recurrent layer or a branch that depends on the data.
-    _can_vmap = True
 
     def __init__(self, module: Any, weights: Sequence[str] | None) -> None:
         if not isinstance(module, torch.nn.Module):
@@ -58,6 +56,9 @@ class Module:
         except Exception as error:
             raise ValueError(f"Torch works on a copy of the module, but it cannot be copied: {error}") from error
         self.module.zero_grad()
+        #: Until it fails, as on a recurrent layer or a branch on the data. Under vmap, attention cannot tell that
+        #: gradients are wanted, and takes a fused path that has none.
+        self._can_vmap = not any(isinstance(part, torch.nn.MultiheadAttention) for part in module.modules())
         parameters = {name: self.module.get_parameter(name) for name in chosen}
         self.shapes = {name: tuple(parameter.shape) for name, parameter in parameters.items()}
         ends = pairwise(accumulate(map(math.prod, self.shapes.values()), initial=0))
