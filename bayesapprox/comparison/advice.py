@@ -11,7 +11,7 @@ from bayesapprox.comparison.metrics.base import Distance
 from bayesapprox.comparison.metrics.intervals import IntervalDistance
 from bayesapprox.comparison.metrics.predictive import ClassDistance, LogRatio
 from bayesapprox.comparison.rounds import Cell, Plan, Round
-from bayesapprox.comparison.verdicts import SURE
+from bayesapprox.core.policy import SURE
 from bayesapprox.core.capabilities import HasPrior
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable, NotConverged

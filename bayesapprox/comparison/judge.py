@@ -14,7 +14,14 @@ from bayesapprox.comparison.references.given import Given
 from bayesapprox.comparison.rounds import Cell, Plan, Round
 from bayesapprox.comparison.verdicts import give_verdicts
 from bayesapprox.core.density import Density
-from bayesapprox.core.errors import NotApplicable, NotConverged
+from bayesapprox.core.errors import NotApplicable, NotConverged, OutOfTime
+from bayesapprox.core import policy
+from bayesapprox.core.doubts import Cause, Doubt
+from bayesapprox.core.wording import COMPARING
+from bayesapprox.inference.groups import has_groups
+from bayesapprox.inference.mcmc.sampler import Judged
+from bayesapprox.models.inputs import Rows
+from bayesapprox.numerics.arrays import Array
 from bayesapprox.core.findings import Findings
 from bayesapprox.core.undefined import nearest_undefined
 from bayesapprox.core.waiting import ticking
@@ -22,35 +29,49 @@ from bayesapprox.fits.approximation import Approximation
 from bayesapprox.fits.predictive import Predictive
 from bayesapprox.numerics.diagnostics import array_stats
 
-_USABLE_ESS = 1000
-#: Told the β, the step, and the evaluations that the step has made: 0 as it begins, and again every few seconds.
-Report = Callable[[float, str, int], None]
+_JUDGED_ROWS = 64  # of the inputs, at which the predictions must mix
+#: Told the round so far, the step, and the evaluations that the step has made: 0 as it begins, and then now and again.
+Report = Callable[[Round, str, int], None]
 
 
 def judge(plan: Plan, beta: float, tempering: str, report: Report = lambda *_: None) -> Round:
-    """The result depends on the plan and the temperature alone."""
-    done = Round(beta, tempering, [Cell(label) for label in plan.methods])
+    """Unless it is stopped, the result depends on the plan and the temperature alone."""
+    done, token = Round(beta, tempering, [Cell(label) for label in plan.methods]), COMPARING.set(True)
     try:
-        density = plan.posterior.at(beta, tempering=tempering).metered(findings=Findings())
+        _judge(done, plan, partial(report, done))
+    except OutOfTime:
+        done.stop("max_seconds")
+    except KeyboardInterrupt:
+        done.stop("interrupt")
+    finally:
+        COMPARING.reset(token)
+    return done
+
+
+def _judge(done: Round, plan: Plan, report: Callable[[str, int], None]) -> None:
+    if time.time() > plan.deadline:
+        raise OutOfTime
+    try:
+        density = plan.posterior.at(done.beta, tempering=done.tempering).metered(findings=Findings())
     except ValueError as error:
         for cell in done.cells:
             cell.refuse(error)
-        return done
+        return
     _load_libraries(plan)
     for cell in done.cells:
-        report(beta, cell.method, 0)
-        with ticking(partial(report, beta, cell.method)):
+        report(cell.method, 0)
+        with ticking(partial(report, cell.method), plan.deadline):
             _fit(cell, plan, density)
-    report(beta, "reference", 0)
+    report("reference", 0)
     if fitted := [cell for cell in done.cells if cell.fit and cell.verdict == "unsure"]:
         try:
-            with ticking(partial(report, beta, "reference")):
+            with ticking(partial(report, "reference"), plan.deadline):
                 _settle(done, fitted, plan, density)
         except (NotApplicable, NotConverged, ValueError) as error:
+            done.reference, done.reference_kind, done.reference_note = None, "none", ""
             for cell in fitted:
                 cell.verdict, cell.measured = "unsure", None
                 cell.notes.insert(0, f"There is no reference to judge it by. {error}")
-    return done
 
 
 def _load_libraries(plan: Plan) -> None:
@@ -58,7 +79,7 @@ def _load_libraries(plan: Plan) -> None:
     if any(method.name not in ("map", "mle", "closed-form") for method in plan.methods.values()):
         array_stats()
     if any(method.name == "emcee" for method in plan.methods.values()):
-        import bayesapprox.inference.mcmc.ensembles.ensembles  # noqa: F401
+        import bayesapprox.inference.mcmc.ensembles.kernel  # noqa: F401
 
 
 def _fit(cell: Cell, plan: Plan, density: Density) -> None:
@@ -71,7 +92,7 @@ def _fit(cell: Cell, plan: Plan, density: Density) -> None:
                 f"fit must return an Approximation, such as Approximation.from_point gives, not {type(fit).__name__}."
             )
         cell.fit, cell.notes = fit.labelled(cell.method), list(fit.warnings)
-        if not density.concave:
+        if not density.concave and fit.has_weights:
             density.findings.points.append(fit.sample(32))
         if plan.test:
             rows, y = plan.test
@@ -89,21 +110,39 @@ def _settle(done: Round, cells: list[Cell], plan: Plan, density: Density) -> Non
     reference: Reference | None = None
     if plan.reference and belongs(plan.reference, density.beta, density.tempering):
         reference = Given(plan.reference, density, rng)
-    reference = reference or best_reference(density, plan.max_evaluations, rng)
+    reference = reference or best_reference(density, plan.max_evaluations, rng, _judged(plan, density))
     undefined = nearest_undefined(density, density.findings.undefined, *reference.fit.nodes)
-    if undefined and undefined.cuts_mass:
-        density.findings.doubt = density.findings.doubt or undefined.message
-    distance = give_verdicts(cells, plan, reference, density)
-    if undefined and undefined.message != reference.doubt:
-        reference.note = f"{reference.note} {undefined.message}".strip()
-    _record(done, distance.reference)
+    if undefined and undefined.cuts_mass and not reference.has(Cause.UNDEFINED):
+        density.findings.doubts.append(Doubt(Cause.UNDEFINED, undefined.message))
+    aside = undefined.message if undefined and not undefined.cuts_mass else None
+    try:
+        distance = give_verdicts(cells, plan, reference, density)
+    finally:  # the rows that were settled before a stop keep their reference
+        _record(done, reference, aside)
     advise(done, plan, distance, density)
 
 
-def _record(done: Round, reference: Reference) -> None:
-    fit = reference.fit
+def _judged(plan: Plan, density: Density) -> Judged | None:
+    """What must mix, unless that is the weights. So it is for the predictions of a posterior with no symmetry."""
+    if quantities := plan.subject.quantities:
+        return Judged(quantities, quantities.names)
+    if plan.metric.place != "input" or density.concave or has_groups(density) or plan.subject.rows is None:
+        return None
+    some = np.unique(np.linspace(0, len(plan.subject.rows) - 1, _JUDGED_ROWS).astype(int))
+    return Judged(predictions(density, plan.subject.rows[some]), [plan.subject.places[i] for i in some])
+
+
+def predictions(density: Density, rows: Rows) -> Callable[[Array], Array]:
+    """From weights (k, d) to the log probability (k, m) of a fixed y at each row. A mean might not exist."""
+    start = Approximation.from_point(density, density.init)
+    (y,) = start.simulate(density.init[None], rows, np.random.default_rng(0))
+    return lambda W: start.distributions(W, rows).log_prob(y)
+
+
+def _record(done: Round, reference: Reference, aside: str | None) -> None:
+    fit, doubts = reference.fit, list(dict.fromkeys(doubt.message for doubt in reference.doubts))
     done.reference_kind, done.reference_in_doubt = reference.kind, bool(reference.doubt)
-    done.reference_note = " ".join(filter(None, [reference.note, reference.doubt]))
-    ess = fit.diagnostics.get("ess", np.inf)
-    short = f"Its effective sample size is only {ess:.0f}, so its intervals are rough." if ess < _USABLE_ESS else None
-    done.reference = fit.labelled(fit.method, *filter(None, [reference.doubt or short]))
+    done.reference_note = " ".join(filter(None, [reference.note, aside, *doubts]))
+    if not doubts and (ess := fit.diagnostics.get("ess", np.inf)) < policy.STANDARD.ess:
+        doubts = [f"Its effective sample size is only {ess:.0f}, so its intervals are rough."]
+    done.reference = fit.labelled(fit.method, *doubts)

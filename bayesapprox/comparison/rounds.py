@@ -9,6 +9,7 @@ import numpy as np
 from bayesapprox.comparison.metrics.base import Measurement, Metric, Subject
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import DivergentIntegral, NotApplicable
+from bayesapprox.core.wording import either, option
 from bayesapprox.fits.approximation import Approximation, Point
 from bayesapprox.methods.base import Method
 from bayesapprox.models.inputs import Rows
@@ -30,6 +31,8 @@ class Plan:
     reference: Approximation | None
     max_evaluations: int | None
     seed: int
+    #: When to stop, as from `time.time`.
+    deadline: float = np.inf
 
     def stream(self, density: Density, purpose: str) -> int:
         """A seed of its own for each piece of work, whatever else is in the sweep."""
@@ -77,6 +80,17 @@ class Round:
     intervals: dict[str, Array] = field(default_factory=dict)
     events: Array | None = None  # (m,): which of those are probabilities
     remarks: list[str] = field(default_factory=list)
+    #: What ended it early, if anything did: "max_seconds" or "interrupt".
+    stopped: str | None = None
+
+    def stop(self, cause: str) -> "Round":
+        """Say of each open row why it is open, and how to go on."""
+        self.stopped, limit = cause, option("max_seconds")
+        why = "It was interrupted first. Run it again" if cause == "interrupt" else f"{limit} ran out first. Raise it"
+        for cell in self.cells:
+            if cell.verdict == "unsure":
+                cell.notes.insert(0, f"{why}; {either('a checkpoint', 'the --out folder')} keeps each β that finished.")
+        return self
 
     def ranked(self) -> list[Cell]:
         """The ok cells by their evaluations; among those within a fifth of each other, the most accurate first."""

@@ -1,9 +1,10 @@
 """`compare`: methods × β, each judged against the best reference."""
 
 import os
+import time
 from collections.abc import Iterable
 from concurrent.futures import Executor
-from contextlib import AbstractContextManager, closing
+from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -13,9 +14,10 @@ from bayesapprox.comparison import metrics
 from bayesapprox.comparison.metrics.base import Metric, Subject
 from bayesapprox.comparison.outside import adopted, belongs, is_of, with_outside_fits
 from bayesapprox.comparison.parallel import Temperature, finished_rounds
-from bayesapprox.comparison.progress import Progress, reporter
+from bayesapprox.comparison.progress import Progress, Steps, reporter
 from bayesapprox.comparison.result import Comparison
-from bayesapprox.comparison.rounds import Plan, Round
+from bayesapprox.comparison.rounds import Cell, Plan, Round
+from bayesapprox.posteriors.networks import refuse_if_too_large
 from bayesapprox.core.calls import check_workers
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
@@ -33,9 +35,18 @@ from bayesapprox.numerics.arrays import Array, fraction, one_of, positive, whole
 from bayesapprox.posteriors.predicts import Predicts
 
 if TYPE_CHECKING:
+    from bayesapprox.storage.checkpoint import Checkpoint
     from bayesapprox.storage.files import PathLike
 
 _SAMPLING = 20_000  # evaluations
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during `compare`. Its `result` holds what was settled."""
+
+    def __init__(self, result: Comparison) -> None:
+        super().__init__()
+        self.result = result
 
 
 def compare(
@@ -52,11 +63,12 @@ def compare(
     tolerance: float | None = None,
     reference: Any = None,
     max_evaluations: int | None = None,
+    max_seconds: float | None = None,
     seed: int = 0,
     n_jobs: int = 1,
     executor: Executor | None = None,
     checkpoint: "PathLike | None" = None,
-    progress: bool | Progress = False,
+    progress: bool | Progress | None = None,
 ) -> Comparison:
     """Fit each method at each β, and say which are within `tolerance` of the exact answer, and at what cost.
 
@@ -76,22 +88,27 @@ def compare(
     tolerance: the default is 0.01 for total variation, 0.05 for intervals and 0.1 for the others.
     reference: your own Approximation or draws, such as a long chain, to judge by at its β.
     max_evaluations: the most density evaluations for each row, and for each reference.
+    max_seconds: return what is settled by then. The other rows are "unsure", and say why.
     n_jobs: how many local processes share the work; -1 for one on each core. They share the values of β, or at a single
         β the calls of your own function.
     executor: a `concurrent.futures.Executor` to share it instead, such as Dask's `client.get_executor()`. The table,
         `seconds` apart, is the same however the work is spread.
     checkpoint: a folder that keeps each β as it finishes, and meanwhile the values of a slow function.
         The same call, made again, resumes from it.
-    progress: True for a bar on standard error, or a function of (steps done, steps in all, what is running).
+    progress: by default, a run of more than a few seconds shows each verdict as it comes, in a terminal or a notebook.
+        True shows it in a log too, and False nowhere. A function is told (steps done, steps in all, what is running).
     """
+    deadline = np.inf if max_seconds is None else time.time() + positive(max_seconds, "max_seconds")
     posterior = as_density(posterior).declared
+    if reference is None and max_evaluations is None:
+        refuse_if_too_large(posterior)
     chosen, seed = labelled(with_outside_fits(methods, posterior), posterior), whole(seed, "seed", least=0)
     temperatures = _temperatures(posterior, betas, temperings)
     if metric is None and quantities is None and has_groups(posterior):  # a predictive hardly depends on their sd
         quantities = [name for name, values in posterior.variables(posterior.init[None]).items() if values.ndim == 1]
     measure = _metric(posterior, "intervals" if metric is None and quantities is not None else metric, X_test)
     X, places, described, test = _inputs(posterior, X_test, y_test)
-    rows = posterior.model.prepare(X) if isinstance(posterior, Predicts) and X is not None else None
+    rows = test[0] if test else posterior.model.prepare(X) if isinstance(posterior, Predicts) and X is not None else None
     subject = Subject(rows, None, fraction(level, "level"), places if measure.place == "input" else posterior.names)
     if measure.place == "quantity":
         derived = Quantities(posterior, quantities)
@@ -114,10 +131,18 @@ def compare(
         seed,
     )
     check_workers(n_jobs, executor)
-    rounds = _sweep(plan, temperatures, n_jobs, executor, checkpoint, progress)
-    return Comparison(
+    folder = None
+    if checkpoint is not None:
+        from bayesapprox.storage.checkpoint import Checkpoint
+
+        folder = Checkpoint(checkpoint, plan)
+    rounds = _sweep(replace(plan, deadline=deadline), temperatures, n_jobs, executor, folder, progress)
+    result = Comparison(
         posterior, rounds, measure.name, plan.tolerance, X, described, seed, subject.level, subject.places
     )
+    if any(done.stopped == "interrupt" for done in rounds):
+        raise Interrupted(result)
+    return result
 
 
 def _sweep(
@@ -125,37 +150,28 @@ def _sweep(
     temperatures: list[Temperature],
     n_jobs: int,
     executor: Executor | None,
-    folder: "PathLike | None",
-    progress: bool | Progress,
+    checkpoint: "Checkpoint | None",
+    progress: bool | Progress | None,
 ) -> list[Round]:
-    rounds, checkpoint = {}, None
-    if folder is not None:
-        from bayesapprox.storage.checkpoint import Checkpoint
-
-        checkpoint = Checkpoint(folder, plan)
-        rounds = {at: kept for at in temperatures if (kept := checkpoint.find(*at))}
+    rounds = {at: kept for at in temperatures if checkpoint and (kept := checkpoint.find(*at))}
     pending = [at for at in temperatures if at not in rounds]
+    pending.sort(key=lambda at: abs(np.log(at[0] / plan.posterior.beta)))  # most users wait for the posterior's own β
     journals = {at: checkpoint.journal(*at) for at in pending} if checkpoint else {}
-    each = len(plan.methods) + 1
-    total, steps = each * len(temperatures), each * len(rounds)
-    with _announced(plan, len(pending), n_jobs), reporter(progress) as tell:
-
-        def report(beta: float, what: str, evaluations: int) -> None:
-            nonlocal steps
-            steps += not evaluations
-            tell(steps - 1, total, f"β = {beta:g}: {what}" + f", {evaluations:,} evaluations" * bool(evaluations))
-
+    with _announced(plan, len(pending), n_jobs), reporter(progress) as tell, suppress(KeyboardInterrupt):
+        steps = Steps(tell, len(plan.methods) + 1, len(temperatures), len(rounds))
         if rounds or executor or n_jobs != 1:
-            tell(steps, total, f"resuming, with {len(rounds)} of {len(temperatures)} done" if rounds else "starting")
-        with closing(finished_rounds(plan, pending, n_jobs, executor, report, journals)) as finished:
+            steps.say(f"resuming, with {len(rounds)} of {len(temperatures)} done" if rounds else "starting")
+        with closing(finished_rounds(plan, pending, n_jobs, executor, steps.report, journals)) as finished:
             for done in finished:
                 rounds[done.beta, done.tempering] = done
-                if checkpoint:
+                if done.stopped == "interrupt":
+                    break
+                if checkpoint and not done.stopped:
                     checkpoint.keep(done)
-                if steps < (steps := each * len(rounds)) < total:
-                    tell(steps, total, f"β = {done.beta:g}: done")
-        tell(total, total, "done")
-    return [rounds[at] for at in temperatures]
+                steps.finished(done)
+        if len(rounds) == len(temperatures):
+            steps.say("done")
+    return [rounds.get(at) or Round(*at, list(map(Cell, plan.methods))).stop("interrupt") for at in temperatures]
 
 
 def _announced(plan: Plan, rounds: int, n_jobs: int) -> AbstractContextManager[None]:
@@ -263,7 +279,7 @@ def _checked_reference(reference: Any, posterior: Density, temperatures: list[Te
     if reference is None:
         return None
     reference = adopted(reference, posterior, "reference")
-    if isinstance(reference, Point):
+    if isinstance(reference, Point) or not reference.has_weights:
         raise ValueError(f"reference must be an Approximation with some spread, got {reference!r}. Give a chain.")
     own = reference.posterior
     if not any(belongs(reference, *temperature) for temperature in temperatures):

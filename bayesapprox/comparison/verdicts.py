@@ -1,38 +1,49 @@
 """From distances to verdicts: each fit is measured, and the reference improved while that could settle a call."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from bayesapprox.comparison.metrics.base import Distance, Measurement
 from bayesapprox.comparison.references.base import Reference
 from bayesapprox.comparison.references.given import check_against_density
 from bayesapprox.comparison.rounds import Cell, Plan
+from bayesapprox.core import policy
 from bayesapprox.core.density import Density
+from bayesapprox.core.doubts import Cause, Doubt
 from bayesapprox.core.errors import NotConverged
+from bayesapprox.core.findings import standing
+from bayesapprox.core.policy import SURE
 from bayesapprox.core.wording import option
 from bayesapprox.fits.approximation import Point
 
-SURE = 3.0  # standard errors
-# As shares of the tolerance: a margin so thin that no effort is worth spending on it, and one put down to noise.
-_THIN, _NOISY = 0.1, 0.2
-_IN_SPITE_OF_DOUBT = 3.0  # tolerances: how far off a fit must be to be called so by a reference in doubt
+_CLOSE = 0.3  # of the tolerance: an error this near to it is a close call, whatever the noise
+
+
+def verdict(measured: Measurement, tolerance: float, doubts: Iterable[Doubt], contradicted: bool = False) -> str:
+    """ "ok", "off" or "unsure". A fit is `contradicted` if evidence that owes nothing to the reference shows it wrong."""
+    causes = {doubt.cause for doubt in doubts if not doubt.weights_only}
+    margin, in_doubt = SURE * measured.se, bool(causes - {Cause.UNCHECKED})
+    if max(measured.error + margin, measured.ceiling) <= tolerance and not causes:
+        return "ok"
+    if Cause.LOST in causes or (Cause.UNMIXED in causes and not contradicted):
+        return "unsure"
+    return "off" if measured.error - margin > tolerance * (policy.IN_SPITE_OF_DOUBT if in_doubt else 1) else "unsure"
 
 
 def give_verdicts(cells: list[Cell], plan: Plan, reference: Reference, density: Density) -> Distance:
     """Returns the distance by which the verdicts were given."""
     while True:
-        reference.doubt = reference.doubt or density.findings.doubt
-        if reference.lost:
+        reference.added_doubts = standing(density.findings.doubts, density.findings.modes)
+        if reference.has(Cause.LOST):
             raise NotConverged(reference.doubt)
         distance = plan.metric.distance(reference, plan.subject)
         distance.gaps(distance.replicates[0])  # a fault here is the reference's, not a cell's
         for cell in cells:
             _decide(cell, distance, plan, density)
         cells = [cell for cell in cells if cell.measured]
-        if not (_wants_more(cells, distance, plan) and reference.refine()):
+        if not _refined([cell.measured for cell in cells if cell.measured and cell.verdict == "unsure"], distance, plan):
             break
-    if reference.provisional and any(cell.verdict == "unsure" for cell in cells):
-        spent = f"The evaluations ran out before the reference was fully checked. Raise {option('max_evaluations')}."
-        reference.doubt = reference.doubt or density.findings.doubt or spent
     for cell in cells:
         if cell.verdict == "unsure" and cell.measured:
             why = reference.doubt or _why_unsure(cell.measured, reference, plan.tolerance)
@@ -40,28 +51,51 @@ def give_verdicts(cells: list[Cell], plan: Plan, reference: Reference, density: 
     return distance
 
 
+def _unchecked() -> Doubt:
+    spent = f"The evaluations ran out before the reference was fully checked. Raise {option('max_evaluations')}."
+    return Doubt(Cause.UNCHECKED, spent)
+
+
+def _refined(open_calls: list[Measurement], distance: Distance, plan: Plan) -> bool:
+    """Improve the reference if that could settle a call soon. False if it was left as it is."""
+    reference, tolerance = distance.reference, plan.tolerance
+    # No number of draws shows that two probabilities are both as small as they seem.
+    open_calls = [measured for measured in open_calls if measured.error > 0 or measured.ceiling < np.inf]
+    if reference.provisional and open_calls:
+        if not (refined := reference.refine()) and not reference.doubt:
+            reference.added_doubts = [*reference.added_doubts, _unchecked()]
+        return refined
+    if noisy := [measured for measured in open_calls if _is_noisy(measured, policy.THIN_MARGIN * tolerance)]:
+        close = all(abs(measured.error - tolerance) < _CLOSE * tolerance for measured in noisy)
+        growth = min(_growth(measured, tolerance) for measured in noisy)
+        most_cost = policy.CLOSE_CALL_COST if close else policy.NOISY_CALL_COST
+        return reference.refine(float(np.clip(1.5 * growth, 2, 4)), most_cost)
+    # A lattice that integrates smooth functions well may still be too coarse to read quantiles off.
+    coarse = reference.kind == "quadrature" and plan.metric.place == "quantity"
+    return coarse and distance.noise() > policy.THIN_MARGIN * tolerance and reference.refine()
+
+
+def _growth(measured: Measurement, tolerance: float) -> float:
+    """How many times as many draws would settle the call, if the error stayed as it is."""
+    return (SURE * measured.se / max(abs(measured.error - tolerance), policy.THIN_MARGIN * tolerance)) ** 2
+
+
 def _why_unsure(measured: Measurement, reference: Reference, tolerance: float) -> str:
-    if _is_noisy(measured, _NOISY * tolerance):
-        remedy = "give a longer one" if reference.kind == "given" else f"raise {option('max_evaluations')}"
+    remedy = "give a longer one" if reference.kind == "given" else f"raise {option('max_evaluations')}"
+    if measured.error + SURE * measured.se <= tolerance:
+        return "A probability is too near to 0 or 1 for the draws to resolve. Judge the quantity behind the event."
+    if _is_noisy(measured, policy.NOISY_MARGIN * tolerance):
+        if spent := reference.kind == "sampling" and reference.fit.diagnostics["evaluations"]:
+            remedy += f" to about {float(f'{spent * max(_growth(measured, tolerance), 2):.1g}'):,.0f}"
         return f"The reference is too noisy to decide; {remedy}."
     if abs(measured.error - tolerance) > tolerance / 2:
         return "Its distance from the reference could be integrated only roughly."
     return "Too close to the tolerance to call."
 
 
-def _wants_more(cells: list[Cell], distance: Distance, plan: Plan) -> bool:
-    reference = distance.reference
-    close = [cell.measured for cell in cells if cell.measured and cell.verdict == "unsure"]
-    if any(reference.provisional or _is_noisy(measured, _THIN * plan.tolerance) for measured in close):
-        return True
-    # A lattice that integrates smooth functions well may still be too coarse to read quantiles off.
-    coarse = reference.kind == "quadrature" and plan.metric.place == "quantity"
-    return coarse and distance.noise() > _THIN * plan.tolerance
-
-
 def _is_noisy(measured: Measurement, limit: float) -> bool:
     """Whether its margin exceeds `limit`, and a better reference would narrow it."""
-    return SURE * measured.se > limit and measured.se > 1.5 * measured.floor
+    return (SURE * measured.se > limit and measured.se > 1.5 * measured.floor) or limit < measured.ceiling < np.inf
 
 
 def _decide(cell: Cell, distance: Distance, plan: Plan, density: Density) -> None:
@@ -69,27 +103,24 @@ def _decide(cell: Cell, distance: Distance, plan: Plan, density: Density) -> Non
     try:
         measured = distance.measure(cell.fit, plan.metric.worst)
         # Where it is the fit's own few nodes that leave the call open, more are worth their cost.
-        if (
-            cell.fit.from_nodes
-            and abs(measured.error - plan.tolerance) < SURE * measured.se < 2 * SURE * measured.floor
-        ):
+        is_open = abs(measured.error - plan.tolerance) < SURE * measured.se
+        if cell.fit.from_nodes and is_open and measured.se < 3 * measured.floor:
             measured = distance.measure(cell.fit.refined(), plan.metric.worst)
-        cell.measured = measured
     except ValueError as error:
         cell.refuse(error)
         return
-    reference, margin = distance.reference, SURE * measured.se
-    if measured.error + margin <= plan.tolerance and not (reference.doubt or reference.provisional):
-        cell.verdict = "ok"
-    elif measured.error - margin > plan.tolerance * (_IN_SPITE_OF_DOUBT if reference.doubt else 1):
-        cell.verdict = "off" if not reference.unmixed or _is_off_anyway(cell, plan, density) else "unsure"
-    else:
-        cell.verdict = "unsure"
+    reference = distance.reference
+    doubts = reference.doubts + [_unchecked()] * reference.provisional
+    # That evidence takes evaluations, so it is sought only where it would decide.
+    decisive = verdict(measured, plan.tolerance, doubts, True) != verdict(measured, plan.tolerance, doubts, False)
+    contradicted = decisive and _is_contradicted(cell, plan, density)
+    cell.measured, cell.verdict = measured, verdict(measured, plan.tolerance, doubts, contradicted)
 
 
-def _is_off_anyway(cell: Cell, plan: Plan, density: Density) -> bool:
-    """Whether the fit is at fault by evidence that owes nothing to the reference."""
+def _is_contradicted(cell: Cell, plan: Plan, density: Density) -> bool:
     assert cell.fit
+    if not cell.fit.has_weights:
+        return False
     if isinstance(cell.fit, Point):
         return plan.metric.place != "input"  # it has no width, but may still predict well
     rng = np.random.default_rng(plan.stream(density, f"check {cell.method}"))

@@ -1,7 +1,6 @@
 """What a density may be able to do, beyond giving its value and gradient.
 
-Ask with `isinstance(density.declared, …)`. A capability speaks in the declared coordinates, except
-`InJax`, which belongs to the density without constraints.
+Ask with `isinstance(density.declared, …)`. A capability speaks in the declared coordinates.
 """
 
 from collections.abc import Callable
@@ -60,14 +59,6 @@ class SumOverRows(Protocol):
 
     def thinned(self, stride: int) -> Density | None:
         """Where there are very many rows: the density of one row in `stride`, with a meter of its own."""
-
-
-@runtime_checkable
-class InJax(Protocol):
-    """JAX can trace it, and so compile a whole algorithm around it."""
-
-    def in_jax(self, algorithm: Callable[..., Any], *arrays: Any) -> Any:
-        """`algorithm(evaluate, *arrays)` as NumPy arrays, where `evaluate` gives the value and gradient at a point."""
 
 
 def log_prior_mass(density: Density) -> float | None:

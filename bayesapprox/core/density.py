@@ -245,6 +245,9 @@ class Density(ABC):
     def to_declared(self, W: Array) -> Array:
         return W
 
+    def from_declared(self, W: Array) -> Array:
+        return W
+
 
 class Unconstrained(Density):
     """A constrained density in u, where w = g(u): its value at g(u) plus log |det g′(u)|, which β never multiplies.
@@ -271,6 +274,9 @@ class Unconstrained(Density):
 
     def to_declared(self, W: Array) -> Array:
         return self._map.constrain(W)
+
+    def from_declared(self, W: Array) -> Array:
+        return self._map.unconstrain(W)
 
     def around(self, declared: Density) -> "Unconstrained":
         """Another density over the same weights, in these coordinates."""

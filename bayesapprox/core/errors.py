@@ -13,6 +13,10 @@ class OutOfEvaluations(NotConverged):
     """The next step would pass `max_evaluations`."""
 
 
+class OutOfTime(BaseException):
+    """`max_seconds` have passed. Like Ctrl-C, it is not to be caught by a method as a failure of its own."""
+
+
 class NoMode(NotApplicable):
     """The density rises for ever, or is level without end. It may still have a finite integral."""
 

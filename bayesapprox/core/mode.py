@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from bayesapprox.numerics.arrays import Array
-from bayesapprox.numerics.curvature import Curvature
+from bayesapprox.numerics.curvature import Curvature, Dense
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +50,13 @@ class Mode:
     def whitener(self) -> Array:
         size = np.abs(self.root).max(1)
         return np.linalg.inv(self.root / size[:, None]) / size
+
+    def distance(self, W: Array) -> Array:
+        """Of points (..., d) from it, in its own sds."""
+        offsets = W - self.w
+        if isinstance(self.curvature, Dense):
+            return np.linalg.norm(offsets @ self.whitener.T, axis=-1)
+        return np.sqrt(np.vecdot(offsets, self.curvature.multiply(offsets)))
 
     @cached_property
     def log_mass(self) -> float:

@@ -1,4 +1,7 @@
-"""No silent wait: long work says so before it starts, and shows that it is moving. Clocks never change a result."""
+"""No silent wait: long work says so before it starts, and shows that it is moving.
+
+Unless the user sets a deadline, clocks never change a result.
+"""
 
 import contextlib
 import time
@@ -9,6 +12,7 @@ from contextvars import ContextVar
 import numpy as np
 
 from bayesapprox.core.density import Density
+from bayesapprox.core.errors import OutOfTime
 from bayesapprox.core.meter import LISTENER
 
 #: Work that is expected to take this many seconds is announced. Estimates are for easy posteriors, so it is set low.
@@ -52,13 +56,18 @@ def _seconds_each(density: Density, quick: float) -> float | None:
 
 
 @contextlib.contextmanager
-def ticking(report: Callable[[int], None]) -> Iterator[None]:
-    """Inside the block, `report` hears every few seconds how many evaluations have been made."""
+def ticking(report: Callable[[int], None], deadline: float = np.inf) -> Iterator[None]:
+    """Inside the block, `report` hears every few seconds how many evaluations have been made.
+
+    An evaluation after the `deadline`, a time as from `time.time`, raises OutOfTime.
+    """
     count, last = 0, time.monotonic()
 
     def listen(more: int) -> None:
         nonlocal count, last
         count += more
+        if time.time() > deadline:
+            raise OutOfTime
         if time.monotonic() - last > _TICK:
             last = time.monotonic()
             report(count)

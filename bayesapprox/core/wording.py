@@ -4,6 +4,8 @@ from contextvars import ContextVar
 
 #: Set by the command line, for as long as it runs.
 COMMAND_LINE = ContextVar("command_line", default=False)
+#: Set while `compare` fits its methods, whose warnings then need not advise a comparison.
+COMPARING = ContextVar("comparing", default=False)
 
 
 def either(python: str, command_line: str) -> str:

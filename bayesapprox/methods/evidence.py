@@ -11,7 +11,7 @@ from bayesapprox.core.errors import NotApplicable, NotConverged
 from bayesapprox.core.mode import Mode
 from bayesapprox.fits.approximation import Evidence
 from bayesapprox.inference.explore import tails
-from bayesapprox.inference.explore.search import ModeSearch
+from bayesapprox.inference.mcmc import route
 from bayesapprox.numerics.mixture import StudentMixture
 from bayesapprox.posteriors.predicts import Predicts
 
@@ -34,8 +34,8 @@ def _if_proper(density: Density, log_z: float, mode: Mode | None) -> Evidence:
     # A proper prior leaves little room for an improper posterior, and the look is not free.
     if mode is None or found.value is None or isinstance(density.declared, HasPrior):
         return found
-    improper = tails.why_improper(density, tails.profiles(density, mode, thorough=True))
-    return Evidence(None, note=improper) if improper else found
+    endless = [profile for profile in tails.profiles(density, mode, thorough=True) if profile.endless]
+    return Evidence(None, note=tails.why_improper(density, endless[0])) if endless else found
 
 
 def change_of_units(density: Density) -> float:
@@ -77,9 +77,11 @@ def _log_integral(density: Density, proposal: StudentMixture, rng: np.random.Gen
 
 def _sampled_prior_mass(density: Density, rng: np.random.Generator) -> tuple[float, float]:
     """log Z_H of a prior given as a function, after a look at its tails: sampling would miss a divergence."""
+    from bayesapprox.inference.mcmc.ensembles.kernel import Ensembles
+
     assert isinstance(density.declared, HasPrior)
-    prior = density.declared.prior().metered().unconstrained()
-    search = ModeSearch(prior, rng).run(patience=8)
+    search = route.explored(density.declared.prior().metered().unconstrained(), rng, 8, np.inf)
+    prior = search.density
     mode, d = search.heaviest, len(prior.space)
     axes = np.diag(mode.curvature.sd())
     rays = np.vstack([axes, -axes, mode.curvature.draw(rng.normal(size=(32, d)))])
@@ -89,4 +91,4 @@ def _sampled_prior_mass(density: Density, rng: np.random.Generator) -> tuple[flo
     # The tail must fall faster than 1/r along each axis, and than 1/r^d at large.
     if search.improper or exponents[: 2 * d].min() < 1.001 or exponents[2 * d :].min() < d + 0.001:
         return np.inf, 0.0
-    return _log_integral(prior, search.ensembles(4, 200_000).proposal, rng)
+    return _log_integral(prior, Ensembles.around(search, 4, 200_000).proposal, rng)

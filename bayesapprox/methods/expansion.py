@@ -5,12 +5,12 @@ import numpy as np
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.core.mode import Mode
-from bayesapprox.core.wording import either
+from bayesapprox.core.wording import COMPARING, either
 from bayesapprox.inference.explore.search import ModeSearch
 from bayesapprox.inference.groups import refuse_joint_mode
 from bayesapprox.inference.optimise.hessian import Hessian
 from bayesapprox.inference.optimise.mode import find_mode
-from bayesapprox.inference.optimise.peak import find_peak, is_large
+from bayesapprox.inference.optimise.peak import is_large
 from bayesapprox.numerics.arrays import Array, show
 from bayesapprox.numerics.curvature import LowRank
 from bayesapprox.numerics.diagnostics import PARETO_LIMIT, pareto_smooth
@@ -36,8 +36,6 @@ def smooth_mode(density: Density, rng: np.random.Generator, most: float = np.inf
     """
     refuse_joint_mode(density)
     refuse_beyond(most, density, "Laplace's method or NUTS")
-    if is_large(density) and most == np.inf:
-        return _large_mode(density, rng)
     mode = find_mode(density, rng)
     if mode.kind != "peak":
         raise NotApplicable(
@@ -46,6 +44,12 @@ def smooth_mode(density: Density, rng: np.random.Generator, most: float = np.inf
             + either("Use Emcee; or, if a weight has limits, declare them as bounds.", "Use sampling.")
         )
     rough = [f"The expansion sees only the curvature at the mode, but {density.roughness}."] * bool(density.roughness)
+    if isinstance(curvature := mode.curvature, LowRank):
+        error = Hessian(density, mode.w, curvature.scale).sd_error(curvature, rng)
+        rough.append(
+            f"With so many weights, the curvature was cut down to a diagonal and {len(curvature.stretch)} directions. "
+            f"In a check of eight weights, that changed an sd by up to {error:.0%}. It changes the evidence too."
+        )
     density.findings.modes.append(mode)
     return mode, [*mode.warnings, *rough]
 
@@ -65,8 +69,12 @@ def log_ratios(density: Density, mode: Mode, z: Array) -> Array:
 
 def diagnose(density: Density, mode: Mode, rng: np.random.Generator) -> tuple[list[str], dict[str, float]]:
     """Whether a Gaussian at `mode` suits the density, without sampling: warnings, and the figures behind them."""
-    if is_large(density):
-        return _diagnose_means(density, mode, rng)
+    warnings, figures = _diagnose_means(density, mode, rng) if is_large(density) else _diagnose_shape(density, mode)
+    doubts, elsewhere = look_elsewhere(density, mode, rng)
+    return doubts + warnings, figures | {"mass_elsewhere": elsewhere}
+
+
+def _diagnose_shape(density: Density, mode: Mode) -> tuple[list[str], dict[str, float]]:
     # Fixed nodes, since on so few random draws Pareto k would change from seed to seed by more than its whole range.
     d, z = len(mode.w), normal_nodes(len(mode.w), 512)
     step = max(0.05, (30 * mode.resolution) ** (1 / 3))
@@ -75,8 +83,7 @@ def diagnose(density: Density, mode: Mode, rng: np.random.Generator) -> tuple[li
     k, impossible = _tail_shape(ratios), float(np.mean(ratios == -np.inf))
     # Draws from the Gaussian seldom reach its tails, so look there directly: at 3 sds it has fallen by 4.5.
     excess = float(log_ratios(density, mode, 3 * np.vstack([np.eye(d), -np.eye(d)])).max())
-    doubts, elsewhere = look_elsewhere(density, mode, rng)
-    warnings, advice = [], either(" Check it with compare, or use Emcee.", "")
+    warnings, advice = [], _advice("Emcee")
     if not skew <= _MOST_SKEW:
         warnings.append(
             f"The posterior is far from Gaussian: its third-order term is {skew:.3g}, and should be under 1.{advice}"
@@ -90,13 +97,15 @@ def diagnose(density: Density, mode: Mode, rng: np.random.Generator) -> tuple[li
         warnings.append(
             f"The density is zero or undefined under {impossible:.0%} of the Gaussian. Declare the weights' bounds."
         )
-    return doubts + warnings, {"third_order": skew, "pareto_k": k, "mass_elsewhere": elsewhere}
+    return warnings, {"third_order": skew, "pareto_k": k}
 
 
 def look_elsewhere(density: Density, mode: Mode, rng: np.random.Generator) -> tuple[list[str], float]:
     """Warnings from a quick search for mass far from `mode`, and the share that other modes were found to hold."""
     search = ModeSearch(density, rng, [mode]).glance()
-    elsewhere, warnings = float(1 - search.shares[0]), [search.doubt] if search.doubt else []
+    elsewhere, warnings = float(1 - search.shares[0]), [doubt.message for doubt in search.doubts]
+    if search.cut_short and not warnings and elsewhere <= _ELSEWHERE:
+        warnings.append(f"The look for other modes and far tails ran out of its budget.{_advice('sampling')}")
     if elsewhere > _ELSEWHERE:
         other = search.modes[1 + search.shares[1:].argmax()]
         warnings.append(
@@ -106,25 +115,14 @@ def look_elsewhere(density: Density, mode: Mode, rng: np.random.Generator) -> tu
     return warnings, elsewhere
 
 
+def _advice(sampler: str) -> str:
+    return "" if COMPARING.get() else either(f" Check it with compare, or use {sampler}.", "")
+
+
 def _tail_shape(log_ratios: Array) -> float:
     """Pareto k; but at most ½, the limit of a finite variance, where the ratios hardly vary. k ignores their scale."""
     ratios = np.exp(log_ratios - log_ratios.max()) if log_ratios.max() > -np.inf else np.ones(1)
     return min(pareto_smooth(log_ratios)[1], 0.5 if ratios.mean() ** 2 > 0.8 * np.mean(ratios**2) else np.inf)
-
-
-def _large_mode(density: Density, rng: np.random.Generator) -> tuple[Mode, list[str]]:
-    refuse_joint_mode(density)
-    mode = find_peak(density, rng)
-    warnings = [f"The expansion sees only the curvature at the mode, but {density.roughness}."] * bool(
-        density.roughness
-    )
-    if isinstance(curvature := mode.curvature, LowRank):
-        error = Hessian(density, mode.w, curvature.scale).sd_error(curvature, rng)
-        warnings.append(
-            f"With so many weights, the curvature was cut down to a diagonal and {len(curvature.stretch)} directions. "
-            f"In a check of eight weights, that changed an sd by up to {error:.0%}. It changes the evidence too."
-        )
-    return mode, warnings
 
 
 @np.errstate(all="ignore")
@@ -143,6 +141,6 @@ def _diagnose_means(density: Density, mode: Mode, rng: np.random.Generator) -> t
     sizes = np.abs(shifts.mean(0))
     # The largest of many noisy shifts is too large, so take the weight whose shift is surest.
     worst = np.argmax(surely := sizes - 4 * shifts.std(0) / np.sqrt(len(shifts)))
-    name, advice = density.names[worst], either(" Check it with compare, or use NUTS.", "")
+    name, advice = density.names[worst], _advice("NUTS")
     warning = f"The posterior is skewed: the mean of {name} lies about {sizes[worst]:.2g} sds from the mode.{advice}"
     return [warning] * (not surely[worst] <= _SHIFTED), {"mean_shift": float(sizes[worst])}

@@ -28,7 +28,7 @@ class LaplaceMixture:
         for mode in modes:
             if mode.kind != "peak":
                 raise NotApplicable(f"One of the modes has no curvature to expand with: {mode.reason}. Use sampling.")
-        warnings += filter(None, [search.doubt])
+        warnings += [doubt.message for doubt in search.doubts]
         z, masses = normal_nodes(len(first.w), 4096 if len(modes) < 5 else 512), np.array([m.log_mass for m in modes])
         return Draws.weighted(
             density,

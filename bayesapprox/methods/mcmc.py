@@ -1,5 +1,7 @@
 """The lecture's fourth shortcut: sample, here with emcee."""
 
+from collections.abc import Callable
+from typing import Any
 from concurrent.futures import Executor
 from dataclasses import KW_ONLY, dataclass, field
 
@@ -8,10 +10,15 @@ import numpy as np
 from bayesapprox.core.calls import check_workers, shared
 from bayesapprox.core.density import Density
 from bayesapprox.core.waiting import announced
-from bayesapprox.core.wording import either
+from bayesapprox.core.wording import either, option
 from bayesapprox.fits.approximation import Approximation, Draws, Evidence
 from bayesapprox.inference.explore.search import ModeSearch
 from bayesapprox.inference.groups import refuse_ensembles
+from bayesapprox.core import policy
+from bayesapprox.inference.mcmc import route
+from bayesapprox.inference.mcmc.chains import Chains
+from bayesapprox.inference.mcmc.sampler import Sampler
+from bayesapprox.numerics.mixture import StudentMixture
 from bayesapprox.methods import evidence, expansion
 from bayesapprox.methods.base import working
 from bayesapprox.numerics.arrays import Seed, generator, whole
@@ -53,19 +60,39 @@ class Emcee:
             return self._sample(density, rng)
 
     def _sample(self, density: Density, rng: np.random.Generator) -> Approximation:
-        before, budget = density.meter.spent, self.max_evaluations or max(500 * self.min_ess, 10**6)
-        search = ModeSearch(density, rng).run(32 if density.batched else 16, budget / 3)
+        from bayesapprox.inference.mcmc.ensembles.kernel import Ensembles
+
+        meter, budget = density.meter, self.max_evaluations or max(500 * self.min_ess, 10**6)
+        before, limit = meter.spent, meter.spent + budget
+        search = route.explored(density, rng, 32 if density.batched else 16, budget / 3)
         if search.improper:  # walkers that reach the endless part never mix
-            budget = min(budget, density.meter.spent - before + 20 * self.min_ess + 20_000)
-        sampler = search.ensembles(_ENSEMBLES, budget - (density.meter.spent - before))
-        found = sampler.sample(self.min_ess)
-        spent = density.meter.spent - before
-        doubts = [*filter(None, [search.doubt]), *sampler.walkers.target.warnings(), *found.doubts(self.min_ess, spent)]
-        log_evidence = evidence.annealed(density, sampler.proposal, int(rng.integers(2**63)), search.doubt)
-        labels = {"method": self.name, "warnings": doubts, "log_evidence": log_evidence}
-        if search.improper:
-            labels["log_evidence"] = Evidence(None, note=search.improper)
-        return Draws.sampled(density, found, {"evaluations": spent}, **labels)
+            limit = min(limit, meter.spent + 20 * self.min_ess + 20_000)
+        kernel = Ensembles.around(search, _ENSEMBLES, limit - meter.spent)
+        return sampled(self, search, Sampler(kernel, limit), before, lambda _: kernel.proposal)
+
+
+def sampled(
+    method: Any, search: ModeSearch, sampler: Sampler, before: int, proposal: Callable[[Chains], StudentMixture | str]
+) -> Approximation:
+    """The fit of a `method` with a `min_ess`, which began with `before` on the meter. Its evidence is by tempered
+    sampling from the `proposal`, unless that is the reason for having none."""
+    density, min_ess, found = search.density, method.min_ess, sampler.sample(method.min_ess)
+    warnings, spent = [doubt.message for doubt in route.doubts(search, sampler, found)], density.meter.spent - before
+    if found.ess < min_ess:
+        warnings.append(
+            f"The chain is too short: {found.weights.slowest} has an effective sample size of {found.ess:.0f}, against "
+            f"min_ess = {min_ess}. That would take about {spent * min_ess / max(found.ess, 1):,.0f} evaluations or "
+            f"more, where it had {spent:,}. Raise {option('max_evaluations')}."
+        )
+    if found.r_hat > policy.R_HAT_LIMIT:
+        warnings.append(
+            f"The chains have not mixed: R-hat across them is {found.r_hat:.3f}, above {policy.R_HAT_LIMIT}. They are "
+            "still drifting, or some are stranded in different modes."
+        )
+    start, missed = search.improper or proposal(found), next((doubt.message for doubt in search.doubts), None)
+    seed, figures = int(search.rng.integers(2**63)), {"evaluations": spent, **sampler.kernel.diagnostics()}
+    log_z = Evidence(None, note=start) if isinstance(start, str) else evidence.annealed(density, start, seed, missed)
+    return Draws.sampled(density, found, figures, method=method.name, warnings=warnings, log_evidence=log_z)
 
 
 METHODS = [Emcee()]

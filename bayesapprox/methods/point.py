@@ -9,7 +9,7 @@ from bayesapprox.fits.approximation import Approximation, Point
 from bayesapprox.inference.groups import has_groups
 from bayesapprox.inference.groups.optimum import marginal_optimum
 from bayesapprox.inference.optimise.mode import find_mode
-from bayesapprox.inference.optimise.peak import find_peak, is_large
+from bayesapprox.inference.optimise.peak import is_large
 from bayesapprox.methods.base import working
 from bayesapprox.numerics.arrays import Seed, generator
 from bayesapprox.posteriors.predicts import Predicts
@@ -55,11 +55,8 @@ def _optimum(density: Density, seed: Seed, likelihood: bool) -> Optimum:
     if isinstance(density, Solvable) and (known := density.optimum()) is not None:
         return known
     subject = "The MLE" if likelihood else "The posterior's mode"
-    if is_large(density):
-        free = density.unconstrained(jacobian=False)
-        return free.to_declared(find_peak(free, generator(seed), subject).w), ()
-    # An optimiser can keep to a box, and land on its walls; any other constraint is transformed away.
-    searched = density.unconstrained(jacobian=False) if density.space.blocks else density
+    # Newton's method can keep to a box, and land on its walls; any other constraint is transformed away.
+    searched = density.unconstrained(jacobian=False) if density.space.blocks or is_large(density) else density
     mode = find_mode(searched, generator(seed), likelihood)
     if mode.kind == "flat":
         raise NotApplicable(f"{subject} is not unique: {mode.reason}. A Ridge would single one out.")

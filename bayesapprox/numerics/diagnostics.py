@@ -42,7 +42,8 @@ def mixing(chain: Array, ensembles: int) -> tuple[Array, Array]:
         scores[order] = normal[np.maximum.accumulate(fresh * np.arange(size))]
         tails = scores <= normal[size // 20], scores >= normal[-size // 20]
         ess[i] = size / max(_autocorrelation_time(part - part.mean(), chain.shape[2]) for part in (scores, *tails))
-        r_hat[i] = max(_r_hat(part.reshape(2, steps // 2, ensembles, -1)) for part in (scores, np.abs(scores)))
+        parts = (scores, np.abs(scores)) if fresh.sum() > 2 else (scores,)  # an event has no spread of its own
+        r_hat[i] = max(_r_hat(part.reshape(2, steps // 2, ensembles, -1)) for part in parts)
     return ess, r_hat
 
 
@@ -55,7 +56,7 @@ def _autocorrelation_time(centred: Array, walkers: int) -> float:
             break
         previous = min(pair, previous)
         total += previous
-    return max(2 * total / variance - 1, 0.5) if variance > 0 else np.inf
+    return max(2 * total / variance - 1, 0.5) if variance > 0 else 0.0
 
 
 def _r_hat(parts: Array) -> float:

@@ -44,6 +44,7 @@ class Measurement:
     se: float
     each: Array  # the distance at each input, or for each weight
     floor: float = 0.0  # the part of `se` that a better reference would not remove
+    ceiling: float = 0.0  # how large the distance may be at a place whose own error is greater than `se`
 
 
 class Distance(ABC):
@@ -105,6 +106,11 @@ class Distance(ABC):
         return Measurement(
             (upper + lower) / 2, float(np.sqrt(scatter + ((upper - lower) / 3) ** 2 + floor**2)), each, floor
         )
+
+
+def or_constant(spread: Array, size: Array) -> Array:
+    """What to divide by. A value that is constant up to rounding, as on a correlation's diagonal, has no `spread`."""
+    return np.where(spread > 16 * np.spacing(np.abs(size)), spread, 1e-9 * np.abs(size) + 1e-300)
 
 
 def largest(gap: Array) -> Array:

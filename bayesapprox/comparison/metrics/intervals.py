@@ -3,15 +3,18 @@
 from functools import cached_property
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtri
 
-from bayesapprox.comparison.metrics.base import Distance, Measurement, Metric, largest, misfit
-from bayesapprox.fits.approximation import Approximation
+from bayesapprox.comparison.metrics.base import Distance, Measurement, Metric, largest, misfit, or_constant
+from bayesapprox.fits.approximation import Approximation, Point
+from bayesapprox.core.policy import SURE
 from bayesapprox.fits.quantities import Quantities, central
 from bayesapprox.numerics.arrays import Array
 
-# With n draws, a probability under about 3/n cannot be told from 0. A reference that is no sample counts as this many.
-_RESOLVED_EVENTS, _EXACT_DRAWS = 3, 10_000
+#: With n draws that never met an event, its probability may still be this many in n.
+_UNSEEN = 3
+#: What a lattice counts as, in draws; and the probability that stands for a point estimate's "never".
+_LATTICE_DRAWS, _NEVER = 100_000, 1e-12
 
 
 class IntervalDistance(Distance):
@@ -19,6 +22,8 @@ class IntervalDistance(Distance):
 
     A true-or-false quantity is a probability: its gap is in probits, over the width of a standard normal's interval.
     """
+
+    _draws_profiled: float = _LATTICE_DRAWS  # those of the fit that is being measured
 
     @property
     def quantities(self) -> Quantities:
@@ -57,52 +62,72 @@ class IntervalDistance(Distance):
     def profile(self, fit: Approximation) -> Array:
         """The low end, the median and the high end (3, m); for an event, its probability three times."""
         if fit not in self._profiles:
-            points, weights = fit.refined().nodes
+            points, weights = self._resolved(fit).nodes
             self._profiles[fit] = self._summarised(self.quantities(points), weights)
         return self._profiles[fit]
 
-    @cached_property
-    def _draws(self) -> float:
-        return self.reference.fit.diagnostics.get("ess", _EXACT_DRAWS)
+    def _resolved(self, fit: Approximation) -> Approximation:
+        return fit.refined() if self.events.any() else fit
+
+    def _draws(self, fit: Approximation) -> float:
+        """How many independent draws its probabilities rest on."""
+        if isinstance(fit, Point):
+            return _UNSEEN / _NEVER
+        if fit.from_nodes:
+            return self._resolved(fit).size
+        if fit.exact and "ess" not in fit.diagnostics:
+            return _LATTICE_DRAWS
+        found = fit.diagnostics.get("judged_ess") or fit.diagnostics.get("ess")
+        return found or 1 / np.square(fit.nodes[1]).sum()
 
     @cached_property
     def _normal_width(self) -> float:
         return 2 * float(ndtri(0.5 + self.subject.level / 2))
 
-    def _probit(self, p: Array) -> Array:
-        least = min(_RESOLVED_EVENTS / self._draws, 0.1)
-        return ndtri(np.clip(p, least, 1 - least))
+    def _probit(self, p: Array, draws: float) -> tuple[Array, Array]:
+        """Of probabilities (m,), with their binomial standard errors. 0 and 1 are moved in as far as they may be."""
+        least = min(_UNSEEN / draws, 0.1)
+        p = np.where(p < _NEVER, least, np.where(p > 1 - _NEVER, 1 - least, p))
+        return ndtri(p), np.sqrt(2 * np.pi * p * (1 - p) / draws) * np.exp(ndtri(p) ** 2 / 2)
 
-    @staticmethod
-    def _per_probability(probit: Array | float) -> Array:
-        return np.sqrt(2 * np.pi) * np.exp(probit**2 / 2)
+    @np.errstate(all="ignore")
+    def _event_gaps(self, own: Array, draws: float) -> tuple[Array, Array, Array]:
+        """For a fit's probabilities (m,): the gaps, and the errors that the reference and the fit leave in them."""
+        exact = self.exact[0]
+        (probit, se), (own_probit, own_se) = self._probit(exact, self._draws(self.reference.fit)), self._probit(own, draws)
+        # A probability that no draw met may lie anywhere beyond its bound, so the gap is only the least that it can be.
+        least = np.where(exact < _NEVER, -np.inf, probit) - np.where(own > 1 - _NEVER, np.inf, own_probit)
+        most = np.where(exact > 1 - _NEVER, np.inf, probit) - np.where(own < _NEVER, -np.inf, own_probit)
+        return np.clip(0, least, most) / self._normal_width, se / self._normal_width, own_se / self._normal_width
 
     @np.errstate(all="ignore")
     def gaps(self, profile: Array) -> Array:
-        exact, probit = self.exact, self._probit(self.exact)
+        exact = self.exact
         # A replicate's own quantiles are biased by its small size, so only their scatter is used.
         noise = self.replicates - self.replicates.mean(0)
-        # A quantity that is constant up to rounding, such as a correlation's diagonal, has no width to divide by.
-        width = np.maximum(exact[2] - exact[0], 1e-9 * np.abs(exact[1]) + 1e-300)
+        width = or_constant(exact[2] - exact[0], exact[1])
         shift = np.clip((exact - profile) / width, -1e6, 1e6)
         of_values = shift + (noise - shift * (noise[:, 2:] - noise[:, :1])) / width
-        of_events = (probit - self._probit(profile) + noise * self._per_probability(probit)) / self._normal_width
-        unresolved = (probit == self._probit(profile)) & (exact != profile)
-        return np.where(self.events, np.where(unresolved, 0, of_events), of_values)
+        slope = np.nan_to_num(np.sqrt(2 * np.pi) * np.exp(ndtri(exact) ** 2 / 2) / self._normal_width, posinf=0)
+        return np.where(self.events, self._event_gaps(profile[0], self._draws_profiled)[0] + noise * slope, of_values)
 
     def signs(self, gap: Array) -> Array:
         return largest(gap)
 
     def measure(self, fit: Approximation, worst: bool) -> Measurement:
-        found, floor = super().measure(fit, worst), 0.0
-        place = found.each.argmax()
-        probit = self._probit(self.exact[0, place]) if self.events[place] else self._normal_width / 2
-        # What one independent draw leaves uncertain. The replicates show less where none of them met a rare event.
-        each = np.sqrt(np.prod(ndtr([probit, -probit]))) * self._per_probability(probit) / self._normal_width
-        if fit.from_nodes and found.error > 0:
-            floor = each * np.sqrt(max(1, np.log(len(found.each)) / 2) / fit.refined().size)
-        rare = each / np.sqrt(self._draws) if self.events[place] and self.reference.fit.sampler and found.error else 0.0
-        return Measurement(found.error, float(np.hypot(max(found.se, rare), floor)), found.each, float(floor))
+        self._draws_profiled = draws = self._draws(fit)
+        found, own = super().measure(fit, worst), self.profile(fit)[0]
+        place, (gaps, rare, own_se) = found.each.argmax(), self._event_gaps(own, draws)
+        # The replicates show too little scatter where few of them met a rare event.
+        rare = rare * self.events * (self.reference.kind != "quadrature")
+        end = self._probit(np.array([0.5 + self.subject.level / 2]), draws)[1] / self._normal_width
+        floor = np.where(self.events, own_se, end)[place] * np.sqrt(max(1, np.log(len(own)) / 2))
+        floor *= fit.from_nodes and found.error > 0
+        se = float(np.hypot(max(found.se, rare[place] * (found.error > 0)), floor))
+        unseen = (np.minimum(own, self.exact[0]) < _NEVER) | (np.maximum(own, self.exact[0]) > 1 - _NEVER)
+        ceiling = np.where(unseen, np.inf, np.abs(gaps) + SURE * rare)[self.events].max(initial=0)
+        is_reference = self.reference.kind == "closed-form" and fit.exact and not found.error
+        return Measurement(found.error, se, found.each, float(floor), 0.0 if is_reference else float(ceiling))
 
     def fault(self, fit: Approximation, place: int) -> str:
         own, exact = self.profile(fit)[:, place], self.exact[:, place]

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesapprox.comparison.metrics.base import Distance, Metric, cells, misfit
+from bayesapprox.comparison.metrics.base import Distance, Metric, cells, misfit, or_constant
 from bayesapprox.fits.approximation import Approximation, Gaussian
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.draws import DENSE_LIMIT
@@ -23,9 +23,7 @@ class WeightDistance(Distance):
         grid = fit.quantiles(cells(count)[1])
         # The valley between two modes holds no quantile, yet a fit may lie there.
         grid = np.sort(np.vstack([grid, np.linspace(grid[0], grid[-1], count // 4)]), axis=0)
-        # A weight that is constant up to rounding, such as a corner of a correlation matrix, has no sd to divide by.
-        least = 1e-12 * np.abs(grid[len(grid) // 2]) + 1e-300
-        return grid, np.maximum(np.where(np.isfinite(sd), sd, spread), least)
+        return grid, or_constant(np.where(np.isfinite(sd), sd, spread), grid[len(grid) // 2])
 
     def profile(self, fit: Approximation) -> Array:
         """∫F over each cell of the grid, with ∫F below it and ∫(F − 1) above it."""

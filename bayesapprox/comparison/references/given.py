@@ -2,16 +2,17 @@
 
 import numpy as np
 
-from bayesapprox.comparison.references.base import REPLICATES, Reference
+from bayesapprox.comparison.references.base import Reference
 from bayesapprox.comparison.stationarity import contradiction
 from bayesapprox.core.density import Density
+from bayesapprox.core.doubts import Cause, Doubt
+from bayesapprox.core.policy import GIVEN_ESS, GIVEN_R_HAT, REPLICATES
 from bayesapprox.fits.approximation import Approximation, Draws
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.diagnostics import mixing
 
-# Looser than for our own chains: the replicates' scatter shows how noisy a short one is, and nothing can extend it.
-_UNMIXED_R_HAT, _LEAST_ESS = 1.05, 100
 _CORRELATED = 0.1
+_DISTINCT = 0.8  # of the draws that differ from the one before
 
 
 class Given(Reference):
@@ -21,20 +22,28 @@ class Given(Reference):
 
     def __init__(self, fit: Approximation, density: Density, rng: np.random.Generator) -> None:
         self.fit, self.replicates, ess = fit, [fit], np.inf
-        if fit.warnings:
-            self.doubt = f"The reference given has a warning: {fit.warnings[0]}"
+        self.own_doubts = [Doubt(Cause.SAMPLER, f"The reference given has a warning: {w}") for w in fit.warnings[:1]]
         if len(frozen := np.flatnonzero(~_moving(fit))) and not density.space.blocks:
-            self.doubt, self.lost = f"In the reference given, {density.names[frozen[0]]} never moves.", True
+            self.own_doubts = [Doubt(Cause.LOST, f"In the reference given, {density.names[frozen[0]]} never moves.")]
             return
         if isinstance(fit, Draws):
             ess = self._split(fit, rng)
-        if not self.unmixed and (fault := check_against_density(fit, density, ess, rng)):
-            self.doubt, self.unmixed = f"The reference given does not follow this posterior: {fault}.", True
+        if not self.has(Cause.UNMIXED) and (fault := check_against_density(fit, density, ess, rng)):
+            self._doubt(Cause.UNMIXED, f"The reference given does not follow this posterior: {fault}.")
+
+    def _doubt(self, cause: Cause, message: str) -> None:
+        self.own_doubts = [Doubt(cause, message), *self.own_doubts]
 
     def _split(self, fit: Draws, rng: np.random.Generator) -> float:
         """Make the replicates, and return the effective sample size."""
         (points, weights), chains = fit.nodes, _along_time(fit.chains)
-        if fit.weights is not None or chains.shape[1] < 8:
+        first, copies = np.unique(points, axis=0, return_index=True, return_inverse=True)[1:]
+        # A chain repeats a draw only at once. Copies that lie apart come from resampling, and are one heavier draw.
+        moves = len(chains) + np.count_nonzero(np.diff(chains, axis=1).any(2))
+        if resampled := len(first) < _DISTINCT * moves and not fit.sampler:
+            order = np.argsort(first)
+            points, weights = points[first[order]], np.bincount(copies.ravel(), weights)[order]
+        if resampled or fit.weights is not None or chains.shape[1] < 8:
             count, ess = min(REPLICATES, len(points)), 1 / (weights @ weights)
             parts = np.array_split(np.arange(len(points)), count)
             # Weights that rise and fall along the list, as nested sampling's do, show an order that is not time.
@@ -43,8 +52,12 @@ class Given(Reference):
             self.replicates = [
                 Draws.weighted(fit.posterior, points[p], np.log(weights[p]), method="reference") for p in parts
             ]
-            if ess < _LEAST_ESS and not fit.exact:
-                self.doubt = f"The reference given has an effective sample size of only {ess:.0f}. Give a larger one."
+            if not fit.exact:
+                self.fit = fit.labelled(fit.method)
+                self.fit.diagnostics = fit.diagnostics | {"ess": float(ess)}
+            if ess < GIVEN_ESS and not fit.exact:
+                short = f"The reference given has an effective sample size of only {ess:.0f}. Give a larger one."
+                self._doubt(Cause.SAMPLER, short)
             return ess
         count = min(len(chains), REPLICATES) if len(chains) >= 4 else REPLICATES
         pieces = np.array_split(chains if len(chains) >= 4 else chains.reshape(-1, 1, chains.shape[2]), count)
@@ -55,9 +68,9 @@ class Given(Reference):
         # Walkers that were flattened step by step hide their autocorrelation, but the replicates' means still show it.
         scatter = np.var([replicate.mean for replicate in self.replicates], axis=0, ddof=1)[moving] / count
         ess = min(each[moving].min(), 3 * (fit.sd()[moving] ** 2 / np.maximum(scatter, 1e-300)).min())
-        if r_hat[moving].max() > _UNMIXED_R_HAT or ess < _LEAST_ESS:
+        if r_hat[moving].max() > GIVEN_R_HAT or ess < GIVEN_ESS:
             found = f"R-hat {r_hat[moving].max():.2f}, effective sample size {ess:.0f}"
-            self.doubt, self.unmixed = f"The reference given did not mix ({found}). Give a longer one.", True
+            self._doubt(Cause.UNMIXED, f"The reference given did not mix ({found}). Give a longer one.")
         self.fit = Draws(
             fit.posterior,
             chains,

@@ -74,11 +74,11 @@ class Quadrature(Reference):
         # Where there are slices the shape is far from a ball, and sampling from them is the quicker way.
         self._limit = self._density.meter.spent + min(budget, 10 * _SPARE if search.slices else budget)
         self._step, self._cost, self._log_z = (0.5, 1.0, 1.4)[len(self._density.space) - 1], 0, np.inf
-        self.note, self.doubt = search.describe(), search.doubt
+        self.note = search.describe()
         while self._sum() > 5e-4:
             self._step /= 1.5
         # A lattice stops growing in a deep valley, beyond which there may be a plateau.
-        nodes = self._density.declared.space.transform.unconstrain(self.fit.nodes[0])
+        nodes = self._density.from_declared(self.fit.nodes[0])
         beyond = [part.log_mass for part in search.slices if ((part.w < nodes.min(0)) | (part.w > nodes.max(0))).any()]
         if max(beyond, default=-np.inf) > self._log_z + np.log(1e-6):
             raise NotConverged("some mass lies beyond the lattice")
@@ -113,7 +113,7 @@ class Quadrature(Reference):
         self._log_z, self._cost = log_z.mean(), meter.spent - before
         return change
 
-    def refine(self) -> bool:
+    def refine(self, growth: float = 4.0, most_cost: float = np.inf) -> bool:
         self._step /= 1.5
         try:
             self._sum()

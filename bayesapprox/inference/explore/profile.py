@@ -8,14 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import null_space
 
+from bayesapprox.core import policy
 from bayesapprox.core.density import Density
 from bayesapprox.core.mode import Mode
 from bayesapprox.numerics.arrays import Array
-from bayesapprox.numerics.curvature import Dense
+from bayesapprox.numerics.curvature import Dense, LowRank
 from bayesapprox.numerics.spectrum import gaussian_log_volume
 
-#: Nothing is followed more nats than this below the mode: a level stretch there would need 10⁴³ sds to matter.
-DEPTH = 100.0
 #: A weight is followed to this many times its size. Much further out, rounding in the user's function takes over.
 HORIZON = 1e12
 #: Slices more nats than this below the heaviest are outside the posterior's bulk.
@@ -99,16 +98,21 @@ class Profile:
         places = self.places
         return bool((w[self.weight] - places[len(places) // 2]) * (places[-1] - places[0]) > 0)
 
-    def parts(self) -> list[Mode]:
-        """Gaussians that together stand for the density along the way, each as long as the gap between slices."""
+    def parts(self, start: Mode) -> list[Mode]:
+        """Gaussians that together stand for the density along the way, each as long as the gap between slices.
+
+        The slices of a `ray` are taken to be as wide as its `start`.
+        """
         if len(self.slices) < 2:
             return []
         strides = np.gradient(np.array([each.w for each in self.slices]), axis=0) / 2
-        return [
-            Mode(each.w, each.height, Dense(np.c_[stride, each.root]), "slice")
-            for each, stride in zip(self.slices, strides, strict=True)
-            if stride[self.weight]
-        ]
+        moving = [(each, stride) for each, stride in zip(self.slices, strides, strict=True) if stride[self.weight]]
+        if self.slices[0].root.shape[1] == len(start.w) - 1:
+            return [Mode(each.w, each.height, Dense(np.c_[stride, each.root]), "slice") for each, stride in moving]
+        sd = start.curvature.sd()
+        sd = sd * np.exp((start.curvature.log_volume() - LowRank.diagonal(sd).log_volume()) / len(sd))
+        widths = [np.where(stride == 0, sd, np.abs(stride)) for _, stride in moving]
+        return [Mode(s.w, s.height, LowRank.diagonal(w), "slice") for (s, _), w in zip(moving, widths, strict=True)]
 
 
 @np.errstate(all="ignore")
@@ -149,13 +153,28 @@ def trace(
         marginal = _log_marginal(there, weight)
         masses.append(marginal + np.log(distance))
         top = max(top, marginal)
-        if masses[-1] < max(masses) - (BULK if fine else DEPTH):
+        if masses[-1] < max(masses) - (BULK if fine else policy.DEPTH):
             break
         if distance > horizon or _narrowest(there.root) < first_width * _NECK:
             return Profile(weight, slices, _is_rising(masses))
         step *= np.clip(1 / change, 0.5, 2 if fine else 4)
         here, tangent = there, (there.w - here.w) / ((there.w - here.w) @ normal)
     return Profile(weight, slices)
+
+
+@np.errstate(all="ignore")
+def ray(density: Density, start: Mode, weight: int, side: int) -> Profile:
+    """As `trace`, with the other weights held where they are. It needs no Hessian, so it serves any number of them."""
+    longest, horizon = limits(density, start, side)[:, weight]
+    distances = [start.curvature.sd()[weight]]
+    while distances[-1] < horizon:
+        distances.append(distances[-1] + min(distances[-1] / 2, longest))
+    points = start.w + side * np.outer([0, *distances], np.arange(len(start.w)) == weight)
+    heights = density.values(points)
+    masses = heights[1:] + np.log(distances)
+    kept = 1 + np.cumprod(masses > masses[0] - policy.DEPTH).sum()
+    slices = [Slice(w, height, np.empty((len(w), 0))) for w, height in zip(points[:kept], heights, strict=False)]
+    return Profile(weight, slices, kept == len(points) and _is_rising(masses.tolist()))
 
 
 def limits(density: Density, start: Mode, side: int) -> Array:

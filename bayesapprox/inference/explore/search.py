@@ -1,17 +1,18 @@
-"""Looking for the mass that a climb from `init` does not reach: other modes, far tails, and the mouth of a funnel."""
+"""Looking for the mass that a climb from `init` does not reach: other modes, and far tails."""
 
-import math
-from collections.abc import Sequence
-from functools import cache, partial
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
+from bayesapprox.core import policy
 from bayesapprox.core.density import Density
+from bayesapprox.core.doubts import Cause, Doubt
 from bayesapprox.core.errors import NoMode, NotApplicable, NotConverged, OutOfEvaluations
+from bayesapprox.core.findings import standing
 from bayesapprox.core.mode import Mode
 from bayesapprox.inference.explore import starts, tails
-from bayesapprox.inference.explore.profile import BULK, Profile, fit_slice, trace
+from bayesapprox.inference.explore.profile import BULK, Profile, Slice, fit_slice, trace
 from bayesapprox.inference.optimise import climb
 from bayesapprox.inference.optimise.mode import find_mode, local_mode
 from bayesapprox.numerics.arrays import Array
@@ -19,70 +20,79 @@ from bayesapprox.numerics.curvature import Dense
 from bayesapprox.numerics.draws import log_sum_exp, normalise
 from bayesapprox.numerics.mixture import StudentMixture
 
-if TYPE_CHECKING:
-    from bayesapprox.inference.mcmc.ensembles.ensembles import Ensembles
-
 _MOST_MODES = 96
-_MATTERS = 1e-4  # a mode with less than this share of the mass changes no verdict
-_NEGLIGIBLE = 1e-7  # and one with less than this, by a rough estimate, is not worth an exact climb
+_NEGLIGIBLE = 1e-7  # a mode with less than this share of the mass, by a rough estimate, is not worth an exact climb
 _NEAR = 4.5  # sds from a mode, within which its own Gaussian stands for the density
-_DISPLACED = 1.0  # nats by which a profile must outweigh the modes before it takes their place
 _IN_STEP = 8  # climbs that share each batch of evaluations
-_MOST_SCANNED = 30  # weights; among more, one line through a mode seldom meets another
+
+
+def climb_budget(density: Density) -> float:
+    """The evaluations that a climb or a profile deserves in a quick look."""
+    gradients = policy.GLANCE + policy.GLANCE_PER_WEIGHT * min(len(density.space), policy.MODERATE)
+    return gradients * density._gradient_cost
 
 
 class ModeSearch:
-    """Where the mass of a density without bounds has been found so far. It begins from `modes`, or else from `init`."""
+    """Where the mass of a density without bounds has been found so far, beginning with the `modes` given."""
 
-    #: Whether the last starts had stopped finding new modes.
-    saturated = True
-    #: Why the mass may be infinite; and why some may lie at a place that is no mode.
-    improper: str | None = None
-    _astray: str | None = None
-    _displaced = False
+    #: Whether the last starts had stopped finding new modes, and whether its budget cut some work short.
+    saturated, cut_short = True, False
+    #: Why the climb from `init` reached no mode, if it did not.
+    no_mode: str | None = None
     #: The evaluations at which even a round of climbs that is under way must stop.
     _limit = np.inf
+    _scanned = False
 
     def __init__(self, density: Density, rng: np.random.Generator, modes: Sequence[Mode] = ()) -> None:
         self.density, self.rng, self.modes, self.climbs = density, rng, list(modes), 0
         #: Gaussians along a profile, which stand for mass that is far from every mode.
         self.slices: list[Mode] = []
+        #: Batches of places (k, d) that someone else has met, and that have not been examined yet.
+        self.met: list[Array] = []
+        #: The weights that have more peaks than a scan could resolve.
+        self.crowded: list[int] = []
+        self._doubts: list[Doubt] = []
         self._minor: list[Mode] = []
         self._symmetries: list[Array] = []
         self._surveyed: list[Mode] = []
-        self._met: list[Array] = []
-        self._crowded: list[int] = []
         self._necks: list[Profile] = []
-        self._follow = cache(partial(trace, density))  # the funnel and the far field ask for the same profiles
-        # Beyond this box lie only necks and endless plateaus, up which a climb would go on for ever.
-        self._box = _everywhere(len(density.space))
-        if not self.modes:
-            try:
-                self.modes = [find_mode(density, rng)]
-                density.findings.modes.append(self.modes[0])
-            except OutOfEvaluations:
-                raise
-            except (NoMode, NotConverged) as error:
-                if density.declared.concave:
-                    raise
-                self._without_a_mode(error)
+        self._quiet = 0
+        # Beyond this box lie only endless plateaus, up which a climb would go on for ever.
+        self._box = np.outer([-1, 1], np.full(len(density.space), np.inf))
 
-    @classmethod
-    def from_findings(cls, density: Density, rng: np.random.Generator) -> "ModeSearch":
-        """A search that takes over the modes that the methods found, and climbs from where their fits lie."""
-        if density.declared.concave:
-            return cls(density, rng)
-        findings, modes = density.findings, list[Mode]()
+    def take_findings(self) -> "ModeSearch":
+        """Take over the modes that the methods found, and the places where their fits lie."""
+        density, findings = self.density, self.density.findings
+        points = list(findings.points)
         for mode in findings.modes:
             # A user's own method may have fitted some other density on the way.
-            own = len(mode.w) == len(density.space) and abs(climb.height(density, mode.w) - mode.height) < 1e-6
-            if own and _distances(modes, mode.w).min() > 0.3:
-                modes.append(mode)
-        search = cls(density, rng, modes)
-        for points in findings.points:
-            points = density.declared.space.transform.unconstrain(np.unique(points, axis=0))
-            search._met.append(points[np.isfinite(points).all(1)])
-        return search
+            if len(mode.w) != len(density.space) or density.declared.concave:
+                continue
+            if abs(climb.height(density, mode.w) - mode.height) > 1e-6:
+                points.append(density.declared.unconstrained().to_declared(mode.w[None]))
+            elif _distances(self.modes, mode.w).min() > 0.3:
+                self.modes.append(mode)
+        with np.errstate(all="ignore"):
+            places = [density.from_declared(np.unique(each, axis=0)) for each in points]
+        self.met += [each[np.isfinite(each).all(1)] for each in places]
+        return self
+
+    def begin(self, budget: float = np.inf) -> "ModeSearch":
+        """Climb from `init`, unless a mode is known already. If there is none, a slice at `init` stands in."""
+        if self.modes or self.slices:
+            return self
+        try:
+            with self.density.meter.allowing(budget):
+                self._add(find_mode(self.density, self.rng))
+        except (NoMode, NotConverged) as error:
+            if self.density.declared.concave or self.density.meter.left < 1 + budget / 10 < np.inf:
+                raise
+            self.without_a_mode(str(error) if isinstance(error, NoMode) else "The optimiser reached no smooth mode.")
+        return self
+
+    def without_a_mode(self, reason: str) -> "ModeSearch":
+        self.no_mode, self.slices = reason, [starts.at_init(self.density)]
+        return self
 
     @property
     def shares(self) -> Array:
@@ -94,15 +104,42 @@ class ModeSearch:
         return max(self.modes + self.slices, key=_log_mass)
 
     @property
-    def in_a_funnel(self) -> bool:
-        """Whether most mass lies in a funnel's mouth. A slice can also be heaviest on a ridge between modes."""
-        return self.heaviest not in self.modes and (self._displaced or not self.modes)
+    def heavy(self) -> list[Mode]:
+        """The modes that matter, heaviest first."""
+        least = self.log_total + np.log(policy.HEAVY_SHARE)
+        return sorted((mode for mode in self.modes if mode.log_mass > least), key=_log_mass, reverse=True)
 
     @property
-    def doubt(self) -> str | None:
+    def log_total(self) -> float:
+        """A rough log of the density's integral."""
+        return float(log_sum_exp(_log_masses(self.modes + self.slices)))
+
+    @property
+    def doubts(self) -> list[Doubt]:
         """Why a sampler that covers all that was found may still be wrong."""
-        lacking = None if self.saturated and not self._crowded else f"Some modes may be missing: {self.describe()}"
-        return self.improper or self._astray or lacking
+        lacking = [Doubt(Cause.MISSING_MASS, f"Some modes may be missing: {self.describe()}")]
+        return standing(self._doubts, self.modes) + lacking * (not self.saturated or bool(self.crowded))
+
+    @property
+    def improper(self) -> str | None:
+        """Why the mass may be infinite."""
+        return next((doubt.message for doubt in self.doubts if doubt.cause is Cause.IMPROPER), None)
+
+    def describe(self) -> str:
+        """What was searched, and what it gave."""
+        if self.density.declared.concave:
+            return "The posterior is log-concave, so it has one mode."
+        if self.no_mode and not self.climbs:
+            return "There was no mode to search from."
+        count = len(self.heavy)
+        found = (
+            f"{self.climbs} climbs from scans and wide starts found {count or 'no'} mode{'s' * (count > 1)} with mass"
+        )
+        if self.crowded:
+            return f"{found}, and {self.density.names[self.crowded[0]]} has more peaks than a scan could resolve."
+        if not self.saturated:
+            return f"{found}, and ended too soon to rule out more."
+        return f"{found}; a narrow one elsewhere could still be missed."
 
     def mixture(self, slices: bool = True) -> StudentMixture:
         """One heavy-tailed component a mode or slice. A light one gets more than its estimated share."""
@@ -111,160 +148,137 @@ class ModeSearch:
         weights = 0.9 * shares[shares > 1e-10] + 0.1 * normalise(0.25 * np.log(shares[shares > 1e-10]))[0]
         return StudentMixture(weights, np.array([part.w for part in parts]), np.array([part.root for part in parts]))
 
-    def ensembles(self, count: int, budget: float) -> "Ensembles":
-        """A sampler whose walkers start where the mass was found."""
-        from bayesapprox.inference.mcmc.ensembles.ensembles import WALKERS, Ensembles
-
-        walkers = WALKERS if self.density.batched or count < 8 else WALKERS // 2  # warm-up costs as much for each
-        start = self.mixture().sample(count * walkers, self.rng).reshape(count, walkers, -1)
-        return Ensembles(self.density, start, self.rng, budget, self.mixture(), self.heaviest)
-
     def glance(self) -> "ModeSearch":
         """The quick look that a shortcut can afford."""
-        if not self.density.declared.concave:
-            first = self.heaviest
-            self._judge_tails(tails.profiles(self.density, first, False, self._follow))
-            region = starts.wide(self.density, first)
-            if len(first.w) <= _MOST_SCANNED:
-                self._climb(self._unknown(starts.scan(self.density, first, region, 32, 512)[0])[:4])
+        if self.density.declared.concave:
+            return self
+        first, region, points = self.heaviest, starts.wide(self.density, self.heaviest), list[Array]()
+        with self._within((budget := climb_budget(self.density)) + 8 * len(first.w)):
+            points += map(_summits, self.look_at_tails(first, thorough=False))
+        if len(first.w) <= 3 * policy.FEW:
+            points.append(starts.scan(self.density, first, region, 32, 512)[0])
+        with self._within(budget):
+            self._climb(self._unknown(np.vstack([first.w, *points]))[:4])
             self._climb(self._random_starts(4, region))
         return self
 
     def run(self, patience: int, budget: float = np.inf) -> "ModeSearch":
-        """Survey the heaviest mode, and climb from wide starts until `patience` in a row find nothing that matters."""
-        if self.density.declared.concave:
+        """Survey the heaviest mode, and climb from wide starts until `patience` in a row find nothing that matters.
+
+        Run again with more patience, it goes on where it stopped.
+        """
+        if self.begin(budget).density.declared.concave:
             return self
-        quiet, limit, most = 0, self.density.meter.spent + budget, self.climbs + 16 * patience + 200
-        self._limit, region = limit + budget / 2, starts.wide(self.density, self.heaviest)
-        self._survey(region)
-        while self._met:
-            self.examine(self._met.pop())
-        if len(self.density.space) <= 3:
-            self.examine(region.sample(4096 if self.density.batched else 256, self.rng))
-        # Among many modes, a run of repeats is likely even while some are unseen.
-        while quiet < patience + 3 * (self._count - 1) and self.density.meter.spent < limit and self.climbs < most:
-            quiet = 0 if self._climb(self._random_starts(_IN_STEP, region)) else quiet + _IN_STEP
-            self._survey(region)
-            if not self._may_go_on:
-                break
-        self.saturated, self._limit = quiet >= patience and self._may_go_on, np.inf
+        d, most, finished = len(self.density.space), self.climbs + 16 * patience + 200, False
+        # Among many weights, a line through a mode seldom meets another.
+        scanned = d <= (policy.MANY if patience >= policy.THOROUGH.patience else 3 * policy.FEW)
+        with self._within(1.5 * budget):
+            self._survey(region := starts.wide(self.density, self.heaviest), scanned)
+            while self.met:
+                self.examine(self.met.pop())
+            if d <= policy.TINY:
+                self.examine(region.sample(4096 if self.density.batched else 256, self.rng))
+            # Among many modes, a run of repeats is likely even while some are unseen.
+            while self._quiet < patience + 3 * (len(self.heavy) - 1) and self.climbs < most and self._may_go_on:
+                self._quiet = 0 if self._climb(self._random_starts(_IN_STEP, region)) else self._quiet + _IN_STEP
+                self._survey(region, scanned)
+            finished = self._may_go_on
+        self.saturated = finished and self._quiet >= patience
         return self
 
     def examine(self, points: Array) -> None:
         """Climb from those of `points` (k, d) where the density most exceeds what the modes account for."""
         if not len(points):
             return
-        heights = self.density.values(points)
-        excess = np.nan_to_num(heights - self.mixture().log_prob(points), nan=-np.inf, neginf=-np.inf)
+        heights, parts = self.density.values(points), self.modes + self.slices
+        # A Student's t about each, so that mere distance does not decide the order.
+        tail = 6 + 3 * points.shape[1]
+        explained = [part.height - tail * np.log1p(part.distance(points) ** 2 / (2 * tail)) for part in parts]
+        excess = np.nan_to_num(heights - np.max(explained, axis=0), nan=-np.inf, neginf=-np.inf)
         order = np.array(list(dict.fromkeys([heights.argmax(), *np.argsort(-excess)])))
         self._work_through(points[order[heights[order] > -np.inf]])
 
-    def describe(self) -> str:
-        """What was searched, and what it gave."""
-        if self.density.declared.concave:
-            return "The posterior is log-concave, so it has one mode."
-        count = self._count
-        found = (
-            f"{self.climbs} climbs from scans and wide starts found {count or 'no'} mode{'s' * (count > 1)} with mass"
-        )
-        if self._crowded:
-            return f"{found}, and {self.density.names[self._crowded[0]]} has more peaks than a scan could resolve."
-        if not self.saturated:
-            return f"{found}, and ended too soon to rule out more."
-        return f"{found}; a narrow one elsewhere could still be missed."
+    def look_at_tails(self, start: Mode, thorough: bool) -> list[Profile]:
+        """The profiles from `start` that end. Any that does not is a doubt."""
+        found = tails.profiles(self.density, start, thorough)
+        for profile in filter(lambda each: each.endless, found):
+            self.doubt(Cause.IMPROPER, tails.why_improper(self.density, profile), profile.slices[-1])
+            places = profile.places
+            self._box[int(places[-1] > places[0]), profile.weight] = places[len(places) // 3]
+        return [profile for profile in found if not profile.endless]
 
-    @property
-    def log_total(self) -> float:
-        """A rough log of the density's integral."""
-        return float(log_sum_exp(_log_masses(self.modes + self.slices)))
+    def doubt(self, cause: Cause, message: str, place: Slice | Mode) -> None:
+        """Record a doubt about a place. An endless tail binds every verdict; any other place is left to be examined."""
+        if all(cause is not known.cause or place.height > known.height + 1 for known in self._doubts):
+            self._doubts.append(doubt := Doubt(cause, message, height=place.height))
+            if cause is Cause.IMPROPER:
+                self.density.findings.doubts.append(doubt)
+            else:
+                self.density.findings.points.append(self.density.to_declared(place.w[None]))
+
+    @contextmanager
+    def _within(self, budget: float) -> Iterator[None]:
+        """The search's own budget ends the block quietly. The user's limit does not."""
+        meter = self.density.meter
+        own, self._limit = budget < meter.left, meter.spent + budget
+        try:
+            with meter.allowing(budget):
+                yield
+        except OutOfEvaluations:
+            if not own:
+                raise
+            self.cut_short = True
+        self._limit = np.inf
 
     @property
     def _may_go_on(self) -> bool:
-        return len(self.modes) <= _MOST_MODES and self.density.meter.spent < self._limit
+        """Among more than a few weights, it is hopeless to list the modes once most climbs reach a new one."""
+        hopeless = len(self.density.space) > policy.FEW and len(self.modes) > max(_IN_STEP / 2, 0.4 * self.climbs)
+        return len(self.modes) <= _MOST_MODES and not hopeless and self.density.meter.spent < self._limit
 
-    @property
-    def _count(self) -> int:
-        return int((_log_masses(self.modes) > self.log_total + np.log(_MATTERS)).sum())
+    def _add(self, mode: Mode) -> None:
+        self.modes.append(mode)
+        self.density.findings.modes.append(mode)
 
-    def _without_a_mode(self, error: Exception) -> None:
-        """Start from the bulk of a funnel, if that is why there is no mode; and otherwise from `init`."""
-        start = starts.at_init(self.density)
-        if not self._follow_funnel(start):
-            self.slices, self._surveyed = [start], [start]
-            self._astray = f"The mass was sought only from init, and may not be finite. {error}"
-
-    def _follow_funnel(self, start: Mode) -> bool:
-        """Whether some weight makes a funnel whose mass lies far from every mode. If so, slices now cover it."""
-        if (weight := tails.funnel_weight(self.density, start)) is None:
-            return False
-        first = start
-        if start.is_maximum:  # it may lie a long way down the neck
-            coarse = [self._follow(start, weight, side) for side in (-1, 1)]
-            self._judge_tails(coarse)
-            found = [part for profile in coarse if not profile.endless for part in profile.parts()]
-            start = max([start, *found], key=_log_mass)
-        parts, sides = self._bulk(start, weight)
-        if len(parts) < 3:
-            return False
-        self._judge_tails(sides)
-        displaced = not self.modes or float(log_sum_exp(_log_masses(parts))) > self.log_total + _DISPLACED
-        for side, profile in enumerate(sides):
-            # A neck may begin only beyond the bulk, where the data no longer hold the weights apart.
-            if profile.is_a_neck or self._follow(first, weight, 2 * side - 1).is_a_neck:
-                centre = max(parts, key=_log_mass).w[weight]
-                self._box[side, weight] = centre if displaced else profile.places[-1]
-        self.slices, self._displaced = parts if displaced else [], displaced
-        return displaced
-
-    def _survey(self, region: StudentMixture) -> None:
+    def _survey(self, region: starts.Region, scanned: bool) -> None:
         """Follow the tails of the heaviest mode and scan through it; and again, if that leads to a heavier one."""
-        while not self._surveyed or self.heaviest.log_mass > self._surveyed[-1].log_mass + 1:
-            centre = self.heaviest
-            funnel = centre.kind == "slice"
-            if not funnel:
-                self._box, self.slices, self.improper, self._displaced = _everywhere(len(centre.w)), [], None, False
-                funnel = self._follow_funnel(centre)
-            # In a funnel, every slice of another weight has a neck of its own.
-            found = tails.profiles(self.density, centre := self.heaviest, not funnel, self._follow)
-            self._judge_tails(found)
-            finite = [profile for profile in found if not profile.endless]
-            self._necks += [profile for profile in finite if profile.is_a_neck]
-            if len(centre.w) <= _MOST_SCANNED:
-                sizes = (512 if len(centre.w) <= 3 else 128, 2**15) if self.density.batched else (64, 2**12)
-                peaks, self._crowded = starts.scan(self.density, centre, region, *sizes)
-                self._work_through(np.vstack([*map(_summits, finite), peaks]))
-            if not funnel and self.heaviest.log_mass <= centre.log_mass + 1:
-                self._cover(finite, centre)
-                centre = self.heaviest
+        if scanned and not self._scanned:
+            self._surveyed, self._scanned = [], True
+        while self.modes and (centre := max(self.modes, key=_log_mass)) not in self._surveyed:
+            if self._surveyed and centre.log_mass <= self._surveyed[-1].log_mass + 1:
+                return
             self._surveyed.append(centre)
-
-    def _judge_tails(self, found: list[Profile]) -> None:
-        self.improper = self.improper or tails.why_improper(self.density, found)
-        self.density.findings.doubt = self.improper or self.density.findings.doubt
-        for profile in filter(lambda each: each.endless, found):
-            places = profile.places
-            self._box[int(places[-1] > places[0]), profile.weight] = places[len(places) // 3]
+            self.slices, found = [], self.look_at_tails(centre, thorough=True)
+            self._necks += [profile for profile in found if profile.is_a_neck]
+            peaks = np.empty((0, d := len(centre.w)))
+            if scanned:
+                least = 512 if d <= policy.TINY else 128 if d <= policy.FEW else 64
+                sizes = (least, 2**15) if self.density.batched else (64 if d <= policy.FEW else 32, 2**12)
+                peaks, self.crowded = starts.scan(self.density, centre, region, *sizes)
+            self._work_through(self._unknown(np.vstack([*map(_summits, found), peaks])))
+            if self.heaviest.log_mass <= centre.log_mass + 1:
+                self._cover(found, centre)
 
     def _cover(self, found: list[Profile], centre: Mode) -> None:
         """Add slices along the weight whose variance owes most to places far from every mode, if it owes much."""
-        worst, start, weight = 0.0, None, 0
+        worst, start, weight, sd = 0.0, None, 0, centre.curvature.sd()
         for profile in found:
-            for part in profile.parts():
-                share, sds = part.log_mass - self.log_total, np.abs(part.w - centre.w) / centre.curvature.sd()
-                effect = share + 2 * np.log(sds[profile.weight] + 1e-9)
+            for part in profile.parts(centre):
+                share, sds = part.log_mass - self.log_total, abs(part.w - centre.w)[profile.weight] / sd[profile.weight]
+                effect = share + 2 * np.log(sds + 1e-9)
                 if effect > worst and share > np.log(_NEGLIGIBLE) and _distances(self.modes, part.w).min() > _NEAR:
                     worst, start, weight = effect, part, profile.weight
-        if start:
-            self.slices = self._bulk(start, weight)[0]
+        if start and len(sd) > policy.MODERATE:
+            far = f"Along {self.density.names[weight]}, some of the mass lies far from every mode."
+            self.doubt(Cause.MISSING_MASS, far, start)
+        elif start:
+            # Close enough to overlap, for as far as they hold mass.
+            down, up = (trace(self.density, start, weight, side, fine=True) for side in (-1, 1))
+            parts = Profile(weight, down.slices[:0:-1] + up.slices).parts(centre)
+            top = _log_masses(parts).max(initial=-np.inf)
+            self.slices = [part for part in parts if part.log_mass > top - BULK]
 
-    def _bulk(self, start: Mode, weight: int) -> tuple[list[Mode], list[Profile]]:
-        """Slices close enough to overlap, for as far as they hold mass; and the profiles down and up from `start`."""
-        down, up = (trace(self.density, start, weight, side, fine=True) for side in (-1, 1))
-        parts = Profile(weight, down.slices[:0:-1] + up.slices).parts()
-        top = _log_masses(parts).max(initial=-np.inf)
-        return [part for part in parts if part.log_mass > top - BULK], [down, up]
-
-    def _random_starts(self, count: int, region: StudentMixture) -> Array:
+    def _random_starts(self, count: int, region: starts.Region) -> Array:
         parts, d = self.modes or self.slices, len(self.density.space)
         candidates = region.sample(4 * count, self.rng).reshape(count, 4, d)
         for k, tries in enumerate(candidates):
@@ -279,7 +293,8 @@ class ModeSearch:
         return candidates[np.arange(count), possible.argmax(1)]
 
     def _unknown(self, points: Array) -> Array:
-        return points[np.array([_distances(self.modes + self._minor, w).min() > 1 for w in points], bool)]
+        far = [mode.distance(points) > 1 for mode in self.modes + self._minor]
+        return points[np.all(far, axis=0)] if far else points
 
     def _work_through(self, points: Array) -> None:
         """Climb from `points` in order, for as long as each few lead to a mode that matters."""
@@ -293,8 +308,9 @@ class ModeSearch:
         """Whether any of `points` leads to a new mode that matters. Its images under every symmetry are tried too."""
         found = False
         while len(points) and self._may_go_on:
-            self.climbs += len(points)
-            if not (fresh := self._reached(points)):
+            self.climbs, best = self.climbs + len(points), self.heaviest
+            ends, heights = climb.together(self.density, points, best.curvature, best.noise, self._is_done)
+            if not (fresh := list(filter(None, (self._arrive(ends[k], heights[k]) for k in np.argsort(-heights))))):
                 break
             found, first = True, self.modes[0].w
             for matrix in (starts.symmetry(first, mode.w) for mode in fresh):
@@ -304,20 +320,6 @@ class ModeSearch:
             images = self._unknown(images.reshape(-1, len(first)))
             points = np.unique(images.round(6), axis=0)[: 4 * _IN_STEP]
         return found
-
-    def _reached(self, points: Array) -> list[Mode]:
-        """The new modes that matter, from one round of climbs. The search's own limit cuts it short."""
-        meter, best, fresh = self.density.meter, self.heaviest, list[Mode]()
-        try:
-            with meter.allowing(self._limit - meter.spent):
-                ends, heights = climb.together(self.density, points, best.root, best.noise, self._is_done)
-                for k in np.argsort(-heights):
-                    fresh += filter(None, [self._arrive(ends[k], heights[k])])
-        except OutOfEvaluations:
-            if self._limit >= meter.limit:
-                raise
-            self._limit = meter.spent
-        return fresh
 
     def _is_done(self, w: Array, height: float) -> bool:
         """Whether a climb has left the box, or is so plainly on the slope of a known mode that it need not go on."""
@@ -333,9 +335,10 @@ class ModeSearch:
     def _arrive(self, w: Array, height: float) -> Mode | None:
         """The mode at the end of a climb, if it is new and matters. A lighter one is kept too."""
         best = self.heaviest.height
-        if height < best - 40 - 5 * len(w) or self._is_done(w, height) or self._is_joined(w, height):
+        lowest = best - 40 - 5 * min(len(w), policy.MODERATE)
+        if height < lowest or not self._may_go_on or self._is_done(w, height) or self._is_joined(w, height):
             return None
-        if height < best - 5:
+        if height < best - 5 and len(w) <= policy.MODERATE:
             rough = fit_slice(self.density, w, height, self.heaviest.root)
             minor = Mode(w := rough.w, rough.height, Dense(rough.root))
             if self._is_done(w, rough.height):
@@ -347,21 +350,23 @@ class ModeSearch:
             mode = local_mode(self.density, w, self.rng)
         except (NotApplicable, np.linalg.LinAlgError):
             return None
+        if self._is_done(mode.w, mode.height):
+            return None
         if not mode.is_maximum:
-            level = mode.kind in ("ridge", "endless") and mode.height > best - 10
+            # Among few weights a deep plateau is left to the profiles, which can tell whether it ends.
+            deepest = policy.DEPTH if len(w) > policy.MODERATE else 10
+            level = mode.kind in ("ridge", "endless") and mode.height > best - deepest
             weighed = mode.kind == "spike" and any(neck.leads_to(mode.w) for neck in self._necks)
-            if (level or mode.height > best + 1e-3) and not weighed and not self._is_done(mode.w, mode.height):
-                self._astray = (
-                    f"One start led to a place that is no mode, yet may hold much of the mass: {mode.reason}."
-                )
+            if (level or mode.height > best + 1e-3) and not weighed:
+                astray = f"One start led to a place that is no mode, yet may hold much of the mass: {mode.reason}."
+                self.doubt(Cause.MISSING_MASS, astray, mode)
             return None
-        if self._is_done(mode.w, mode.height) or self._is_joined(mode.w, mode.height):
+        if self._is_joined(mode.w, mode.height):
             return None
-        self.modes.append(mode)
-        self.density.findings.modes.append(mode)
-        if len(self.modes) > _MOST_MODES and self.shares.min() < _MATTERS / 10:  # make room for heavier ones
+        self._add(mode)
+        if len(self.modes) > _MOST_MODES and self.shares.min() < policy.HEAVY_SHARE / 10:  # make room for heavier ones
             self._minor.append(self.modes.pop(self.shares.argmin()))
-        return mode if mode.log_mass > self.log_total + np.log(_MATTERS) else None
+        return mode if mode in self.heavy else None
 
     def _is_joined(self, w: Array, height: float) -> bool:
         """Whether a straight path leads from w to the nearest known mode without going down."""
@@ -370,10 +375,6 @@ class ModeSearch:
         nearest = self.modes[_distances(self.modes, w).argmin()]
         path, slack = w + np.array([0.03, 0.2, 0.5, 0.8, 0.97])[:, None] * (nearest.w - w), 1e-3 + 5 * nearest.noise
         return height <= nearest.height + slack and self.density.values(path).min() > height - slack
-
-
-def _everywhere(d: int) -> Array:
-    return np.outer([-1, 1], np.full(d, np.inf))
 
 
 def _log_mass(part: Mode) -> float:
@@ -386,7 +387,7 @@ def _log_masses(parts: Sequence[Mode]) -> Array:
 
 def _distances(modes: Sequence[Mode], w: Array) -> Array:
     """From each mode, in its own sds."""
-    return np.array([math.hypot(*mode.whitener @ (w - mode.w)) for mode in modes] or [np.inf])
+    return np.array([mode.distance(w) for mode in modes] or [np.inf])
 
 
 def _summits(profile: Profile) -> Array:

@@ -1,10 +1,13 @@
 """Where another mode may lie: in the prior's bulk, along a line through a known one, or at its mirror image."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy.linalg import null_space
 from scipy.optimize import linear_sum_assignment
 from scipy.special import logit
 
+from bayesapprox.core import policy
 from bayesapprox.core.capabilities import HasPrior
 from bayesapprox.core.density import Density
 from bayesapprox.core.mode import Mode
@@ -12,9 +15,9 @@ from bayesapprox.inference.explore.profile import logarithmic
 from bayesapprox.inference.optimise import climb
 from bayesapprox.numerics import derivatives
 from bayesapprox.numerics.arrays import Array
-from bayesapprox.numerics.curvature import Dense
-from bayesapprox.numerics.mixture import StudentMixture
+from bayesapprox.numerics.curvature import LowRank
 
+_DEGREES = 8  # of freedom, of the starts' Student distribution
 _PROMINENCE = 0.3  # nats by which a peak of a scan must stand above the valley beside it, or it may be noise
 _AGAINST_A_WALL = 20.0  # nats below the mode
 _PAST_A_WALL = 1e4  # times a line's length
@@ -22,35 +25,49 @@ _MANY_PEAKS = 6  # on one line: enough that not all may be climbed
 _SPARSER = 1.3  # the ratio of one distance to the last, beyond a line's ends
 
 
-def wide(density: Density, mode: Mode) -> StudentMixture:
+@dataclass(frozen=True, eq=False)
+class Region:
+    """Where modes are sought: about a `centre`, with a `width` for each weight."""
+
+    centre: Array
+    width: Array
+
+    def sample(self, count: int, rng: np.random.Generator) -> Array:
+        """Points (count, d), a few of them far out."""
+        spread = np.sqrt(_DEGREES / rng.chisquare(_DEGREES, (count, 1)))
+        return self.centre + self.width * spread * rng.standard_normal((count, len(self.centre)))
+
+
+def wide(density: Density, mode: Mode) -> Region:
     """The prior's bulk; or, along a weight that it leaves free, far around the mode."""
     sd = mode.curvature.sd()
     centre, width = mode.w.copy(), np.max([10 * sd, np.abs(mode.w), logarithmic(density)], axis=0)
-    if isinstance(declared := density.declared, HasPrior):
+    if isinstance(declared := density.declared, HasPrior) and len(sd) <= policy.MODERATE:
         prior = declared.prior().unconstrained()
         with np.errstate(all="ignore"):
             top = climb.quasi_newton(prior, mode.w, rounds=2)
         reach = (sd * derivatives.reach(prior.values, top, np.diag(sd))).max(0)
         held = (reach < 1e6 * width) & (reach > sd / 4)
         centre[held], width[held] = top[held], np.maximum(reach, np.abs(mode.w - top) / 2)[held]
-    return StudentMixture.diagonal(centre, width)
+    return Region(centre, width)
 
 
 def at_init(density: Density) -> Mode:
     """A start that owes nothing to any mode, as wide as the density is around `init`."""
     init = density.init
-    unit = np.where(init == 0, 1, np.abs(init))
-    reach = derivatives.reach(density.values, init, np.diag(unit)).min(0)
-    return Mode(init, climb.height(density, init), Dense(np.diag(unit * np.clip(2 * reach, 1e-6, 1e6))), "slice")
+    width = np.where(init == 0, 1, np.abs(init))
+    if len(init) <= policy.MANY:
+        width *= np.clip(2 * derivatives.reach(density.values, init, np.diag(width)).min(0), 1e-6, 1e6)
+    return Mode(init, climb.height(density, init), LowRank.diagonal(width), "slice")
 
 
-def scan(density: Density, mode: Mode, region: StudentMixture, least: int, most: int) -> tuple[Array, list[int]]:
+def scan(density: Density, mode: Mode, region: Region, least: int, most: int) -> tuple[Array, list[int]]:
     """The peaks (k, d) met along each weight's line through the mode, highest first, and the lines that had too many.
 
     A line begins with `least` points, and gets twice as many for as long as that shows more peaks.
     """
     d, peaks, tops, unresolved = len(mode.w), [], [], []
-    centres, widths = region.means[0], np.diag(region.roots[0])
+    centres, widths = region.centre, region.width
     for j in range(d):
         levels, heights, count = np.empty(0), np.empty(0), 0
         fresh = (np.arange(least) + 0.382) / least  # off any round number, where a function may be special
@@ -66,7 +83,7 @@ def scan(density: Density, mode: Mode, region: StudentMixture, least: int, most:
                 unresolved.append(j)
                 break
             count, fresh = len(found), (levels + 0.5 / len(levels)) % 1
-        if d > 1 and len(found) >= _MANY_PEAKS:
+        if 1 < d <= policy.MODERATE and len(found) >= _MANY_PEAKS:
             points, heights = _others_following(density, mode, j, points, heights)
             found = order[_peaks(heights[order])]
         further = _further(density, mode, j, centres[j], places[order], heights[order])
@@ -128,6 +145,8 @@ def _peaks(heights: Array) -> Array:
 
 def symmetry(first: Array, second: Array) -> Array | None:
     """The signed permutation matrix that carries one mode nearly onto another, as relabelling does, if there is one."""
+    if len(first) > policy.MODERATE:
+        return None
     kept, flipped = np.abs(second[:, None] - first), np.abs(second[:, None] + first)
     rows, columns = linear_sum_assignment(np.minimum(kept, flipped))
     matrix = np.zeros(kept.shape)

@@ -1,41 +1,37 @@
-"""The far field: whether the density falls off in every direction, and which weight makes a funnel."""
-
-from collections.abc import Callable
+"""The far field: whether the density falls off in every direction."""
 
 import numpy as np
 
+from bayesapprox.core import policy
 from bayesapprox.core.density import Density
 from bayesapprox.core.mode import Mode
 from bayesapprox.core.wording import either
-from bayesapprox.inference.explore.profile import DEPTH, Profile, Slice, limits, logarithmic, trace
+from bayesapprox.inference.explore.profile import Profile, Slice, limits, logarithmic, ray, trace
 from bayesapprox.inference.optimise.climb import height
-from bayesapprox.numerics.arrays import Array
+from bayesapprox.numerics.arrays import Array, blocks
 
-_FEW = 10  # weights: with no more, every one can be profiled, at about 2d² evaluations a slice
-_MOST_WEIGHTS = 100  # looking for a funnel takes 2d² evaluations, and a profile many times that
 _MOST_SUSPECTS = 4
 _ABSURD = 1e100  # times its starting value: no weight is this large, but a climb can go on until one overflows
 _RADIUS = 20.0  # sds, at which a Gaussian has fallen twice as far as anything is followed
 _SAME_DIRECTION = 0.9  # a cosine
-_LEAST_CHANGE = 0.05  # in the squared log curvatures, over a quarter of an sd; any sampler copes with less
 
 
-def profiles(
-    density: Density, mode: Mode, thorough: bool, follow: Callable[..., Profile] | None = None
-) -> list[Profile]:
+def profiles(density: Density, mode: Mode, thorough: bool) -> list[Profile]:
     """Out to the far field: along the weights that look suspect. If `thorough`, along all where they are few, and in
-    any other direction in which the density falls slowly. `follow` may be a cached `trace` of it."""
+    any other direction in which the density falls slowly."""
     d = len(mode.w)
-    if density.declared.concave or d > _MOST_WEIGHTS:
+    if density.declared.concave:
         return []
     if (weight := _runaway(density, mode.w)) is not None:
-        path = [Slice(w, height(density, w), mode.root) for w in (density.init, mode.w)]
+        path = [Slice(w, height(density, w), np.empty((d, 0))) for w in (density.init, mode.w)]
         return [Profile(weight, path, endless=True)]
-    if thorough and d <= _FEW:
-        rays = [(weight, side) for weight in range(d) for side in (1, -1)]
+    if d > policy.MODERATE or not mode.is_maximum:
+        return [ray(density, mode, *way) for way in _suspects(density, mode)[:_MOST_SUSPECTS]]
+    if thorough and d <= policy.FEW:
+        ways = [(weight, side) for weight in range(d) for side in (1, -1)]
     else:
-        rays = _suspects(density, mode)[:_MOST_SUSPECTS]
-    found = [follow(mode, *ray) if follow else trace(density, mode, *ray) for ray in rays]
+        ways = _suspects(density, mode)[:_MOST_SUSPECTS]
+    found = [trace(density, mode, *way) for way in ways]
     if thorough and d > 1 and not any(profile.endless for profile in found):
         most = len(found) + _MOST_SUSPECTS
         for direction in _slow_directions(density, mode):
@@ -46,17 +42,12 @@ def profiles(
     return found
 
 
-def why_improper(density: Density, found: list[Profile]) -> str | None:
-    """A sentence that names the first weight along which the mass does not fall off."""
-    for profile in filter(lambda each: each.endless, found):
-        name, end = density.names[profile.weight], profile.slices[-1].w
-        place = "" if density.declared.space.blocks else f" as far as {density.to_declared(end)[profile.weight]:.2g}"
-        remedy = either(f"Give {name} a proper prior, or bounds.", "Give it a narrower prior.")
-        return (
-            f"The posterior does not fall off along {name}{place}, so it is improper or has its mass beyond there. "
-            f"{remedy}"
-        )
-    return None
+def why_improper(density: Density, profile: Profile) -> str:
+    """A sentence that names the weight of an endless profile."""
+    name, end = density.names[profile.weight], profile.slices[-1].w
+    place = "" if density.declared.space.blocks else f" as far as {density.to_declared(end)[profile.weight]:.2g}"
+    remedy = either(f"Give {name} a proper prior, or bounds.", "Give it a narrower prior.")
+    return f"The posterior does not fall off along {name}{place}, so it is improper or has its mass beyond there. {remedy}"
 
 
 def _runaway(density: Density, w: Array) -> int | None:
@@ -73,17 +64,21 @@ def _suspects(density: Density, mode: Mode) -> list[tuple[int, int]]:
     """The weights, each with a side, along which the mass rises again when the others are held at the mode."""
     d, sd = len(mode.w), np.tile(mode.curvature.sd(), 2)
     longest, horizon = np.hstack([limits(density, mode, side) for side in (1, -1)])
-    directions, alive = np.vstack([np.eye(d), -np.eye(d)]), np.arange(2 * d)
-    distance, last, found = np.zeros(2 * d), np.full(2 * d, np.inf), []
+    sides, alive = np.repeat([1, -1], d), np.arange(2 * d)
+    distance, last, found = np.minimum(3 * sd, longest), np.full(2 * d, np.inf), []
+
+    def heights(ways: Array) -> Array:
+        return density.values(mode.w + (sides * distance)[ways, None] * (ways[:, None] % d == np.arange(d)))
+
     while len(alive):
-        distance += np.minimum(3 * np.maximum(distance, sd), longest)
-        heights = density.values(mode.w + distance[alive, None] * directions[alive])
-        masses = heights - mode.height + np.log(distance / sd)[alive]
-        near, rising = masses > -DEPTH, masses > last[alive] - 0.01
+        masses = np.concatenate([heights(alive[part]) for part in blocks(len(alive), d, 2**20)])
+        masses += np.log(distance / sd)[alive] - mode.height
+        near, rising = masses > -policy.DEPTH, masses > last[alive] - 0.01
         found += alive[near & rising].tolist()
         last[alive] = masses
         alive = alive[near & ~rising & (distance < horizon)[alive]]
-    return [(ray % d, 1 if ray < d else -1) for ray in found]
+        distance += np.minimum(3 * distance, longest)
+    return [(way % d, int(sides[way])) for way in found]
 
 
 @np.errstate(all="ignore")
@@ -119,7 +114,7 @@ def _slow_directions(density: Density, mode: Mode) -> Array:
         rising = rising[better]
         directions[rising], tops[rising] = trials[better, reached[better].argmax(1)], reached[better].max(1)
     order = np.argsort(-tops)
-    return directions[order[tops[order] > mode.height - DEPTH]]
+    return directions[order[tops[order] > mode.height - policy.DEPTH]]
 
 
 def _passes(profile: Profile, mode: Mode, direction: Array) -> bool:
@@ -127,25 +122,3 @@ def _passes(profile: Profile, mode: Mode, direction: Array) -> bool:
     offsets = np.array([each.w - mode.w for each in profile.slices]) @ mode.whitener.T
     radii = np.linalg.norm(offsets, axis=1)
     return bool(((radii > _RADIUS / 2) & (offsets @ direction > _SAME_DIRECTION * radii)).any())
-
-
-@np.errstate(all="ignore")
-def funnel_weight(density: Density, mode: Mode) -> int | None:
-    """The weight that most changes the others' curvature, if any does so by much."""
-    d = len(mode.w)
-    if density.declared.concave or not 1 < d <= _MOST_WEIGHTS:
-        return None
-    steps = np.diag(0.2 / np.linalg.norm(mode.whitener, axis=0))
-    probes = np.vstack([np.zeros(d), steps, -steps])
-
-    def log_curvatures(w: Array) -> Array:
-        values = density.values(w + probes)
-        return np.log(2 * values[0] - values[1:].reshape(2, d).sum(0))
-
-    moves = mode.root @ mode.root.T / mode.curvature.sd()[:, None] / 4  # each weight, with the others following
-    changes = np.array([log_curvatures(w) for w in mode.w + moves]) - log_curvatures(mode.w)
-    # A scale changes the curvature of many weights, where each of those changes only that of the scale.
-    # Away from a mode the widths are only guesses, and any change at all must count.
-    changes = np.where(np.isfinite(changes), changes, 0) * (1 - np.eye(d)) * (1 if mode.is_maximum else 30)
-    strength = np.square(changes.clip(-0.3, 0.3)).sum(1)
-    return int(strength.argmax()) if strength.max() >= _LEAST_CHANGE else None

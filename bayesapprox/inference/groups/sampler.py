@@ -8,16 +8,17 @@ every move is accepted or refused on the posterior's own density, so a poor para
 """
 
 from dataclasses import dataclass, fields, is_dataclass, replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
+from bayesapprox.core import policy
+from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotConverged
 from bayesapprox.inference.groups.adaptation import Proposal, Ranges
 from bayesapprox.inference.groups.multilevel import Joint, Multilevel
-from bayesapprox.inference.mcmc.chains import R_HAT_LIMIT, Chains
+from bayesapprox.inference.mcmc.kernel import Kernel
 from bayesapprox.numerics.arrays import Array
-from bayesapprox.numerics.diagnostics import mixing
 from bayesapprox.numerics.sparse import Pattern
 
 #: The lengths of the windows of warm-up. The parabolas and the proposal for v are fitted anew after each.
@@ -25,8 +26,8 @@ _WINDOWS = 12, 20, 40, 100
 #: The rates of acceptance aimed at: for ε by Hamiltonian moves, and for v.
 _HAMILTONIAN_RATE, _OUTER_RATE = 0.8, 0.35
 _QUARTER, _MOST_LEAPS = np.pi / 2, 24
-#: Chains are thinned when they hold more draws than this for each effective one asked for.
-_DRAWS_PER_ESS = 3
+#: Below this many numbers to a step, its time is all overhead, and more chains come free.
+_SMALL_STEP = 16_000
 
 T = TypeVar("T")
 
@@ -62,31 +63,25 @@ def _chosen(accepted: Array, new: T, old: T) -> T:
     return np.where(accepted.reshape(-1, *[1] * (np.ndim(new) - 1)), new, old)  # type: ignore[arg-type,return-value,call-overload]
 
 
-class GroupSampler:
-    """`ensembles` sets of `each` chains, which share only what warm-up tuned, and spend `budget` evaluations."""
+class GroupKernel(Kernel):
+    """Replicates of a few chains each, which share only what warm-up tuned. Draws are in the declared coordinates."""
 
+    replicates, description = policy.REPLICATES, "independent chains of exact sampling"
+    note = "The effects and their sds were sampled exactly."
     frame: _Frame
     state: _State
     _proposal: Proposal
 
     @np.errstate(all="ignore")
-    def __init__(self, problem: Multilevel, ensembles: int, each: int, rng: np.random.Generator, budget: float) -> None:
-        self.problem, self.count, self.rng = problem, ensembles * each, rng
-        self._ensembles = ensembles
-        self._limit, self._leap, self._reach = problem.meter.spent + budget, 0.5, 0.5
-        self._kept: list[Array] = []
-        self._thinning = 1
+    def __init__(self, density: Density, rng: np.random.Generator) -> None:
+        self.density, self.problem, self.rng = density, Multilevel(density), rng
+        self.count = self.replicates * int(np.clip(_SMALL_STEP // (self.replicates * self.problem.footprint), 1, 4))
+        self._leap, self._reach = 0.5, 0.5
         self._start()
         for length in _WINDOWS:
             self._window(length)
-        before = problem.meter.spent
         for step in range(_WINDOWS[1]):
             self._step(rate=0.5 / np.sqrt(1 + step))
-        self._step_cost = (problem.meter.spent - before) / _WINDOWS[1]
-
-    @property
-    def steps_left(self) -> int:
-        return int(0.95 * (self._limit - self.problem.meter.spent) / self._step_cost)
 
     def _frame(self, v: Array) -> _Frame:
         problem, outputs = self.problem, self.problem.groups.outputs
@@ -243,29 +238,14 @@ class GroupSampler:
         self._settle(self.frame.v, self.state.noise, self.state.W[:, : self.problem.p].mean(0))
         self._replace_lost()
 
-    @np.errstate(all="ignore")
-    def sample(self, min_ess: float) -> Chains:
-        """Run on until every weight has `min_ess`, or that is out of the budget's reach. Draws are in the declared
-        coordinates."""
-        found = self._summary() if self._kept else None
-        while found is None or found.ess < min_ess or found.r_hat > R_HAT_LIMIT:
-            done = len(self._kept) * self._thinning
-            growth = np.clip(1.15 * min_ess / max(found.ess, 1), 1.25, 5) if found else 0
-            steps = min(int(done * (growth - 1) if found else 2 * min_ess / self.count), self.steps_left)
-            if found and steps < done / 10:
-                break
-            while (done + steps) * self.count > 2 * _DRAWS_PER_ESS * min_ess * self._thinning:
-                self._kept, self._thinning = self._kept[::-2][::-1], 2 * self._thinning
-            for _ in range(max(steps // self._thinning, 8)):
-                for _ in range(self._thinning):
-                    self._step()
-                self._kept.append(np.c_[self.state.W, self.state.height])
-            found = self._summary()
-        return found
+    def first_steps(self, min_ess: float) -> float:
+        return 2 * min_ess / self.count
 
-    def _summary(self) -> Chains:
-        kept: Any = np.stack(self._kept, axis=1)
-        self._kept = list(kept.swapaxes(0, 1))  # views, so that the draws are held once
-        ess, r_hat = mixing(kept.T, self._ensembles)
-        slowest, described = self.problem.posterior.names[ess[:-1].argmin()], "independent chains of exact sampling"
-        return Chains(kept[..., :-1], float(ess[:-1].min()), float(r_hat.max()), float(r_hat[-1]), slowest, described)
+    @np.errstate(all="ignore")
+    def advance(self, steps: int, thin: int) -> Array:
+        chain = np.empty((steps, self.count, len(self.density.space) + 1))
+        for row in chain:
+            for _ in range(thin):
+                self._step()
+            row[:, :-1], row[:, -1] = self.state.W, self.state.height
+        return chain

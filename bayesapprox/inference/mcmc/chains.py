@@ -1,43 +1,63 @@
-"""What every sampler is: it takes a density and starting points, needs no mode, and returns chains."""
+"""What a run of any kernel gives, and how well it has mixed."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
-from bayesapprox.core.wording import option
+import numpy as np
+
 from bayesapprox.numerics.arrays import Array
+from bayesapprox.numerics.diagnostics import mixing
 
-#: Above this R-hat, a method's chains have not mixed (Vehtari et al. 2021).
-R_HAT_LIMIT = 1.01
+_EXAMINED = 32  # series for each sign of slowness, where there are too many to rank-normalise them all
+
+
+@dataclass(frozen=True)
+class Mixing:
+    """The least bulk or tail effective sample size over some series, the one that has it, and the largest R-hat."""
+
+    ess: float
+    r_hat: float
+    slowest: str
+
+    @classmethod
+    def of(cls, chain: Array, names: Sequence[str], replicates: int) -> "Mixing":
+        """From `chain` (steps, walkers, series), whose walkers make up so many independent `replicates`."""
+        chosen = _suspects(chain, replicates) if len(names) > 3 * _EXAMINED else np.arange(len(names))
+        ess, r_hat = mixing(chain[..., chosen].transpose(2, 0, 1), replicates)
+        return cls(float(ess.min()), float(r_hat.max()), names[chosen[ess.argmin()]])
+
+    def shortfall(self, min_ess: float, most_r_hat: float) -> float:
+        """How many times as long the run needs to be."""
+        return max(min_ess / max(self.ess, 1), min((self.r_hat - 1) / (most_r_hat - 1), 100))
 
 
 @dataclass(frozen=True, eq=False)
 class Chains:
-    """Independent chains, in the coordinates of the density that was sampled."""
+    """Independent chains, in the coordinates of the density that was sampled.
+
+    The R-hats of the `weights` and of what is `judged` include that of the log density, which no relabelling changes.
+    """
 
     draws: Array  # (chains, k, d)
-    ess: float  # the least bulk or tail effective sample size over the weights
-    r_hat: float  # the largest over the weights and the log density
-    density_r_hat: float  # that of the log density alone, which relabelling does not change
-    slowest: str  # the weight with the least ESS
+    weights: Mixing
+    judged: Mixing
+    density_r_hat: float
     description: str  # what a chain is, for ArviZ
-    warnings: tuple[str, ...] = ()  # the sampler's own reasons for doubt, such as divergences
 
-    def doubts(self, min_ess: int, spent: int) -> list[str]:
-        """Every reason to distrust a run that was asked for `min_ess`, and has `spent` so many evaluations."""
-        short = (
-            f"The chain is too short: {self.slowest} has an effective sample size of {self.ess:.0f}, against "
-            f"min_ess = {min_ess}. That would take about {spent * min_ess / max(self.ess, 1):,.0f} evaluations or "
-            f"more, where it had {spent:,}. Raise {option('max_evaluations')}."
-        )
-        apart = (
-            f"The chains have not mixed: R-hat across them is {self.r_hat:.3f}, above {R_HAT_LIMIT}. They are still "
-            "drifting, or some are stranded in different modes."
-        )
-        return [*self.warnings, *[short] * (self.ess < min_ess), *[apart] * (self.r_hat > R_HAT_LIMIT)]
+    @property
+    def ess(self) -> float:
+        return self.weights.ess
+
+    @property
+    def r_hat(self) -> float:
+        return self.weights.r_hat
 
 
-class Sampler(Protocol):
-    """It is built from a density without constraints, its starting points, a random generator and a budget."""
-
-    def sample(self, min_ess: float) -> Chains:
-        """Run on until every weight has `min_ess`, or that is out of the budget's reach. It may be called again."""
+@np.errstate(all="ignore")
+def _suspects(chain: Array, replicates: int) -> Array:
+    """The series whose values or squares move least in a step, and those whose replicates differ most."""
+    z = chain - chain.mean((0, 1))
+    z /= z.std((0, 1))
+    apart = z.reshape(len(z), replicates, -1, z.shape[2]).mean((0, 2)).var(0)
+    signs = [apart, (z[1:] * z[:-1]).mean((0, 1)), np.square(z[1:] * z[:-1]).mean((0, 1))]
+    return np.unique(np.argsort(-np.nan_to_num(signs, nan=np.inf))[:, :_EXAMINED])

@@ -7,11 +7,15 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
+from bayesapprox.core import policy
 from bayesapprox.core.capabilities import SumOverRows
 from bayesapprox.core.density import Density
 from bayesapprox.numerics import derivatives
 from bayesapprox.numerics.arrays import Array
+from bayesapprox.numerics.curvature import Curvature
 from bayesapprox.numerics.spectrum import Spectrum
+
+_REMEMBERED = 16  # steps of a climb
 
 
 def height(density: Density, w: Array) -> float:
@@ -87,48 +91,72 @@ def quasi_newton(density: Density, start: Array, rounds: int = 5) -> Array:
 
 
 def together(
-    density: Density, starts: Array, root: Array, noise: float, is_done: Callable[[Array, float], bool]
+    density: Density, starts: Array, metric: Curvature, noise: float, is_done: Callable[[Array, float], bool]
 ) -> tuple[Array, Array]:
-    """BFGS from all of `starts` (k, d) in step, so that each evaluation is a batch. Returns the ends and their heights.
+    """L-BFGS from all of `starts` (k, d) in step, so that each evaluation is a batch: the ends, and their heights.
 
-    The density has no bounds, and `root` roughly whitens it. Steps begin at one sd and grow only while they succeed, so
-    that a climb stays in its own basin.
+    The density has no bounds, and `metric` roughly whitens it. Steps begin at one sd and grow only while they succeed,
+    so that a climb stays in its own basin.
     """
     (k, d), step = starts.shape, max(1e-4, 3 * np.sqrt(noise))
 
     def gradients(W: Array, heights: Array) -> Array:
         if density.has_gradient:
-            return np.nan_to_num(density.gradients(W) @ root, posinf=0, neginf=0)
-        beside = density.values((W[:, None] + step * root.T).reshape(-1, d)).reshape(-1, d)
+            return np.nan_to_num(metric.pullback(density.gradients(W)), posinf=0, neginf=0)
+        beside = density.values((W[:, None] + step * metric.draw(np.eye(d))).reshape(-1, d)).reshape(-1, d)
         return np.nan_to_num((beside - heights[:, None]) / step, posinf=0, neginf=0)
 
     W, heights, G, radius = starts.copy(), density.values(starts), np.zeros((k, d)), np.ones(k)
     if len(active := np.flatnonzero(heights > -np.inf)):
         G[active] = gradients(W[active], heights[active])
-    inverses, learned = np.eye(d) / (np.linalg.norm(G, axis=1) + 1e-300)[:, None, None], np.zeros(k, bool)
-    for _ in range(80 + 10 * d):
-        moves = np.einsum("kij,kj->ki", inverses[active], G[active])
-        lengths, gains = np.linalg.norm(moves, axis=1), np.einsum("ki,ki->k", moves, G[active])
-        going = (gains > (1e-5 + noise) * learned[active]) & (radius[active] > 10 * step) & np.isfinite(lengths)
+    memory = _Memory(1 / (np.linalg.norm(G, axis=1) + 1e-300), d)
+    for _ in range(80 + 10 * min(d, policy.MODERATE)):
+        moves = memory.solve(active, G[active])
+        lengths, gains = np.linalg.norm(moves, axis=1), np.vecdot(moves, G[active])
+        going = (gains > (1e-5 + noise) * memory.learned[active]) & (radius[active] > 10 * step) & np.isfinite(lengths)
         going &= ~np.array([is_done(W[i], heights[i]) for i in active], bool)
         if not len(active := active[going]):
             break
         moves = moves[going] * np.minimum(1, radius[active] / lengths[going])[:, None]
-        found = density.values(trials := W[active] + moves @ root.T)
+        found = density.values(trials := W[active] + metric.draw(moves))
         better, lengths = found > heights[active], np.linalg.norm(moves, axis=1)
         radius[active] = np.where(better, np.maximum(radius[active], 3 * lengths), lengths / 4)
-        if not len(moved := active[better]):
-            continue
-        W[moved], heights[moved] = trials[better], found[better]
-        for i, s, new in zip(moved, moves[better], gradients(W[moved], heights[moved]), strict=True):
-            y, G[i] = G[i] - new, new
-            if not s @ y > 1e-3 * np.linalg.norm(s) * np.linalg.norm(y):  # no curvature yet, so stride out
-                inverses[i] *= 3
-                continue
-            H = inverses[i] if learned[i] else np.eye(d) * (s @ y) / (y @ y)
-            cross = np.outer(s, H @ y)
-            inverses[i], learned[i] = H + ((1 + y @ H @ y / (s @ y)) * np.outer(s, s) - cross - cross.T) / (s @ y), True
+        if len(moved := active[better]):
+            W[moved], heights[moved] = trials[better], found[better]
+            new = gradients(W[moved], heights[moved])
+            memory.add(moved, moves[better], G[moved] - new)
+            G[moved] = new
     return W, heights
+
+
+class _Memory:
+    """Each climb's last steps s and changes of gradient y, which update the inverse curvature `scale` (k,) · I.
+
+    The compact form of Byrd, Nocedal and Schnabel (1994) applies them all at once.
+    """
+
+    def __init__(self, scale: Array, d: int) -> None:
+        self.scale, self.learned = scale, np.zeros(len(scale), bool)
+        self.s, self.y = np.zeros((2, len(scale), _REMEMBERED, d))
+
+    def add(self, climbs: Array, s: Array, y: Array) -> None:
+        curved = np.vecdot(s, y) > 1e-3 * np.linalg.norm(s, axis=1) * np.linalg.norm(y, axis=1)
+        # Where there is no curvature yet, stride out.
+        self.scale[climbs[~curved]] *= 3
+        self.y[climbs[~curved]] /= 3
+        climbs, s, y = climbs[curved], s[curved], y[curved]
+        self.scale[climbs], self.learned[climbs] = np.vecdot(s, y) / np.vecdot(y, y), True
+        for kept, new in (self.s, s), (self.y, y):
+            kept[climbs] = np.concatenate([kept[climbs, 1:], new[:, None]], axis=1)
+
+    def solve(self, climbs: Array, gradients: Array) -> Array:
+        s, y, scale = self.s[climbs], self.y[climbs], self.scale[climbs, None, None]
+        products = s @ y.mT
+        diagonal = np.diagonal(products, axis1=1, axis2=2)[..., None]
+        upper = np.triu(products) + np.eye(_REMEMBERED) * (diagonal == 0)  # an empty place does nothing
+        first = np.linalg.solve(upper, s @ gradients[..., None])
+        moves = scale * (gradients[..., None] - y.mT @ first)
+        return (moves + s.mT @ np.linalg.solve(upper.mT, diagonal * first - y @ moves))[..., 0]
 
 
 def direct_search(density: Density, start: Array, scale: Array, rng: np.random.Generator) -> tuple[Array, bool]:

@@ -12,6 +12,7 @@ from bayesapprox.core.errors import Improper, NoMode, NotApplicable, NotConverge
 from bayesapprox.core.mode import Mode
 from bayesapprox.core.wording import either
 from bayesapprox.inference.optimise import climb
+from bayesapprox.inference.optimise.peak import is_large, local_peak
 from bayesapprox.numerics import derivatives
 from bayesapprox.numerics.arrays import Array, show
 from bayesapprox.numerics.curvature import Dense
@@ -40,7 +41,8 @@ def find_mode(density: Density, rng: np.random.Generator, likelihood: bool = Fal
             return mode
         # A plateau reached three times over is the answer, not bad luck.
         level = [m for m in tried if m.kind in ("flat", "ridge") and m.height > highest.height - _SAME_HEIGHT]
-        if density.concave or len(level) >= 3 or sum(m.kind == "spike" for m in tried) >= 2:
+        # Among many weights a second climb is dear, and seldom ends otherwise.
+        if density.concave or is_large(density) or len(level) >= 3 or sum(m.kind == "spike" for m in tried) >= 2:
             break
     if local := [mode for mode in tried if mode.kind in ("peak", "corner")]:
         warning = f"This optimum is only local: {_place(density, highest.w)} is higher, though {highest.reason}."
@@ -54,7 +56,7 @@ def find_mode(density: Density, rng: np.random.Generator, likelihood: bool = Fal
         fault = "is not unique" if highest.kind == "ridge" else "does not exist"
         raise _no_mode(likelihood, fault, highest.reason, highest.kind == "ridge" or _keeps_its_mass(density, highest))
     raise NotConverged(
-        f"The optimiser failed from {len(tried)} starts. Its best point was {_place(density, highest.w)}, where "
+        f"The optimiser failed from {len(tried)} start{'s' * (len(tried) > 1)}. Its best point was {_place(density, highest.w)}, where "
         f"{highest.reason}. "
         + either("Try another init, bounds on the weights, or a regularizer.", "Try a narrower prior.")
     )
@@ -104,6 +106,8 @@ def _starts(density: Density, rng: np.random.Generator) -> Iterator[Array]:
 @np.errstate(all="ignore")
 def local_mode(density: Density, start: Array, rng: np.random.Generator) -> Mode:
     """Climb from one start by whichever route suits the density, and say what was reached."""
+    if is_large(density) and not density.space.constrained:
+        return local_peak(density, start, rng)
     if _smoothed(density, 1.0):
         return _through_smoothing(density, start)
     w = _rough(_with_noise(density, start), start)

@@ -147,16 +147,10 @@ class Target:
             values[~defined] = -np.inf
         return values
 
-    def warnings(self) -> list[str]:
-        """A warning if some proposals met an undefined density; an error if many did, and no trajectory led there."""
-        try:
-            if self.undefined and self.example is not None:
-                self.density.explain(self.example)
-        except ValueError as error:
-            if self.undefined > _OFTEN_UNDEFINED * self.calls and not self.density.has_gradient:
-                raise
-            return [f"The density was undefined at {self.undefined} proposals, and taken as zero there. {error}"]
-        return []
+    def refuse_if_often_undefined(self) -> None:
+        """Raise the density's own error if many proposals met it, and no trajectory led them there."""
+        if self.example is not None and self.undefined > _OFTEN_UNDEFINED * self.calls and not self.density.has_gradient:
+            self.density.explain(self.example)
 
 
 @np.errstate(all="ignore")

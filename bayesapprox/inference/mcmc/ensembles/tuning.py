@@ -3,9 +3,7 @@
 import emcee
 import numpy as np
 
-from bayesapprox.core.mode import Mode
 from bayesapprox.inference.mcmc.ensembles import gaps
-from bayesapprox.inference.mcmc.ensembles.funnel import rescaling
 from bayesapprox.inference.mcmc.ensembles.moves import Differential, Independent, Leapfrog, Move
 from bayesapprox.inference.mcmc.ensembles.walkers import Walkers
 from bayesapprox.numerics.arrays import Array
@@ -22,22 +20,20 @@ _ANCHORED = 0.08  # the share of the proposal that stays as first given, so that
 
 
 class Tuning:
-    """`moves` and their shares. A `mode` shows where to look for a funnel."""
+    """`moves` and their shares."""
 
     gradient_wins = False
 
-    def __init__(self, walkers: Walkers, proposal: StudentMixture, mode: Mode | None) -> None:
+    def __init__(self, walkers: Walkers, proposal: StudentMixture) -> None:
         self.walkers, self._anchor, self._fitted = walkers, proposal, proposal
         density, rng, self._concave = walkers.density, walkers.rng, walkers.density.declared.concave
         self.independent, self._differential = Independent(proposal, rng), Differential(walkers.ensembles, rng)
         self._leapfrog = Leapfrog(density, proposal.local_curvature, rng) if density.has_gradient else None
         self.moves: dict[Move, float] = {self.independent: 0.9, self._differential: 0.1}
-        self._rescale: Move | None = None
         chain, (self._fair, good) = walkers.run({self.independent: 1}, 5), _ENOUGH[self._concave]
         if self.independent.acceptance > good:
             self._settle(np.concatenate(chain[2:]))
         else:
-            self._rescale = rescaling(density, mode, rng) if mode else None
             self._adapt()
         self._fill_gaps()
 
@@ -88,7 +84,7 @@ class Tuning:
 
     def _try_moves(self, steps: int) -> Array:
         """Give every move a turn, and then run the present mix."""
-        every = self._leapfrog, self._rescale, self._differential, self.independent
+        every = self._leapfrog, self._differential, self.independent
         candidates: list[Move] = [move for move in every if move]
         for move in candidates:
             move.reset()
@@ -110,8 +106,6 @@ class Tuning:
             move: (0.7 if move is fastest else 0.15 + 0.2 * pace[move] / (pace[fastest] + 1e-300)) / move.cost
             for move in pace
         }
-        if self._rescale:  # it moves few weights far, and no other move reaches the neck
-            self.moves[self._rescale] = max(self.moves[self._rescale], self._rescale.acceptance)
 
     def _learn(self, chain: Array, grow: bool) -> None:
         """Refit the proposal to the walkers' recent places, with more components if they can `grow` and be fitted."""

@@ -1,67 +1,88 @@
-"""The settings under which chains move, and the record of their moves."""
+"""Independent NUTS chains, which take smaller steps if they must, and say what is wrong with their trajectories."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from typing import Protocol
+from dataclasses import replace
 
 import numpy as np
 
+from bayesapprox.core.density import Density
+from bayesapprox.core.doubts import Cause, Doubt
+from bayesapprox.core.mode import Mode
+from bayesapprox.inference.mcmc.chains import Mixing
+from bayesapprox.inference.mcmc.kernel import Kernel
 from bayesapprox.inference.mcmc.nuts.adaptation import StepSize
-from bayesapprox.inference.mcmc.nuts.funnel import Funnel
+from bayesapprox.inference.mcmc.nuts.trajectories import MAX_DEPTH
+from bayesapprox.inference.mcmc.nuts.warmup import CHAINS, Warmup
 from bayesapprox.numerics.arrays import Array
-from bayesapprox.numerics.curvature import LowRank
 
-MAX_DEPTH = 10
-
-
-@dataclass(frozen=True, eq=False)
-class Trace:
-    """Draws (chains, k, d), and for each (chains, k) what the transition that led to it found."""
-
-    draws: Array
-    values: Array
-    energies: Array
-    energy_changes: Array
-    diverged: Array
-    stayed: Array
-
-    def __len__(self) -> int:
-        return self.values.shape[1]
-
-    def __add__(self, later: "Trace") -> "Trace":
-        return Trace(*(np.concatenate([getattr(self, f.name), getattr(later, f.name)], 1) for f in fields(self)))
-
-    def thinned(self, stride: int) -> "Trace":
-        return Trace(*(getattr(self, f.name)[:, stride - 1 :: stride] for f in fields(self)))
+#: A place that cannot be entered holds about as much of the mass as the share of transitions that diverge at it.
+_MOST_DIVERGENT = 1e-3
+#: A chain that stays put in more of its transitions than this is stuck; a healthy one does so in a few percent.
+_MOST_STAYED = 0.5
+#: Below this E-BFMI the energy mixes poorly (Betancourt 2016), unless a long run has given it this ESS all the same.
+_LEAST_BFMI, _ENOUGH_ENERGIES = 0.3, 400
+#: Chains that stay put this often, in a run that must grow by this factor, linger where their steps must be split.
+_STICKY, _SLOW = 0.02, 4
+#: How many times the step size is halved before its faults are reported.
+_RETRIES = 2
 
 
-class Runner(Protocol):
-    """A way to carry out transitions on one density."""
+class Nuts(Kernel):
+    """Chains that share their tuning, but never a random draw. They begin as `Warmup` says."""
 
-    def fill(
-        self, trace: Trace, gradients: Array, kernel: "Kernel", start: Array, rngs: Sequence[np.random.Generator]
+    replicates, description = CHAINS, "independent NUTS chains"
+
+    def __init__(
+        self, density: Density, rng: np.random.Generator, modes: Sequence[Mode] = (), points: Sequence[Array] = ()
     ) -> None:
-        """Write the draws and their gradients in the metric's coordinates, with `start` as the origin."""
+        warmup = Warmup(density, rng, modes, points)
+        self.density, self.settings, self._positions, self._rngs = density, warmup.settings, warmup.positions, warmup.rngs
+        self._restarted, self._retries = len(warmup.restarted), 0
+        #: The energies, divergences and stays (3, chains, k) of each block of transitions.
+        self._blocks: list[Array] = []
+        moved = f" {self._restarted} of them settled where there is next to no mass, and were restarted beside the others."
+        self.note = f"{CHAINS} NUTS chains ran from dispersed starts.{moved * bool(self._restarted)}"
 
+    def first_steps(self, min_ess: float) -> float:
+        return max(1.2 * min(min_ess, 1000) / CHAINS, 32)
 
-@dataclass(frozen=True, eq=False)
-class Kernel:
-    """A chain moves by `metric.draw` of the position that its `Transition` sees. Chains may share a `StepSize`."""
+    def advance(self, steps: int, thin: int) -> Array:
+        trace = self.settings.run(self.density, self._positions, self._rngs, steps * thin)
+        self._positions = trace.draws[:, -1].copy()
+        self._blocks.append(np.array([trace.energies, trace.diverged, trace.stayed]))
+        return np.dstack([trace.draws, trace.values])[:, thin - 1 :: thin].swapaxes(0, 1)
 
-    metric: LowRank
-    step_sizes: Sequence[StepSize]
-    depth: int
-    halvings: int
-    funnel: Funnel | None = None
+    def retuned(self, chain: Array, shortfall: float) -> bool:
+        sticky = not self._retries and shortfall > _SLOW and np.dstack(self._blocks)[2].mean() > _STICKY
+        if self._retries >= _RETRIES or not (sticky or self._step_faults()):
+            return False
+        smaller, depth = StepSize(self.settings.step_sizes[0].size / 2), min(self.settings.depth + 1, MAX_DEPTH)
+        self.settings = replace(self.settings, step_sizes=[smaller] * CHAINS, depth=depth)
+        self._retries, self._blocks = self._retries + 1, []
+        return True
 
-    @np.errstate(all="ignore")
-    def run(self, runner: Runner, start: Array, rngs: Sequence[np.random.Generator], count: int) -> tuple[Trace, Array]:
-        """`count` transitions from each row of `start` (chains, d): their trace, and the gradient at each draw."""
-        chains, d = start.shape
-        trace = Trace(np.empty((chains, count, d)), *np.empty((5, chains, count)))
-        runner.fill(trace, gradients := np.empty((chains, count, d)), self, start, rngs)
-        trace.energy_changes[:] = np.diff(trace.energies, prepend=np.nan)
-        for i in range(count):
-            trace.draws[:, i] = start + self.metric.draw(trace.draws[:, i])
-            gradients[:, i] = self.metric.multiply(self.metric.draw(gradients[:, i]))
-        return trace, gradients
+    def diagnostics(self) -> dict[str, float]:
+        energies, diverged, _ = np.dstack(self._blocks)
+        bfmi = float(np.square(np.diff(energies)).mean() / energies.var())
+        return {"divergent": float(diverged.mean()), "bfmi": bfmi, "restarted": self._restarted}
+
+    def doubts(self) -> list[Doubt]:
+        faults, bfmi, energies = self._step_faults(), self.diagnostics()["bfmi"], np.dstack(self._blocks)[0]
+        if bfmi < _LEAST_BFMI and Mixing.of(energies.T[..., None], ["energy"], CHAINS).ess < _ENOUGH_ENERGIES:
+            faults.append(
+                f"The chains' energy mixes poorly (E-BFMI {bfmi:.2f}), so they may have missed a funnel's neck or a "
+                "heavy tail."
+            )
+        return [Doubt(Cause.SAMPLER, fault) for fault in faults]
+
+    def _step_faults(self) -> list[str]:
+        """The reasons for doubt that a smaller step might remove."""
+        (_, diverged, stayed), faults = np.dstack(self._blocks), []
+        if diverged.mean() > _MOST_DIVERGENT:
+            faults.append(
+                f"{diverged.mean():.1%} of the chains' transitions diverged, so part of the posterior may be missing. "
+                "The usual causes are a funnel, which a non-centred form removes, and bounds that were not declared."
+            )
+        if stuck := int((stayed.mean(1) > _MOST_STAYED).sum()):
+            faults.append(f"{stuck} of the {CHAINS} chains got stuck, and stayed put in most of their transitions.")
+        return faults

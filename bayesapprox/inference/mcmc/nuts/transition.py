@@ -5,8 +5,7 @@ subtrees. Where the curvature is too great for a leapfrog step, as in a funnel's
 ones, as in WALNUTS (Bou-Rabee, Carpenter, Kleppe and Liu 2025, arXiv 2506.18746).
 
 It is written as a generator, which yields each position and is sent the log density and gradient there. So the caller
-can evaluate the positions of many chains in one batch, however deep each one's tree is. `traced` is the same
-algorithm for JAX, and a test holds the two to the same draws.
+can evaluate the positions of many chains in one batch, however deep each one's tree is.
 """
 
 import math

@@ -1,10 +1,13 @@
-"""From dispersed starts to chains in the posterior's bulk, and a kernel that suits it."""
+"""From dispersed starts to chains in the posterior's bulk, and settings that suit it."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
+from bayesapprox.core import policy
 from bayesapprox.core.density import Density
+from bayesapprox.core.mode import Mode
 from bayesapprox.core.errors import NotConverged
 from bayesapprox.inference.mcmc.nuts.adaptation import (
     ACCEPTANCE,
@@ -13,12 +16,11 @@ from bayesapprox.inference.mcmc.nuts.adaptation import (
     log_mass_bounds,
     low_rank_metric,
 )
-from bayesapprox.inference.mcmc.nuts.funnel import Funnel
-from bayesapprox.inference.mcmc.nuts.kernel import MAX_DEPTH, Kernel, Runner, Trace
+from bayesapprox.inference.mcmc.nuts.trajectories import MAX_DEPTH, Settings, Trace
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.curvature import LowRank
 
-CHAINS = 8
+CHAINS = policy.REPLICATES
 #: A step may be split into 2⁸ parts before it counts as divergent.
 _HALVINGS = 8
 #: The windows in which the chains tune together: transitions, depth and halvings. The first are cheap, since a few
@@ -26,43 +28,58 @@ _HALVINGS = 8
 _WINDOWS = (12, 4, 2), (16, 5, 2), (32, 6, _HALVINGS), (64, 8, _HALVINGS), (128, MAX_DEPTH, _HALVINGS)
 #: A region with under e⁻¹⁰ of another's mass changes no answer.
 _NEGLIGIBLE = 10.0
+#: Chains whose means vary this many times as much as their own draws are in different modes.
+_APART = 10.0
 #: With no lag-one autocorrelation above this, the metric has made every direction alike. There is then no hard
 #: region to allow for, and longer steps are worth their rejections.
 _WHITENED, _WHITENED_ACCEPTANCE = 0.3, 0.75
 
 
 class Warmup:
-    """After it is built, `kernel` is fixed and `positions` (chains, d) hold the chains' places.
+    """After it is built, `settings` are fixed and `positions` (chains, d) hold the chains' places.
 
+    A chain begins at each of the `modes`. Up to half begin at the `points`, and the rest are dispersed about `init`.
     `restarted` holds the chains that were found in a region of negligible mass, and set beside another.
     """
 
-    def __init__(self, density: Density, runner: Runner, rng: np.random.Generator, starts: Array | None = None) -> None:
-        self.density, self.runner, self.rng, self.rngs = density, runner, rng, rng.spawn(CHAINS)
+    def __init__(
+        self, density: Density, rng: np.random.Generator, modes: Sequence[Mode], points: Sequence[Array]
+    ) -> None:
+        self.density, self.rng, self.rngs = density, rng, rng.spawn(CHAINS)
         self.restarted: set[int] = set()
         # The sd of the log density over a Gaussian's draws.
         self._scatter = math.sqrt(len(density.space) / 2)
-        self._approach(self._disperse(starts))
-        self.kernel = self._tune()
+        self._one_mode = len({id(mode) for mode in modes}) == 1 and len(modes) == CHAINS
+        self._approach(self._disperse(modes, points))
+        self.settings = self._tune()
 
-    def _disperse(self, starts: Array | None) -> Array:
-        """Start within 2 of `init` in every weight, as Stan does, or nearer if need be. Returns a first scale."""
-        centres = np.tile(self.density.init, (CHAINS, 1))
-        if starts is not None:
-            centres[: len(starts[: CHAINS // 2])] = starts[: CHAINS // 2]
-        moves = self.rng.uniform(-2, 2, centres.shape) * (centres == self.density.init).all(1, keepdims=True)
-        floor = self.density.values(self.density.init[None])[0] - 1e4 * len(self.density.space)
+    def _disperse(self, modes: Sequence[Mode], points: Sequence[Array]) -> Array:
+        """Start as a mode's Gaussian says, or within 2 of `init` in every weight as Stan does; or nearer if need be.
+
+        Returns a first scale for each chain.
+        """
+        density, d = self.density, len(self.density.space)
+        centres, moves = np.tile(density.init, (CHAINS, 1)), self.rng.uniform(-2, 2, (CHAINS, d))
+        floors = np.full(CHAINS, density.values(density.init[None])[0] - 1e4 * d)
+        for chain, point in enumerate(points[: max(CHAINS // 2 - len(modes), 0)], len(modes)):
+            centres[chain], moves[chain] = point, 0
+        for chain, mode in enumerate(modes):
+            centres[chain], floors[chain] = mode.w, mode.height - 10 - 2 * d
+            moves[chain] = mode.curvature.draw(self.rng.standard_normal(d))
         for _ in range(100):
-            values, gradients = self.density.values_and_gradients(centres + moves)
-            if not (poor := ~((values > floor) & np.isfinite(gradients).all(1))).any():
-                self.positions = centres + moves
-                return np.abs(gradients).clip(1) ** -0.5
-            centres[poor] = self.density.init
-            moves[poor] *= self.rng.uniform(-1, 1, moves[poor].shape)
+            values, gradients = density.values_and_gradients(centres + moves)
+            if not (poor := ~((values > floors) & np.isfinite(gradients).all(1))).any():
+                self.positions, scale = centres + moves, np.abs(gradients).clip(1) ** -0.5
+                if self._one_mode:  # each weight's sd when the others are held
+                    pulls = modes[0].curvature.multiply(modes[0].curvature.draw(self.rng.standard_normal((32, d))))
+                    scale[:] = 1 / pulls.std(0)
+                return scale
+            centres[poor & ~moves.any(1)] = density.init
+            moves[poor] *= self.rng.uniform(-1, 1, (poor.sum(), 1))
         raise NotConverged("No chain could start: the density or its gradient is undefined all around init.")
 
-    def _run(self, kernel: Kernel, count: int) -> Trace:
-        self._trace, self._gradients = kernel.run(self.runner, self.positions, self.rngs, count)
+    def _run(self, settings: Settings, count: int) -> Trace:
+        self._trace = settings.run(self.density, self.positions, self.rngs, count)
         self.positions = self._trace.draws[:, -1].copy()
         return self._trace
 
@@ -71,15 +88,15 @@ class Warmup:
         sizes, before = [0.25] * CHAINS, np.full(CHAINS, -np.inf)
         for window in range(24):
             tuned = [StepSize(size, gain=2.0) for size in sizes]
-            trace = self._run(Kernel(LowRank.diagonal(scale), tuned, 3 if window < 2 else 4, 0), 8)
-            scale, sizes = diagonal_scale(trace.draws, self._gradients, scale), [each.average for each in tuned]
+            trace = self._run(Settings(LowRank.diagonal(scale), tuned, 3 if window < 2 else 4, 0), 8)
+            scale, sizes = diagonal_scale(trace.draws, trace.gradients, scale), [each.average for each in tuned]
             level = trace.values.mean(1)
             if (level - before < 3 + 2 * self._scatter).all() and not trace.stayed.all(1).any():
                 break
             before = level
         self._scale, self._step_size = np.median(scale, 0), float(np.median(sizes))
 
-    def _tune(self) -> Kernel:
+    def _tune(self) -> Settings:
         """Learn one metric from all the chains, in growing windows, for as long as that is cheap beside sampling."""
         for count, depth, halvings in _WINDOWS:
             metric = self._learn()
@@ -92,7 +109,7 @@ class Warmup:
         target = _WHITENED_ACCEPTANCE if whitened else ACCEPTANCE
         self._tune_step(metric, 12, self._quarter_orbit() if whitened else MAX_DEPTH, _HALVINGS, target)
         depth = self._quarter_orbit() if whitened else MAX_DEPTH
-        return Kernel(metric, [StepSize(self._step_size)] * CHAINS, depth, _HALVINGS, self._funnel)
+        return Settings(metric, [StepSize(self._step_size)] * CHAINS, depth, _HALVINGS)
 
     def _quarter_orbit(self) -> int:
         """The depth at which a draw from a standard normal is independent. Waiting for the U-turn can cost double."""
@@ -100,22 +117,25 @@ class Warmup:
 
     def _tune_step(self, metric: LowRank, count: int, depth: int, halvings: int, target: float = ACCEPTANCE) -> Trace:
         shared = StepSize(self._step_size, 0.2, target)
-        trace = self._run(Kernel(metric, [shared] * CHAINS, depth, halvings, self._funnel), count)
+        trace = self._run(Settings(metric, [shared] * CHAINS, depth, halvings), count)
         self._step_size = shared.average
         return trace
 
     def _learn(self) -> LowRank:
         good, d = self._regroup(), len(self._scale)
-        draws, gradients = self._trace.draws[good], self._gradients[good]
+        draws, gradients = self._trace.draws[good], self._trace.gradients[good]
 
         def hessian(v: Array) -> Array:
             """By a difference of gradients, averaged over the chains' last places."""
             moved = self.density.values_and_gradients(draws[:, -1] + 1e-3 * v)[1]
             return (moved - gradients[:, -1]).mean(0) / 1e-3
 
-        metric = low_rank_metric(draws.reshape(-1, d), gradients.reshape(-1, d), self._scale, hessian)
+        # Chains in different modes would otherwise make the metric as wide as the gap between those.
+        means = draws.mean(1, keepdims=True)
+        apart = means.var(0) > _APART * draws.var(1).mean(0)
+        within = np.where(apart & (len(self._trace) >= 32) & ~np.bool(self._one_mode), draws - means, draws)
+        metric = low_rank_metric(within.reshape(-1, d), gradients.reshape(-1, d), self._scale, hessian)
         self._scale = metric.scale
-        self._funnel = Funnel.find(draws.reshape(-1, d), gradients.reshape(-1, d), self._trace.values[good].ravel())
         return metric
 
     def _regroup(self) -> Array:
@@ -125,7 +145,7 @@ class Warmup:
         """
         trace = self._trace
         low, high = np.array(
-            [log_mass_bounds(*own) for own in zip(trace.draws, self._gradients, trace.values, strict=True)]
+            [log_mass_bounds(*own) for own in zip(trace.draws, trace.gradients, trace.values, strict=True)]
         ).T
         poor = high < low.max() - _NEGLIGIBLE - 3 * self._scatter
         for chain in np.flatnonzero(poor).tolist():

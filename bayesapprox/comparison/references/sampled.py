@@ -1,0 +1,133 @@
+"""The sampled reference, whichever kernel moves its chains."""
+
+import numpy as np
+
+from bayesapprox.comparison.references.base import Reference
+from bayesapprox.core import policy
+from bayesapprox.core.density import Density
+from bayesapprox.core.doubts import Cause, Doubt
+from bayesapprox.core.errors import Improper, NotConverged
+from bayesapprox.fits.approximation import Draws
+from bayesapprox.inference.explore.search import ModeSearch
+from bayesapprox.inference.groups.sampler import GroupKernel
+from bayesapprox.inference.mcmc import route
+from bayesapprox.inference.mcmc.chains import Mixing
+from bayesapprox.inference.mcmc.kernel import Kernel
+from bayesapprox.inference.mcmc.sampler import Judged, Sampler
+
+_BRIEF = 60_000  # evaluations, after which walkers that mix at all have shown it
+_MOST_NUMBERS = 2e7  # the effective sample size times the weights, beyond which refining takes too much memory
+
+
+class Sampled(Reference):
+    """Each of the kernel's independent sets of chains is a replicate. With groups there is no `search`.
+
+    It first makes the standard effort. Before any row is ok it makes the thorough one: a longer search, a longer run
+    and, for ensembles, a start that owes nothing to the modes.
+    """
+
+    kind, _tempered = "sampling", False
+
+    def __init__(
+        self, density: Density, search: ModeSearch | None, rng: np.random.Generator, limit: float, judged: Judged | None
+    ) -> None:
+        self._density, self._search, self._limit, self._judged = density, search, limit, judged
+        d, self.provisional = len(density.space), search is not None and not density.declared.concave
+        self._full = policy.THOROUGH.ess if search and d <= policy.MODERATE else policy.STANDARD.ess
+        if search is None:
+            self._start(GroupKernel(density, rng), self._left)
+        elif route.suits_nuts(search):
+            self._start(route.nuts(search, self._left, judged), self._left)
+        elif self.provisional and density.batched and d <= policy.FEW and not search.improper:
+            self._start_ensembles(tempered=True)  # it costs little here, and visits the tails more evenly
+        else:
+            self._start_ensembles(tempered=False)
+        self._run(policy.STANDARD.ess if self.provisional else self._full)
+        if self.has(Cause.UNMIXED) and search and search.improper:
+            raise Improper(search.improper)
+        self._first_cost = density.meter.spent
+        # Users publish the reference itself, so one that is in doubt is worth the thorough effort whatever the verdicts.
+        if self.provisional and (self.has(Cause.UNMIXED) or self.has(Cause.SAMPLER)):
+            self.refine()
+
+    @property
+    def _left(self) -> float:
+        return self._limit - self._density.meter.spent
+
+    def _start(self, kernel: Kernel, budget: float) -> None:
+        limit = min(self._density.meter.spent + budget, self._limit)
+        self._sampler = Sampler(kernel, limit, self._judged, policy.REFERENCE_R_HAT)
+
+    def _start_ensembles(self, tempered: bool) -> None:
+        from bayesapprox.inference.mcmc.ensembles.kernel import Ensembles
+
+        assert self._search
+        budget = self._left
+        if self.provisional and not tempered:  # a second try must still be possible
+            budget = min(budget, _BRIEF if self._search.improper else max(budget / 3, _BRIEF))
+        before = self._density.meter.spent
+        kernel = (Ensembles.tempered if tempered else Ensembles.around)(self._search, policy.REPLICATES, budget)
+        self._start(kernel, budget - (self._density.meter.spent - before))
+        self._tempered = tempered
+
+    def _run(self, min_ess: float) -> None:
+        density, search, sampler = self._density, self._search, self._sampler
+        chains = sampler.sample(min_ess)
+        doubts = route.doubts(search, sampler, chains) if search else []
+        if chains.density_r_hat > policy.LOST_R_HAT:
+            doubts.append(Doubt(Cause.LOST, _did_not_mix(chains.judged)))
+        if _is_unmixed(chains.judged):
+            doubts.append(Doubt(Cause.UNMIXED, _did_not_mix(chains.judged)))
+        elif _is_unmixed(chains.weights):
+            found = f"{_did_not_mix(chains.weights)[:-1]} in its weights, though it did in what is judged."
+            doubts.append(Doubt(Cause.UNMIXED, found, weights_only=True))
+        self.own_doubts, self._ess = doubts, chains.judged.ess
+        self.note = " ".join(filter(None, [search and search.describe(), sampler.kernel.note]))
+        figures = {"evaluations": density.meter.spent, "judged_ess": chains.judged.ess}
+        self.fit = Draws.sampled(density, chains, figures, method="reference")
+        parts = np.split(self.fit.chains, policy.REPLICATES)
+        self.replicates = [Draws(density.declared, part, None, method="reference") for part in parts]
+
+    def refine(self, growth: float = 4.0, most_cost: float = np.inf) -> bool:
+        meter, sampler = self._density.meter, self._sampler
+        if self.provisional:
+            return not self.has(Cause.IMPROPER) and self._be_thorough()
+        if meter.limit == np.inf:
+            most_ess = max(_MOST_NUMBERS / len(self._density.space), policy.THOROUGH.ess)
+            growth = min(growth, 1 + (most_cost * self._first_cost - meter.spent) / sampler.cost, most_ess / self._ess)
+        growth, before = min(growth, 1 + sampler.left / sampler.cost), meter.spent
+        if growth > 1.3 and not self.doubt:
+            self._run(growth * self._ess)
+        return meter.spent > before
+
+    def _be_thorough(self) -> bool:
+        search, by_nuts = self._search, not self._sampler.kernel.jumps
+        assert search
+        known, was_saturated = search.heavy, search.saturated
+        faulty = self.has(Cause.UNMIXED) or self.has(Cause.SAMPLER)
+        try:
+            if search.modes and (was_saturated or len(known) < 2):
+                ends = self._density.from_declared(self.fit.chains[:, -1])
+                search.met += [ends[np.isfinite(ends).all(1)]] * faulty
+                search.run(policy.THOROUGH.patience, self._left / 4)
+            changed = search.saturated and (not was_saturated or search.heavy != known)
+            by_nuts = route.suits_nuts(search) if changed else by_nuts
+            moderate = len(self._density.space) <= policy.MODERATE
+            if by_nuts and changed:
+                self._start(route.nuts(search, self._left, self._judged), self._left)
+            elif not by_nuts and (changed or (moderate and not self._tempered)):
+                self._start_ensembles(tempered=moderate)
+            self._sampler.limit = self._limit
+            self._run(self._full if changed or not (by_nuts and faulty) else 0)
+        except NotConverged:
+            return False
+        self.provisional, self._first_cost = False, self._density.meter.spent
+        return True
+
+
+def _is_unmixed(found: Mixing) -> bool:
+    return found.r_hat > policy.UNMIXED_R_HAT or found.ess < policy.UNMIXED_ESS
+
+
+def _did_not_mix(found: Mixing) -> str:
+    return f"The reference did not mix (R-hat {found.r_hat:.2f}, effective sample size {found.ess:.0f})."

@@ -1,0 +1,251 @@
+"""Finding the weights that set the spread of others, and coordinates in which they make no funnel.
+
+Given the scales s, the other weights are taken as Gaussian with the precision P₀ + Σⱼ Aⱼ exp(κⱼ sⱼ). That is exact for
+the normal effects of a hierarchy, a random walk or a noise. In a basis that makes every Aⱼ diagonal, each coordinate
+is then measured from its conditional mean, in its conditional sd. So an effect is centred as far as its data warrant
+(Papaspiliopoulos, Roberts and Sköld 2007). It is only a change of variables: a poor fit costs time and never accuracy.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import linalg, optimize
+
+from bayesapprox.core import policy
+from bayesapprox.core.density import Density
+from bayesapprox.core.findings import Findings
+from bayesapprox.core.space import Space
+from bayesapprox.inference.explore.profile import Profile, Slice, derivatives_along, fit_slice, logarithmic
+from bayesapprox.inference.optimise.climb import height
+from bayesapprox.numerics.arrays import Array, blocks
+
+#: κ for the logarithm of an sd, of a variance and of a precision.
+_RATES = np.array([-2.0, -1.0, 1.0])
+_MOST_SCALES = 6
+_ROUNDING = 1e-6  # a share of a precision that is none
+_BULK, _WORTHWHILE = 5.0, 3.0  # nats: how far the bulk falls, and how much less the new coordinates must fall there
+#: Places in a neck, as logarithms of how far the members' sd has shrunk. Much further in, rounding takes over.
+_NECK = np.array([9.0, 12.0])
+
+
+@dataclass(frozen=True, eq=False)
+class Hierarchy:
+    """The `scales` (J,) with their `rates` κ, about an `anchor` (d,) at which every conditional sd is 1.
+
+    The columns of `basis` (d, n) span the other weights. Row j of `precisions` and `pulls` (J + 1, n) is what scale j
+    adds to each coordinate's precision, and to its precision times its mean. The last row is what no scale changes.
+    """
+
+    scales: Array
+    rates: Array
+    anchor: Array
+    basis: Array
+    inverse: Array
+    precisions: Array
+    pulls: Array
+
+    def conditional(self, U: Array) -> tuple[Array, Array, Array]:
+        """At the scales of U (k, d): exp(κs) with a last column of ones, and each coordinate's mean and precision."""
+        factors = np.ones((len(U), len(self.scales) + 1))
+        factors[:, :-1] = np.exp(self.rates * (U[:, self.scales] - self.anchor[self.scales]))
+        precision = factors @ self.precisions
+        return factors, factors @ self.pulls / precision, precision
+
+    def coordinates(self, U: Array) -> Array:
+        return (U - self.anchor) @ self.inverse.T
+
+
+class Noncentred(Density):
+    """A density without constraints, in coordinates that agree with its own where the scales are at their anchor."""
+
+    _inner: Density
+    hierarchy: Hierarchy
+
+    def __init__(self, inner: Density, hierarchy: Hierarchy) -> None:
+        shared = "_meter", "_findings", "beta", "tempering", "has_gradient", "batched", "smooth"
+        self._set(_inner=inner, hierarchy=hierarchy, **{name: getattr(inner, name) for name in shared})
+        self._set(space=Space(inner.names, hierarchy.anchor, inner.bounds), _middle=hierarchy.pulls.sum(0))
+
+    _middle: Array
+
+    @np.errstate(all="ignore")
+    def _centred(self, U: Array) -> tuple[Array, Array, tuple[Array, ...]]:
+        """The inner density's points, the log Jacobians, and what a gradient needs."""
+        factors, mean, precision = self.hierarchy.conditional(U)
+        own, sd = self.hierarchy.coordinates(U), precision**-0.5
+        residual = (own - self._middle) * sd
+        points = U + (mean + residual - own) @ self.hierarchy.basis.T
+        # Where a factor overflows, the density is taken as zero.
+        lost = ~np.isfinite(points).all(1)
+        points[lost] = self.hierarchy.anchor
+        return points, np.where(lost, -np.inf, np.log(sd).sum(1)), (factors, mean, sd, residual)
+
+    @np.errstate(all="ignore")
+    def _pulled_back(self, gradients: Array, factors: Array, mean: Array, sd: Array, residual: Array) -> Array:
+        hierarchy, along = self.hierarchy, gradients @ self.hierarchy.basis
+        by_pull, by_precision = along * sd**2, -(along * (mean + residual / 2) + 0.5) * sd**2
+        by_factor = by_pull @ hierarchy.pulls.T + by_precision @ hierarchy.precisions.T
+        pulled = gradients + (along * (sd - 1)) @ hierarchy.inverse
+        pulled[:, hierarchy.scales] += hierarchy.rates * (factors * by_factor)[:, :-1]
+        return pulled
+
+    def _evaluate(self, W: Array) -> Array:
+        points, log_jacobian, _ = self._centred(W)
+        return self._inner._evaluate(points) + log_jacobian
+
+    def _gradient(self, W: Array) -> Array:
+        points, _, parts = self._centred(W)
+        return self._pulled_back(self._inner._gradient(points), *parts)
+
+    def values_and_gradients(self, W: Array) -> tuple[Array, Array]:
+        points, log_jacobian, parts = self._centred(W)
+        values, gradients = self._inner.values_and_gradients(points)
+        return values + log_jacobian, self._pulled_back(gradients, *parts)
+
+    @property
+    def declared(self) -> Density:
+        return self._inner.declared
+
+    def to_declared(self, W: Array) -> Array:
+        return self._inner.to_declared(self._centred(W.reshape(-1, W.shape[-1]))[0].reshape(W.shape))
+
+    @np.errstate(all="ignore")
+    def from_declared(self, W: Array) -> Array:
+        points = self._inner.from_declared(W)
+        _, mean, precision = self.hierarchy.conditional(points)
+        own = self.hierarchy.coordinates(points)
+        return points + (self._middle + (own - mean) * precision**0.5 - own) @ self.hierarchy.basis.T
+
+    def metered(self, limit: float = np.inf, findings: Findings | None = None) -> Any:
+        return Noncentred(self._inner.metered(limit, findings), self.hierarchy)
+
+    def unmetered(self) -> Any:
+        return Noncentred(self._inner.unmetered(), self.hierarchy)
+
+    def explain(self, w: Array) -> None:
+        self.declared.explain(self.to_declared(w))
+
+    def along(self, index: int, shrinkage: Array, points: Array) -> Array:
+        """Copies (shrinkages, k, d) of `points`, with one scale moved so that its members' log sd falls that much."""
+        moved = np.tile(points, (len(shrinkage), 1, 1))
+        moved[..., self.hierarchy.scales[index]] += 2 * shrinkage[:, None] / self.hierarchy.rates[index]
+        return moved
+
+    def endless_necks(self) -> Iterator[Profile]:
+        """The profiles of the scales whose necks hold as much mass however far in."""
+        for index, scale in enumerate(self.hierarchy.scales):
+            points = self.along(index, _NECK, self.init[None])[:, 0]
+            if np.diff(heights := self.values(points))[0] > -0.03:
+                yield Profile(scale, [Slice(w, h, np.empty(0)) for w, h in zip(points, heights, strict=True)], True)
+
+
+@np.errstate(all="ignore")
+def without_funnels(density: Density, rng: np.random.Generator) -> Density:
+    """A density without constraints as `Noncentred`, in those scales for which that helps; or else as it is."""
+    d = len(density.space)
+    most = policy.MANY if density.has_gradient else policy.MODERATE
+    if density.declared.concave or density.roughness or density.declared.l1.any() or not 1 < d <= most:
+        return density
+    scales, rates = _scales(density, rng)
+    start = density.init
+    while 0 < len(scales) < d:
+        try:
+            noncentred, bulk = _fitted(density, scales, rates, start)
+        except (np.linalg.LinAlgError, ValueError):  # the curvature is not finite
+            break
+        helps = np.array([_helps(noncentred, index, bulk, rng) for index in range(len(scales))])
+        if helps.all():
+            return noncentred
+        scales, rates, start = scales[helps], rates[helps], bulk.w
+    return density
+
+
+def _scales(density: Density, rng: np.random.Generator) -> tuple[Array, Array]:
+    """The weights in which the others' curvature is a constant plus exp(κ · weight), and each κ."""
+    d, bends = len(density.space), []
+    probe = 0.1 * rng.standard_normal(d)
+    for part in blocks(d, 9 * d, 2**20):
+        axes = np.eye(part.stop - part.start, d, part.start)[:, None, None]
+        # Below init, a logit too is a logarithm.
+        points = density.init + axes * [[[-4]], [[-3]], [[-2]]] + (1 - axes) * probe * [[-1], [0], [1]]
+        values = density.values(points.reshape(-1, d)).reshape(-1, 3, 3)
+        bends.append(np.c_[np.diff(values @ [-1, 2, -1]), np.abs(values).max((1, 2))])
+    first, second, size = np.concatenate(bends).T
+    measured = np.log(second / first)
+    rates = _RATES[np.abs(measured[:, None] - _RATES).argmin(1)]
+    found = (np.abs(measured - rates) < 0.15) & (second * rates > 1e-12 * size)
+    # The coefficients of a log link pass for precisions too, so those come in only for want of better.
+    likely = found & (logarithmic(density) | (rates < 0))
+    found = np.flatnonzero(likely if likely.any() else found)
+    found = found[np.argsort(-np.abs(second[found]))[:_MOST_SCALES]]
+    return found, rates[found]
+
+
+def _fitted(density: Density, scales: Array, rates: Array, start: Array) -> tuple[Noncentred, Slice]:
+    """Anchored near the top of the scales' marginal density, with the others' Gaussian there."""
+    root = 0.1 * np.delete(np.eye(len(start)), scales, axis=1)
+    for _ in range(8):
+        bulk = fit_slice(density, start, height(density, start), root)
+        noncentred = Noncentred(density, _hierarchy(density, scales, rates, bulk))
+
+        def place(shift: Array, anchor: Array = bulk.w) -> Array:
+            return anchor + np.bincount(scales, shift, len(anchor))
+
+        def depth(shift: Array, noncentred: Density = noncentred, top: float = bulk.height) -> float:
+            return min(top - height(noncentred, place(shift)), 1e6)
+
+        options = {"eps": 1e-3, "ftol": 1e-4, "maxiter": 20}
+        shift = optimize.minimize(depth, np.zeros(len(scales)), bounds=[(-3, 3)] * len(scales), options=options).x
+        if np.abs(shift).max() < 0.3:
+            break
+        start, root = noncentred._centred(place(shift)[None])[0][0], bulk.root
+    return noncentred, bulk
+
+
+def _hierarchy(density: Density, scales: Array, rates: Array, bulk: Slice) -> Hierarchy:
+    """From the gradient and Hessian at the anchor, and again with each scale's part of them doubled."""
+    points = bulk.w + np.vstack([np.zeros(len(bulk.w)), np.eye(len(bulk.w))[scales] * np.log(2) / rates[:, None]])
+    found = [derivatives_along(density, w, height(density, w), bulk.root) for w in points]
+    gradients, curvatures = (np.asarray_chkfinite(part) for part in zip(*found, strict=True))
+    values, vectors = np.linalg.eigh(curvatures[0])
+    white = vectors / np.sqrt(np.abs(values).clip(1e-2))
+    parts = white.T @ (curvatures[1:] - curvatures[0]) @ white
+    axes = _joint_axes(parts)
+    precisions = np.array([(axes * (part @ axes)).sum(0) for part in parts])
+    precisions[precisions < _ROUNDING] = 0
+    pulls = (gradients[1:] - gradients[0]) @ white @ axes * (precisions > 0)
+    fixed = 1 - precisions.sum(0)
+    fixed_pull = gradients[0] @ white @ axes - pulls.sum(0)
+    precisions, pulls = np.vstack([precisions, fixed]), np.vstack([pulls, fixed_pull])
+    precisions[-1, fixed < _ROUNDING] = pulls[-1, fixed < _ROUNDING] = 0
+    basis, rest = bulk.root @ white @ axes, np.delete(np.arange(len(bulk.w)), scales)
+    inverse = np.zeros(basis.T.shape)
+    inverse[:, rest] = np.linalg.inv(basis[rest])
+    total = precisions.sum(0)
+    return Hierarchy(scales, rates, bulk.w, basis, inverse, precisions / total, pulls / total)
+
+
+def _joint_axes(parts: Array) -> Array:
+    """Unit columns (n, n) that make each of `parts` (J, n, n) diagonal, unless its range meets a smaller one's."""
+    ranges = [vectors[:, values > _ROUNDING].T for values, vectors in map(np.linalg.eigh, parts)]
+    rows = np.empty((0, parts.shape[1]))
+    for own in sorted(filter(len, ranges), key=len):
+        joined = np.vstack([rows, own])
+        if len(joined) <= joined.shape[1] and linalg.svdvals(joined).min() > 1e-3:
+            rows = joined
+    axes = np.linalg.inv(np.vstack([rows, linalg.null_space(rows).T]))
+    return axes / np.linalg.norm(axes, axis=0)
+
+
+def _helps(noncentred: Noncentred, index: int, bulk: Slice, rng: np.random.Generator) -> bool:
+    """Whether, as one scale moves, the new coordinates follow a neck that rises, or follow the bulk much better."""
+    centred, neck = noncentred._inner, noncentred.along(index, _NECK, bulk.w[None])[:, 0]
+    if np.diff(centred.values(noncentred._centred(neck)[0]))[0] > 1:
+        return True
+    points = bulk.w + rng.standard_normal((8, bulk.root.shape[1])) @ bulk.root.T
+    shrinkage = np.append(0, np.outer([-1, 1], 0.1 * 2.0 ** np.arange(6)))
+    moved = noncentred.along(index, shrinkage, points).reshape(-1, len(bulk.w))
+    new, old = (np.median(each.values(moved).reshape(len(shrinkage), -1), axis=1) for each in (noncentred, centred))
+    return bool(((new > new[0] - _BULK) & (new > old + _WORTHWHILE)).any())

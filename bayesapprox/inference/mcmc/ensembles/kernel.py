@@ -1,0 +1,106 @@
+"""Independent emcee ensembles that start where the mass was found, tune themselves, and then freeze their moves."""
+
+import numpy as np
+
+from bayesapprox.core.density import Density
+from bayesapprox.core.doubts import Cause, Doubt
+from bayesapprox.core.errors import NotConverged
+from bayesapprox.inference.explore import starts
+from bayesapprox.inference.explore.search import ModeSearch
+from bayesapprox.inference.mcmc.ensembles.annealing import anneal
+from bayesapprox.inference.mcmc.ensembles.tuning import Tuning
+from bayesapprox.inference.mcmc.ensembles.walkers import Walkers
+from bayesapprox.inference.mcmc.kernel import Kernel
+from bayesapprox.numerics.arrays import Array
+from bayesapprox.numerics.mixture import StudentMixture
+
+_WALKERS = 32
+_RETUNE = 6  # a run that must grow by more than this factor is worth more as further tuning
+_ASTRAY = 10  # nats of log Z by which a tempered run falls short when it has missed where the mass is
+
+
+class Ensembles(Kernel):
+    """From `start` (ensembles, walkers, d). The ensembles share their tuning, but never a walker or a random draw.
+
+    The first `proposal` is by default the spread of the starts.
+    """
+
+    description, pooled, jumps = "independent emcee ensembles, each listed walker after walker", True, True
+    _growth = 1.0
+
+    def __init__(
+        self,
+        density: Density,
+        start: Array,
+        rng: np.random.Generator,
+        budget: float,
+        proposal: StudentMixture | None = None,
+    ) -> None:
+        proposal = proposal or StudentMixture.diagonal(start.mean((0, 1)), start.std((0, 1)))
+        self.density, self.replicates = density, len(start)
+        self.walkers = Walkers(density, start, proposal, rng, budget)
+        self.tuning, self._unchecked = Tuning(self.walkers, proposal), list[Doubt]()
+        self.walkers.target.calls = self.walkers.target.undefined = 0
+
+    @classmethod
+    def around(cls, search: ModeSearch, count: int, budget: float) -> "Ensembles":
+        """`count` ensembles, drawn from the modes and slices that were found."""
+        density, proposal = search.density, search.mixture()
+        walkers = _WALKERS if density.batched or count < 8 else _WALKERS // 2  # warm-up costs as much for each
+        start = proposal.sample(count * walkers, search.rng).reshape(count, walkers, -1)
+        if density.declared.concave:  # with one mode, nothing is lost by starting further apart
+            start = 2 * start - proposal.means[0]
+        return cls(density, start, search.rng, budget, proposal)
+
+    @classmethod
+    def tempered(cls, search: ModeSearch, count: int, budget: float) -> "Ensembles":
+        """Each starts where its own run of tempered sampling from the prior ended, and so owes nothing to the modes.
+
+        Particles that the modes do not explain lead the search to new ones.
+        """
+        density, d, limit = search.density, len(search.density.space), search.density.meter.spent + budget
+        region, init = starts.wide(density, search.heaviest), starts.at_init(density)
+        wide = StudentMixture.diagonal(region.centre, region.width)
+        wide = wide.blended(StudentMixture.diagonal(init.w, init.curvature.sd()), 0.15)
+        try:
+            with density.meter.allowing(0.6 * budget):
+                annealed = anneal(density, wide, count, (4 if density.batched else 2) * _WALKERS, search.rng)
+                search.examine(np.unique(np.concatenate(annealed.particles), axis=0))
+        except NotConverged:
+            kernel = cls.around(search, count, limit - density.meter.spent)
+            unfinished = "Tempered sampling from a wide start did not finish within its budget."
+            kernel._unchecked = [Doubt(Cause.UNCHECKED, unfinished)]
+            return kernel
+        start, proposal = annealed.particles[:, :_WALKERS], search.mixture()
+        # Walkers on a peak that holds nothing would stay there, since the proposal never goes near it.
+        astray = annealed.log_z < max(annealed.log_z.max(), search.log_total - d / 2) - _ASTRAY
+        start[astray] = proposal.sample(count * _WALKERS, search.rng).reshape(start.shape)[astray]
+        # Where the mass is far from every mode, the tempered run's own fit is the better proposal.
+        points = np.concatenate(start)
+        far = np.median(annealed.proposal.log_prob(points) - proposal.log_prob(points)) > 10 + d and not astray.all()
+        kernel = cls(density, start, search.rng, limit - density.meter.spent, annealed.proposal if far else proposal)
+        kernel.note = f"Tempered sampling from a wide start ran {count} times."
+        return kernel
+
+    @property
+    def proposal(self) -> StudentMixture:
+        return self.tuning.independent.proposal
+
+    def first_steps(self, min_ess: float) -> float:
+        acceptance = 0.8 if self.tuning.gradient_wins else max(self.tuning.independent.acceptance, 0.4)
+        # An independence sampler's autocorrelation time, with a margin for the tails that grows as it fits worse.
+        steps = min_ess / len(self.walkers) * (2 - acceptance) / acceptance * (2.1 - acceptance)
+        return self._growth * max(steps, 12)
+
+    def advance(self, steps: int, thin: int) -> Array:
+        return self.walkers.run(self.tuning.moves, steps, thin)
+
+    def retuned(self, chain: Array, shortfall: float) -> bool:
+        if shortfall > _RETUNE:
+            self.tuning.again(chain)
+            self._growth *= 2.5
+        return shortfall > _RETUNE
+
+    def doubts(self) -> list[Doubt]:
+        self.walkers.target.refuse_if_often_undefined()
+        return self._unchecked

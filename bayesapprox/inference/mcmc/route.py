@@ -1,0 +1,106 @@
+"""From a density to chains and their doubts. `Emcee`, `NUTS` and the reference all go this way."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bayesapprox.core import policy
+from bayesapprox.core.density import Density
+from bayesapprox.core.doubts import Cause, Doubt
+from bayesapprox.core.mode import Mode
+from bayesapprox.core.undefined import nearest_undefined
+from bayesapprox.inference.explore import tails
+from bayesapprox.inference.explore.funnels import Noncentred, without_funnels
+from bayesapprox.inference.explore.search import ModeSearch, climb_budget
+from bayesapprox.inference.mcmc.chains import Chains
+from bayesapprox.inference.mcmc.nuts.kernel import Nuts
+from bayesapprox.inference.mcmc.sampler import Judged, Sampler
+from bayesapprox.numerics.arrays import Array
+from bayesapprox.numerics.curvature import LowRank
+from bayesapprox.numerics.draws import normalise
+
+#: Where independent draws from the modes' Gaussians are accepted this often, they cost less than trajectories.
+_ACCEPTED, _PILOT = 0.4, 256
+_SAME = 0.1  # sds by which modes may differ in what is judged, and still be copies of each other
+
+
+def explored(
+    density: Density, rng: np.random.Generator, patience: int, budget: float, take_findings: bool = False
+) -> ModeSearch:
+    """A search of a density without constraints, in coordinates without funnels. Its `density` is the one to sample."""
+    search = ModeSearch(without_funnels(density, rng), rng)
+    for neck in search.density.endless_necks() if isinstance(search.density, Noncentred) else ():
+        search.doubt(Cause.IMPROPER, tails.why_improper(search.density, neck), neck.slices[-1])
+    if take_findings:
+        search.take_findings()
+    if search.begin(min(budget, 5 * climb_budget(density))).no_mode and density.has_gradient:
+        return search  # chains from dispersed starts then search as they go
+    return search.run(patience, budget)
+
+
+def suits_nuts(search: ModeSearch) -> bool:
+    """Whether trajectories are the better kernel. They do not cross between modes, where the ensembles jump."""
+    density, d = search.density, len(search.density.space)
+    if not density.has_gradient or search.improper:
+        return False
+    if search.no_mode or d > policy.MANY or (not search.saturated and d > policy.FEW):
+        return True
+    if d <= policy.MODERATE and (len(search.heavy) > 1 or search.slices or search.crowded):
+        return False
+    proposal = search.mixture()
+    points = proposal.sample(_PILOT, search.rng)
+    weights = np.nan_to_num(normalise(density.values(points) - proposal.log_prob(points))[0])
+    return np.minimum.outer(weights, weights).sum() / _PILOT < _ACCEPTED
+
+
+def nuts(search: ModeSearch, budget: float, judged: Judged | None = None) -> Nuts:
+    """Chains that begin at the modes found. Unless those are all that there are, half begin at dispersed points."""
+    complete = search.saturated and not search.no_mode
+    modes = search.heavy if complete else sorted(search.modes, key=lambda mode: -mode.log_mass)
+    count = policy.REPLICATES if complete else policy.REPLICATES // 2
+    # With no mode to go by, a chain that starts in a fit and stays apart shows mass that the others missed.
+    met = [points[search.density.values(points).argmax()] for points in search.met if len(points)]
+    with search.density.meter.allowing(budget):
+        chosen = _most_unlike(modes, count, search.density, judged)
+        return Nuts(search.density, search.rng, (chosen * count)[:count] if complete else chosen, met)
+
+
+def _most_unlike(modes: list[Mode], count: int, density: Density, judged: Judged | None) -> list[Mode]:
+    """The first of them, and then each time the one that differs most from those taken, in what is judged."""
+    if len(modes) <= count:
+        return modes
+    values = _at(modes, density, judged)
+    values /= values.std(0) + 1e-4 * np.abs(values).mean(0) + 1e-300
+    taken = [0]
+    while len(taken) < count:
+        taken.append(int(np.abs(values[:, None] - values[taken]).max(2).min(1).argmax()))
+    return [modes[k] for k in taken]
+
+
+def _at(modes: list[Mode], density: Density, judged: Judged | None) -> Array:
+    points = np.array([mode.w for mode in modes])
+    return judged.series(density.to_declared(points)) if judged else points
+
+
+def doubts(search: ModeSearch, sampler: Sampler, chains: Chains) -> list[Doubt]:
+    """Every reason to distrust the chains, apart from their mixing."""
+    density, points = search.density, chains.draws.reshape(-1, chains.draws.shape[2])
+    if search.no_mode:
+        (level,) = density.values(points[-1:])
+        search.look_at_tails(Mode(points[-1], level, LowRank.diagonal(points.std(0) + 1e-100), "slice"), False)
+    found, some = search.doubts, density.to_declared(points[:: -(-len(points) // 500)])
+    if not search.saturated and not search.crowded and _modes_agree(search, sampler, some):
+        found[-1] = replace(found[-1], weights_only=True)
+    undefined = nearest_undefined(density, density.findings.undefined, some, np.full(len(some), 1 / len(some)))
+    cut = [Doubt(Cause.UNDEFINED, undefined.message)] if undefined and undefined.cuts_mass else []
+    return found + cut + sampler.kernel.doubts()
+
+
+def _modes_agree(search: ModeSearch, sampler: Sampler, W: Array) -> bool:
+    """Whether the many modes found are alike in what is judged, so that those not found may be taken to be."""
+    if not sampler.judged or len(search.modes) < 2:
+        return False
+    if not sampler.kernel.jumps:
+        return True  # chains that began in the least alike would otherwise be in doubt for not mixing
+    spread = np.ptp(_at(search.heavy, search.density, sampler.judged), axis=0)
+    return len(search.heavy) > 1 and bool((spread <= _SAME * sampler.judged.series(W).std(0)).all())
