@@ -11,10 +11,10 @@ from bayesapprox.comparison.metrics.base import Distance
 from bayesapprox.comparison.metrics.intervals import IntervalDistance
 from bayesapprox.comparison.metrics.predictive import ClassDistance, LogRatio
 from bayesapprox.comparison.rounds import Cell, Plan, Round
-from bayesapprox.core.policy import SURE
 from bayesapprox.core.capabilities import HasPrior
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable, NotConverged
+from bayesapprox.core.policy import SURE
 from bayesapprox.fits import sensitivity
 from bayesapprox.fits.approximation import Point
 from bayesapprox.fits.quantities import Quantities

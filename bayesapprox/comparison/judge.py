@@ -13,21 +13,20 @@ from bayesapprox.comparison.references.base import Reference
 from bayesapprox.comparison.references.given import Given
 from bayesapprox.comparison.rounds import Cell, Plan, Round
 from bayesapprox.comparison.verdicts import give_verdicts
-from bayesapprox.core.density import Density
-from bayesapprox.core.errors import NotApplicable, NotConverged, OutOfTime
 from bayesapprox.core import policy
+from bayesapprox.core.density import Density
 from bayesapprox.core.doubts import Cause, Doubt
+from bayesapprox.core.errors import NotApplicable, NotConverged, OutOfTime
+from bayesapprox.core.findings import Findings
+from bayesapprox.core.undefined import nearest_undefined
+from bayesapprox.core.waiting import ticking
 from bayesapprox.core.wording import COMPARING
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.predictive import Predictive
 from bayesapprox.inference.groups import has_groups
 from bayesapprox.inference.mcmc.sampler import Judged
 from bayesapprox.models.inputs import Rows
 from bayesapprox.numerics.arrays import Array
-from bayesapprox.core.findings import Findings
-from bayesapprox.core.undefined import nearest_undefined
-from bayesapprox.core.waiting import ticking
-from bayesapprox.fits.approximation import Approximation
-from bayesapprox.fits.predictive import Predictive
-from bayesapprox.numerics.diagnostics import array_stats
 
 _JUDGED_ROWS = 64  # of the inputs, at which the predictions must mix
 #: Told the round so far, the step, and the evaluations that the step has made: 0 as it begins, and then now and again.
@@ -76,8 +75,6 @@ def _judge(done: Round, plan: Plan, report: Callable[[str, int], None]) -> None:
 
 def _load_libraries(plan: Plan) -> None:
     """Import now what the methods load on first use, so that no row's `seconds` pays for it."""
-    if any(method.name not in ("map", "mle", "closed-form") for method in plan.methods.values()):
-        array_stats()
     if any(method.name == "emcee" for method in plan.methods.values()):
         import bayesapprox.inference.mcmc.ensembles.kernel  # noqa: F401
 

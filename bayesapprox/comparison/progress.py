@@ -33,7 +33,11 @@ class _OnScreen(Reporter):
     def __init__(self, stack: ExitStack, at_once: bool) -> None:
         from rich.console import Console
 
-        self._console, self._stack, self._lines = Console(stderr=True, markup=False, highlight=False), stack, list[str]()
+        self._console, self._stack, self._lines = (
+            Console(stderr=True, markup=False, highlight=False),
+            stack,
+            list[str](),
+        )
         self._is_live = self._console.is_terminal or self._console.is_jupyter
         self._began = self._last = time.monotonic()
         self._bar: Any = self._started_bar() if at_once and self._is_live else None
@@ -86,7 +90,9 @@ class Steps:
     def report(self, done: Round, step: str, evaluations: int) -> None:
         self._begun += not evaluations
         self._tell_settled(done, [cell for cell in done.cells if cell.verdict in ("ok", "off")])
-        open_rows = [f"; {cell.method} {_error(cell)}" for cell in done.cells if cell.measured and cell.verdict == "unsure"]
+        open_rows = [
+            f"; {cell.method} {_error(cell)}" for cell in done.cells if cell.measured and cell.verdict == "unsure"
+        ]
         what = f"β = {done.beta:g}: {step}" + f", {evaluations:,} evaluations" * bool(evaluations)
         self._tell(self._begun - 1, self._total, what + "".join(open_rows))
 

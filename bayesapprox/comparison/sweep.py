@@ -17,7 +17,6 @@ from bayesapprox.comparison.parallel import Temperature, finished_rounds
 from bayesapprox.comparison.progress import Progress, Steps, reporter
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.comparison.rounds import Cell, Plan, Round
-from bayesapprox.posteriors.networks import refuse_if_too_large
 from bayesapprox.core.calls import check_workers
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
@@ -32,6 +31,7 @@ from bayesapprox.methods.closed_form import ClosedForm
 from bayesapprox.models.inputs import Rows, warn_if_misaligned
 from bayesapprox.models.supports import Classes
 from bayesapprox.numerics.arrays import Array, fraction, one_of, positive, whole
+from bayesapprox.posteriors.networks import refuse_if_too_large
 from bayesapprox.posteriors.predicts import Predicts
 
 if TYPE_CHECKING:
@@ -108,7 +108,9 @@ def compare(
         quantities = [name for name, values in posterior.variables(posterior.init[None]).items() if values.ndim == 1]
     measure = _metric(posterior, "intervals" if metric is None and quantities is not None else metric, X_test)
     X, places, described, test = _inputs(posterior, X_test, y_test)
-    rows = test[0] if test else posterior.model.prepare(X) if isinstance(posterior, Predicts) and X is not None else None
+    rows = (
+        test[0] if test else posterior.model.prepare(X) if isinstance(posterior, Predicts) and X is not None else None
+    )
     subject = Subject(rows, None, fraction(level, "level"), places if measure.place == "input" else posterior.names)
     if measure.place == "quantity":
         derived = Quantities(posterior, quantities)

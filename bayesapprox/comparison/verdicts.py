@@ -15,13 +15,13 @@ from bayesapprox.core.errors import NotConverged
 from bayesapprox.core.findings import standing
 from bayesapprox.core.policy import SURE
 from bayesapprox.core.wording import option
-from bayesapprox.fits.approximation import Point
+from bayesapprox.fits.approximation import Draws, Point
 
 _CLOSE = 0.3  # of the tolerance: an error this near to it is a close call, whatever the noise
 
 
 def verdict(measured: Measurement, tolerance: float, doubts: Iterable[Doubt], contradicted: bool = False) -> str:
-    """ "ok", "off" or "unsure". A fit is `contradicted` if evidence that owes nothing to the reference shows it wrong."""
+    """Ok, off or unsure. A fit is `contradicted` if evidence that owes nothing to the reference shows it wrong."""
     causes = {doubt.cause for doubt in doubts if not doubt.weights_only}
     margin, in_doubt = SURE * measured.se, bool(causes - {Cause.UNCHECKED})
     if max(measured.error + margin, measured.ceiling) <= tolerance and not causes:
@@ -42,11 +42,13 @@ def give_verdicts(cells: list[Cell], plan: Plan, reference: Reference, density: 
         for cell in cells:
             _decide(cell, distance, plan, density)
         cells = [cell for cell in cells if cell.measured]
-        if not _refined([cell.measured for cell in cells if cell.measured and cell.verdict == "unsure"], distance, plan):
+        if not _refined(
+            [cell.measured for cell in cells if cell.measured and cell.verdict == "unsure"], distance, plan
+        ):
             break
     for cell in cells:
         if cell.verdict == "unsure" and cell.measured:
-            why = reference.doubt or _why_unsure(cell.measured, reference, plan.tolerance)
+            why = reference.doubt or _why_unsure(cell, reference, plan.tolerance)
             cell.notes = list(dict.fromkeys([why, *cell.notes]))
     return distance
 
@@ -80,7 +82,9 @@ def _growth(measured: Measurement, tolerance: float) -> float:
     return (SURE * measured.se / max(abs(measured.error - tolerance), policy.THIN_MARGIN * tolerance)) ** 2
 
 
-def _why_unsure(measured: Measurement, reference: Reference, tolerance: float) -> str:
+def _why_unsure(cell: Cell, reference: Reference, tolerance: float) -> str:
+    measured = cell.measured
+    assert measured
     remedy = "give a longer one" if reference.kind == "given" else f"raise {option('max_evaluations')}"
     if measured.error + SURE * measured.se <= tolerance:
         return "A probability is too near to 0 or 1 for the draws to resolve. Judge the quantity behind the event."
@@ -88,6 +92,8 @@ def _why_unsure(measured: Measurement, reference: Reference, tolerance: float) -
         if spent := reference.kind == "sampling" and reference.fit.diagnostics["evaluations"]:
             remedy += f" to about {float(f'{spent * max(_growth(measured, tolerance), 2):.1g}'):,.0f}"
         return f"The reference is too noisy to decide; {remedy}."
+    if isinstance(cell.fit, Draws) and cell.fit.from_nodes and SURE * measured.floor > policy.NOISY_MARGIN * tolerance:
+        return "The fit has too few draws to decide; ask its library for more."
     if abs(measured.error - tolerance) > tolerance / 2:
         return "Its distance from the reference could be integrated only roughly."
     return "Too close to the tolerance to call."

@@ -3,7 +3,6 @@
 Ask with `isinstance(density.declared, …)`. A capability speaks in the declared coordinates.
 """
 
-from collections.abc import Callable
 from typing import Any, Protocol, runtime_checkable
 
 from bayesapprox.core.density import Density

@@ -15,7 +15,6 @@ from bayesapprox.core.errors import NotApplicable
 from bayesapprox.fits.quantities import Quantities
 from bayesapprox.inference.groups import groups_of
 from bayesapprox.numerics.arrays import Array, first_few
-from bayesapprox.numerics.diagnostics import array_stats
 from bayesapprox.numerics.draws import normalise
 
 if TYPE_CHECKING:
@@ -41,7 +40,9 @@ def _sensitivity(log_density: Array, values: Array) -> Array:
     varies = (values != np.median(values, axis=0)).sum(0) >= _LEAST_EVENTS
     found = np.zeros(values.shape[1])
     for j in np.flatnonzero(varies):
-        found[j] = array_stats().power_scale_sense(values[None, :, j], lower, upper, 1 / _POWER, _POWER)
+        from arviz_stats.base import array_stats  # slow to import, and seldom needed
+
+        found[j] = array_stats.power_scale_sense(values[None, :, j], lower, upper, 1 / _POWER, _POWER)
     return found
 
 

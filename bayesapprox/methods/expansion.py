@@ -8,6 +8,7 @@ from bayesapprox.core.mode import Mode
 from bayesapprox.core.wording import COMPARING, either
 from bayesapprox.inference.explore.search import ModeSearch
 from bayesapprox.inference.groups import refuse_joint_mode
+from bayesapprox.inference.mcmc.route import is_network
 from bayesapprox.inference.optimise.hessian import Hessian
 from bayesapprox.inference.optimise.mode import find_mode
 from bayesapprox.inference.optimise.peak import is_large
@@ -102,6 +103,8 @@ def _diagnose_shape(density: Density, mode: Mode) -> tuple[list[str], dict[str, 
 
 def look_elsewhere(density: Density, mode: Mode, rng: np.random.Generator) -> tuple[list[str], float]:
     """Warnings from a quick search for mass far from `mode`, and the share that other modes were found to hold."""
+    if is_network(density):
+        return ["A network has many modes, and this fit is at one. Its weights do not follow the posterior's."], np.nan
     search = ModeSearch(density, rng, [mode]).glance()
     elsewhere, warnings = float(1 - search.shares[0]), [doubt.message for doubt in search.doubts]
     if search.cut_short and not warnings and elsewhere <= _ELSEWHERE:

@@ -1,12 +1,13 @@
 """The lecture's fourth shortcut: sample, here with emcee."""
 
 from collections.abc import Callable
-from typing import Any
 from concurrent.futures import Executor
 from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
 
 import numpy as np
 
+from bayesapprox.core import policy
 from bayesapprox.core.calls import check_workers, shared
 from bayesapprox.core.density import Density
 from bayesapprox.core.waiting import announced
@@ -14,15 +15,14 @@ from bayesapprox.core.wording import either, option
 from bayesapprox.fits.approximation import Approximation, Draws, Evidence
 from bayesapprox.inference.explore.search import ModeSearch
 from bayesapprox.inference.groups import refuse_ensembles
-from bayesapprox.core import policy
 from bayesapprox.inference.mcmc import route
 from bayesapprox.inference.mcmc.chains import Chains
 from bayesapprox.inference.mcmc.sampler import Sampler
-from bayesapprox.numerics.mixture import StudentMixture
 from bayesapprox.methods import evidence, expansion
 from bayesapprox.methods.base import working
 from bayesapprox.numerics.arrays import Seed, generator, whole
 from bayesapprox.numerics.draws import DENSE_LIMIT
+from bayesapprox.numerics.mixture import StudentMixture
 
 _ENSEMBLES = 4
 
@@ -64,7 +64,7 @@ class Emcee:
 
         meter, budget = density.meter, self.max_evaluations or max(500 * self.min_ess, 10**6)
         before, limit = meter.spent, meter.spent + budget
-        search = route.explored(density, rng, 32 if density.batched else 16, budget / 3)
+        search = route.explored(density, rng, 32 if density.batched else 16, budget / 3, for_ensembles=True)
         if search.improper:  # walkers that reach the endless part never mix
             limit = min(limit, meter.spent + 20 * self.min_ess + 20_000)
         kernel = Ensembles.around(search, _ENSEMBLES, limit - meter.spent)

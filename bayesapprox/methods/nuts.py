@@ -4,18 +4,17 @@ from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
-from bayesapprox.core.density import Density
-from bayesapprox.core.waiting import announced
-from bayesapprox.fits.approximation import Approximation, Draws, Evidence, EvidenceGiven
-from bayesapprox.inference.mcmc.chains import Chains
 from bayesapprox.core import policy
+from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
+from bayesapprox.core.waiting import announced
 from bayesapprox.core.wording import either
+from bayesapprox.fits.approximation import Approximation
 from bayesapprox.inference.mcmc import route
+from bayesapprox.inference.mcmc.chains import Chains
 from bayesapprox.inference.mcmc.sampler import Sampler
-from bayesapprox.methods.mcmc import sampled
-from bayesapprox.methods import evidence
 from bayesapprox.methods.base import working
+from bayesapprox.methods.mcmc import sampled
 from bayesapprox.numerics.arrays import Seed, generator, whole
 from bayesapprox.numerics.mixture import StudentMixture
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesapprox.models.supports import Counts, Real
 from bayesapprox.models.inputs import Rows
+from bayesapprox.models.supports import Counts, Real
 from bayesapprox.numerics.arrays import Array, finite_array
 
 #: The expanded table is written out only up to this many rows, for the sake of memory.

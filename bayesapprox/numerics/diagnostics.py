@@ -1,7 +1,5 @@
 """Whether chains have mixed, and whether importance weights can be trusted."""
 
-from typing import Any
-
 import numpy as np
 from scipy.special import ndtri
 
@@ -10,13 +8,6 @@ from bayesapprox.numerics.draws import normalise
 
 #: Above this Pareto shape, importance weights are too heavy-tailed to be trusted.
 PARETO_LIMIT = 0.7
-
-
-def array_stats() -> Any:
-    """ArviZ's statistics on plain arrays, imported on first use because that is slow."""
-    from arviz_stats.base import array_stats
-
-    return array_stats
 
 
 @np.errstate(all="ignore")
@@ -69,15 +60,35 @@ def _r_hat(parts: Array) -> float:
 
 @np.errstate(all="ignore")
 def pareto_smooth(log_weights: Array) -> tuple[Array, float]:
-    """Pareto-smoothed importance weights (n,), summing to 1, and the shape k of their tail."""
+    """Pareto-smoothed importance weights (n,), summing to 1, and the shape k of their tail (Vehtari et al. 2024).
+
+    A test holds it to ArviZ's, which takes longer to import than a Laplace fit does to run.
+    """
     weights, total = normalise(log_weights)
     if not np.isfinite(total):
         return weights, np.inf
     # Where no weight stands out, as for an exact approximation, there is no tail to fit.
     if weights.max() * len(weights) < 1.5:
         return weights, 0.0
-    try:
-        smoothed, k = array_stats().psislw(-np.maximum(log_weights - total, -700))  # it negates its input
-    except ValueError:
+    order = np.argsort(weights)
+    count = int(np.ceil(min(len(weights) / 5, 3 * np.sqrt(len(weights)))))
+    cutoff = weights[order[-count - 1]]
+    tail = order[weights[order] > cutoff]
+    if len(tail) < 5:
         return weights, np.inf
-    return normalise(smoothed)[0] * (weights > 0), float(np.nan_to_num(k, nan=np.inf, posinf=np.inf))
+    k, scale = _generalised_pareto(weights[tail] - cutoff)
+    if not np.isfinite(k):
+        return weights, np.inf
+    levels = (np.arange(len(tail)) + 0.5) / len(tail)
+    weights[tail] = np.minimum(cutoff + scale * np.expm1(-k * np.log1p(-levels)) / k, weights.max())
+    return weights / weights.sum(), k
+
+
+def _generalised_pareto(excess: Array) -> tuple[float, float]:
+    """The shape and scale for ascending `excess`, by Zhang and Stephens (2009), with the shape drawn towards ½."""
+    n, m = len(excess), 30 + int(np.sqrt(len(excess)))
+    grid = 1 / excess[-1] + (1 - np.sqrt(m / (np.arange(m) + 0.5))) / (3 * excess[int(n / 4 + 0.5) - 1])
+    shapes = np.log1p(-np.outer(grid, excess)).mean(1)
+    best = normalise(n * (np.log(-grid / shapes) - shapes - 1))[0] @ grid
+    k = np.log1p(-best * excess).mean()
+    return float((n * k + 5) / (n + 10)), float(-k / best)

@@ -13,7 +13,7 @@ from bayesapprox.core.user import UserFunction, check_derivative, nudged, with_d
 from bayesapprox.numerics import derivatives
 from bayesapprox.numerics.arrays import Array
 
-_CHECKED = 50  # a gradient is checked on this many weights at each end, and as many between
+_CHECKED = 50  # a gradient is checked closely on this many weights at each end, and on a few between
 _FEW_BLOBS = 4  # so few numbers may match the length of some argument by chance
 
 
@@ -64,7 +64,9 @@ class LogDensity(Density):
     def _check_gradient(self, derivative: UserFunction) -> None:
         near, d = nudged(self.space.init, self.bounds), len(self.space)
         # The first and last weights are often of another kind than the many between them.
-        some = np.unique(np.r_[:_CHECKED, np.linspace(0, d - 1, _CHECKED).astype(int), d - _CHECKED : d].clip(0, d - 1))
+        some = np.arange(d)
+        if d > 2 * _CHECKED:
+            some = np.unique(np.r_[some[:_CHECKED], some[-_CHECKED:], self._least_sure(near)])
 
         def values(V: Array) -> Array:
             W = np.tile(near, (len(V), 1))
@@ -73,6 +75,20 @@ class LogDensity(Density):
 
         numerical = derivatives.gradient_and_steps(values, near[some], self.bounds[some])[0]
         check_derivative(derivative, self._gradient(near[None])[:, some], numerical, [self.names[j] for j in some])
+
+    @np.errstate(all="ignore")
+    def _least_sure(self, w: Array) -> Array:
+        """Weights whose derivatives may be wrong: halve them all, keeping the half whose joint slope is further off."""
+        gradient, room = self._gradient(w[None])[0], np.minimum(w - self.bounds.low, self.bounds.high - w)
+        # Steps of unlike sizes, so that two swapped derivatives do not cancel.
+        steps = np.minimum(1e-3 * np.abs(w), room / 2) * (1.5 + np.sin(np.arange(len(w)))) / 2.5
+        suspects = np.arange(len(w))
+        while len(suspects) > 8:
+            halves = np.array_split(suspects, 2)
+            moves = np.array([np.bincount(half, steps[half], len(w)) for half in halves])
+            errors = np.abs((self.values(w + moves) - self.values(w - moves)) / 2 - moves @ gradient)
+            suspects = halves[int(np.argmax(errors))]
+        return suspects
 
     def _check(self, function: UserFunction, w: Array, shape: tuple[int, ...]) -> None:
         where = f" and β = {self.beta:g}"

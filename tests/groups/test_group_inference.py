@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from bayesapprox.comparison.references.groups import GroupReference
 from pytest import approx
 from scipy import optimize, special, stats
 
 import bayesapprox as ba
-from bayesapprox.comparison.references.groups import GroupReference
 from bayesapprox.inference.groups.multilevel import Multilevel
 from bayesapprox.inference.groups.optimum import Cholesky
 

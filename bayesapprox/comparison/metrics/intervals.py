@@ -6,8 +6,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from bayesapprox.comparison.metrics.base import Distance, Measurement, Metric, largest, misfit, or_constant
-from bayesapprox.fits.approximation import Approximation, Point
 from bayesapprox.core.policy import SURE
+from bayesapprox.fits.approximation import Approximation, Point
 from bayesapprox.fits.quantities import Quantities, central
 from bayesapprox.numerics.arrays import Array
 
@@ -94,7 +94,10 @@ class IntervalDistance(Distance):
     def _event_gaps(self, own: Array, draws: float) -> tuple[Array, Array, Array]:
         """For a fit's probabilities (m,): the gaps, and the errors that the reference and the fit leave in them."""
         exact = self.exact[0]
-        (probit, se), (own_probit, own_se) = self._probit(exact, self._draws(self.reference.fit)), self._probit(own, draws)
+        (probit, se), (own_probit, own_se) = (
+            self._probit(exact, self._draws(self.reference.fit)),
+            self._probit(own, draws),
+        )
         # A probability that no draw met may lie anywhere beyond its bound, so the gap is only the least that it can be.
         least = np.where(exact < _NEVER, -np.inf, probit) - np.where(own > 1 - _NEVER, np.inf, own_probit)
         most = np.where(exact > 1 - _NEVER, np.inf, probit) - np.where(own < _NEVER, -np.inf, own_probit)

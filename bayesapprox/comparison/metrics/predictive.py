@@ -6,13 +6,15 @@ import numpy as np
 
 from bayesapprox.comparison.metrics.base import Distance, Metric, Subject, cells, largest, misfit
 from bayesapprox.comparison.references.base import Reference
-from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.approximation import Approximation, Draws
 from bayesapprox.fits.predictive import Mixture, Predictive
 from bayesapprox.models.inputs import Rows
 from bayesapprox.models.supports import Classes, Counts
 from bayesapprox.numerics.arrays import Array
 
 _WIDTHS, _MIDDLES = cells(96)
+#: A mean total variation that so few draws show is beyond any tolerance.
+_FAR_OFF, _FEW_DRAWS = 0.5, 128
 
 
 class ClassDistance(Distance):
@@ -91,6 +93,14 @@ class DensityDistance(ClassDistance):
         return self._shares * np.minimum(density / np.maximum(self._densities.mean(0), 1e-300), 1e6)
 
     def profile(self, fit: Approximation) -> Array:
+        if isinstance(fit, Draws) and fit.size > 8 * _FEW_DRAWS:
+            # Far-off draws are slow to integrate, since none merge. A few of them show that much.
+            few = self._cell_masses(self._density(Draws(fit.posterior, fit.sample(_FEW_DRAWS)[None], None, method="")))[
+                0
+            ]
+            if np.maximum(self.replicates.mean(0) - few, 0).sum(0).mean() > _FAR_OFF:
+                self._rough = np.full(few.shape[1], 0.5 / np.sqrt(_FEW_DRAWS))
+                return few
         masses, first, second = self._cell_masses(self._density(fit))
         self._rough = np.abs(first - second).sum(0) / 4
         return masses

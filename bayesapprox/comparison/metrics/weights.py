@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from bayesapprox.comparison.metrics.base import Distance, Metric, cells, misfit, or_constant
-from bayesapprox.fits.approximation import Approximation, Gaussian
+from bayesapprox.fits.approximation import Approximation, Draws, Gaussian
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.draws import DENSE_LIMIT
 
@@ -65,7 +65,7 @@ def _marginals(fit: Approximation) -> tuple[Array, Array]:
     if isinstance(fit, Gaussian) and not fit.posterior.space.blocks:
         widths, middles = cells(2048)
         return fit.quantiles(middles), widths
-    return fit.nodes
+    return fit.refined().nodes if isinstance(fit, Draws) else fit.nodes
 
 
 METRICS = [Metric("weights", "largest Wasserstein distance of a weight, in sds", 0.1, "weight", WeightDistance)]

@@ -46,7 +46,7 @@ class Sampled(Reference):
         if self.has(Cause.UNMIXED) and search and search.improper:
             raise Improper(search.improper)
         self._first_cost = density.meter.spent
-        # Users publish the reference itself, so one that is in doubt is worth the thorough effort whatever the verdicts.
+        # Users publish the reference itself, so one in doubt is worth the thorough effort whatever the verdicts.
         if self.provisional and (self.has(Cause.UNMIXED) or self.has(Cause.SAMPLER)):
             self.refine()
 
@@ -106,7 +106,7 @@ class Sampled(Reference):
         known, was_saturated = search.heavy, search.saturated
         faulty = self.has(Cause.UNMIXED) or self.has(Cause.SAMPLER)
         try:
-            if search.modes and (was_saturated or len(known) < 2):
+            if not search.no_mode and (was_saturated or len(known) < 2):
                 ends = self._density.from_declared(self.fit.chains[:, -1])
                 search.met += [ends[np.isfinite(ends).all(1)]] * faulty
                 search.run(policy.THOROUGH.patience, self._left / 4)

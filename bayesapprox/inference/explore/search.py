@@ -37,7 +37,7 @@ class ModeSearch:
 
     #: Whether the last starts had stopped finding new modes, and whether its budget cut some work short.
     saturated, cut_short = True, False
-    #: Why the climb from `init` reached no mode, if it did not.
+    #: Why it began without a mode, if it did.
     no_mode: str | None = None
     #: The evaluations at which even a round of climbs that is under way must stop.
     _limit = np.inf
@@ -84,10 +84,10 @@ class ModeSearch:
         try:
             with self.density.meter.allowing(budget):
                 self._add(find_mode(self.density, self.rng))
-        except (NoMode, NotConverged) as error:
+        except (NoMode, NotConverged):
             if self.density.declared.concave or self.density.meter.left < 1 + budget / 10 < np.inf:
                 raise
-            self.without_a_mode(str(error) if isinstance(error, NoMode) else "The optimiser reached no smooth mode.")
+            self.without_a_mode("The optimiser reached no mode, so no other was sought.")
         return self
 
     def without_a_mode(self, reason: str) -> "ModeSearch":
@@ -130,7 +130,7 @@ class ModeSearch:
         if self.density.declared.concave:
             return "The posterior is log-concave, so it has one mode."
         if self.no_mode and not self.climbs:
-            return "There was no mode to search from."
+            return self.no_mode
         count = len(self.heavy)
         found = (
             f"{self.climbs} climbs from scans and wide starts found {count or 'no'} mode{'s' * (count > 1)} with mass"

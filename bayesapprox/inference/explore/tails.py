@@ -47,7 +47,9 @@ def why_improper(density: Density, profile: Profile) -> str:
     name, end = density.names[profile.weight], profile.slices[-1].w
     place = "" if density.declared.space.blocks else f" as far as {density.to_declared(end)[profile.weight]:.2g}"
     remedy = either(f"Give {name} a proper prior, or bounds.", "Give it a narrower prior.")
-    return f"The posterior does not fall off along {name}{place}, so it is improper or has its mass beyond there. {remedy}"
+    return (
+        f"The posterior does not fall off along {name}{place}, so it is improper or has its mass beyond there. {remedy}"
+    )
 
 
 def _runaway(density: Density, w: Array) -> int | None:

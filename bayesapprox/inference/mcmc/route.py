@@ -18,6 +18,7 @@ from bayesapprox.inference.mcmc.sampler import Judged, Sampler
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.curvature import LowRank
 from bayesapprox.numerics.draws import normalise
+from bayesapprox.posteriors.networks import network_of
 
 #: Where independent draws from the modes' Gaussians are accepted this often, they cost less than trajectories.
 _ACCEPTED, _PILOT = 0.4, 256
@@ -25,9 +26,17 @@ _SAME = 0.1  # sds by which modes may differ in what is judged, and still be cop
 
 
 def explored(
-    density: Density, rng: np.random.Generator, patience: int, budget: float, take_findings: bool = False
+    density: Density,
+    rng: np.random.Generator,
+    patience: int,
+    budget: float,
+    take_findings: bool = False,
+    for_ensembles: bool = False,
 ) -> ModeSearch:
     """A search of a density without constraints, in coordinates without funnels. Its `density` is the one to sample."""
+    if is_network(density) and not for_ensembles:
+        search = ModeSearch(density, rng).without_a_mode("A network's modes are too many to list, so none was sought.")
+        return search.take_findings() if take_findings else search
     search = ModeSearch(without_funnels(density, rng), rng)
     for neck in search.density.endless_necks() if isinstance(search.density, Noncentred) else ():
         search.doubt(Cause.IMPROPER, tails.why_improper(search.density, neck), neck.slices[-1])
@@ -36,6 +45,11 @@ def explored(
     if search.begin(min(budget, 5 * climb_budget(density))).no_mode and density.has_gradient:
         return search  # chains from dispersed starts then search as they go
     return search.run(patience, budget)
+
+
+def is_network(density: Density) -> bool:
+    """Whether its modes are a network's: countless, mostly copies of each other, and often on kinks."""
+    return network_of(density) is not None and density.has_gradient and len(density.space) > policy.FEW
 
 
 def suits_nuts(search: ModeSearch) -> bool:
@@ -55,14 +69,18 @@ def suits_nuts(search: ModeSearch) -> bool:
 
 def nuts(search: ModeSearch, budget: float, judged: Judged | None = None) -> Nuts:
     """Chains that begin at the modes found. Unless those are all that there are, half begin at dispersed points."""
-    complete = search.saturated and not search.no_mode
+    density, complete = search.density, search.saturated and not search.no_mode
     modes = search.heavy if complete else sorted(search.modes, key=lambda mode: -mode.log_mass)
     count = policy.REPLICATES if complete else policy.REPLICATES // 2
     # With no mode to go by, a chain that starts in a fit and stays apart shows mass that the others missed.
-    met = [points[search.density.values(points).argmax()] for points in search.met if len(points)]
-    with search.density.meter.allowing(budget):
-        chosen = _most_unlike(modes, count, search.density, judged)
-        return Nuts(search.density, search.rng, (chosen * count)[:count] if complete else chosen, met)
+    met = [points[density.values(points).argmax()] for points in search.met if len(points)]
+    chosen = _most_unlike(modes, count, density, judged)
+    chosen, met = (chosen * count)[:count] if complete else chosen, met[: count - len(chosen)]
+    if network := network_of(density):
+        fresh = [network.fresh_start(search.rng) for _ in range(policy.REPLICATES)]
+        met += [np.append(w, density.init[len(w) :]) for w in fresh]
+    with density.meter.allowing(budget):
+        return Nuts(density, search.rng, chosen, met)
 
 
 def _most_unlike(modes: list[Mode], count: int, density: Density, judged: Judged | None) -> list[Mode]:
@@ -85,7 +103,7 @@ def _at(modes: list[Mode], density: Density, judged: Judged | None) -> Array:
 def doubts(search: ModeSearch, sampler: Sampler, chains: Chains) -> list[Doubt]:
     """Every reason to distrust the chains, apart from their mixing."""
     density, points = search.density, chains.draws.reshape(-1, chains.draws.shape[2])
-    if search.no_mode:
+    if search.no_mode and not is_network(density):
         (level,) = density.values(points[-1:])
         search.look_at_tails(Mode(points[-1], level, LowRank.diagonal(points.std(0) + 1e-100), "slice"), False)
     found, some = search.doubts, density.to_declared(points[:: -(-len(points) // 500)])

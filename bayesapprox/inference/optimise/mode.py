@@ -56,8 +56,8 @@ def find_mode(density: Density, rng: np.random.Generator, likelihood: bool = Fal
         fault = "is not unique" if highest.kind == "ridge" else "does not exist"
         raise _no_mode(likelihood, fault, highest.reason, highest.kind == "ridge" or _keeps_its_mass(density, highest))
     raise NotConverged(
-        f"The optimiser failed from {len(tried)} start{'s' * (len(tried) > 1)}. Its best point was {_place(density, highest.w)}, where "
-        f"{highest.reason}. "
+        f"The optimiser failed from {len(tried)} start{'s' * (len(tried) > 1)}. Its best point was "
+        f"{_place(density, highest.w)}, where {highest.reason}. "
         + either("Try another init, bounds on the weights, or a regularizer.", "Try a narrower prior.")
     )
 

@@ -149,7 +149,11 @@ class Target:
 
     def refuse_if_often_undefined(self) -> None:
         """Raise the density's own error if many proposals met it, and no trajectory led them there."""
-        if self.example is not None and self.undefined > _OFTEN_UNDEFINED * self.calls and not self.density.has_gradient:
+        if (
+            self.example is not None
+            and self.undefined > _OFTEN_UNDEFINED * self.calls
+            and not self.density.has_gradient
+        ):
             self.density.explain(self.example)
 
 

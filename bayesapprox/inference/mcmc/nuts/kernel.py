@@ -36,11 +36,18 @@ class Nuts(Kernel):
         self, density: Density, rng: np.random.Generator, modes: Sequence[Mode] = (), points: Sequence[Array] = ()
     ) -> None:
         warmup = Warmup(density, rng, modes, points)
-        self.density, self.settings, self._positions, self._rngs = density, warmup.settings, warmup.positions, warmup.rngs
+        self.density, self.settings, self._positions, self._rngs = (
+            density,
+            warmup.settings,
+            warmup.positions,
+            warmup.rngs,
+        )
         self._restarted, self._retries = len(warmup.restarted), 0
         #: The energies, divergences and stays (3, chains, k) of each block of transitions.
         self._blocks: list[Array] = []
-        moved = f" {self._restarted} of them settled where there is next to no mass, and were restarted beside the others."
+        moved = (
+            f" {self._restarted} of them settled where there is next to no mass, and were restarted beside the others."
+        )
         self.note = f"{CHAINS} NUTS chains ran from dispersed starts.{moved * bool(self._restarted)}"
 
     def first_steps(self, min_ess: float) -> float:

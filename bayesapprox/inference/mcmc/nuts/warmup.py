@@ -7,8 +7,8 @@ import numpy as np
 
 from bayesapprox.core import policy
 from bayesapprox.core.density import Density
-from bayesapprox.core.mode import Mode
 from bayesapprox.core.errors import NotConverged
+from bayesapprox.core.mode import Mode
 from bayesapprox.inference.mcmc.nuts.adaptation import (
     ACCEPTANCE,
     StepSize,
@@ -38,7 +38,7 @@ _WHITENED, _WHITENED_ACCEPTANCE = 0.3, 0.75
 class Warmup:
     """After it is built, `settings` are fixed and `positions` (chains, d) hold the chains' places.
 
-    A chain begins at each of the `modes`. Up to half begin at the `points`, and the rest are dispersed about `init`.
+    A chain begins at each of the `modes`, then at each of the `points`, and the rest are dispersed about `init`.
     `restarted` holds the chains that were found in a region of negligible mass, and set beside another.
     """
 
@@ -61,7 +61,7 @@ class Warmup:
         density, d = self.density, len(self.density.space)
         centres, moves = np.tile(density.init, (CHAINS, 1)), self.rng.uniform(-2, 2, (CHAINS, d))
         floors = np.full(CHAINS, density.values(density.init[None])[0] - 1e4 * d)
-        for chain, point in enumerate(points[: max(CHAINS // 2 - len(modes), 0)], len(modes)):
+        for chain, point in enumerate(points[: CHAINS - len(modes)], len(modes)):
             centres[chain], moves[chain] = point, 0
         for chain, mode in enumerate(modes):
             centres[chain], floors[chain] = mode.w, mode.height - 10 - 2 * d
