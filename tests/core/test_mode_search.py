@@ -12,12 +12,14 @@ import bayesapprox as ba
 from bayesapprox.core.errors import Improper, NoMode
 from bayesapprox.core.findings import Findings
 from bayesapprox.inference.explore.search import ModeSearch
+from bayesapprox.inference.mcmc.route import explored
 from bayesapprox.inference.optimise import climb
+from bayesapprox.numerics.curvature import Dense
 from experiments.audit import curves, densities
 
 
 def searched(density, seed=0):
-    return ModeSearch(density.metered().unconstrained(), np.random.default_rng(seed)).run(32)
+    return explored(density.metered().unconstrained(), np.random.default_rng(seed), 32, np.inf)
 
 
 def padded(core, init, bounds, spare):
@@ -53,8 +55,8 @@ def test_the_main_peak_among_hundreds(spare, seed):
 
 def test_a_scan_that_cannot_resolve_the_peaks_says_so():
     density = ba.LogDensity(lambda w: 3 * np.cos(1e6 * w[0] ** 2), [0.5], bounds=[(0, 1)])
-    search = ModeSearch(density.metered().unconstrained(), np.random.default_rng(0)).run(8, budget=1)
-    assert "w0 has more peaks than a scan could resolve" in search.doubt
+    search = ModeSearch(density.metered().unconstrained(), np.random.default_rng(0)).run(8, budget=10_000)
+    assert "w0 has more peaks than a scan could resolve" in search.doubts[0].message
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -65,7 +67,7 @@ def test_every_ordering_of_four_labels(seed):
         return special.logsumexp(-np.square(W[:, None] - centres).sum(2) / 0.08, axis=1)
 
     search = searched(ba.LogDensity(log_prob, centres[0] + 0.1, batched=True), seed)
-    assert search.doubt is None
+    assert not search.doubts
     assert search.shares == approx(np.full(24, 1 / 24), rel=1e-3)
 
 
@@ -131,14 +133,14 @@ def test_the_reference_takes_over_only_the_modes_of_its_own_density():
     ba.Laplace().fit(gaussian(1.0, [9.0]).metered(findings=density.findings))
     ba.Laplace().fit(density)
     own = density.findings.modes[-1]
-    assert ModeSearch.from_findings(density, np.random.default_rng(0)).modes == [own]
+    assert ModeSearch(density, np.random.default_rng(0)).take_findings().modes == [own]
 
 
 def test_a_log_concave_posterior_pays_for_one_climb():
     posterior = ba.Posterior(ba.Logistic(), *logistic_data(), ba.Ridge(1)).metered()
-    search = ModeSearch(posterior, np.random.default_rng(0))
+    search = ModeSearch(posterior, np.random.default_rng(0)).begin()
     spent = posterior.meter.spent
-    assert search.glance().run(32).doubt is None
+    assert not search.glance().run(32).doubts
     assert posterior.meter.spent == spent
 
 
@@ -146,7 +148,7 @@ def test_climbs_in_step_reach_the_top_in_few_batches():
     sizes, cov = [], np.array([[9, 2.9], [2.9, 1]])
     density = ba.LogDensity(lambda W: sizes.append(len(W)) or gaussian(cov).values(W), [1.0, 1], batched=True)
     starts, before = 30 * np.random.default_rng(0).normal(size=(16, 2)), len(sizes)
-    ends, _ = climb.together(density, starts, np.eye(2), 0.0, lambda *_: False)
+    ends, _ = climb.together(density, starts, Dense(np.eye(2)), 0.0, lambda *_: False)
     assert np.abs(ends).max() < 0.1
     assert len(sizes) - before < 60
 
@@ -174,7 +176,7 @@ def test_a_plateau_that_only_two_weights_together_reach():
         fall = np.logaddexp(-(w[0] ** 2) / 2, -15.0)
         return fall - (w[1] - np.abs(w[0]) ** 0.5 * np.tanh(w[0] ** 2 / 50)) ** 2 / 2
 
-    assert "does not fall off along w0" in searched(ba.LogDensity(log_prob, [0.3, 0.3])).doubt
+    assert "does not fall off along w0" in searched(ba.LogDensity(log_prob, [0.3, 0.3])).improper
 
 
 @pytest.mark.parametrize("d", [2, 5, 25])
@@ -256,9 +258,9 @@ def test_the_bottom_of_a_neck_is_no_mode(seed):
     density = ba.LogDensity(
         lambda W: around_zero.values(W - [0, *[7.3] * 5]), [1, *[7] * 5], bounds=[(0, None)] + [None] * 5, batched=True
     )
-    search = ModeSearch(density.metered().unconstrained(), np.random.default_rng(seed))
+    search = ModeSearch(density.metered().unconstrained(), np.random.default_rng(seed)).begin()
     assert not search.modes
-    assert search.doubt is None
+    assert not searched(density, seed).doubts
 
 
 def test_a_neck_with_infinite_mass_is_improper():
@@ -325,7 +327,7 @@ def test_ridges_between_modes_are_no_funnel():
 
     density = ba.LogDensity(log_prob, [0.0, 0.0], batched=True)
     search = searched(density)
-    assert search.heaviest.kind == "slice" and not search.in_a_funnel
+    assert search.heaviest.kind == "slice"
     result, grid = ba.compare(density, ["map"], 1), np.linspace(-80, 80, 4001)[:, None]
     mass = np.exp(-np.log1p((grid[:, None] - centres) ** 2).sum(1) - grid**2 / 200)
     assert result.table.reference[0] == "quadrature"

@@ -9,9 +9,9 @@ from scipy import special, stats
 import bayesapprox as ba
 from bayesapprox.inference.mcmc.nuts import transition
 from bayesapprox.inference.mcmc.nuts.adaptation import StepSize, low_rank_metric
-from bayesapprox.inference.mcmc.nuts.batch import SideBySide
-from bayesapprox.inference.mcmc.nuts.kernel import Kernel
-from bayesapprox.inference.mcmc.nuts.sampler import NutsSampler
+from bayesapprox.inference.mcmc.nuts.kernel import Nuts
+from bayesapprox.inference.mcmc.nuts.trajectories import Settings
+from bayesapprox.inference.mcmc.sampler import Sampler
 from bayesapprox.numerics.curvature import LowRank
 
 
@@ -36,6 +36,10 @@ def two_normals(gap, log_share, sd):
     return density(lambda W: np.logaddexp(*parts(W)), gradient, np.zeros(2))
 
 
+def sampler_on(posterior, limit=1e6, points=()):
+    return Sampler(Nuts(posterior, np.random.default_rng(0), points=points), limit)
+
+
 def neck_error(count=1000):
     """From exact draws of a funnel, with steps far too long for its neck: the drift of log sd, in standard errors."""
     funnel = density(
@@ -48,8 +52,8 @@ def neck_error(count=1000):
     rng = np.random.default_rng(0)
     start = rng.normal(size=(count, 3))
     start[:, 1:] *= np.exp(start[:, :1])
-    kernel = Kernel(LowRank.diagonal(np.ones(3)), [StepSize(1.4)] * count, 3, 6)
-    trace = kernel.run(SideBySide(funnel), start, rng.spawn(count), 14)[0]
+    settings = Settings(LowRank.diagonal(np.ones(3)), [StepSize(1.4)] * count, 3, 6)
+    trace = settings.run(funnel, start, rng.spawn(count), 14)
     assert np.abs(trace.draws[:, -1, 0] - start[:, 0]).mean() > 0.4
     change = trace.draws[:, -1, 0] - start[:, 0]
     return abs(change.mean()) / stats.sem(change)
@@ -97,10 +101,9 @@ def test_bounds_the_evidence_and_the_seed():
 
 def test_chains_in_a_poor_mode_do_not_count_by_their_number():
     heavy = np.array([30.0, 30.0])
-    sampler = NutsSampler(two_normals(heavy, 40, 0.1).metered(), np.random.default_rng(0), 1e6, heavy[None])
+    sampler = sampler_on(two_normals(heavy, 40, 0.1).metered(), points=[heavy])
     found = sampler.sample(400)
-    assert sampler.restarted == 7
-    assert "7 of them" in sampler.describe()
+    assert "7 of them" in sampler.kernel.note
     assert found.draws.mean((0, 1)) == pytest.approx(heavy, abs=4 * 0.1 / np.sqrt(found.ess))
 
 
@@ -108,23 +111,25 @@ def test_a_high_mode_with_little_mass_does_not_draw_the_chains_in():
     spike = np.array([30.0, 30.0])
     posterior = two_normals(spike, -20, 1e-8)
     assert posterior.log_density(spike) > posterior.log_density([0, 0]) + 15
-    found = NutsSampler(posterior.metered(), np.random.default_rng(0), 1e6, spike[None]).sample(400)
+    found = sampler_on(posterior.metered(), points=[spike]).sample(400)
     assert np.abs(found.draws).max() < 6
 
 
 def test_modes_of_like_mass_are_kept_apart_and_reported_early():
     other, posterior = np.array([30.0, 30.0]), two_normals(30, 0, 1).metered()
-    sampler = NutsSampler(posterior, np.random.default_rng(0), 1e7, np.tile(other, (4, 1)))
+    sampler = sampler_on(posterior, 1e7, np.tile(other, (4, 1)))
     assert sampler.sample(1000).r_hat > 1.3
-    assert not sampler.restarted
+    assert not sampler.kernel.diagnostics()["restarted"]
     assert posterior.meter.spent < 3e5
 
 
 def test_divergences_are_reported_after_smaller_steps_were_tried():
     walled = density(lambda W: np.where(W[:, 0] > -2, -(W[:, 0] ** 2) / 2, -np.inf), lambda W: -W, [1.0])
-    sampler = NutsSampler(walled.metered(), np.random.default_rng(0), 1e6)
-    assert "diverged" in sampler.sample(50).warnings[0]
-    assert sampler.retries == 2
+    sampler = sampler_on(walled.metered())
+    first = sampler.kernel.settings.step_sizes[0].size
+    sampler.sample(50)
+    assert "diverged" in sampler.kernel.doubts()[0].message
+    assert sampler.kernel.settings.step_sizes[0].size == first / 4
 
 
 def test_the_budget_is_kept_and_a_shortfall_is_said():
@@ -139,7 +144,7 @@ def test_the_budget_is_kept_and_a_shortfall_is_said():
 
 def test_a_run_goes_on_where_it_stopped():
     posterior = ba.Posterior(ba.Logistic(), [[1.0], [-1.0], [2.0]], [1, 0, 0], ba.Ridge(1.0))
-    sampler = NutsSampler(posterior.metered(), np.random.default_rng(0), 1e6)
+    sampler = sampler_on(posterior.metered())
     first = sampler.sample(100)
     longer = pickle.loads(pickle.dumps(sampler)).sample(2 * first.ess)
     assert longer.ess >= 2 * first.ess

@@ -9,11 +9,10 @@ from scipy import stats
 
 import bayesapprox as ba
 from bayesapprox.core import waiting
-from bayesapprox.core.mode import Mode
 from bayesapprox.inference.mcmc.ensembles import moves
-from bayesapprox.inference.mcmc.ensembles.ensembles import Ensembles
-from bayesapprox.inference.mcmc.ensembles.funnel import Rescale
+from bayesapprox.inference.mcmc.ensembles.kernel import Ensembles
 from bayesapprox.inference.mcmc.ensembles.tuning import Tuning
+from bayesapprox.inference.mcmc.sampler import Sampler
 from bayesapprox.numerics.curvature import Dense
 from bayesapprox.numerics.diagnostics import mixing
 from bayesapprox.numerics.mixture import StudentMixture
@@ -21,8 +20,6 @@ from bayesapprox.numerics.mixture import StudentMixture
 ASKEW = StudentMixture(
     np.array([0.3, 0.7]), np.array([[0.6] * 5, [-0.3] * 5]), np.array([0.8 * np.eye(5), 1.3 * np.eye(5)])
 )
-MODE = Mode(np.full(5, 0.3), 0, Dense(np.eye(5)))
-SHEAR, RATES = np.tril(np.ones((4, 4))), np.array([0.5, 0.3, -0.2, 0])
 
 
 class Uncorrected(moves.Independent):
@@ -47,9 +44,8 @@ def variance_error(build):
         lambda density, rng: moves.Independent(ASKEW, rng),
         lambda density, rng: moves.Differential(32, rng),
         lambda density, rng: moves.Leapfrog(density, Dense(np.tril(np.ones((5, 5))) * 0.5), rng),
-        lambda density, rng: Rescale(MODE, 2, SHEAR, np.linalg.inv(SHEAR), RATES, rng),
     ],
-    ids=["independent", "differential", "leapfrog", "rescale"],
+    ids=["independent", "differential", "leapfrog"],
 )
 def test_every_move_keeps_the_distribution(build):
     assert variance_error(build) < 4
@@ -155,14 +151,15 @@ def test_ensembles_trapped_in_different_modes_are_seen(monkeypatch):
     monkeypatch.setattr(Tuning, "_fill_gaps", lambda *_: None)
     rng, proposal = np.random.default_rng(0), StudentMixture(np.ones(1), np.full((1, 2), 20.0), np.eye(2)[None])
     start = rng.normal(size=(128, 2)) + np.repeat([20, 20, -20, -20], 32)[:, None]
-    found = Ensembles(wells(0).metered(), start.reshape(4, 32, 2), rng, 30_000, proposal).sample(1000)
+    found = Sampler(Ensembles(wells(0).metered(), start.reshape(4, 32, 2), rng, 30_000, proposal), 30_000).sample(1000)
     assert found.r_hat > 1.5
     assert found.ess < 2 * len(start)
 
 
 def test_the_sampler_needs_only_starting_points():
     rng, sd = np.random.default_rng(0), np.array([1.0, 30.0])
-    found = Ensembles(gaussian(np.diag(sd**2)).metered(), rng.uniform(2, 3, (4, 32, 2)), rng, 10**6).sample(2000)
+    kernel = Ensembles(gaussian(np.diag(sd**2)).metered(), rng.uniform(2, 3, (4, 32, 2)), rng, 10**6)
+    found = Sampler(kernel, 10**6).sample(2000)
     assert found.ess >= 2000
     assert found.draws.mean((0, 1)) / sd == approx([0, 0], abs=4 / 2000**0.5)
     assert found.draws.std((0, 1)) / sd == approx([1, 1], abs=4 / 4000**0.5)

@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-from bayesapprox.comparison.references.groups import GroupReference
 from pytest import approx
 from scipy import optimize, special, stats
 
 import bayesapprox as ba
+from bayesapprox.comparison.references import best_reference
 from bayesapprox.inference.groups.multilevel import Multilevel
 from bayesapprox.inference.groups.optimum import Cholesky
 
@@ -161,7 +161,7 @@ def test_the_reference_is_exact_whether_the_sd_is_small_or_large(groups, size, s
     k, sds = y.sum(1)[:, None, None], np.arange(0.04, 9, 0.08)
     mass = exact_sd(lambda F: k * F + size * special.log_expit(-F), sds)
     posterior = intercepts(ba.Logistic(ba.Grouped("g")), y, ba.Ridge(0.25))
-    reference = GroupReference(posterior, None, np.random.default_rng(0))
+    reference = best_reference(posterior, None, np.random.default_rng(0))
     assert reference.fit.diagnostics["ess"] >= 1000 and not reference.doubt
     for power in (1, 2):
         assert errors_of_mean(reference, lambda sd, power=power: sd**power - mass @ sds**power) < 4
@@ -198,7 +198,7 @@ def test_marginal_laplace_follows_the_skew_of_a_coefficient():
 def test_the_reference_refines_and_agrees_with_marginal_laplace_where_that_is_exact():
     X, F, rng = crossed(rows=60)
     posterior = ba.Posterior(*family("least-squares", ba.Grouped(ba.Group("g", "x")), X, F, rng), ba.Ridge(0.1), beta=2)
-    reference, fit = GroupReference(posterior, None, rng), ba.MarginalLaplace().fit(posterior)
+    reference, fit = best_reference(posterior, None, rng), ba.MarginalLaplace().fit(posterior)
     assert np.abs((fit.mean - reference.fit.mean) / fit.sd()).max() < 0.15
     assert fit.sd() == approx(reference.fit.sd(), rel=0.12)
     before = reference.fit.diagnostics["ess"]
@@ -210,7 +210,7 @@ def test_the_reference_satisfies_steins_identity(name):
     """Under the posterior, the gradient of its log has mean zero, and its product with a weight has mean −1."""
     X, F, rng = crossed(rows=60)
     posterior = ba.Posterior(*family(name, ba.Grouped(["g", "h"]), X, F, rng), ba.Ridge(0.5))
-    reference, free = GroupReference(posterior, None, rng), posterior.unconstrained()
+    reference, free = best_reference(posterior, None, rng), posterior.unconstrained()
     assert not reference.doubt
     u = posterior.space.transform.unconstrain(reference.fit.nodes[0])
     gradients = free.gradient(u)
