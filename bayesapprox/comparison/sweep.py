@@ -159,7 +159,7 @@ def _sweep(
     pending = [at for at in temperatures if at not in rounds]
     pending.sort(key=lambda at: abs(np.log(at[0] / plan.posterior.beta)))  # most users wait for the posterior's own β
     journals = {at: checkpoint.journal(*at) for at in pending} if checkpoint else {}
-    with _announced(plan, len(pending), n_jobs), reporter(progress) as tell, suppress(KeyboardInterrupt):
+    with _announced(plan, len(pending), n_jobs, executor), reporter(progress) as tell, suppress(KeyboardInterrupt):
         steps = Steps(tell, len(plan.methods) + 1, len(temperatures), len(rounds))
         if rounds or executor or n_jobs != 1:
             steps.say(f"resuming, with {len(rounds)} of {len(temperatures)} done" if rounds else "starting")
@@ -176,7 +176,7 @@ def _sweep(
     return [rounds.get(at) or Round(*at, list(map(Cell, plan.methods))).stop("interrupt") for at in temperatures]
 
 
-def _announced(plan: Plan, rounds: int, n_jobs: int) -> AbstractContextManager[None]:
+def _announced(plan: Plan, rounds: int, n_jobs: int, executor: Executor | None) -> AbstractContextManager[None]:
     posterior, names = plan.posterior, [method.name for method in plan.methods.values()]
     # What sampling an easy posterior takes. With many weights it takes leapfrog steps, about d^¼ of them for each draw.
     sampled = (
@@ -187,8 +187,9 @@ def _announced(plan: Plan, rounds: int, n_jobs: int) -> AbstractContextManager[N
     )
     each = min(_SAMPLING * max(1, len(posterior.names) / 8) ** 0.25, plan.max_evaluations or np.inf)
     cores = n_jobs if n_jobs > 0 else os.cpu_count() or 1
-    fewer = f"fewer {option('betas')} or " * (rounds > 1) + f"fewer {option('methods')}"
-    remedy = f"To shorten it, give {either('n_jobs', '--jobs')}, {fewer}, or a lower {option('max_evaluations')}."
+    ways = [either("n_jobs", "--jobs")] * (n_jobs == 1 and not executor) + [f"fewer {option('betas')}"] * (rounds > 1)
+    ways += [f"fewer {option('methods')}"] * (len(names) > 1) + [option("max_seconds")] * (plan.deadline == np.inf)
+    remedy = f"To shorten it, give {', or '.join(ways)}." * bool(ways)
     return announced(posterior, max(rounds * sampled * each / cores, 1), "the comparison", remedy, depth=2)
 
 

@@ -55,7 +55,8 @@ class Emcee:
         if self.max_evaluations is None:
             refuse_ensembles(density)
         expansion.refuse_beyond(DENSE_LIMIT, density, "NUTS")
-        remedy = either("Lower min_ess, give n_jobs, or try Laplace first.", "")
+        alone = self.n_jobs == 1 and not self.executor
+        remedy = either(f"Lower min_ess{', give n_jobs,' * alone} or try Laplace first.", "")
         with announced(density, 4 * self.min_ess + 8000, "sampling", remedy), shared(self.n_jobs, self.executor):
             return self._sample(density, rng)
 

@@ -63,6 +63,7 @@ def resample(weights: Array, count: int, rng: np.random.Generator) -> Array:
     return rng.permutation(np.searchsorted(cumulative, positions))
 
 
+@np.errstate(over="ignore", invalid="ignore")  # an improper posterior's draws have an infinite variance
 def moments(points: Array, weights: Array) -> tuple[Array, Array]:
     """The mean (d,) and covariance (d, d) of weighted points (k, d)."""
     mean = weights @ points

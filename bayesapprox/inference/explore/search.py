@@ -177,7 +177,7 @@ class ModeSearch:
             while self.met:
                 self.examine(self.met.pop())
             if d <= policy.TINY:
-                self.examine(region.sample(4096 if self.density.batched else 256, self.rng))
+                self.examine(region.sample(int(min(4096 if self.density.batched else 256, budget / 8)), self.rng))
             # Among many modes, a run of repeats is likely even while some are unseen.
             while self._quiet < patience + 3 * (len(self.heavy) - 1) and self.climbs < most and self._may_go_on:
                 self._quiet = 0 if self._climb(self._random_starts(_IN_STEP, region)) else self._quiet + _IN_STEP
