@@ -18,7 +18,7 @@ _PROBES = 7  # an unusual count, so that a transposed answer shows
 
 
 class Quantities:
-    """The user's quantities, tried at once so that a fault shows before any sampling. None stands for every variable.
+    """The user's quantities, tried at once so that a fault shows before any sampling. None stands for the main ones.
 
     `names` has an entry for each element of each, and `events` says which of those are true or false.
     """
@@ -27,9 +27,11 @@ class Quantities:
         self.posterior, free = posterior.declared.unmetered(), posterior.declared.unconstrained()
         jitter = np.random.default_rng(0).normal(0, 0.01, (_PROBES, len(free.space)))
         W = free.to_declared(free.init + jitter * np.where(free.init == 0, 1, free.init))
-        variables = self.posterior.variables(W)
+        main = self.posterior.main_variables(W)
         self.chosen = given is not None
-        self.given = _by_name(list(variables) if given is None else given)
+        self.given = _by_name(list(main) if given is None else given)
+        self._only_main = all(isinstance(each, str) and each in main for each in self.given.values())
+        variables = self._variables(W)
         found = {name: self._one(name, variables, W) for name in self.given}
         self._shapes = {name: values.shape[1:] for name, values in found.items()}
         self.names = tuple(each for name, shape in self._shapes.items() for each in self._elements(name, shape))
@@ -40,6 +42,10 @@ class Quantities:
         other = copy.copy(self)
         other.posterior = posterior.declared.unmetered()
         return other
+
+    def _variables(self, W: Array) -> dict[str, Array]:
+        """Those beyond the main ones may be dear, as Stan's generated quantities are."""
+        return self.posterior.main_variables(W) if self._only_main else self.posterior.variables(W)
 
     def _elements(self, name: str, shape: tuple[int, ...]) -> list[str]:
         space = self.posterior.space
@@ -78,7 +84,7 @@ class Quantities:
         """At weights (k, d): (k, len(names))."""
         table = np.empty((len(W), len(self.names)), order="F")
         for part in blocks(len(W), W.shape[1], 2**22):
-            variables, start = self.posterior.variables(W[part]), 0
+            variables, start = self._variables(W[part]), 0
             for name, shape in self._shapes.items():
                 if (values := self._one(name, variables, W[part])).shape[1:] != shape:
                     raise ValueError(f"The shape of the quantity {name!r} changes with the draws. It must be (k, m).")
