@@ -35,6 +35,7 @@ nav:
       - docs/groups.md
       - docs/numpyro-and-pymc.md
       - docs/outside-fits.md
+      - docs/variational.md
       - docs/modes.md
       - docs/large-models.md
       - docs/slow-likelihoods.md
@@ -51,6 +52,7 @@ nav:
   - Evidence:
       - docs/benchmarks.md
       - docs/audit.md
+      - docs/atlas.md
       - docs/limits.md
   - Reference:
       - docs/api.md
