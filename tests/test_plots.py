@@ -311,3 +311,13 @@ def test_bad_arguments_are_explained_and_leave_no_figure_open(plot, keywords, me
     with pytest.raises(ValueError, match=message):
         plot(result_of(line), **keywords)
     assert not plt.get_fignums()
+
+
+@pytest.mark.parametrize("model", [ba.LeastSquares(noise=1.0), ba.Logistic()], ids=["numbers", "classes"])
+@pytest.mark.parametrize("draw", [ba.plots.predictive, ba.plots.where])
+def test_an_indicator_is_not_drawn_as_a_curve(model, draw):
+    X = np.c_[np.ones(12), np.arange(12) % 2]
+    result = ba.compare(ba.Posterior(model, X, np.arange(12) % 3 == 0, ba.Ridge(1)), ["map", "laplace"], 1)
+    (ax,) = draw(result, ax=Figure()).axes
+    drawn = [line for line in ax.lines if line.get_transform() == ax.transData]
+    assert len(drawn) >= 2 and all(line.get_linestyle() == "None" for line in drawn)

@@ -14,12 +14,14 @@ import typer
 from bayesapprox.cli import terminal
 from bayesapprox.cli.choose_beta import choose_beta
 from bayesapprox.cli.compare import compare
+from bayesapprox.cli.fit import fit
 from bayesapprox.cli.habitat import habitat
 from bayesapprox.cli.predict import predict
 from bayesapprox.core.errors import NotApplicable, NotConverged
 from bayesapprox.core.wording import COMMAND_LINE
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(fit)
 app.command()(compare)
 app.command()(choose_beta)
 app.command()(predict)

@@ -13,7 +13,6 @@ import bayesapprox as ba
 from bayesapprox.cli import memory, terminal
 from bayesapprox.cli.flags import Json, Subject, TableFlags, betas_from, flag, listed, with_shared_flags
 from bayesapprox.comparison import metrics
-from bayesapprox.comparison.display import grids, verdicts
 from bayesapprox.comparison.scores import Scores
 from bayesapprox.comparison.sweep import as_betas
 from bayesapprox.methods import BY_NAME, labelled
@@ -25,7 +24,6 @@ from bayesapprox.tables.names import listing
 if TYPE_CHECKING:
     from bayesapprox.report.contents import Contents
 
-_MOST_ROWS = 15
 _BETAS = "1/16,1/4,1,4,16"
 
 
@@ -55,6 +53,7 @@ def compare(
 ) -> None:
     """Say which methods are good enough, at which beta and cost."""
     from bayesapprox.report.contents import Contents
+    from bayesapprox.report.printout import printout
     from bayesapprox.tables.coefficients import coefficient_names
 
     _check(listed(methods), level, tolerance, max_evaluations)
@@ -63,7 +62,7 @@ def compare(
     unfinished = out / ".unfinished" if out and not checkpoint else None
     # Whatever a user's own model prints must not end up in the JSON.
     with contextlib.redirect_stdout(sys.stderr if json else sys.stdout):
-        problem = table.problem(temperings[0] if temperings else None)
+        problem = table.problem(temperings[0] if temperings else None, aside=not verbose)
         if betas is None and problem.posterior.no_tempering:
             grid = [1.0]
         chosen = labelled(listed(methods), problem.posterior)
@@ -91,7 +90,7 @@ def compare(
             progress=True,
         )
         contents = Contents(result, _scores(result, problem, folds), problem.test_rows)
-        terminal.say(*([terminal.paragraphs(contents.doubts)] if json else _printout(contents, verbose)))
+        terminal.say(terminal.paragraphs(contents.doubts) if json else printout(contents, verbose))
     if json:
         terminal.say_json(result.records())
     if out and folder:
@@ -104,26 +103,6 @@ def compare(
         terminal.say(f"\nWrote {out / 'report.html'}, with the table, the figures and the fits beside it.", aside=True)
 
 
-def _printout(contents: "Contents", verbose: bool) -> list[object]:
-    """About one screen, which ends with the advice."""
-    from bayesapprox.report import display
-
-    result, (first, *others) = contents.result, verdicts(contents.result, brief=not verbose)
-    most = None if verbose else _MOST_ROWS
-    key = f"Error against the reference: {result.measure.description}. It is ok if surely under {result.tolerance:g}."
-    return [
-        *(grids(result) if len(result.rounds) > 1 else []),
-        first._replace(notes=(key, *first.notes)),
-        *(others if verbose else []),
-        contents.quantity_table(most),
-        contents.coefficient_table(most, "--verbose prints them all."),
-        contents.scores and display.scores(contents.scores),
-        *display.predictions(result, contents.test_rows),
-        terminal.paragraphs(f"Warning: {doubt}" for doubt in contents.doubts),
-        terminal.paragraphs([result.recommendation], indent=""),
-    ]
-
-
 def _file_names(methods: Iterable[str]) -> list[str]:
     """Every file that a run with these methods may write."""
     from bayesapprox.report.figures import CAPTIONS
@@ -134,18 +113,13 @@ def _file_names(methods: Iterable[str]) -> list[str]:
 
 def _files(contents: "Contents", command: str) -> dict[str, bytes]:
     """By name. Each method's own file is its fit at the leading β."""
-    import pandas as pd
-
     from bayesapprox.report import page
     from bayesapprox.storage import saving
     from bayesapprox.tables.writing import csv_bytes
 
     result, written = contents.result, page.render(contents, command)
     written |= {"table.csv": csv_bytes(result.table), "comparison.nc": saving.to_bytes(result)}
-    if contents.coefficients is not None:
-        written["coefficients.csv"] = csv_bytes(contents.coefficients.reset_index())
-    if contents.groups:
-        written["groups.csv"] = csv_bytes(pd.concat(contents.groups, names=["effect", "group"]).reset_index())
+    written |= contents.estimates.files() if contents.estimates else {}
     if contents.scores:
         written["scores.csv"] = csv_bytes(contents.scores.table)
     return written | {f"{cell.method}.nc": saving.to_bytes(cell.fit) for cell in result.round().cells if cell.fit}

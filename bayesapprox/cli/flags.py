@@ -88,10 +88,13 @@ class TableFlags(ReadingFlags):
     test_header_row: Annotated[int | None, flag("N", "--header-row for the --test file, if it differs.")] = None
     test_sheet: Annotated[str | None, flag("NAME", "--sheet for the --test file, if it differs.")] = None
 
-    def problem(self, tempering: str | None) -> Subject:
-        """Read the table or the user's model, and say what was assumed. `tempering` is by default the model's own."""
+    def problem(self, tempering: str | None, aside: bool = False) -> Subject:
+        """Read the table or the user's model, and say what was assumed: on standard error, if `aside`.
+
+        `tempering` is by default the model's own.
+        """
         if self.file is None and self.model is not None and names_a_file(self.model):
-            return self._own_posterior(self.model, tempering)
+            return self._own_posterior(self.model, tempering, aside)
         if self.file is None or self.target is None:
             raise ValueError("Name a table and the column to predict, as in: FILE --target COLUMN.")
         from bayesapprox.tables.problem import from_table
@@ -109,15 +112,23 @@ class TableFlags(ReadingFlags):
         if any([given.pop("data"), given.pop("power")]):
             raise ValueError("--data and --power go with --model FILE.stan, which takes no table. Leave out either.")
         problem = from_table(given.pop("file"), tempering=tempering or "energy", **given)
-        terminal.say(terminal.paragraphs([*problem.assumptions, *problem.notices]) + "\n")
+        terminal.say(terminal.paragraphs([*problem.assumptions, *problem.notices]) + "\n", aside=aside)
         return Subject(problem.posterior, problem.X_test, problem.y_test, problem.test_rows)
 
-    def _own_posterior(self, model: str, tempering: str | None) -> Subject:
+    def as_typed(self) -> list[str]:
+        """The arguments that give these flags again."""
+        typed = [str(self.file)] if self.file else []
+        for name, default in vars(TableFlags(self.file)).items():
+            if getattr(self, name) != default:
+                typed += [option(name), str(getattr(self, name))]
+        return typed
+
+    def _own_posterior(self, model: str, tempering: str | None, aside: bool) -> Subject:
         for name, default in vars(TableFlags(model=model, data=self.data, power=self.power, seed=self.seed)).items():
             if getattr(self, name) != default:
                 raise ValueError(f"{option(name)} describes a table. Give that as FILE, or leave the flag out.")
         own = load_own_posterior(model, self.data, self.power)
-        terminal.say(terminal.paragraphs(assumptions(own.posterior)) + "\n")
+        terminal.say(terminal.paragraphs(assumptions(own.posterior)) + "\n", aside=aside)
         return Subject(own.posterior.at(own.posterior.beta, tempering=tempering), own.X_test, own.y_test)
 
 
@@ -145,7 +156,7 @@ def listed(text: str | None) -> list[str] | None:
     return [item.strip() for item in items if item.strip()]
 
 
-def betas_from(text: str | None) -> list[float] | None:
+def betas_from(text: str | None, name: str = "--betas") -> list[float] | None:
     """The numbers in --betas, which may be fractions such as 1/16."""
     if text is None:
         return None
@@ -153,7 +164,7 @@ def betas_from(text: str | None) -> list[float] | None:
         parts = [item.partition("/") for item in listed(text) or [""]]
         return [float(top) / float(bottom if slash else 1) for top, slash, bottom in parts]
     except (ValueError, ZeroDivisionError):
-        raise ValueError(f"Expected --betas to list numbers, such as 1/4,1,2.5, got {quote(text)}.") from None
+        raise ValueError(f"Expected {name} to list numbers, such as 1/4,1,2.5, got {quote(text)}.") from None
 
 
 def _baselines(text: str | None) -> dict[str, str] | None:

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from bayesapprox.comparison.judge import Cell, Round
-from bayesapprox.fits.approximation import Point
+from bayesapprox.fits.approximation import Point, Transformed
+from bayesapprox.posteriors.predicts import Predicts
 
 if TYPE_CHECKING:
     from bayesapprox.comparison.result import Comparison
@@ -94,27 +95,52 @@ def temperature(done: Round) -> str:
 
 
 def grids(result: "Comparison") -> list[TextTable]:
-    """For each convention, the verdict on each method at each β."""
-    tables = []
+    """For each convention, the verdict on each method at each β; and at the leading β, its error and its cost.
+
+    A method that applies at no β has no row.
+    """
+    tables, lead = [], result.round()
     for tempering in dict.fromkeys(done.tempering for done in result.rounds):
         rounds = [done for done in result.rounds if done.tempering == tempering]
         rows = [["method", *(f"β = {fraction(done.beta)}" for done in rounds)]]
-        for cells in zip(*(done.cells for done in rounds), strict=True):
-            rows.append([cells[0].method, *(cell.verdict.replace("inapplicable", "n/a") for cell in cells)])
-        title = f'Is each method good enough? β = 1 is ordinary Bayes, and the others use "{tempering}" tempering.'
+        words, leads = len(rows[0]), tempering == lead.tempering
+        rows[0] += [f"error{f' at {fraction(lead.beta)}' * (len(rounds) > 1)}", "evaluations"] * leads
+        for leading, *cells in zip(lead.cells, *(done.cells for done in rounds), strict=True):
+            if any(cell.verdict != "inapplicable" for cell in cells):
+                said = [cell.verdict.replace("inapplicable", "n/a") for cell in cells]
+                rows.append([leading.method, *said, *[_error(leading), _cost(leading)[0]] * leads])
+        title = f"Is each method within {result.tolerance:g} of the reference?"
+        title += f' β ≠ 1 is by "{tempering}" tempering.' * any(done.beta != 1 for done in rounds)
         unfitted: dict[str, list[str]] = {}  # the β at which no method has a fit, by the first one's reason
         for done in rounds:
-            if done is not result.round() and not any(cell.fit for cell in done.cells):
-                unfitted.setdefault(done.cells[0].notes[0], []).append(fraction(done.beta))
+            if done is not lead and not any(cell.fit for cell in done.cells):
+                unfitted.setdefault(next(iter(done.cells[0].notes), ""), []).append(fraction(done.beta))
         notes = tuple(f"At β = {', '.join(betas)}: {reason}" for reason, betas in unfitted.items())
-        tables.append(TextTable(title, rows, len(rows[0]), notes))
+        tables.append(TextTable(title, rows, words, notes))
     return tables
 
 
-def verdicts(result: "Comparison", *, brief: bool = False, diagnostics: bool = False) -> list[TextTable]:
+def reasons(done: Round) -> list[str]:
+    """The notes that a verdict has not settled, each once after its methods' names. Open verdicts come first."""
+    found: dict[str, list[str]] = {}
+    for cell in sorted(done.cells, key=lambda cell: (cell.verdict not in ("failed", "unsure"), not cell.fit)):
+        for note in _unsettled(cell):
+            found.setdefault(note, []).append(cell.method)
+    return [f"{', '.join(methods)}: {note}" for note, methods in found.items()]
+
+
+def _error(cell: Cell) -> str:
+    return error(cell.measured.error) if cell.measured else ""
+
+
+def _cost(cell: Cell) -> list[str]:
+    return [f"{cell.evaluations:,}", f"{cell.seconds:.3f}"] if cell.fit and cell.evaluations >= 0 else ["", ""]
+
+
+def verdicts(result: "Comparison", *, diagnostics: bool = False) -> list[TextTable]:
     """A table for each temperature, the leading one first. A note is numbered, and written where it first applies.
 
-    `brief` leaves out a method's own doubts where the verdict has settled them. `diagnostics` adds its figures.
+    `diagnostics` adds the figures of each method's own checks.
     """
     lead, numbers, tables = result.round(), dict[str, int](), []
     scored = any(np.isfinite(cell.log_loss) for done in result.rounds for cell in done.cells)
@@ -128,9 +154,8 @@ def verdicts(result: "Comparison", *, brief: bool = False, diagnostics: bool = F
         for cell in done.cells:
             errors = [error(m.error), error(m.se, 1), error(m.each.max())] if (m := cell.measured) else ["", "", ""]
             loss = [f"{cell.log_loss:.4f}" if cell.fit else ""] * scored
-            cost = [f"{cell.evaluations:,}", f"{cell.seconds:.3f}"] if cell.fit and cell.evaluations >= 0 else ["", ""]
-            notes = marks([*(_unsettled(cell) if brief else cell.notes), _checks(cell) * diagnostics])
-            rows.append([cell.method, cell.verdict, *errors, *loss, *cost, notes])
+            notes = marks([*notes_on(cell), _checks(cell) * diagnostics])
+            rows.append([cell.method, cell.verdict, *errors, *loss, *_cost(cell), notes])
         title = f"{temperature(done)}; reference: {done.reference_kind}"
         plain = done.reference_kind in ("closed-form", "none") or result.posterior.concave
         if done.reference_note and (diagnostics or not plain):
@@ -139,10 +164,20 @@ def verdicts(result: "Comparison", *, brief: bool = False, diagnostics: bool = F
     return tables
 
 
+def notes_on(cell: Cell) -> list[str]:
+    """Its notes, less a Gaussian's doubts of itself once it is found ok."""
+    fit, idle = cell.fit, set[str]()
+    is_gaussian = isinstance(fit, Transformed) or (fit and "third_order" in fit.diagnostics)
+    if fit and is_gaussian and cell.verdict == "ok" and np.isfinite(cell.evaluations):
+        idle = set(fit.warnings) - set(fit.model.caveats if isinstance(fit.posterior, Predicts) else ())
+    return [note for note in cell.notes if note not in idle]
+
+
 def _unsettled(cell: Cell) -> list[str]:
     """A point's warnings stay, since they are about the optimum itself."""
-    settled = cell.verdict in ("ok", "off") and cell.fit and not isinstance(cell.fit, Point)
-    return [note for note in cell.notes if not (settled and cell.fit and note in cell.fit.warnings)]
+    settled = cell.verdict in ("ok", "off") and not isinstance(cell.fit, Point)
+    idle = cell.fit.warnings if cell.fit and settled else ()
+    return [note for note in notes_on(cell) if note not in idle]
 
 
 def _checks(cell: Cell) -> str:

@@ -12,7 +12,21 @@ if TYPE_CHECKING:
     from bayesapprox.comparison.result import Comparison
 
 
+def headline(result: "Comparison") -> str:
+    """What `best` gives, in a few words."""
+    lead = result.round()
+    if lead.recommended:
+        return f"Use {lead.recommended.method}."
+    if lead.reference and not lead.reference_in_doubt:
+        return "Use the reference."
+    return "No answer can be trusted yet."
+
+
 def recommend(result: "Comparison") -> str:
+    return " ".join([at_leading_beta(result), *_elsewhere(result, result.round())])
+
+
+def at_leading_beta(result: "Comparison") -> str:
     lead, metric = result.round(), result.measure
     standard = f"within {result.tolerance:g} ({metric.description}) of the reference, judged on {result.judged}"
     convention = "(ordinary Bayes)" if lead.beta == 1 else f'under "{lead.tempering}" tempering'
@@ -27,7 +41,7 @@ def recommend(result: "Comparison") -> str:
         sentences = [f"{first}{_limits(result, lead, cheapest)}.", _for_intervals(lead, cheapest)]
     else:
         sentences = [f"{opening}, {cheapest.method} is the cheapest method that is good enough: it is {standard}."]
-    return " ".join([*sentences, *lead.remarks, *_elsewhere(result, lead)])
+    return " ".join([*sentences, *lead.remarks])
 
 
 def _next_step(done: Round) -> list[str]:

@@ -67,7 +67,7 @@ class Comparison:
                 "log_loss": cell.log_loss,
                 "evaluations": cell.evaluations,
                 "seconds": cell.seconds,
-                "note": " ".join(cell.notes),
+                "note": " ".join(display.notes_on(cell)),
             }
             for done in self.rounds
             for cell in done.cells

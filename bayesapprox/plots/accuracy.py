@@ -112,8 +112,11 @@ def where(
         shown, dodge = np.argsort(judged[:, column]), 0
         x, label = centre + scale * judged[shown, column], posterior.model.inputs.names[column]
         if len(x) > 8:
-            look = {"markevery": 0.1} if varying(result) == [column] else look | {"markersize": 3.5, "alpha": 0.7}
+            is_curve = varying(result) == [column] and len(np.unique(x)) > 2
+            look = {"markevery": 0.1} if is_curve else look | {"markersize": 3.5, "alpha": 0.7}
         seen = centre + scale * np.unique(posterior.X[:, column])
+        if len(np.union1d(seen, x)) == 2:
+            panel.ax.set_xticks(np.union1d(seen, x).round(9) + 0.0)
         seen = seen[:: 1 + len(seen) // 500]
         (panel.entries["training inputs"],) = panel.ax.plot(
             seen, np.zeros(len(seen)), linestyle="", marker=2, color=GREY, transform=panel.ax.get_xaxis_transform()

@@ -22,6 +22,7 @@ from bayesapprox.posteriors.predicts import Predicts
 
 _POINTS = 61
 _MOST_ROWS = 1000
+_DODGE = 0.15  # how far to each side of an indicator's value its points spread, as a share of the gap
 _SCALING = "trials", "exposure"  # side columns to which a count is proportional
 _DATA: dict[str, Any] = {"color": GREY, "marker": ".", "linestyle": "", "markersize": 5, "alpha": 0.6, "zorder": 1.6}
 
@@ -42,8 +43,9 @@ def predictive(
     """Each method's predictive as one input runs over the training and test inputs, with the others at their means.
 
     For numbers it draws the curve and the interval at `level` for a new y, and for classes their probabilities.
-    Where no input varies, it draws the distribution of y. With groups, or where only the training rows can be
-    predicted, it draws some of those rows in order of their predictions, unless `along` is given.
+    An input with two values gets points at those. Where no input varies, it draws the distribution of y. With
+    groups, or where only the training rows can be predicted, it draws some of those rows in order of their
+    predictions, unless `along` is given.
 
     along: the column of X to vary, by name or index. The default is the one most correlated with y.
     x_units, y_units: (centre, scale), to show a standardised value v as centre + scale · v. Classes ignore `y_units`.
@@ -61,17 +63,22 @@ def predictive(
         return panel.finish(title, y_label or "y", height)
 
     seen, tested = posterior.X[:, column], judged[:, column]
-    values = np.linspace(min(seen.min(), tested.min()), max(seen.max(), tested.max()), _POINTS)
+    values, rows = np.union1d(seen, tested), posterior.some_rows(_MOST_ROWS)
+    places = centre + scale * seen[rows]
+    if is_indicator := len(values) == 2:  # nothing lies between its two values
+        places = places + _DODGE * scale * np.ptp(values) * np.random.default_rng(1).uniform(-1, 1, len(rows))
+        panel.ax.set_xticks(centre + scale * values, [f"{round(at, 9) + 0.0:g}" for at in centre + scale * values])
+    else:
+        values = np.linspace(values[0], values[-1], _POINTS)
     X, x = _slice(posterior, column, values), centre + scale * values
-    rows = posterior.some_rows(_MOST_ROWS)
     others = bool(set(varying(result)) - {column})
     if classes:
         y_label = _probabilities(panel, done, posterior, X, x, level, y_label)
-        _observed_classes(panel, posterior, centre + scale * seen[rows], posterior.y[rows])
+        _observed_classes(panel, posterior, places, posterior.y[rows])
     else:
-        _observed_numbers(panel, done, posterior, rows, centre + scale * seen[rows], y_units, column, others)
+        _observed_numbers(panel, done, posterior, rows, places, y_units, column, others)
         _intervals(panel, done, X, x, level, y_units)
-        title += f"\nCurves, and {level:.0%} intervals for a new value"
+        title += f"\n{'Centres' if is_indicator else 'Curves'}, and {level:.0%} intervals for a new value"
     if len(tested) <= 5 and not np.isin(tested, seen).all():
         for value in tested:
             panel.entries["test input"] = panel.ax.axvline(centre + scale * value, color=GREY, linewidth=0.7, zorder=1)
@@ -137,8 +144,14 @@ def _lines(
         if k == 0:
             truth = lines
             look.update({"linewidth": 2.6} if look["linestyle"] else {"marker": "_", "markersize": 30})
-        panel.entries[method] = panel.ax.plot(x, lines[: 1 if thin else None].T, **look)[0]
-        if thin and k:
+        at = x
+        if len(x) == 2:
+            at = x + _DODGE * np.ptp(x) * (2 * k / len(fits) - 1) * (k > 0)
+            look.update({"linestyle": ""} if k else {"linestyle": "", "marker": "_", "markersize": 30, "mew": 2})
+        panel.entries[method] = panel.ax.plot(at, lines[: 1 if thin else None].T, **look)[0]
+        if thin and k and len(x) == 2:
+            panel.ax.vlines(at, *lines[1:], color=look["color"], linewidth=0.9)
+        elif thin and k:
             look.update(linewidth=0.9, marker="")
             panel.ax.plot(x, lines[1:].T, **look)
     return truth
@@ -151,8 +164,17 @@ def _intervals(panel: Panel, done: Round, X: Array, x: Array, level: float, unit
 
     data = np.array(panel.ax.dataLim.intervaly)
     if (truth := _lines(panel, done, x, read, thin=True)) is not None:
-        panel.entries["reference's interval"] = panel.ax.fill_between(x, *truth[1:], color=PALE, linewidth=0)
+        panel.entries["reference's interval"] = _band(panel, x, *truth[1:])
         _keep_in_view(panel, min(data[0], truth[1].min()), max(data[1], truth[2].max()))
+
+
+def _band(panel: Panel, x: Array, low: Array, high: Array) -> Any:
+    if len(x) != 2:
+        return panel.ax.fill_between(x, low, high, color=PALE, linewidth=0)
+    bars = panel.ax.bar(x, high - low, 2.4 * _DODGE * np.ptp(x), low, color=PALE, zorder=0)
+    for bar in bars:
+        bar.sticky_edges.y.clear()  # or the axis would end at its foot
+    return bars[0]
 
 
 def _keep_in_view(panel: Panel, low: float, high: float) -> None:
@@ -214,7 +236,7 @@ def _probabilities(
             clear = {"facecolor": "white", "linewidth": 0, "pad": 1}  # other methods' curves may run behind it
             panel.ax.text(x[at], curve.max() + 0.04, literal(name), ha=side, fontsize="small", bbox=clear)
     elif truth is not None and (reference := drawable_reference(done)):
-        band = panel.ax.fill_between(x, *reference.predict(X).mean_interval(level), color=PALE, linewidth=0)
+        band = _band(panel, x, *reference.predict(X).mean_interval(level))
         panel.entries[f"reference's {level:.0%} interval"] = band
     return f"P({target or 'y'} = {names[1]})" if binary else f"probability of each {target or 'class'}"
 

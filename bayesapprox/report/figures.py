@@ -41,8 +41,8 @@ def pictures(contents: Contents) -> tuple[dict[str, bytes], list[str]]:
     wanted: dict[str, Callable[..., Figure]] = {}
     if result.measure.place == "quantity":
         wanted["intervals"] = partial(plots.intervals, result)
-    if contents.check and contents.fit:
-        wanted["predictive-check"] = partial(plots.predictive_check, contents.fit)
+    if contents.estimates and contents.estimates.check:
+        wanted["predictive-check"] = partial(plots.predictive_check, contents.estimates.fit)
     if any(cell.measured for done in result.rounds for cell in done.cells):
         if len({done.beta for done in result.rounds}) > 1:
             wanted["error-vs-beta"] = partial(plots.error_vs_beta, result, tempering=result.round().tempering)

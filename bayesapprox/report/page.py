@@ -10,6 +10,7 @@ import pandas as pd
 from markupsafe import Markup
 
 from bayesapprox.comparison.display import error, fraction, verdicts
+from bayesapprox.comparison.recommendation import headline
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.comparison.scores import Scores
 from bayesapprox.report import display, figures
@@ -19,7 +20,7 @@ from bayesapprox.storage import files
 from bayesapprox.tables.names import printable
 
 _LIBRARIES = "bayesapprox", "numpy", "scipy", "emcee", "pandas"
-_MOST_ROWS, _MOST_GROUPS = 40, 20
+_MOST_ROWS, _MOST_GROUPS, _MOST_EFFECTS = 40, 20, 4
 _MEANINGS = {
     "map": "the single most probable set of weights, with no allowance for their uncertainty",
     "mle": "the single set of weights that fits the data best, with no prior and no allowance for their uncertainty",
@@ -52,6 +53,7 @@ def render(contents: Contents, command: str | None = None) -> dict[str, bytes]:
     page = _template().render(
         result=result,
         lead=lead,
+        headline=headline(result),
         subject=table.encoding.target.name if table else None,
         meanings=_MEANINGS,
         grids={name: [done for done in result.rounds if done.tempering == name] for name in conventions},
@@ -63,7 +65,8 @@ def render(contents: Contents, command: str | None = None) -> dict[str, bytes]:
         coefficients=contents.coefficient_table(_MOST_ROWS),
         quantities=contents.quantity_table(_MOST_ROWS),
         doubts=contents.doubts,
-        groups=contents.group_tables(_MOST_GROUPS),
+        clearest=contents.clearest(_MOST_EFFECTS),
+        groups=contents.estimates.group_tables(_MOST_GROUPS) if contents.estimates else [],
         diagnostics=verdicts(result, diagnostics=True),
         table=table,
         assumptions=[

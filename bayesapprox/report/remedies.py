@@ -23,6 +23,8 @@ def remedy(kind: str, posterior: Density) -> str:
         return "" if family.takes("trials") or family.task != "counts" else capped
     if family.name == "poisson":
         return f"Try {option('model', 'negative-binomial')}."
+    if posterior.encoding.groups:
+        return "Look for an input or a grouping that is missing."
     return (
         f"Look for an input that is missing, or give {formula} a term such as '(1 | g)' for rows that belong together."
     )

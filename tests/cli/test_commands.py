@@ -2,6 +2,7 @@ import io
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -62,13 +63,16 @@ def test_the_demo_shows_the_shortcuts_disagreeing(run):
     assert "'no' is 1 in 69 by the reference, but map says 1 in 1,282, laplace says 1 in 26" in " ".join(
         done.out.split()
     )
-    assert "taylor is the cheapest" in done.out.split("\n\n")[-1]
+    assert done.out.split("\n\n")[1].startswith("Use taylor.")
     assert not os.listdir()
 
 
 def test_the_default_printout_is_short_and_has_the_coefficients(run):
     done = run("compare", *ORINGS, "--methods", "map,laplace,taylor", "--betas", "1/4,1,4", "--level", "0.8")
-    assert len(done.out.splitlines()) < 45 and done.out.count("evaluations") == 1
+    assert len(done.out.splitlines()) <= 30 and done.out.startswith("Use taylor.") and "Model: logistic" in done.err
+    assert (
+        done.out.index("times the odds of damaged = 'yes'") < done.out.index("Coefficients") < done.out.index("β = 1/4")
+    )
     assert re.search(r"taylor +ok +ok +ok", done.out) and "80% interval" in done.out
     row = re.search(r"temperature +(\S+) +\S+ +(\S+) to (\S+) +(\S+) +(\S+) to (\S+)", done.out)
     # The slope's exact posterior, on a grid in the table's own units.
@@ -78,6 +82,53 @@ def test_the_default_printout_is_short_and_has_the_coefficients(run):
     mass = special.softmax(special.log_expit(np.where(table.damaged == "yes", F, -F)).sum(2) + log_prior).sum(1)
     exact = np.array([mass @ b[:, 0], *np.interp([0.1, 0.9], mass.cumsum() - mass / 2, b[:, 0])])
     assert list(map(float, row.groups())) == pytest.approx([*exact, *np.exp(exact)], abs=0.004)
+
+
+def test_many_coefficients_give_way_to_the_screen(run, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    X = np.random.default_rng(0).normal(size=(200, 41))
+    table = pd.DataFrame(X[:, 1:]).add_prefix("x")
+    table.assign(y=3 * table.x37 + X[:, 0]).to_csv("t.csv", index=False)
+    out = run("compare", "t.csv", "--target", "y", "--methods", "map,closed-form", "--betas", "1").out
+    assert len(out.splitlines()) == 30 and "are shown, of 41" in out and re.search(r"\n  x37 +[23]\.", out)
+
+
+def test_a_shortcut_that_is_found_ok_is_not_advised_against():
+    posterior = ba.from_table(ORINGS[0], "damaged", prior_sd=50).posterior
+    assert "Check it with compare" in ba.Laplace().fit(posterior).warnings[0]
+    for tolerance, verdict in [(0.1, "ok"), (0.001, "off")]:
+        result = ba.compare(posterior, "laplace", 1, tolerance=tolerance)
+        (row,) = result.records()
+        assert row["verdict"] == verdict and bool(row["note"]) == (verdict == "off")
+        assert "Check it" not in row["note"] + repr(result)
+
+
+@pytest.mark.parametrize(
+    "flags, method",
+    [
+        (["--target", "y"], "closed-form"),
+        (["--target", "y", "--model", "absolute"], "nuts"),
+        (["--target", "y", "--formula", "x + (1 | g)"], "marginal-laplace"),
+        (["--target", "y", "--noise", "learn", "--method", "laplace"], "laplace"),
+    ],
+)
+def test_fit_takes_a_shortcut_that_suits_the_model(run, flags, method):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=100), "g": list("ab") * 50})
+    table.assign(y=2 * table.x + rng.normal(0, 0.1, 100)).to_csv("t.csv", index=False)
+    out = run("fit", "t.csv", *flags).out
+    assert f"by {method}," in out and float(re.search(r"change of (\S+) in y", out)[1]) == pytest.approx(2, abs=0.04)
+
+
+@pytest.mark.parametrize("out, saved", [("my fit.nc", "my fit.nc"), ("out", "out/fit.nc")])
+def test_fit_saves_for_predict_and_says_how_to_check_it(run, out, saved):
+    flags = "--formula", "1 + temperature", "--prior-sd", "50", "--method", "laplace", "--beta", "1/2"
+    done = run("fit", *ORINGS, *flags, "--out", out)
+    assert "Warning: The " in done.out and "holds only at β = 1" in " ".join(done.out.split())
+    (row,) = run(*shlex.split(done.out.splitlines()[-1])[1:], "--out", "checked", "--json").rows
+    assert (row["method"], row["beta"], row["verdict"]) == ("laplace", 0.5, "off")
+    assert ba.load(saved).mean == pytest.approx(ba.load("checked/laplace.nc").mean)
+    assert run("predict", saved, LAUNCH, "--json").rows[0]["predicted"] == "yes"
 
 
 def test_the_coefficients_intervals_can_be_what_is_judged(run, tmp_path):
@@ -187,7 +238,7 @@ def test_groups_are_reported_and_a_new_one_is_less_certain(run, tmp_path):
     table.to_csv("t.csv", index=False)
     flags = "--formula", "(1 | g)", "--group-sd", "2", "--methods", "mle", "--betas", "1", "--out", "out"
     done = run("compare", "t.csv", "--target", "y", *flags)
-    assert "sd(intercept|g)" in done.out and "with mean 2" in " ".join(done.out.split()) and "Warning" not in done.out
+    assert "sd(intercept|g)" in done.out and "with mean 2" in " ".join(done.err.split()) and "Warning" not in done.out
     found = pd.read_csv("out/groups.csv", index_col="group")["mean"]
     assert (found - found.mean()).to_numpy() == pytest.approx(table.groupby("g").y.mean() - table.y.mean(), abs=0.3)
     page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
@@ -275,6 +326,9 @@ def test_choosing_beta_finds_the_true_noise(run, tmp_path):
         (["compare", *ORINGS, "--seed", "x"], "--seed"),
         (["choose-beta", *ORINGS, "--by", "safebayes"], "likelihood"),
         (["choose-beta", *ORINGS, "--by", "held-out"], "--holdout"),
+        (["fit", *ORINGS, "--beta", "1,2"], "one number"),
+        (["fit", *ORINGS, "--method", "closed-form"], "closed-form"),
+        (["fit", *ORINGS, "--out", "fit.csv"], "fit.nc"),
         (["predict", ORINGS[0], LAUNCH], "netCDF"),
     ],
 )
@@ -283,7 +337,7 @@ def test_bad_input_exits_2_with_a_message(run, arguments, word):
     assert done.status == 2 and word in done.err and "\x1b" not in done.err
 
 
-@pytest.mark.parametrize("command", ["compare", "choose-beta", "predict", "habitat"])
+@pytest.mark.parametrize("command", ["fit", "compare", "choose-beta", "predict", "habitat"])
 def test_the_manual_names_every_flag(run, command):
     page = "habitats" if command == "habitat" else "command-line"
     manual = (Path(__file__).parents[2] / f"docs/{page}.md").read_text(encoding="utf-8")

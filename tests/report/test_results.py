@@ -82,7 +82,7 @@ def test_the_report_is_self_contained_and_keeps_text_as_text(tmp_path):
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "<script" not in page and "P(&lt;b&gt;)" in page and "&lt;script&gt;$^$ {{ 7*7 }} = 31" in page
     assert set(re.findall(r'(?:src|href)="(.{15})', page)) == {"data:image/png;"}
-    assert page.index("no method is surely good enough") < page.index("<table")
+    assert page.index("use the reference.") < page.index("<table")
     assert "is left out" not in page
 
 
