@@ -8,12 +8,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from bayesapprox.comparison.judge import Report, judge
 from bayesapprox.comparison.rounds import Plan, Round
 from bayesapprox.core import calls
+from bayesapprox.core.parcels import Parcel
 from bayesapprox.core.wording import COMMAND_LINE
+from bayesapprox.numerics.arrays import Array
 
 Temperature = tuple[float, str]
 
@@ -38,7 +41,7 @@ def finished_rounds(
                     done = judge(plan, *at, report)
                 yield done
             return
-        work = partial(_judge_packed, calls.packed(plan), COMMAND_LINE.get(), dict(journals))
+        work = partial(_judge_packed, Parcel.of(plan, _trial), COMMAND_LINE.get(), dict(journals))
         if executor is None:
             from joblib import Parallel, delayed
 
@@ -54,6 +57,14 @@ def finished_rounds(
                 future.cancel()
 
 
+def _trial(plan: Plan) -> Array:
+    """The density at its start and near it, where a worker must agree with this process."""
+    density = plan.posterior.declared.metered().unconstrained()
+    start = density.space.init
+    steps = np.outer([0, 0.01, -0.1], (np.abs(start) + 0.1) * np.sin(1 + np.arange(len(start))))
+    return density.values(start + steps)
+
+
 def _shared(plan: Plan) -> dict[str, Any]:
     """What both sides hold already. Fits refer to it by name, so that the data are not copied back with each."""
     parts = vars(plan.posterior).items()
@@ -61,20 +72,19 @@ def _shared(plan: Plan) -> dict[str, Any]:
 
 
 def _judge_packed(
-    packed: bytes, command_line: bool, journals: Mapping[Temperature, Path], beta: float, tempering: str
+    parcel: Parcel, command_line: bool, journals: Mapping[Temperature, Path], beta: float, tempering: str
 ) -> bytes:
     import cloudpickle
 
-    plan, result = pickle.loads(packed), io.BytesIO()
-    names = {id(part): name for name, part in _shared(plan).items()}
-
-    class Pickler(cloudpickle.Pickler):
-        def persistent_id(self, value: Any) -> str | None:
-            return names.get(id(value))
-
     COMMAND_LINE.set(command_line)
-    with threadpool_limits(1, "blas"), calls.journalled(journals.get((beta, tempering))):
-        Pickler(result).dump(judge(plan, beta, tempering))
+    with threadpool_limits(1, "blas"), parcel.opened() as plan, calls.journalled(journals.get((beta, tempering))):
+        names = {id(part): name for name, part in _shared(plan).items()}
+
+        class Pickler(cloudpickle.Pickler):
+            def persistent_id(self, value: Any) -> str | None:
+                return names.get(id(value))
+
+        Pickler(result := io.BytesIO()).dump(judge(plan, beta, tempering))
     return result.getvalue()
 
 

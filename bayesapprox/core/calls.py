@@ -8,26 +8,36 @@ import contextlib
 import hashlib
 import inspect
 import math
-import pickle
+import os
+import platform
+import statistics
+import threading
 import time
-from collections.abc import Callable, Hashable, Iterator
+import timeit
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextvars import ContextVar
-from functools import lru_cache, partial
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from bayesapprox.core.parcels import Parcel
 from bayesapprox.core.wording import either
 from bayesapprox.numerics.arrays import Array
 
 #: Fills out[i] with function(W[i], *arguments).
 Filler = Callable[[Array, Callable[..., Any], Array, tuple[Any, ...]], None]
 
-# In seconds: a call that is quicker is not worth sending or keeping, and a task that is shorter is mostly overhead.
-SLOW_CALL, _LEAST_TASK = 5e-4, 0.015
+#: In seconds: a call that is quicker is not worth sending or keeping.
+SLOW_CALL = 5e-4
+#: The seconds that sending a task is supposed to cost, and the most tasks in a batch, until they have been measured.
+_TASK_OVERHEAD, _MOST_TASKS = 0.004, 64
+#: One batch in this many is cut more finely than experience advises.
+_RETRY = 8
 _MOST_JOURNAL_BYTES = 2**29
 
 
@@ -48,6 +58,11 @@ def fill(out: Array, function: Callable[..., Any], W: Array, *arguments: Any) ->
 def fill_at_once(out: Array, function: Callable[..., Any], W: Array, *arguments: Any) -> Array:
     """Set `out` to function(W, *arguments). The batch is never cut, since that could change the last bits."""
     return fill(out[None], function, W[None], *arguments)[0]
+
+
+def seconds_a_call(function: Callable[..., Any], *arguments: Any) -> float:
+    """The lesser of two timings, since a first call may have to compile."""
+    return min(timeit.repeat(partial(function, *arguments), number=1, repeat=2))
 
 
 def _identity(function: Any) -> Hashable:
@@ -78,19 +93,6 @@ def check_workers(n_jobs: Any, executor: Any) -> None:
         raise ValueError("n_jobs and executor are two ways to spread the work. Give one of them.")
 
 
-def packed(work: Any) -> bytes:
-    """As bytes, users' closures pass through executors that know only the standard pickle."""
-    import cloudpickle
-
-    try:
-        return cloudpickle.dumps(work)
-    except (TypeError, pickle.PicklingError) as error:
-        raise ValueError(
-            f"The posterior or a method cannot be sent to a worker ({error}). Open files and locks inside your "
-            f"function, or leave out {either('n_jobs and executor', '--jobs')}."
-        ) from error
-
-
 @contextlib.contextmanager
 def shared(n_jobs: int, executor: Executor | None) -> Iterator[None]:
     """Inside the block, batches of a slow function are shared among `n_jobs` processes or an `executor`'s workers."""
@@ -103,38 +105,79 @@ def shared(n_jobs: int, executor: Executor | None) -> Iterator[None]:
             one_thread = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
             executor = stack.enter_context(ProcessPoolExecutor(n_jobs, env=one_thread))
         if executor is not None:
-            stack.enter_context(_filled_by(_Workers(executor, n_jobs if n_jobs > 1 else 64)))
+            stack.enter_context(_filled_by(_Workers(executor, n_jobs if n_jobs > 1 else None)))
         yield
 
 
 class _Workers:
-    def __init__(self, executor: Executor, most_tasks: int) -> None:
-        self._executor, self._most_tasks = executor, most_tasks
+    """Cuts a batch into as many tasks as will finish it soonest, by what calls and tasks have been taking."""
+
+    def __init__(self, executor: Executor, count: int | None) -> None:
+        self._executor = executor
+        self._count = count
+        self._seen: set[Hashable] = set()  # the workers that have answered
+        self._batches = 0
+        self._overheads = deque([_TASK_OVERHEAD], maxlen=9)
         self._seconds: dict[Hashable, float] = {}  # for one call of each function
-        self._packed: dict[Hashable, tuple[Any, bytes]] = {}  # holding the function keeps its id its own
+        self._parcels: dict[Hashable, tuple[Any, Parcel]] = {}  # holding the function keeps its id its own
 
     def __call__(self, out: Array, function: Callable[..., Any], W: Array, arguments: tuple[Any, ...]) -> None:
         key = _identity(function)
-        each = self._seconds.get(key, 0.0)
-        tasks = min(int(each * len(W) / _LEAST_TASK), len(W), self._most_tasks)
-        if each < SLOW_CALL or tasks < 2:
-            start = time.perf_counter()
+        tasks = self._tasks(self._seconds.get(key, 0.0), len(W))
+        start = time.perf_counter()
+        if tasks < 2:
             _here(out, function, W, arguments)
             self._seconds[key] = (time.perf_counter() - start) / max(len(W), 1)
             return
-        if key not in self._packed:
-            self._packed[key] = function, packed(function)
-        work = partial(_on_a_worker, self._packed[key][1], out.shape[1:], arguments)
-        out[:] = np.concatenate(list(self._executor.map(work, np.array_split(W, tasks))))
+        if key not in self._parcels:
+            trial = partial(_computed, shape=out.shape[1:], arguments=arguments, W=W[:2].copy())
+            self._parcels[key] = function, Parcel.of(function, trial)
+        work = partial(_on_a_worker, self._parcels[key][1], out.shape[1:], arguments)
+        futures = [self._executor.submit(work, part) for part in np.array_split(W, tasks)]
+        try:
+            values, workers, seconds = zip(*(future.result() for future in futures), strict=True)
+        finally:
+            for future in futures:
+                future.cancel()
+        out[:] = np.concatenate(values)
+        if self._seen.issuperset(workers):  # a worker's first task includes its start
+            self._seconds[key] = sum(seconds) / len(W)
+            self._overheads.append(_overhead(time.perf_counter() - start, workers, seconds))
+        self._seen.update(workers)
+
+    def _tasks(self, each: float, rows: int) -> int:
+        """Work of w seconds in t tasks takes w / t + overhead · t, which is least at t = √(w / overhead)."""
+        if each < SLOW_CALL or rows < 2:
+            return 1
+        self._batches += 1
+        overhead, workers = statistics.median(self._overheads), len(self._seen)
+        if self._batches % _RETRY == 0:  # a cluster may have grown, or become less busy
+            overhead, workers = min(overhead, _TASK_OVERHEAD), 2 * workers
+        return min(int(math.sqrt(each * rows / overhead)), rows, self._count or workers or _MOST_TASKS)
 
 
-_unpacked = lru_cache(maxsize=4)(pickle.loads)
+def _overhead(elapsed: float, workers: Sequence[Hashable], seconds: Sequence[float]) -> float:
+    """For each task: what a batch took beyond the work of its busiest worker."""
+    busy: dict[Hashable, float] = defaultdict(float)
+    for worker, spent in zip(workers, seconds, strict=True):
+        busy[worker] += spent
+    return max(elapsed - max(busy.values()), 1e-6) / len(workers)
 
 
 @np.errstate(all="ignore")
-def _on_a_worker(function: bytes, shape: tuple[int, ...], arguments: tuple[Any, ...], W: Array) -> Array:
-    _here(out := np.empty((len(W), *shape)), _unpacked(function), W, arguments)
+def _computed(function: Callable[..., Any], shape: tuple[int, ...], arguments: tuple[Any, ...], W: Array) -> Array:
+    _here(out := np.empty((len(W), *shape)), function, W, arguments)
     return out
+
+
+def _on_a_worker(
+    parcel: Parcel, shape: tuple[int, ...], arguments: tuple[Any, ...], W: Array
+) -> tuple[Array, Hashable, float]:
+    """The values, who computed them, and in how many seconds."""
+    start = time.perf_counter()
+    with parcel.opened(again=True) as function:
+        values = _computed(function, shape, arguments, W)
+    return values, (platform.node(), os.getpid(), threading.get_ident()), time.perf_counter() - start
 
 
 @contextlib.contextmanager

@@ -33,14 +33,14 @@ def rows(density, **options):
 
 
 def test_two_processes_give_the_same_table(tmp_path, monkeypatch):
-    monkeypatch.setattr(calls, "_LEAST_TASK", 1e-3)
+    monkeypatch.setattr(calls, "_TASK_OVERHEAD", 2e-4)
     pd.testing.assert_frame_equal(rows(banana(tmp_path), n_jobs=2), rows(banana()), check_exact=True)
     assert len(list(tmp_path.iterdir())) > 1
 
 
 def test_a_dask_cluster_that_loses_a_worker_at_one_beta(tmp_path, monkeypatch):
     distributed = pytest.importorskip("distributed")
-    monkeypatch.setattr(calls, "_LEAST_TASK", 0.01)
+    monkeypatch.setattr(calls, "_TASK_OVERHEAD", 0.002)
     here, mark = os.getpid(), tmp_path / "killed"
 
     def log_prob(w):
@@ -50,7 +50,9 @@ def test_a_dask_cluster_that_loses_a_worker_at_one_beta(tmp_path, monkeypatch):
         time.sleep(1e-5)
         return -(w[0] ** 2) / 2 - (w[1] - w[0] ** 2 / 2) ** 2
 
-    cluster = distributed.LocalCluster(2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0")
+    cluster = distributed.LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+    )
     with cluster, distributed.Client(cluster) as client:
         found = rows(ba.LogDensity(log_prob, [0.3, 0.1]), executor=client.get_executor(pure=False))
     assert mark.exists()
