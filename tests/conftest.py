@@ -1,9 +1,23 @@
+import contextlib
 import os
+from importlib.util import find_spec
 
 import matplotlib
+import pytest
 from hypothesis import settings
 
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
+
+
+@pytest.fixture(scope="module")
+def uncompiled():
+    """PyTensor without its C compiler, which takes far longer than a small model's whole test."""
+    with contextlib.ExitStack() as stack:
+        if find_spec("pytensor"):
+            import pytensor
+
+            stack.enter_context(pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""))
+        yield

@@ -40,7 +40,8 @@ def bridged(program: Program) -> "Bridged":
     """At β = 1, and of the kind that can do all that the program can."""
     space = _space(program)
     if isinstance(program, Splits):
-        model = program.observed if isinstance(program.observed, str) else ObservedModel.of(program.observed, space)
+        observed, alone = program.observed, len(program.observed_names) == 1
+        model = observed if isinstance(observed, str) else ObservedModel.of(observed, space, alone)
         if isinstance(model, str):
             return SplitBridged(program, space, model)
         return PredictiveBridged(program, space, model)

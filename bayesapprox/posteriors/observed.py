@@ -23,7 +23,7 @@ from bayesapprox.models.poisson import TemperedPoisson
 from bayesapprox.models.supports import Counts, Real
 from bayesapprox.numerics.arrays import Array, blocks, finite_array
 from bayesapprox.numerics.partition.line import Line
-from bayesapprox.posteriors.program import Observed
+from bayesapprox.posteriors.program import Observed, censored
 
 #: Each number of rows may cost a compilation, so they are padded to this times a power of four.
 _FEWEST_ROWS = 16
@@ -100,24 +100,24 @@ class ObservedModel(Model):
     inputs: NamedInputs
 
     @classmethod
-    def of(cls, observed: Observed, space: Space) -> "ObservedModel | str":
-        """The model, once it has reproduced the library's own likelihood row by row; or why there is none."""
+    def of(cls, observed: Observed, space: Space, alone: bool) -> "ObservedModel | str":
+        """The model, once it has reproduced the library's own likelihood row by row; or why there is none.
+
+        Unless it is `alone`, there are other observed variables, whose data may not be its inputs.
+        """
         if not observed.support.holds(observed.y).all():
             return f"{observed.name!r} has values other than {observed.support}"
         model = cls(observed, space)
         try:
-            model._find_inputs()
+            model._find_inputs(alone)
             rows = model.prepare(model.inputs.training[model._some])
             found = model.log_prob(model._probes, observed.y[model._some], rows, 1.0)
             # A library may keep more digits of a vanishing probability.
             separate = _same([found.clip(-20)], [observed.pointwise(model._probes)[:, model._some].clip(-20)])
             if separate and observed.family == "other":
                 observed.check_sampler(model._probes[0])
-                distribution = _LibraryDistribution(model, model._probes[:1], rows)
-                # The observed values are mostly good enough starts, and spare compiling the sampler.
-                lines = (next(distribution.lines(starts=y)) for y in (observed.y[model._some], None))
-                if not any(np.abs(line.log_z()).max() < 1e-3 for line in lines):
-                    return f"the density of {observed.name!r} does not integrate to 1, as happens when it is censored"
+                if not observed.normalised and not model._integrates_to_one():
+                    return censored(observed.name)
         except (TypeError, ValueError, NotImplementedError):
             separate = False
         return model if separate else f"the rows of {observed.name!r} cannot be evaluated and drawn one by one"
@@ -134,17 +134,33 @@ class ObservedModel(Model):
             key: np.asarray(value) for key, value in observed.inputs.items() if isinstance(value, np.ndarray | list)
         }
         self._by_row = {key: a for key, a in given.items() if a.shape[:1] == (n,) and a.dtype.kind in "biuf"}
-        #: The names under which the model is given y.
+        #: The names under which the model is given y, or the data of its other observed variables.
         self.targets = [key for key, array in self._by_row.items() if np.array_equal(array, observed.y)]
+
+    @np.errstate(all="ignore")
+    def _integrates_to_one(self) -> bool:
+        """On every row. A point mass may be slight at these weights, so the observed values are tried for one too."""
+        y = self.observed.y
+        distribution = _LibraryDistribution(self, self._probes[:1], self.prepare(self.inputs.training))
+        if isinstance(self.support, Real):
+            step = 1e-9 * (np.abs(y) + y.std())
+            at, below, above = (distribution.log_prob(y + move)[0] for move in (0, -step, step))
+            if not (np.isclose(at, below, 1e-3, 1e-3) | np.isclose(at, above, 1e-3, 1e-3)).all():
+                return False
+        # The observed values are mostly good enough starts, and spare compiling the sampler.
+        tries = (distribution.lines(starts=starts) for starts in (y, None))
+        return any(all(np.abs(line.log_z()).max() < 1e-3 for line in lines) for lines in tries)
 
     def _bind(self, X: Array, y: Array) -> None:
         raise ValueError("This model belongs to the posterior that from_numpyro or from_pymc made. Use that.")
 
-    def _find_inputs(self) -> None:
+    def _find_inputs(self, alone: bool) -> None:
         """Rows can be new only if each depends on its own inputs alone. That is tried, since no library says."""
         n = len(self.observed.y)
         self._lay_out({}, np.arange(n, dtype=float)[:, None], ("row",), "")
         known = self._parameters(self._probes, self.inputs.training)
+        if not alone:
+            self.targets += [key for key in self._by_row if key not in self.targets and self._is_unused(key, known)]
         if all((part == part[:, :1]).all() for part in known) and self._by_row.keys() <= set(self.targets):
             return self._lay_out({}, np.empty((n, 0)), None)
         arrays = {key: array for key, array in self._by_row.items() if key not in self.targets}
@@ -164,6 +180,14 @@ class ObservedModel(Model):
         advice = f"{reason}. To predict new rows, {self.observed.advice}"
         return self._lay_out({}, np.arange(n, dtype=float)[:, None], ("row",), advice)
 
+    def _is_unused(self, key: str, known: Sequence[Array]) -> bool:
+        array, index = self._by_row[key], np.arange(len(self.observed.y))
+        changes = np.roll(array, 1, 0), np.zeros_like(array), np.ones_like(array)
+        try:
+            return all(_same(self.observed.parameters(self._probes, {key: new}, index), known) for new in changes)
+        except Exception:
+            return False
+
     def _lay_out(self, arrays: Mapping[str, Array], table: Array, labels: Any, fixed: str | None = None) -> None:
         self.inputs = NamedInputs(table.shape[1], labels, training=table, arrays=arrays, model=self, fixed=fixed)
 
@@ -180,7 +204,7 @@ class ObservedModel(Model):
         return {key: part.reshape(-1, *arrays[key].shape[1:]) for key, part in zip(arrays, parts, strict=False)}
 
     def _data(self, X: Array) -> dict[str, Array]:
-        data = {key: np.repeat(self._by_row[key][:1], len(X)) for key in self.targets}  # only its length may matter
+        data = {key: np.repeat(self._by_row[key][:1], len(X), 0) for key in self.targets}  # only its length may matter
         for key, column in self._columns(X).items():
             kind = self._by_row[key].dtype
             whole = kind.kind != "f" and (np.array_equal(column, column.astype(kind)) or key in self._indices)
@@ -202,9 +226,15 @@ class ObservedModel(Model):
         """Refuse new inputs that the model cannot take, such as a group that it has no weight for."""
         for key, column in self._columns(X).items():
             known = self._by_row[key]
-            unusual = (column % 1).any() or column.min() < min(known.min(), 0)
-            if known.dtype.kind != "f" and unusual and key in self._indices:
-                raise ValueError(f"{name}[{key!r}] must hold whole numbers from 0 up, as the model's own {key!r} does.")
+            fractional, negative = (column % 1).any(), column.min() < min(known.min(), 0)
+            if known.dtype.kind != "f" and (fractional or negative) and key in self._indices:
+                if not self.observed.may_be_negative(key):
+                    raise ValueError(f"{name}[{key!r}] must hold whole numbers from 0 up, as an index or a count does.")
+                if fractional:
+                    raise ValueError(
+                        f"{name}[{key!r}] must hold whole numbers, since the model was built with integers there. "
+                        "Build it with floats to predict between them."
+                    )
             if known.dtype.kind != "f" and column.max() > known.max():
                 try:
                     self._by_blocks(self._check_indices, X)

@@ -137,12 +137,18 @@ class Observed(ABC):
     family: Literal["normal", "poisson", "binary", "classes", "other"]
     #: The data that a user can name, y among them or not.
     inputs: Mapping[str, Any]
+    #: Whether its density is known to integrate to 1. Otherwise that is tried on every row.
+    normalised = False
     #: How to give the model inputs that can be replaced.
     advice: str
 
     def encoded(self, given: Any) -> Any:
         """A user's dict or DataFrame of new inputs, under the names in `inputs`."""
         return given
+
+    def may_be_negative(self, key: str) -> bool:
+        """Whether an input that must hold whole numbers is known not to be an index or a count."""
+        return False
 
     def check_indices(self, w: Array, data: Mapping[str, Array], index: Array) -> None:
         """Raise an IndexError if the data point to an element that a variable does not have."""
@@ -268,6 +274,10 @@ def discrete_latent(name: str, remedy: str) -> ValueError:
         f"The latent variable {name!r} is discrete, and every method here needs continuous weights. Sum it out of "
         f"the model: {remedy}."
     )
+
+
+def censored(name: str) -> str:
+    return f"the density of {name!r} does not integrate to 1, as happens when it is censored or has a point mass"
 
 
 def minibatch(what: str, remedy: str) -> ValueError:

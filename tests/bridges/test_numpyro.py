@@ -158,6 +158,50 @@ def test_vectors_have_no_predictive():
         ba.Approximation.from_point(posterior, [0.0]).predict()
 
 
+def test_an_enumerated_latent_is_summed_out_before_beta_applies():
+    pytest.importorskip("funsor")
+
+    def model():
+        mean = sample("mean", dist.Normal())
+        with plate("rows", 12):
+            on = sample("on", dist.Bernoulli(0.3), infer={"enumerate": "parallel"})
+            sample("y", dist.Normal(numpyro.deterministic("shifted", mean + 2 * on)), obs=Y)
+
+    posterior = ba.from_numpyro(model, beta=0.5)
+    likelihood = np.log(stats.norm.pdf(Y[:, None], [0.4, 2.4]) @ [0.7, 0.3]).sum()
+    assert posterior.log_density([0.4]) == approx(stats.norm.logpdf(0.4) + likelihood / 2)
+    assert list(posterior.variables(np.zeros((1, 1)))) == ["mean"]
+
+
+def test_a_param_that_priors_replace_is_let_through():
+    def model(used):
+        weights = numpyro.param("net$params", {"w": 1.0})  # as Flax's and Equinox's modules register theirs
+        sample("y", dist.Normal(sample("w", dist.Normal()) + (weights["w"] if used else 0)), obs=np.ones((2, 2)))
+
+    assert ba.from_numpyro(model, (False,)).names == ("w",)
+    with pytest.raises(ValueError, match="every weight of the module a prior"):
+        ba.from_numpyro(model, (True,))
+
+
+def test_only_the_missing_rows_of_an_obs_mask_are_weights():
+    def model(y):
+        mean = sample("mean", dist.Normal())
+        with plate("rows", 3):
+            sample("y", dist.Normal(mean), obs=y, obs_mask=~np.isnan(y))
+
+    posterior = ba.from_numpyro(model, (np.array([1, np.nan, 2]),))
+    assert posterior.names == ("mean", "y_unobserved[1]") and posterior.log_prior_mass() == 0
+    fit = ba.Approximation.from_draws(posterior, {"mean": [0.5], "y_unobserved": [[1e9, 0.7, -1e9]]})
+    assert posterior.unconstrained().log_density(fit.mean) == approx(stats.norm.logpdf([0, 1, 0.7, 2], 0.5).sum())
+
+
+def test_a_scale_leaves_the_jacobian_alone_and_numpyro_is_said_to_differ():
+    posterior = ba.from_numpyro(numpyro.handlers.scale(counts, scale=0.25))
+    declared = stats.gamma(3).logpdf(np.e) - 2 * np.e + stats.poisson(np.e).logpmf([2, 4]).sum()
+    assert posterior.unconstrained().log_density([1.0]) == approx(declared / 4 + 1)
+    assert "own samplers" in " ".join(posterior.describe()) and "own samplers" not in " ".join(regression().describe())
+
+
 def subsampled():
     with plate("rows", 12, subsample_size=4) as index:
         sample("y", dist.Normal(sample("m", dist.Normal())), obs=Y[index])
@@ -174,6 +218,7 @@ def subsampled():
         (counts, {"init": {"rate": -1}}, "inside the variable's support"),
         (counts, {"init": {"mean": 1}}, "init names 'mean'"),
         (grouped, {"args": (X, GROUP, Y * np.nan)}, "observed 'y' must be finite"),
+        (grouped, {"args": (X, GROUP + 1, Y)}, "must count from 0"),
         (grouped, {"args": X}, "must be a tuple"),
     ],
 )

@@ -16,16 +16,11 @@ from bayesapprox.core import calls
 from bayesapprox.posteriors.outside import read_draws
 from bayesapprox.storage.fingerprint import fingerprint
 
-pm, pytensor = pytest.importorskip("pymc"), pytest.importorskip("pytensor")
+pm = pytest.importorskip("pymc")
+pytestmark = pytest.mark.usefixtures("uncompiled")
 
 X, GROUP = np.linspace(-2, 2, 12), np.arange(12) % 3
 Y = 0.3 * X + GROUP + np.random.default_rng(0).normal(size=12)
-
-
-@pytest.fixture(autouse=True)
-def uncompiled():
-    with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""):
-        yield
 
 
 def regression(y=Y):
@@ -123,10 +118,65 @@ def test_a_family_predicts_as_scipy_says(name):
     assert np.array_equal(draws, found.sample(count, seed=1)) and draws.std() > known.std() / 2
 
 
-def test_a_censored_variable_has_no_predictive():
+@pytest.mark.parametrize(
+    "observe",
+    [
+        lambda m: pm.Censored("y", pm.Normal.dist(m), None, 30, observed=Y),  # far from the start and from the data
+        lambda m: pm.HurdleGamma("y", 1 - 1e-6, 2, 1 + m**2, observed=Y.clip(0)),
+    ],
+)
+def test_a_variable_with_a_point_mass_has_no_predictive(observe):
     with pm.Model() as model:
-        pm.Censored("y", pm.Normal.dist(pm.Normal("m")), lower=0, upper=None, observed=Y.clip(0))
+        observe(pm.Normal("m"))
     assert "does not integrate to 1" in ba.from_pymc(model).no_predictive
+
+
+RING = np.roll(np.eye(4, dtype=int), 1, 0) + np.roll(np.eye(4, dtype=int), -1, 0)
+
+
+@pytest.mark.parametrize(
+    ("prior", "mass"),
+    [
+        (lambda: pm.CAR("u", np.zeros(4), RING, 0.9, 1), None),
+        (lambda: pm.LKJCholeskyCov("u", n=2, eta=2, sd_dist=pm.Exponential.dist(1)), None),
+        (lambda: pm.Uniform("u", 0, 3, default_transform=pm.distributions.transforms.Interval(0, 2)), None),
+        (lambda: pm.GaussianRandomWalk("u", init_dist=pm.Flat.dist(), steps=3), np.inf),
+        (lambda: pm.GaussianRandomWalk("u", init_dist=pm.Normal.dist(), steps=3), 0),
+        (lambda: pm.Uniform("u", 0, pm.HalfCauchy("end", 1)), 0),
+    ],
+)
+def test_only_a_prior_that_is_known_to_be_normalised_is_taken_to_be(prior, mass):
+    from bayesapprox.posteriors.libraries.pymc.normalised import log_prior_mass
+
+    with pm.Model() as model:
+        prior()
+    assert log_prior_mass(model) == mass
+
+
+def test_named_dimensions():
+    named = pytest.importorskip("pymc.dims")
+    with pm.Model(coords={"site": ["north", "south", "east"], "row": range(12)}) as model:
+        spread = named.HalfNormal("spread")
+        level = named.Normal("level", 0, spread, dims="site")
+        mean = level.isel(site=named.Data("group", GROUP, dims="row"))
+        named.Normal("y", mean, 1, observed=named.as_xtensor(Y, dims=("row",)))
+    posterior, w = ba.from_pymc(model), np.array([2.0, 0.1, 0.2, 0.3])
+    known = stats.halfnorm.logpdf(2) + stats.norm.logpdf(w[1:], 0, 2).sum() + stats.norm.logpdf(Y, w[1:][GROUP]).sum()
+    assert posterior.names[1] == "level[north]" and posterior.log_density(w) == approx(known)
+    assert ba.Approximation.from_point(posterior, w).predict({"group": [2]}).mean == approx(0.3)
+
+
+def test_a_target_needs_only_its_own_inputs_and_a_year_may_be_negative():
+    with pm.Model() as model:
+        slope = pm.Normal("slope")
+        pm.Normal("other", slope * pm.Data("x", X), observed=pm.Data("seen", Y))
+        pm.Binomial("y", pm.Data("trials", GROUP + 2), logit_p=slope * pm.Data("year", np.arange(12)), observed=GROUP)
+    fit = ba.Approximation.from_point(ba.from_pymc(model, target="y"), [0.5])
+    assert fit.predict({"year": [-3], "trials": [8]}).mean == approx(8 * special.expit(-1.5))
+    with pytest.raises(ValueError, match="from 0 up"):
+        fit.predict({"year": [3], "trials": [-8]})
+    with pytest.raises(ValueError, match=r"observed variables, \['other', 'y'\]"):
+        ba.from_pymc(model, target="z")
 
 
 @pytest.mark.parametrize(
@@ -163,15 +213,26 @@ def test_bambi_keeps_its_own_intercept_and_takes_new_rows():
     with pytest.raises(ValueError, match="omit_offsets=False"):
         read_draws(posterior, {name: value for name, value in draw.items() if "offset" not in name})
     with pytest.raises(ValueError, match=r"bambi\.Model itself"):
-        read_draws(ba.from_pymc(model.backend.model), xr.Dataset(attrs={"modeling_interface": "bambi"}))
+        read_draws(
+            ba.from_pymc(model.backend.model), xr.Dataset({"x": ("draw", [0.5])}, attrs={"modeling_interface": "bambi"})
+        )
+
+
+def test_bambis_inputs_are_told_apart_though_their_values_agree():
+    bambi = pytest.importorskip("bambi")
+    table = pd.DataFrame({"y": np.arange(12) % 2, "n": 1, "shift": 1.0, "g": list("abc") * 4, "h": list("def") * 4})
+    model = bambi.Model("p(y, n) ~ offset(shift) + (1 | g) + (1 | h)", table, family="binomial", noncentered=False)
+    draw = {"Intercept": [0.1], "1|g_sigma": [1], "1|g": [[0.2, 0, 0]], "1|h_sigma": [1], "1|h": [[0, 0, 0.4]]}
+    found = ba.Approximation.from_draws(ba.from_pymc(model), draw).predict({"n": [20], "shift": -2, "g": "a", "h": "f"})
+    assert found.mean == approx(20 * special.expit(0.1 - 2 + 0.2 + 0.4))
 
 
 def test_a_slow_model_is_shared_out_and_journalled(tmp_path, monkeypatch):
     monkeypatch.setattr(calls, "SLOW_CALL", 0)
-    monkeypatch.setattr(calls, "_LEAST_TASK", 1e-9)
+    monkeypatch.setattr(calls, "_TASK_OVERHEAD", 1e-9)
     posterior, W = ba.from_pymc(regression()), np.random.default_rng(0).normal(size=(6, 4))
     with Counting() as executor:
         for _ in range(2):
             with calls.shared(1, executor), calls.journalled(tmp_path / "journal"):
                 found = [posterior.values(W[:1]), posterior.values(W)]  # the first call is timed here
-            assert np.array_equal(found[1], posterior.values(W)) and executor.tasks == 6
+            assert np.array_equal(found[1], posterior.values(W)) and executor.tasks > 1

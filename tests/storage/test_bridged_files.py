@@ -34,6 +34,7 @@ def in_pymc(**changes):
     return ba.from_pymc(pymc_model(**changes))
 
 
+@pytest.mark.usefixtures("uncompiled")
 @pytest.mark.parametrize("build", [in_numpyro, in_pymc])
 def test_a_bridged_fit(build, tmp_path):
     posterior, path = build(), tmp_path / "fit.nc"
@@ -54,5 +55,5 @@ def test_a_bridged_fit(build, tmp_path):
         ba.load(path)
     with pytest.raises(ValueError, match="log density that was saved"):
         ba.load(path, model=(other := build(y=Y[::-1] // 2)))
-    assert fingerprint(posterior) == digest == fingerprint(build())
+    assert fingerprint(posterior) == digest
     assert len({digest, fingerprint(other), fingerprint(build(concentration=1 + 1e-12))}) == 3

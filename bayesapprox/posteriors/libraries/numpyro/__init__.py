@@ -35,7 +35,8 @@ def from_numpyro(
 def _recognises(model: Any) -> bool:
     """A NumPyro model is a plain function. It is told from any other by what its module has imported."""
     function = inspect.unwrap(getattr(model, "func", model))
-    nearby = [function, *getattr(function, "__globals__", {}).values()]
+    enclosed = inspect.getclosurevars(function).nonlocals if inspect.isfunction(function) else {}
+    nearby = [function, *getattr(function, "__globals__", {}).values(), *enclosed.values()]
     origins = (each.__name__ if inspect.ismodule(each) else getattr(each, "__module__", None) for each in nearby)
     return callable(model) and any(str(origin).partition(".")[0] == "numpyro" for origin in origins)
 

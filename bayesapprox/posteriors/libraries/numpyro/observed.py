@@ -15,10 +15,11 @@ from bayesapprox.numerics.arrays import Array, finite_array
 from bayesapprox.posteriors.libraries.numpyro.batches import in_batches
 from bayesapprox.posteriors.libraries.numpyro.model import Model
 from bayesapprox.posteriors.libraries.numpyro.sites import index_error, unexpanded
-from bayesapprox.posteriors.program import Observed
+from bayesapprox.posteriors.program import Observed, censored
 
 #: The sizes of a batch of weights to predict with, and of a batch of single distributions.
 _DRAWS, _CELLS = (2, 512), (2**13,)
+_NORMALISED = {f"numpyro.distributions.{name}" for name in ("conjugate", "continuous", "discrete", "truncated")}
 _FAMILIES: dict[type, Any] = {
     dist.Normal: "normal",
     dist.Poisson: "poisson",
@@ -42,12 +43,15 @@ class NumPyroObserved(Observed):
             return f"{site['name']!r} is not one number a row"
         if isinstance(fn, dist.MaskedDistribution) or site["scale"] is not None:
             return f"the likelihood of {site['name']!r} is masked or scaled"
+        if not fn.support.is_discrete and any("Censored" in kind.__name__ for kind in _kinds(fn)):
+            return censored(site["name"])
         return cls(model, site)
 
     def __init__(self, model: Model, site: Any) -> None:
         self._model, self.name, fn = model, site["name"], unexpanded(site["fn"])
         self.y = finite_array(np.atleast_1d(site["value"]), f"The observed {self.name!r}")
         self.inputs, self.support, self._traceable = model.arguments, _support(fn), True
+        self.normalised = all(kind.__module__ in _NORMALISED for kind in _kinds(fn))
         exact = [name for kind, name in _FAMILIES.items() if type(fn) is kind]
         self.family = exact[0] if exact else "classes" if isinstance(self.support, Classes) else "other"
         self._structure = jax.tree.structure(fn)
@@ -133,6 +137,13 @@ class NumPyroObserved(Observed):
             return self._model.mapped("moments", function, list(parameters), sizes=_CELLS)
         except NotImplementedError:
             return None
+
+
+def _kinds(fn: Any) -> list[type]:
+    """The class of a distribution, and those of any that it is built from."""
+    parts = jax.tree.leaves(fn, is_leaf=lambda part: part is not fn and isinstance(part, dist.Distribution))
+    inner = [unexpanded(part) for part in parts if isinstance(part, dist.Distribution)]
+    return [type(fn), *(kind for part in inner for kind in _kinds(part))]
 
 
 def _support(fn: Any) -> Support:

@@ -10,6 +10,9 @@ from bayesapprox.numerics.arrays import Array
 
 #: For each intercept: the names of the slopes that go with it, and the means of their columns.
 Centres = Mapping[str, tuple[list[str], Array]]
+#: How an array meets the weights in the graph: by which kind of operation, and with which variable.
+Use = tuple[str, str]
+_OFFSET_USE, _TRIALS_USE = ("sum", ""), ("parameter", "")
 #: A binomial response, with the column of trials.
 _TRIALS = re.compile(r"\s*(?:p|prop|proportion)\([^,]+,\s*(?:([A-Za-z_]\w*)|\d+)\s*\)\s*")
 
@@ -76,11 +79,54 @@ def design(model: Any, table: Any = None) -> dict[str, Array]:
     return found
 
 
-def arrays_in_graph(model: Any, inputs: Mapping[str, Any], stack: Any) -> Iterator[Any]:
-    """What Bambi makes of a `design` and writes into its graph. `stack` joins arrays, or tensors, along an axis."""
-    yield from inputs.values()
+def arrays_in_graph(model: Any, inputs: Mapping[str, Any], stack: Any) -> Iterator[tuple[Any, set[Use]]]:
+    """What Bambi makes of a `design` and writes into its graph, with its uses. `stack` joins arrays, or tensors."""
+    uses: dict[str, set[Use]] = {name: set() for name in inputs}
+    if not inputs:
+        return
+    if (trials := _TRIALS.fullmatch(model.formula.main.partition("~")[0])) and trials[1]:
+        uses[trials[1]].add(_TRIALS_USE)
     for built in model.backend.distributional_components.values():
-        if inputs and (terms := [inputs[term.term.name] for term in built.component.common_terms.values()]):
+        component = built.component
+        for term in component.offset_terms.values():
+            uses[term.term.name].add(_OFFSET_USE)
+        for term in component.group_specific_terms.values():
+            label, slope = term.alias or term.name, term.term.expr.name
+            uses[f"|{term.term.factor.name}"].add(("index", label))
+            if slope != "Intercept":
+                uses[f"{slope}|" if f"{slope}|" in uses else slope].add(("product", label))
+        if terms := list(component.common_terms.values()):
+            columns = [inputs[term.term.name] for term in terms]
+            matrix = stack([column if column.ndim == 2 else column[:, None] for column in columns], 1)
             raw = built.design_matrix_without_intercept
-            matrix = stack([term if term.ndim == 2 else term[:, None] for term in terms], 1)
-            yield matrix if raw is None else matrix - raw.mean(0)
+            yield matrix if raw is None else matrix - raw.mean(0), {("product", t.alias or t.name) for t in terms}
+    yield from ((inputs[name], uses[name]) for name in inputs)
+
+
+def uses(model: Any, rv: Any) -> dict[Any, Use]:
+    """How each constant in the graph of a PyMC model's variable first meets the weights."""
+    import pytensor.tensor as pt
+    from pytensor.graph.traversal import toposort
+
+    from bayesapprox.posteriors.libraries.pymc.graphs import is_index
+
+    named = {*model.free_RVs, *model.deterministics}
+    weights: dict[Any, str] = {}  # for a variable that depends on them, the name of the nearest
+    constants: dict[Any, set[Any]] = {}  # for one that does not, what it is made of
+    found: dict[Any, Use] = {}
+    for node in toposort([rv]):
+        met = [(v, c) for v in node.inputs for c in ([v] if isinstance(v, pt.TensorConstant) else constants.get(v, []))]
+        partner = next((v.name if v in named else weights[v] for v in node.inputs if v in named or v in weights), None)
+        if partner is None:
+            constants |= {out: {constant for _, constant in met} for out in node.outputs}
+            continue
+        weights |= dict.fromkeys(node.outputs, partner)
+        for variable, constant in met:
+            if is_index(variable, node):
+                use = "index", partner
+            elif node.op == pt.mul or "dot" in str(node.op).lower():
+                use = "product", partner
+            else:
+                use = _OFFSET_USE if node.op == pt.add else _TRIALS_USE
+            found.setdefault(constant, use)
+    return found

@@ -23,7 +23,7 @@ class _Batched(threading.local):
 
     def __init__(self, function: Any, read: int, written: int, arguments: Callable[[int, int], tuple]) -> None:
         """`arguments` turns the addresses of the two rows into the function's arguments."""
-        rows = int(np.clip(_MOST_NUMBERS // (read + written), 1, _MOST_ROWS))
+        rows = int(np.clip(_MOST_NUMBERS // (1 + read + written), 1, _MOST_ROWS))
         given, found = np.zeros((rows, read)), np.zeros((rows, written))
         calls = [arguments(a.ctypes.data, b.ctypes.data) for a, b in zip(given, found, strict=True)]
         self._parts = function, given, found, calls

@@ -1,7 +1,6 @@
 """A Stan program under the bridges' contract."""
 
 import copy
-import time
 import zlib
 from collections.abc import Sequence
 from typing import Any, Self
@@ -45,7 +44,7 @@ class StanProgram(Parameters, Derives, Tempers, HasPointwise):
             self.coords |= {dim: range(1, size + 1) for dim, size in zip(self.dims[name], at.shape, strict=True)}
         self._check_power_used()
         # A slow model's calls are worth sharing out and keeping. A quick one's would be slowed by the asking.
-        self._slow = min(self._seconds_a_call() for _ in range(2)) > calls.SLOW_CALL
+        self._slow = calls.seconds_a_call(self.values_and_gradients, self._generic[None]) > calls.SLOW_CALL
 
     def _at(self, beta: float) -> Model:
         return self._cache.get(beta, self._build, self._source.whole, beta)
@@ -82,11 +81,6 @@ class StanProgram(Parameters, Derives, Tempers, HasPointwise):
 
     def _value_and_gradient(self, u: Array, beta: float) -> Array:
         return self._at(beta).value_and_gradient(u[None], -np.inf)
-
-    def _seconds_a_call(self) -> float:
-        start = time.perf_counter()
-        self.values_and_gradients(self._generic[None])
-        return time.perf_counter() - start
 
     def complaint(self, u: Array) -> str:
         return self._at(self._beta).complaint(self._to_stan(u)[0])
