@@ -5,7 +5,7 @@ import shlex
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -14,7 +14,7 @@ from bayesapprox.cli import memory, terminal
 from bayesapprox.cli.flags import Json, Subject, TableFlags, betas_from, flag, listed, with_shared_flags
 from bayesapprox.comparison import metrics
 from bayesapprox.comparison.scores import Scores
-from bayesapprox.comparison.sweep import as_betas
+from bayesapprox.comparison.sweep import Interrupted, as_betas
 from bayesapprox.methods import BY_NAME, labelled
 from bayesapprox.numerics.arrays import fraction, positive, whole
 from bayesapprox.posteriors.predicts import Predicts
@@ -41,6 +41,7 @@ def compare(
     metric: Annotated[str | None, flag("NAME", f"One of: {', '.join(metrics.BY_NAME)}. By default, mean-tv.")] = None,
     tolerance: Annotated[float | None, flag("ERROR", "The largest error that is ok. Each metric has its own.")] = None,
     max_evaluations: Annotated[int | None, flag("N", "The most density evaluations for each fit.")] = None,
+    max_seconds: Annotated[float | None, flag("S", "Stop then, and give what is settled.")] = None,
     folds: Annotated[int | None, flag("K", "Score the methods by cross-validation over K folds.")] = None,
     out: Annotated[Path | None, flag("DIR", "A folder for the report, the table, the figures and the fits.")] = None,
     jobs: Annotated[int, flag("N", "How many processes share the values of beta; -1 for one on each core.")] = 1,
@@ -56,7 +57,7 @@ def compare(
     from bayesapprox.report.printout import printout
     from bayesapprox.tables.coefficients import coefficient_names
 
-    _check(listed(methods), level, tolerance, max_evaluations)
+    _check(listed(methods), level, max_evaluations, {"--tolerance": tolerance, "--max-seconds": max_seconds})
     temperings, grid = listed(tempering) or None, as_betas(betas_from(_BETAS if betas is None else betas))
     folder = files.Folder(out, "compare") if out else None
     unfinished = out / ".unfinished" if out and not checkpoint else None
@@ -72,7 +73,7 @@ def compare(
         rows = int(problem.posterior.rows.counts.sum()) if isinstance(problem.posterior, Predicts) else 0
         if folds is not None and not 2 <= folds <= rows:
             raise ValueError(f"Expected --folds to be from 2 to the {rows:,} rows that are predicted, got {folds}.")
-        result = ba.compare(
+        result, interrupted = _settled(
             problem.posterior,
             chosen,
             grid,
@@ -84,23 +85,39 @@ def compare(
             level=level,
             tolerance=tolerance,
             max_evaluations=max_evaluations,
+            max_seconds=max_seconds,
             seed=table.seed,
             n_jobs=jobs,
             checkpoint=checkpoint or unfinished,
             progress=True,
         )
-        contents = Contents(result, _scores(result, problem, folds), problem.test_rows)
+        stopped = any(done.stopped for done in result.rounds)
+        if stopped and folds is not None:
+            terminal.say("The run was stopped, so there is no cross-validation.", aside=True)
+        contents = Contents(result, _scores(result, problem, None if stopped else folds), problem.test_rows)
         terminal.say(terminal.paragraphs(contents.doubts) if json else printout(contents, verbose))
     if json:
         terminal.say_json(result.records())
-    if out and folder:
+    if out and folder and not interrupted:  # a run that was broken off does not replace a finished one's files
         from bayesapprox.storage.checkpoint import discard
 
         with contextlib.redirect_stdout(sys.stderr):
             folder.write(_files(contents, shlex.join(["bayesapprox", *context.obj])))
-        if unfinished:
+        if unfinished and not stopped:
             discard(unfinished)
         terminal.say(f"\nWrote {out / 'report.html'}, with the table, the figures and the fits beside it.", aside=True)
+    if stopped and (kept := checkpoint or unfinished) and kept.exists():
+        terminal.say(f"\nThe same command resumes from {kept}.", aside=True)
+    if interrupted:
+        raise typer.Exit(130)
+
+
+def _settled(*arguments: Any, **options: Any) -> tuple[ba.Comparison, bool]:
+    """What `compare` settled, and whether Ctrl-C ended it."""
+    try:
+        return ba.compare(*arguments, **options), False
+    except Interrupted as stop:
+        return stop.result, True
 
 
 def _file_names(methods: Iterable[str]) -> list[str]:
@@ -125,15 +142,18 @@ def _files(contents: "Contents", command: str) -> dict[str, bytes]:
     return written | {f"{cell.method}.nc": saving.to_bytes(cell.fit) for cell in result.round().cells if cell.fit}
 
 
-def _check(methods: list[str] | None, level: float, tolerance: float | None, max_evaluations: int | None) -> None:
+def _check(
+    methods: list[str] | None, level: float, max_evaluations: int | None, sizes: dict[str, float | None]
+) -> None:
     """The library checks these too, but later, and under their Python names."""
     if methods is not None and not 0 < len(methods) == len({name.lower() for name in methods}):
         raise ValueError(
             f"Expected --methods to name one or more methods, each once, got {listing(methods) or 'none'}."
         )
     fraction(level, "--level")
-    if tolerance is not None:
-        positive(tolerance, "--tolerance")
+    for name, size in sizes.items():
+        if size is not None:
+            positive(size, name)
     if max_evaluations is not None:
         whole(max_evaluations, "--max-evaluations")
 

@@ -12,6 +12,8 @@ from typer import Argument, Option
 import bayesapprox as ba
 from bayesapprox.cli import terminal
 from bayesapprox.cli.flags import Decimal, Separator, TextEncoding, flag, listed
+from bayesapprox.comparison.progress import reporter
+from bayesapprox.core.waiting import ticking
 from bayesapprox.numerics.arrays import fraction, positive, whole
 from bayesapprox.storage import files
 
@@ -95,7 +97,11 @@ def habitat(
         _write(out, tables | _tables(model, None, level))
     if posterior:
         terminal.say("\n" + terminal.paragraphs([_forecast(model, max_evaluations)]), aside=True)
-        fit = sampler.fit(model.posterior, seed)
+        with (
+            reporter(True) as tell,
+            ticking(lambda made: tell(made, max_evaluations, "sampling: evaluations made, of the most allowed")),
+        ):
+            fit = sampler.fit(model.posterior, seed)
         tables |= _tables(model, fit, level)
         terminal.say("\n" + terminal.paragraphs(_verdict(model, fit, tables["locations"], level, tolerance)))
         if predict:

@@ -97,7 +97,7 @@ def temperature(done: Round) -> str:
 def grids(result: "Comparison") -> list[TextTable]:
     """For each convention, the verdict on each method at each β; and at the leading β, its error and its cost.
 
-    A method that applies at no β has no row.
+    A method that does not apply at the leading β, and was fitted at no other, has no row.
     """
     tables, lead = [], result.round()
     for tempering in dict.fromkeys(done.tempering for done in result.rounds):
@@ -105,16 +105,17 @@ def grids(result: "Comparison") -> list[TextTable]:
         rows = [["method", *(f"β = {fraction(done.beta)}" for done in rounds)]]
         words, leads = len(rows[0]), tempering == lead.tempering
         rows[0] += [f"error{f' at {fraction(lead.beta)}' * (len(rounds) > 1)}", "evaluations"] * leads
-        for leading, *cells in zip(lead.cells, *(done.cells for done in rounds), strict=True):
-            if any(cell.verdict != "inapplicable" for cell in cells):
-                said = [cell.verdict.replace("inapplicable", "n/a") for cell in cells]
+        for leading, *row in zip(lead.cells, *(done.cells for done in rounds), strict=True):
+            if leading.verdict != "inapplicable" or any(cell.fit or cell.verdict == "failed" for cell in row):
+                said = [cell.verdict.replace("inapplicable", "n/a") for cell in row]
                 rows.append([leading.method, *said, *[_error(leading), _cost(leading)[0]] * leads])
         title = f"Is each method within {result.tolerance:g} of the reference?"
         title += f' β ≠ 1 is by "{tempering}" tempering.' * any(done.beta != 1 for done in rounds)
-        unfitted: dict[str, list[str]] = {}  # the β at which no method has a fit, by the first one's reason
+        unfitted: dict[str, list[str]] = {}  # the β that were stopped or have no fit, by the first open row's reason
         for done in rounds:
-            if done is not lead and not any(cell.fit for cell in done.cells):
-                unfitted.setdefault(next(iter(done.cells[0].notes), ""), []).append(fraction(done.beta))
+            cells = [cell for cell in done.cells if cell.notes and (cell.verdict == "unsure" or not done.stopped)]
+            if cells and done is not lead and (done.stopped or not any(cell.fit for cell in done.cells)):
+                unfitted.setdefault(cells[0].notes[0], []).append(fraction(done.beta))
         notes = tuple(f"At β = {', '.join(betas)}: {reason}" for reason, betas in unfitted.items())
         tables.append(TextTable(title, rows, words, notes))
     return tables

@@ -28,7 +28,7 @@ def _fitted(contents: Contents) -> str:
         return _screen(contents, rows, effects, [first._replace(notes=(*notes[:said], *first.notes, *rest)), *others])
 
     # With nothing fitted, the notes are all that there is to say.
-    least = 0 if contents.estimates else len(notes)
+    least = 0 if contents.estimates or contents.result.round().stopped else len(notes)
     choices = [(_LINES, _MOST_EFFECTS, said) for said in range(len(notes), least - 1, -1)]
     choices += [(rows, 1, least) for rows in range(_LINES, _FEWEST_ROWS - 1, -1)]
     for choice in choices:

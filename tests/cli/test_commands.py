@@ -15,6 +15,7 @@ from scipy import special, stats
 
 import bayesapprox as ba
 from bayesapprox.cli import main, memory
+from bayesapprox.core.errors import OutOfTime
 
 ORINGS = ba.datasets.path("orings"), "--target", "damaged"
 LAUNCH, ENGEL, PENGUINS = map(ba.datasets.path, ("orings-launch", "engel", "penguins"))
@@ -321,6 +322,7 @@ def test_choosing_beta_finds_the_true_noise(run, tmp_path):
         (["compare", *ORINGS, "--folds", "1"], "--folds"),
         (["compare", *ORINGS, "--methods", "map,MAP"], "--methods"),
         (["compare", *ORINGS, "--max-evaluations", "0"], "--max-evaluations"),
+        (["compare", *ORINGS, "--max-seconds", "0"], "--max-seconds"),
         (["compare", *ORINGS, "--level", "90"], "--level"),
         (["compare", *ORINGS, "--baseline", "cold"], "COLUMN=LEVEL"),
         (["compare", *ORINGS, "--seed", "x"], "--seed"),
@@ -364,6 +366,20 @@ def test_ctrl_c_exits_quietly(run, monkeypatch):
     assert not os.listdir()
 
 
+def test_a_run_that_is_out_of_time_writes_what_it_has_and_can_go_on(run, monkeypatch):
+    fit = ba.MAP.fit
+
+    def slow(self, posterior, seed):
+        if posterior.beta == 2:
+            raise OutOfTime
+        return fit(self, posterior, seed)
+
+    monkeypatch.setattr(ba.MAP, "fit", slow)
+    done = run("compare", *ORINGS, "--methods", "map", "--betas", "1,2", "--max-seconds", "1000", "--out", "out")
+    assert done.status == 0 and re.search(r"map +ok +unsure", done.out) and "At β = 2: --max-seconds" in done.out
+    assert ba.load("out/comparison.nc").table.verdict.tolist() == ["ok", "unsure"] and os.listdir("out/.unfinished")
+
+
 def test_an_interrupted_run_resumes_from_its_folder(run, monkeypatch):
     fit, fitted = ba.MAP.fit, []
 
@@ -375,7 +391,9 @@ def test_an_interrupted_run_resumes_from_its_folder(run, monkeypatch):
 
     monkeypatch.setattr(ba.MAP, "fit", counted)
     arguments = "compare", *ORINGS, "--methods", "map", "--betas", "1,2", "--json"
-    assert run(*arguments, "--out", "out").status == 130 and os.listdir("out") == [".unfinished"]
+    stopped = run(*arguments, "--out", "out")
+    assert stopped.status == 130 and os.listdir("out") == [".unfinished"] and "resumes from" in stopped.err
+    assert [row["verdict"] for row in json.loads(stopped.out)] == ["ok", "unsure"]
     resumed = run(*arguments, "--out", "out")
     assert fitted == [1, 2, 2] and ".unfinished" not in os.listdir("out")
     assert [row["error"] for row in resumed.rows] == [row["error"] for row in run(*arguments, "--jobs", "2").rows]
