@@ -1,7 +1,7 @@
 """One temperature of a comparison: fit every method, build the reference, and give the verdicts."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -26,7 +26,6 @@ from bayesapprox.fits.predictive import Predictive
 from bayesapprox.inference.groups import has_groups
 from bayesapprox.inference.mcmc.sampler import Judged
 from bayesapprox.models.inputs import Rows
-from bayesapprox.numerics.arrays import Array
 
 _JUDGED_ROWS = 64  # of the inputs, at which the predictions must mix
 #: Told the round so far, the step, and the evaluations that the step has made: 0 as it begins, and then now and again.
@@ -125,15 +124,15 @@ def _judged(plan: Plan, density: Density) -> Judged | None:
         return Judged(quantities, quantities.names)
     if plan.metric.place != "input" or density.concave or has_groups(density) or plan.subject.rows is None:
         return None
-    some = np.unique(np.linspace(0, len(plan.subject.rows) - 1, _JUDGED_ROWS).astype(int))
-    return Judged(predictions(density, plan.subject.rows[some]), [plan.subject.places[i] for i in some])
+    return judged_predictions(density, plan.subject.rows, plan.subject.places)
 
 
-def predictions(density: Density, rows: Rows) -> Callable[[Array], Array]:
-    """From weights (k, d) to the log probability (k, m) of a fixed y at each row. A mean might not exist."""
-    start = Approximation.from_point(density, density.init)
+def judged_predictions(density: Density, rows: Rows, places: Sequence[str]) -> Judged:
+    """The log probability of a fixed y at some of the rows. A mean might not exist."""
+    some = np.unique(np.linspace(0, len(rows) - 1, _JUDGED_ROWS).astype(int))
+    start, rows = Approximation.from_point(density, density.init), rows[some]
     (y,) = start.simulate(density.init[None], rows, np.random.default_rng(0))
-    return lambda W: start.distributions(W, rows).log_prob(y)
+    return Judged(lambda W: start.distributions(W, rows).log_prob(y), [places[i] for i in some])
 
 
 def _record(done: Round, reference: Reference, aside: str | None) -> None:

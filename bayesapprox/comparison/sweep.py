@@ -139,8 +139,9 @@ def compare(
 
         folder = Checkpoint(checkpoint, plan)
     rounds = _sweep(replace(plan, deadline=deadline), temperatures, n_jobs, executor, folder, progress)
+    targets = test[1] if test else None
     result = Comparison(
-        posterior, rounds, measure.name, plan.tolerance, X, described, seed, subject.level, subject.places
+        posterior, rounds, measure.name, plan.tolerance, X, described, seed, subject.level, subject.places, targets
     )
     if any(done.stopped == "interrupt" for done in rounds):
         raise Interrupted(result)

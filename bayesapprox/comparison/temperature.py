@@ -7,20 +7,27 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.optimize import minimize_scalar
 
+from bayesapprox.comparison.judge import judged_predictions
 from bayesapprox.comparison.progress import Progress, reporter
+from bayesapprox.comparison.references import best_reference
 from bayesapprox.comparison.sweep import as_betas, held_out
+from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable, NotConverged
 from bayesapprox.fits.approximation import Approximation
 from bayesapprox.fits.leave_one_out import Score
 from bayesapprox.fits.predictive import Predictive
 from bayesapprox.inference.groups import has_groups
+from bayesapprox.inference.mcmc.route import is_network
 from bayesapprox.methods import as_method
-from bayesapprox.methods.base import Method
+from bayesapprox.methods.base import Method, working
 from bayesapprox.methods.closed_form import ClosedForm
+from bayesapprox.methods.laplace import Laplace
 from bayesapprox.methods.marginal_laplace import MarginalLaplace
 from bayesapprox.methods.mcmc import Emcee
-from bayesapprox.numerics.arrays import Array, one_of, whole
+from bayesapprox.models.inputs import Rows
+from bayesapprox.numerics.arrays import Array, generator, one_of, whole
 from bayesapprox.numerics.draws import normalise
+from bayesapprox.posteriors.networks import is_too_large
 from bayesapprox.posteriors.predicts import Predicts
 
 if TYPE_CHECKING:
@@ -102,12 +109,14 @@ def choose_beta(
         and from the second on, of the mean of log G(yᵢ) under the posterior from the rows before.
     betas: the default is `posterior.beta` × 2^(−5 … 5), and with a closed form the optimum between them is found too.
     method: what stands for the posterior. The default is the closed form where there is one, and otherwise emcee,
-        or with groups marginal-laplace.
+        or with groups marginal-laplace. For a network it is `compare`'s reference, at `posterior.beta` × 4^(−2 … 2);
+        or, for the evidence or if the network is too large to sample, kronecker-laplace.
     """
     _check_validity(posterior, one_of(by, list(CRITERIA), "criterion"), y_test)
-    grid = as_betas(posterior.beta * 2.0 ** np.arange(-5, 6) if betas is None else betas)
-    chosen, seed = _best_method(posterior) if method is None else as_method(method), whole(seed, "seed", least=0)
-    test = held_out(posterior, X_test, y_test)[1] if by == "held-out" else None
+    test, seed = held_out(posterior, X_test, y_test)[1] if by == "held-out" else None, whole(seed, "seed", least=0)
+    chosen = _best_method(posterior, by, test[0] if test else posterior.rows) if method is None else as_method(method)
+    powers = np.arange(-4, 5, 2) if isinstance(chosen, _Reference) else np.arange(-5, 6)
+    grid = as_betas(posterior.beta * 2.0**powers if betas is None else betas)
     points: dict[float, _Point] = {}
 
     def visit(beta: float) -> float:
@@ -148,11 +157,31 @@ def _check_validity(posterior: Any, by: str, y_test: Any) -> None:
             f'SafeBayes is justified only under "likelihood" tempering, not "{posterior.tempering}". Choose by "loo" '
             'or "held-out", or change the tempering.'
         )
+    if by in ("loo", "safebayes") and is_too_large(posterior):
+        raise NotApplicable(f'This network is too large for a {CRITERIA[by]}. Choose by "held-out".')
     if (by == "held-out") != (y_test is not None):
         raise ValueError('Choosing by "held-out" needs test rows with their targets, and no other criterion uses them.')
 
 
-def _best_method(posterior: Predicts) -> Method:
+@dataclass(frozen=True)
+class _Reference:
+    """Sampling until the predictions at `rows` have mixed. A network's weights never do."""
+
+    rows: Rows
+    name = "reference"
+
+    def fit(self, posterior: Density, seed: int) -> Approximation:
+        density = working(posterior)
+        judged = judged_predictions(density, self.rows, [f"row {i}" for i in range(len(self.rows))])
+        reference = best_reference(density, None, generator(seed), judged)
+        return reference.fit.labelled(self.name, *filter(None, [reference.doubt]))
+
+
+def _best_method(posterior: Predicts, by: str, rows: Rows) -> Method:
+    if is_too_large(posterior) or (is_network(posterior) and by == "evidence"):
+        return Laplace(curvature="kronecker")
+    if is_network(posterior):
+        return _Reference(rows)
     try:
         ClosedForm().fit(posterior)
     except NotApplicable:

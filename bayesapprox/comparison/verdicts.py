@@ -94,6 +94,8 @@ def _why_unsure(cell: Cell, reference: Reference, tolerance: float) -> str:
         return f"The reference is too noisy to decide; {remedy}."
     if isinstance(cell.fit, Draws) and cell.fit.from_nodes and SURE * measured.floor > policy.NOISY_MARGIN * tolerance:
         return "The fit has too few draws to decide; ask its library for more."
+    if cell.fit and len(cell.fit.parts(2)) > 1 and SURE * measured.floor > policy.NOISY_MARGIN * tolerance:
+        return "The fit has too few members to decide; give it more."
     if abs(measured.error - tolerance) > tolerance / 2:
         return "Its distance from the reference could be integrated only roughly."
     return "Too close to the tolerance to call."

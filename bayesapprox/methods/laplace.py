@@ -1,6 +1,6 @@
 """Laplace's method: the Gaussian with the posterior's own curvature at its mode."""
 
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from bayesapprox.numerics.arrays import Array, Seed, generator, one_of
 from bayesapprox.numerics.curvature import MOST_DENSE, Dense
 from bayesapprox.numerics.draws import DENSE_LIMIT
 from bayesapprox.numerics.spectrum import Spectrum
-from bayesapprox.posteriors.networks import any_network, needs_training, train
+from bayesapprox.posteriors.networks import any_network, needs_training, started_at, train
 
 _CURVATURES = "hessian", "gauss-newton", "diagonal", "kronecker"
 
@@ -85,7 +85,7 @@ class Laplace:
         network = any_network(density)
         if self.curvature == "hessian" and self.optimise and (network is None or network.smooth):
             if needs_training(density):  # so that it is the mode of MAP and of the other forms
-                density = density._with(space=replace(density.space, init=train(density)[0]))
+                density = started_at(density, train(density)[0])
             return expansion.smooth_mode(density, rng)
         if len(density.space) > MOST_DENSE:
             raise NotApplicable(

@@ -1,5 +1,7 @@
 """What sets a network's posterior apart: how its optimum is found, and the size at which sampling it is hopeless."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import optimize
 
@@ -58,6 +60,11 @@ def refuse_if_too_large(density: Density) -> None:
         f"{_MOST_WEIGHTS:,} and {_MOST_OPERATIONS:.1g}. {head if network_of(density) else 'Judge'} the shortcuts on "
         f"held-out rows, with score and choose_beta. To sample all the same, give {option('max_evaluations')}."
     )
+
+
+def started_at(density: Density, w: Array) -> Density:
+    """The same density, with w for its `init`."""
+    return density._with(space=replace(density.space, init=w))
 
 
 def needs_training(density: Density) -> bool:

@@ -35,6 +35,33 @@ def test_outputs_get_the_models_noise():
     assert np.exp(fit.predict([[1, 3], [1, 5]]).log_prob([1.5, 0])) == approx(expected)
 
 
+def test_the_noise_of_members_counts_only_if_they_are_a_sample():
+    """Members drawn from the exact posterior are a faithful method, and yet an unfaithful dozen."""
+    posterior, new = ba.Posterior(ba.Logistic(), X[:10], Y[:10], ba.Ridge(1.0)), X[10:]
+    exact = ba.compare(posterior, "map", 1, X_test=new).reference()
+    points, weights = exact.nodes
+    rng, fits = np.random.default_rng(0), {}
+    for k in range(10):
+        outputs = points[rng.choice(len(points), 12, p=weights)] @ new.T
+        fits |= {(k, sampled): from_predictions(posterior, new, outputs, sampled=sampled) for sampled in (False, True)}
+    many = points[rng.choice(len(points), 40_000, p=weights)] @ new.T
+    fits["many"] = from_predictions(posterior, new, many, sampled=True)
+    fits["shifted"] = from_predictions(posterior, new, many[:400] + 0.5, sampled=True)
+    table = ba.compare(posterior, fits, 1, X_test=new).table
+    assert (table.verdict[:20:2] == "off").sum() >= 8 and (table.error_se[:20:2] < 1e-3).all()
+    assert (table.verdict[1:20:2] == "unsure").all() and table.note[1:20:2].str.contains("too few members").all()
+    assert table.verdict[20:].tolist() == ["ok", "off"]
+
+
+def test_a_comparison_of_predictions_is_reported_and_saved(tmp_path):
+    p = ba.compare(LOGISTIC, "map", 1, X_test=X).reference().predict(X).probabilities
+    result = ba.compare(LOGISTIC, {"given": from_predictions(LOGISTIC, X, probabilities=p)}, 1, X_test=X, y_test=Y)
+    assert result.table.verdict.tolist() == ["ok"]
+    result.report(tmp_path / "report.html")
+    result.save(tmp_path / "result.nc")
+    assert ba.load(tmp_path / "result.nc").log_losses().equals(result.log_losses())
+
+
 @pytest.mark.parametrize(
     ("posterior", "given", "message"),
     [

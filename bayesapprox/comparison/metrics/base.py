@@ -7,12 +7,13 @@ on another biases it downward. The estimate is midway, and the distance between 
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from bayesapprox.comparison.references.base import Reference
+from bayesapprox.core import policy
 from bayesapprox.fits.approximation import Approximation
 from bayesapprox.fits.quantities import Quantities
 from bayesapprox.models.inputs import Rows
@@ -83,7 +84,18 @@ class Distance(ABC):
 
     def measure(self, fit: Approximation, worst: bool) -> Measurement:
         """The distance averaged over the places, or at the worst of them."""
-        gaps = self.gaps(self.profile(fit))
+        profile = self.profile(fit)
+        gaps, parts = self.gaps(profile), fit.parts(policy.REPLICATES)
+        if len(parts) == 1:
+            return self._estimate(gaps, worst)
+        # The fit is a sample too. Each of its parts adds its own noise to a share of the replicates, to first order.
+        profiles, step = np.array([self.profile(part) for part in parts]), 1e-4
+        noise = np.array([self.gaps(profile + step * move)[0] - gaps[0] for move in profiles - profiles.mean(0)]) / step
+        shares = np.array_split(gaps, len(parts)) if len(gaps) >= len(parts) else [gaps] * len(parts)
+        measured = self._estimate(np.array([share.mean(0) for share in shares]) + noise, worst)
+        return replace(measured, floor=min(measured.se, self._estimate(gaps.mean(0) + noise, worst).se))
+
+    def _estimate(self, gaps: Array, worst: bool) -> Measurement:
         count, gap = len(gaps), gaps.mean(0)
 
         def witness(gap: Array) -> Array:
