@@ -9,6 +9,7 @@ from bayesapprox.comparison.metrics.base import Distance, Measurement
 from bayesapprox.comparison.rounds import Cell, Plan
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable, NotConverged
+from bayesapprox.core.policy import SURE
 from bayesapprox.fits.approximation import Approximation, Draws, Gaussian
 from bayesapprox.inference.optimise import elbo
 from bayesapprox.methods.variational import MOST_FOR_FULL, UNFINISHED, Variational, factors
@@ -61,7 +62,7 @@ class Trials:
             return self._wider(cell, OTHER)
         optimum, measured = best
         apart = self._is_apart(cell.fit, optimum)
-        if self._may_pass(measured) and (apart or cell.measured.error - measured.error > 3 * measured.se):
+        if self._may_pass(measured) and (apart or cell.measured.error - measured.error > SURE * measured.se):
             return (
                 f"It has not converged: the best {family} Gaussian {self._outcome(measured)}. Train it for longer, "
                 "with smaller steps."
@@ -80,7 +81,7 @@ class Trials:
         instead = "Reparameterise the model, or sample it."
         if not set(tried) <= self._best.keys():
             matched = self._measure(self._matched())  # which costs no evaluations
-            if matched.error - 3 * matched.se > 1.5 * self.plan.tolerance:
+            if matched.error - SURE * matched.se > 1.5 * self.plan.tolerance:
                 return (
                     "The posterior is not Gaussian: with the reference's own mean and covariance, the error is still "
                     f"{matched.error:.2g}. {instead}"
@@ -97,7 +98,7 @@ class Trials:
         return measured.error - measured.se <= self.plan.tolerance
 
     def _outcome(self, measured: Measurement) -> str:
-        sure = measured.error + 3 * measured.se <= self.plan.tolerance
+        sure = measured.error + SURE * measured.se <= self.plan.tolerance
         return f"{'would' if sure else 'may'} pass, with an error of {measured.error:.2g} ± {measured.se:.1g}"
 
     def _measure(self, fit: Approximation) -> Measurement:

@@ -9,7 +9,7 @@ from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NoMode, NotApplicable, NotConverged
 from bayesapprox.core.mode import Mode
 from bayesapprox.core.waiting import announced
-from bayesapprox.core.wording import either
+from bayesapprox.core.wording import COMPARING, either
 from bayesapprox.fits.approximation import Approximation, Gaussian
 from bayesapprox.inference.optimise import elbo
 from bayesapprox.inference.optimise.mode import find_mode
@@ -100,7 +100,7 @@ def _refuse_if_improper(density: Density, rng: np.random.Generator, evaluations:
 def _diagnose(
     density: Density, found: elbo.Solution, rough: elbo.Rough, rng: np.random.Generator
 ) -> tuple[list[str], dict[str, float]]:
-    d, advice = len(found.centre), either(" Check it with compare.", "")
+    d, standalone = len(found.centre), not COMPARING.get()  # a comparison gives advice that it has measured
     z = normal_nodes(d, 512) if d <= _MOST_FOR_PARETO else latin_nodes(d, 512, rng)
     ratios = density.values(found.centre + found.curvature.draw(z)) + np.square(z).sum(1) / 2
     impossible = float(np.mean(ratios == -np.inf))
@@ -121,13 +121,13 @@ def _diagnose(
         wider = "full-vi" if d <= MOST_FOR_FULL else "low-rank-vi, or a higher rank"
         warnings.append(
             f"The weights are correlated in a way that this fit cannot hold: its sd of {density.names[weight]} is "
-            f"about {diagnostics['sd_ratio']:.2g} of the posterior's. Use {wider}."
+            f"about {diagnostics['sd_ratio']:.2g} of the posterior's." + f" Use {wider}." * standalone
         )
     elif d <= _MOST_FOR_PARETO and diagnostics["pareto_k"] > PARETO_LIMIT and ratios[ratios > -np.inf].std() > 0.5:
         k = diagnostics["pareto_k"]
         warnings.append(
             f"The tails are heavier than the Gaussian's: Pareto k is {k:.2f}, and should be under {PARETO_LIMIT}."
-            + advice
+            + either(" Check it with compare.", "") * standalone
         )
     return warnings, diagnostics
 

@@ -118,8 +118,8 @@ def _from_cmdstan(density: Density, fit: Any, count: int, rng: np.random.Generat
         return Drawn(draws, independent=False, warnings=tuple(warnings))
     # CmdStan keeps no Gaussian to draw from again, but it gives each draw's log density under the one that it used.
     log_q = columns.get("log_g__", columns.get("log_q__"))
-    for family in () if log_q is None else ("mean-field", "full"):
-        if (more := _redrawn(density, draws[0], np.ravel(log_q), family, count, rng)) is not None:
+    for family in "mean-field", "full":
+        if log_q is not None and (more := _redrawn(density, draws[0], log_q[0], family, count, rng)) is not None:
             return Drawn(more[None], family if variational else None)
     return Drawn(draws, OTHER if variational else None)
 
