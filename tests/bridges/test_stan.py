@@ -84,14 +84,13 @@ def test_matrices_and_arrays_keep_their_elements_in_place(write):
     assert posterior.names[1] == "m[1, 2]" and posterior.unconstrained().names[-1] == "share (coordinate 4)"
 
 
-def test_a_model_without_its_text_has_the_same_density(write, monkeypatch):
-    """A compiled model is a StanModel too. Its Jacobian is found by differences, since its blocks cannot be cut."""
+def test_a_model_without_its_text_has_the_same_density(write):
+    """Its Jacobian is then found by differences, since its blocks cannot be cut off."""
     path = write("""
         parameters { simplex[3] share; real<lower=0, upper=share[1]> below; cov_matrix[2] cov; }
         model { share ~ dirichlet([2, 3, 4]'); below ~ normal(0, 1); cov ~ wishart(4, identity_matrix(2)); }
     """)
-    monkeypatch.setattr("bayesapprox.posteriors.libraries.stan.source._parameters_alone", lambda *_: None)
-    posterior = ba.from_stan(path)
+    posterior = ba.from_stan(stanli.bridgestan_model(stan_file=path))
     W = posterior.unconstrained().to_declared(np.random.default_rng(0).normal(size=(4, 6)))
     known = stats.dirichlet.logpdf(W[:, :3].T, [2, 3, 4]) + stats.norm.logpdf(W[:, 3])
     known += [stats.wishart.logpdf(w[4:].reshape(2, 2), 4, np.eye(2)) for w in W]

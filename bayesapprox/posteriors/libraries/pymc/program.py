@@ -48,21 +48,21 @@ class PyMCProgram(Model, Splits, Derives):
         constants = [copy.deepcopy(v.data) for v in ancestors(graphs) if isinstance(v, Constant)]
         return pytensor.dprint(graphs, file="str"), constants, list(self._terms), self.options, self.start
 
-    def _log_density(self, free: bool) -> tuple[list[Any], list[Any]]:
-        x, powers, counts = self._u if free else self.w, pt.dvector("powers"), pt.dvector("counts")
+    def _log_density(self, free: bool, has_prior: bool, has_likelihood: bool) -> tuple[list[Any], list[Any]]:
+        """Its one output is the value, followed by the gradient."""
+        x = self._u if free else self.w
+        powers, counts = pt.dvector("powers"), pt.dvector("counts")
         terms = dict(zip(self._terms, self.at(list(self._terms.values()), free), strict=True))
         if not isinstance(self.observed, str):
             terms[self.observed.name] = pt.where(counts > 0, counts * terms[self.observed.name].ravel(), 0)
         prior = pt.add(0.0, *(terms.pop(name).sum() for name in [*self.shapes, *self.prior_terms]))
-        parts = [prior, pt.add(0.0, *(term.sum() for term in terms.values())), *[self._jacobian] * free]
-        parts = [rewrite_pregrad(copied([part]).outputs[0]) for part in self.with_data(parts)]
-        rows = [pt.concatenate([part[None], self._gradient(part, x)]) for part in parts]
+        likelihood = pt.add(0.0, *(term.sum() for term in terms.values()))
         # A term without power is left out, since 0 · ∞ is not 0.
-        weighted = [pt.where(pt.eq(powers[i], 0), 0, powers[i] * row) for i, row in enumerate(rows)]
-        return [x, powers, counts], [pt.add(*weighted)]
-
-    def _gradient(self, term: Any, x: Any) -> Any:
-        return pt.grad(term, x, disconnected_inputs="ignore") if self.has_gradient else x * np.nan
+        parts = (prior, has_prior), (likelihood, has_likelihood), (self._jacobian, free)
+        total = pt.add(pt.zeros(()), *(powers[i] * part for i, (part, wanted) in enumerate(parts) if wanted))
+        total = rewrite_pregrad(copied(self.with_data([total])).outputs[0])
+        gradient = pt.grad(total, x, disconnected_inputs="ignore") if self.has_gradient else x * np.nan
+        return [x, powers, counts], [pt.concatenate([total[None], gradient])]
 
     def target_values_and_gradients(self, X: Array, target: Target) -> Sequence[Array]:
         found = np.empty((len(X), 1 + X.shape[1]))
@@ -82,14 +82,12 @@ class PyMCProgram(Model, Splits, Derives):
 
         return self._compiled.get("seconds", seconds) > calls.SLOW_CALL
 
-    def _density(self, free: bool) -> Any:
-        return self.function(("density", free), lambda: self._log_density(free))
-
     def _one_row(self, x: Array, *target: Any) -> Array:
         return self._rows(np.empty((1, 1 + len(x))), x[None], *target)[0]
 
     def _rows(self, found: Array, X: Array, free: bool, powers: Array, counts: Array) -> Array:
-        function = self._density(free)
+        form = free, bool(powers[0]), bool(powers[1])
+        function = self.function(("density", form), lambda: self._log_density(*form))
         with ONE_AT_A_TIME:
             for i, x in enumerate(X):
                 try:

@@ -58,6 +58,13 @@ class Model:
             1 + free,
             lambda u, row: (handle, _YES, _YES, at(u), at(row), at(row + 8), None),
         )
+        #: Only a compiled model gives this.
+        self.without_jacobian = _Batched(
+            library.bs_log_density_gradient,
+            free,
+            1 + free,
+            lambda u, row: (handle, _YES, _NO, at(u), at(row), at(row + 8), None),
+        )
         self.constrain = _Batched(
             library.bs_param_constrain, free, declared, lambda u, w: (handle, _NO, _NO, at(u), at(w), None, None)
         )

@@ -120,11 +120,25 @@ class Parameters(Program):
     def log_jacobian(self, u: Array) -> Array:
         if self._map_is_bare:
             return self._map.value(self._to_stan(u), np.nan).reshape(u.shape[:-1])
+        if self._can_leave_it_out:
+            return self._jacobian_rows(u)[:, 0].reshape(u.shape[:-1])
         return np.apply_along_axis(self._log_determinant, -1, u)
 
+    @cached_property
+    def _can_leave_it_out(self) -> bool:
+        """Whether Stan gives the density without the Jacobian. Failing that too, it is found by differences."""
+        return any(np.isfinite(self._map.without_jacobian(self._to_stan(u), np.nan)[0, 0]) for u in near(self._generic))
+
+    @np.errstate(all="ignore")
+    def _jacobian_rows(self, u: Array) -> Array:
+        """Its logarithm, followed by the gradient of that, in Stan's order."""
+        U = self._to_stan(u)
+        whole = self._map.value_and_gradient(U, np.nan)
+        return whole if self._map_is_bare else whole - self._map.without_jacobian(U, np.nan)
+
     def log_jacobian_gradient(self, u: Array) -> Array:
-        if self._map_is_bare:
-            return self._from_stan(self._map.value_and_gradient(self._to_stan(u), np.nan)[:, 1:]).reshape(u.shape)
+        if self._map_is_bare or self._can_leave_it_out:
+            return self._from_stan(self._jacobian_rows(u)[:, 1:]).reshape(u.shape)
         step = 10 * _STEP  # these are differences of differences
         moves = step * np.eye(u.shape[-1])
         return (self.log_jacobian(u[..., None, :] + moves) - self.log_jacobian(u[..., None, :] - moves)) / (2 * step)
