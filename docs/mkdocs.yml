@@ -34,6 +34,7 @@ nav:
       - docs/regressions.md
       - docs/groups.md
       - docs/numpyro-and-pymc.md
+      - docs/stan.md
       - docs/outside-fits.md
       - docs/variational.md
       - docs/modes.md

@@ -124,10 +124,11 @@ class TableFlags(ReadingFlags):
         return typed
 
     def _own_posterior(self, model: str, tempering: str | None, aside: bool) -> Subject:
-        for name, default in vars(TableFlags(model=model, data=self.data, power=self.power, seed=self.seed)).items():
-            if getattr(self, name) != default:
+        flags = {"data": self.data, "power": self.power, "target": self.target}
+        for name, default in vars(TableFlags(model=model, seed=self.seed)).items():
+            if name not in flags and getattr(self, name) != default:
                 raise ValueError(f"{option(name)} describes a table. Give that as FILE, or leave the flag out.")
-        own = load_own_posterior(model, self.data, self.power)
+        own = load_own_posterior(model, **flags)
         terminal.say(terminal.paragraphs(assumptions(own.posterior)) + "\n", aside=aside)
         return Subject(own.posterior.at(own.posterior.beta, tempering=tempering), own.X_test, own.y_test)
 

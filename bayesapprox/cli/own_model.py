@@ -9,13 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from bayesapprox.core.density import Density
+from bayesapprox.core.wording import option
 from bayesapprox.models.base import Model
+from bayesapprox.posteriors.bridge import Bridge
 from bayesapprox.posteriors.libraries import BY_NAME, bridge_for
 from bayesapprox.posteriors.libraries.numpyro import from_numpyro
-from bayesapprox.posteriors.libraries.stan import from_stan
 from bayesapprox.tables.names import listing, quote
 
-_OPTIONS = "args", "kwargs", "prior_terms", "target", "data", "power"
+#: The arguments of a bridge that the model's file may define.
+_IN_THE_FILE = "args", "kwargs", "prior_terms"
 
 
 @dataclass(frozen=True)
@@ -42,24 +44,22 @@ def load_own_model(given: str) -> tuple[Model, Any]:
     return model, found.get("regularizer")
 
 
-def load_own_posterior(given: str, data: Path | None = None, power: str | None = None) -> OwnPosterior:
-    """A Stan program with its `data`; or FILE.py:NAME, which is a posterior or another library's model."""
-    if BY_NAME["Stan"].recognises(given):
-        return OwnPosterior(from_stan(given, data, power=power), None, None)
-    if data is not None or power is not None:
-        raise ValueError("--data and --power go with a Stan program. Give --model FILE.stan, or leave them out.")
-    model, found = _find(given)
+def load_own_posterior(given: str, **flags: Any) -> OwnPosterior:
+    """FILE.stan; or FILE.py:NAME, a posterior or another library's model. The `flags` that are set go to its bridge."""
+    model, found = (given, {}) if BY_NAME["Stan"].recognises(given) else _find(given)
     if isinstance(model, Model):
         raise ValueError(f"{quote(given)} is a model without data. Give a table too, as FILE, and its --target.")
-    posterior = model if isinstance(model, Density) else _opened(model, found, given)
+    bridge = None if isinstance(model, Density) else bridge_for(model)
+    taken = signature(bridge.open).parameters if bridge else ()
+    options = {name: value for name, value in flags.items() if value is not None}
+    if unused := [name for name in options if name not in taken]:
+        raise ValueError(f"{option(unused[0])} does not apply to {quote(given)}. Leave it out.")
+    options |= {name: found[name] for name in _IN_THE_FILE if name in found and name in taken}
+    posterior = _opened(bridge, model, options, given) if bridge else model
     return OwnPosterior(posterior, found.get("X_test"), found.get("y_test"))
 
 
-def _opened(model: Any, found: dict[str, Any], given: str) -> Density:
-    """The bridge's other arguments are whatever the file has under their names."""
-    bridge = bridge_for(model)
-    assert bridge
-    options = {name: found[name] for name in _OPTIONS if name in found and name in signature(bridge.open).parameters}
+def _opened(bridge: Bridge, model: Any, options: dict[str, Any], given: str) -> Density:
     if bridge.open is from_numpyro:
         try:
             signature(model).bind(*options.get("args", ()), **options.get("kwargs", {}))

@@ -31,7 +31,7 @@ class MarginalLaplace:
         if isinstance(density, Bridged):
             raise NotApplicable(
                 f"It needs to know which weights are the groups' effects, and a {density.program.library} model does "
-                'not say. Give the table to from_table with a formula such as "x + (1 | g)", or use full-rank-vi.'
+                'not say. Give the table to from_table with a formula such as "x + (1 | g)", or use full-vi.'
             )
         if not has_groups(density):
             raise NotApplicable("This model has no groups, so there are no effects to integrate out. Use laplace.")
