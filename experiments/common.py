@@ -40,7 +40,9 @@ def legend_below(figure, columns=6, omit=()):
         if own := ax.get_legend():
             handles, labels = own.legend_handles, [text.get_text() for text in own.get_texts()]
             own.remove()
-        entries |= {label.replace("\n", " "): handle for label, handle in zip(labels, handles, strict=True)}
+        entries |= {
+            label.replace("-\n", "-").replace("\n", " "): handle for label, handle in zip(labels, handles, strict=True)
+        }
     entries = {label: handle for label, handle in entries.items() if not any(part in label for part in omit)}
     figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False, handlelength=3)
 

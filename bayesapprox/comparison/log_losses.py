@@ -9,6 +9,7 @@ import numpy as np
 from bayesapprox.comparison.rounds import Round
 from bayesapprox.fits.approximation import Approximation, Draws
 from bayesapprox.fits.predictive import Predictive
+from bayesapprox.methods.ensemble import Optima
 from bayesapprox.models.inputs import Rows
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.draws import log_sum_exp
@@ -70,7 +71,11 @@ def _loss(fit: Approximation, rows: Rows, y: Array, note: str) -> _Loss:
 
 
 def _independent_groups(fit: Approximation) -> list[Approximation]:
-    if not (isinstance(fit, Draws) and fit.sampler and fit.weights is None):
+    if isinstance(fit, Optima):  # each β has members from other starts
+        independent = fit.chains.swapaxes(0, 1)
+    elif isinstance(fit, Draws) and fit.sampler and fit.weights is None:
+        independent = fit.chains
+    else:
         return fit.parts(_GROUPS)
-    groups = np.array_split(fit.chains, min(len(fit.chains), _GROUPS))
+    groups = np.array_split(independent, min(len(independent), _GROUPS))
     return [Draws(fit.posterior, chains, None, method=fit.method) for chains in groups]

@@ -159,7 +159,7 @@ class Comparison:
         """The mean `log_loss` on `y_test` at each `beta`, for the "reference" and for each `method`.
 
         `gap` is its change from the posterior's own β, row by row: below zero, this β predicts better. `log_loss_se`
-        and `gap_se` count the scatter of the test rows and a sampler's Monte Carlo error. `note` holds any doubt.
+        and `gap_se` count the scatter of the test rows and the noise of chains or members. `note` holds any doubt.
         """
         if self.targets is None or self.inputs is None or not isinstance(self.posterior, Predicts):
             raise NotApplicable("This comparison has no held-out targets. Pass X_test and y_test to compare.")

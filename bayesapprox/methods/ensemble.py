@@ -12,7 +12,7 @@ from bayesapprox.fits.leave_one_out import Score
 from bayesapprox.methods.base import working
 from bayesapprox.methods.point import MAP
 from bayesapprox.numerics.arrays import Array, Seed, generator, whole
-from bayesapprox.posteriors.networks import any_network, needs_training, network_of, started_at, train
+from bayesapprox.posteriors.networks import any_network, started_at
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,20 +46,12 @@ class Ensemble:
         optima = []
         warnings: dict[str, str] = {}
         for number, stream in enumerate(rng.spawn(self.members), 1):
-            member = _member(density, stream)
+            member = MAP().fit(started_at(density, _start(density, stream)), stream)
             optima.append(member.mean)
             warnings |= {
                 warning: f"Member {number}: {warning}" for warning in member.warnings if warning not in warnings
             }
         return Optima(density, np.array([optima]), None, warnings=warnings.values(), method=self.name)
-
-
-def _member(density: Density, rng: np.random.Generator) -> Approximation:
-    density = started_at(density, _start(density, rng))
-    if network_of(density) and not needs_training(density):  # it spares Newton's method most of its Hessians
-        free = density.unconstrained(jacobian=False)
-        density = started_at(density, free.to_declared(train(free)[0]))
-    return MAP().fit(density, rng)
 
 
 def _start(density: Density, rng: np.random.Generator) -> Array:

@@ -17,7 +17,7 @@ from bayesapprox.numerics.arrays import Array, Seed, generator, one_of
 from bayesapprox.numerics.curvature import MOST_DENSE, Dense
 from bayesapprox.numerics.draws import DENSE_LIMIT
 from bayesapprox.numerics.spectrum import Spectrum
-from bayesapprox.posteriors.networks import any_network, needs_training, started_at, train
+from bayesapprox.posteriors.networks import any_network, needs_training, pretrained, train
 
 _CURVATURES = "hessian", "gauss-newton", "diagonal", "kronecker"
 
@@ -78,15 +78,13 @@ class Laplace:
         if needs_training(density) or (self._by_layer and len(density.space) > DENSE_LIMIT):
             u, trained = train(density)
             return u, list(trained)
-        mode, warnings = expansion.smooth_mode(density, rng)
+        mode, warnings = expansion.smooth_mode(pretrained(density), rng)
         return mode.w, warnings
 
     def _mode(self, density: Density, rng: np.random.Generator) -> tuple[Mode, list[str]]:
         network = any_network(density)
         if self.curvature == "hessian" and self.optimise and (network is None or network.smooth):
-            if needs_training(density):  # so that it is the mode of MAP and of the other forms
-                density = started_at(density, train(density)[0])
-            return expansion.smooth_mode(density, rng)
+            return expansion.smooth_mode(pretrained(density), rng)
         if len(density.space) > MOST_DENSE:
             raise NotApplicable(
                 f"This curvature is built as a d × d array, which takes too long above {MOST_DENSE:,} weights."

@@ -12,6 +12,7 @@ from bayesapprox.inference.optimise.mode import find_mode
 from bayesapprox.inference.optimise.peak import is_large
 from bayesapprox.methods.base import working
 from bayesapprox.numerics.arrays import Seed, generator
+from bayesapprox.posteriors.networks import pretrained
 from bayesapprox.posteriors.predicts import Predicts
 
 
@@ -54,6 +55,7 @@ def _marginal(density: Density, name: str, with_prior: bool) -> Point:
 def _optimum(density: Density, seed: Seed, likelihood: bool) -> Optimum:
     if isinstance(density, Solvable) and (known := density.optimum()) is not None:
         return known
+    density = density if likelihood else pretrained(density)  # without a prior, training may run off for ever
     subject = "The MLE" if likelihood else "The posterior's mode"
     # Newton's method can keep to a box, and land on its walls; any other constraint is transformed away.
     searched = density.unconstrained(jacobian=False) if density.space.blocks or is_large(density) else density

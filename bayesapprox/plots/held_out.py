@@ -66,7 +66,7 @@ def calibration(scores: Scores, *, ax: Axes | Figure | None = None) -> Figure:
 def log_loss_vs_beta(result: Comparison, *, tempering: str | None = None, ax: Axes | Figure | None = None) -> Figure:
     """The cold-posterior curve: `result.log_losses()` against β, for the reference and for each method.
 
-    Bars are two standard errors of the change from the posterior's own β. A hollow marker has a `note`.
+    Bars are two standard errors of the change from the posterior's own β. A hollow marker is a reference in doubt.
     """
     lead, table, panel = result.round(None, tempering), result.log_losses(), Panel(ax)
     table = table[table.tempering == lead.tempering]
@@ -78,11 +78,9 @@ def log_loss_vs_beta(result: Comparison, *, tempering: str | None = None, ax: Ax
         look |= {"marker": "o", "linewidth": 2.2, "zorder": 3} if method == "reference" else {}
         panel.ax.vlines(x, loss - 2 * curve.gap_se, loss + 2 * curve.gap_se, color=look["color"], linewidth=1)
         (panel.entries[method],) = panel.ax.plot(x, loss, **look)
-        noted = curve.note != ""
-        look |= {"linestyle": "", "markerfacecolor": "white"}
-        panel.ax.plot(x[noted], loss[noted], **look)
-    if (table.note != "").any():
-        panel.entries |= absent("hollow", "the fit has a warning")
+        if method == "reference" and (doubted := curve.note != "").any():
+            look |= {"linestyle": "", "markerfacecolor": "white"}
+            (panel.entries["reference in doubt"],) = panel.ax.plot(x[doubted], loss[doubted], **look)
     beta_axis(panel.ax, table.beta if len(table) else [lead.beta])
     title = f"Log loss on {result.judged}\nBars: ± 2 standard errors of the change from β = {fraction(lead.beta)}"
     return panel.finish(title, f'β ("{lead.tempering}" tempering)', "held-out log loss (nats a row)")

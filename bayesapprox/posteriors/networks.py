@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import optimize
 
+from bayesapprox.core import policy
 from bayesapprox.core.capabilities import HasPrior, Optimum
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
@@ -73,10 +74,30 @@ def needs_training(density: Density) -> bool:
     return network is not None and (not network.smooth or len(density.space) > DENSE_LIMIT)
 
 
-@np.errstate(all="ignore")
+def pretrained(density: Density) -> Density:
+    """A network's density, started where training ends, which spares Newton's method most of its Hessians.
+
+    Any other is returned as it is, and so is one with so few weights that they cost nothing.
+    """
+    if not (network_of(density) and density.has_gradient and len(density.space) > policy.FEW):
+        return density
+    free = density.unconstrained(jacobian=False)
+    u = train(free)[0]
+    return started_at(density, u if free is density else free.to_declared(u))
+
+
 def train(density: Density) -> Optimum:
     """Where L-BFGS, from `init`, stops gaining. The density is a network's, without constraints."""
-    w, height = density.init, density.values(density.init[None])[0]
+    if density.tempering != "posterior" or density.beta == 1:
+        return _descend(density, density.init)
+    # The optima are the same at every β, but which one is reached is not, and a curve over β would show that luck.
+    w, warnings = _descend(density.at(1), density.init)
+    return (w, warnings) if warnings or not density.declared.space.constrained else _descend(density, w)
+
+
+@np.errstate(all="ignore")
+def _descend(density: Density, w: Array) -> Optimum:
+    height = density.values(w[None])[0]
 
     def descent(w: Array) -> tuple[float, Array]:
         (value,), (gradient,) = density.values_and_gradients(w[None])

@@ -128,6 +128,12 @@ def test_a_relu_network_is_trained_to_one_optimum_for_every_shortcut():
     assert "Add a Ridge" in ba.MLE().fit(posterior).warnings[-1]
 
 
+def test_the_cold_posterior_has_one_optimum_for_every_beta():
+    posterior = ba.Posterior(ba.Softmax(ba.MLP(10)), X, CLASSES, ba.Ridge(0.1), tempering="posterior")
+    warm, cold = (ba.MAP().fit(posterior.at(beta)).mean for beta in (0.3, 10))
+    assert warm == approx(cold, abs=1e-4)
+
+
 def test_an_ensemble_is_of_optima_from_different_starts():
     posterior = classifier()
     fit = ba.Ensemble(3).fit(posterior, seed=1)
