@@ -124,6 +124,8 @@ def from_table(
     labels += label_columns(formula, baseline if isinstance(baseline, Mapping) else {}, cells.names)
     if family and family.task in ("multiclass", "ordered"):
         labels.append(target)
+    elif positive is not None:
+        labels.append(event or target)
     frame, read_notices = cells.with_plain_numbers(labels).table(labels)
 
     def learn(training: np.ndarray | None) -> Encoding:

@@ -23,7 +23,7 @@ _EXTRAS = {".xlsx": ("openpyxl", "excel"), ".parquet": ("pyarrow", "parquet")}
 
 def writer(path: Path) -> Callable[[pd.DataFrame], bytes]:
     """What writes a table in the format that the file's name says. A name with no suffix means CSV."""
-    writers = {
+    writers: dict[str, Callable[[pd.DataFrame], bytes]] = {
         ".csv": csv_bytes,
         ".txt": csv_bytes,
         ".tsv": partial(csv_bytes, separator="\t"),

@@ -57,6 +57,26 @@ def test_any_spellings_of_numbers_are_levels_of_their_own(tmp_path_factory, labe
     assert len(encoding.levels["plot"]) == len(labels)
 
 
+@pytest.mark.parametrize(
+    "options, labels, y",
+    [
+        ({"model": "softmax"}, ("1.1", "1.10", "2"), [0, 1, 2]),
+        ({"order": ["2", "1.10", "1.1"]}, ("2", "1.10", "1.1"), [2, 1, 0]),
+        ({"positive": "1.10"}, ("not 1.10", "1.10"), [0, 1, 0]),
+    ],
+)
+def test_a_targets_classes_are_labels_too(tmp_path, options, labels, y):
+    table = with_means(["1.1", "1.10", "2"])
+    for source in (table, saved(table, tmp_path / "plots.csv")):
+        problem = ba.from_table(source, "plot", **options)
+        assert problem.encoding.target.labels == labels and problem.posterior.y[::2].tolist() == y
+
+
+def test_one_class_may_be_written_with_and_without_a_point(tmp_path):
+    path = saved(with_means(["0", "1", "1.0", "?"]), tmp_path / "plots.csv")
+    assert ba.from_table(path, "plot", positive=1).posterior.y.tolist() == [0, 0, 1, 1, 1, 1]
+
+
 def test_new_rows_that_lost_their_zeros_are_matched_aloud_or_refused(tmp_path):
     def fit(labels):
         return ba.MLE().fit(

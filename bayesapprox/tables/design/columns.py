@@ -109,6 +109,13 @@ def is_padded(column: pd.Series) -> bool:
     return not has_number_type(column) and are_padded(set(labels(column)))
 
 
+def has_spelling(column: pd.Series) -> bool:
+    """Whether some label would change by being read as a number, as "1.10" would."""
+    if has_number_type(column):
+        return False
+    return any(is_number(name) and not is_plain_number(_bare(name)) for name in set(labels(column)))
+
+
 def is_named_as_codes(column: pd.Series) -> bool:
     """Whether the column holds more than two whole numbers, under a name such as "site_id"."""
     if not (re.fullmatch(_CODE, str(column.name)) and holds_numbers(column)):

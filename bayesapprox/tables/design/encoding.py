@@ -113,7 +113,8 @@ class Encoding:
                 raise ValueError(f"{option('baseline')} names {quote(name)}, which is not an input. Leave it out.")
 
         counts = complete * (chosen.counts if training is None else training)
-        y = outcome.encode(frame[target][counts > 0])
+        given = frame[target][counts > 0]
+        y = outcome.encode(columns.as_known(given, outcome.levels, True, []) if outcome.levels else given)
         kept, y = np.flatnonzero(counts)[~np.isnan(y)], y[~np.isnan(y)]
         rows, weights = frame.iloc[kept], counts[kept] if "frequency" in named else None
         taken = [*named.values(), _OFFSET, *([] if raw else [INTERCEPT, "noise", *reserved])]

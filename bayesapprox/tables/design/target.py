@@ -57,6 +57,8 @@ class Target:
         name = str(column.name)
         if task not in _NUMBERS and not coded and columns.is_padded(column):
             coded = column.nunique() <= _MOST_PADDED_CLASSES
+        if task not in _NUMBERS and (task, positive) != (None, None):
+            coded = coded or columns.has_spelling(column)
         numeric = task in _NUMBERS or (not coded and columns.holds_numbers(column))
         if numeric and order is None:
             column = pd.Series(columns.numbers(column), index=column.index, name=name)
@@ -64,7 +66,7 @@ class Target:
         some = column.dropna().drop_duplicates().head(3) if numeric else column
         distinct = {key(text): text for text in set(columns.labels(some)) if text}
         if len(distinct) == 1 and (task == "binary" or (task is None and positive is not None)):
-            return cls._with_unseen_class(name, *distinct.values(), positive, notices)
+            return cls._with_unseen_class(name, min(distinct.values()), positive, notices)
         if len(distinct) < (1 if task == "counts" or order is not None else 2):
             raise ValueError(
                 f"Expected at least two different values in the target column {quote(name)}, "
