@@ -175,7 +175,13 @@ class Lifetime(Distribution):
         width = 1 / np.median(self.shape * np.sqrt(self.a.clip(1))) / 12
         merged, (F, log_shape) = merge(np.round(self.F / width) + 2.0**32 * level, weights, self.F, log_shape)
         few = Lifetime(F, np.exp(log_shape), self.beta, self.censored)
-        return np.array([(merged * np.exp(few._log_density(row))).sum(0) for row in y])
+        # The density is heights · exp(a v − z) / y, and all but v and z is the same at every y.
+        origin, log_heights = few._v(np.ones(1)), log_shape - special.gammaln(few.a)
+        found = np.empty(np.shape(y))
+        for density, row in zip(found, y, strict=True):
+            v = few.shape * np.log(row) + origin
+            density[:] = np.einsum("km,km->m", merged, np.exp(few.a * v - np.exp(v) + log_heights)) / row
+        return found
 
 
 FAMILIES = [

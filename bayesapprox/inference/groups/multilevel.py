@@ -21,7 +21,7 @@ from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.sparse import Pattern, Sparse, inverse_roots, scatter
 from bayesapprox.posteriors.posterior import Prior
 
-_HALVINGS = 40
+_HALVINGS, _MOST_PRODUCTS = 40, 2**20
 #: Rows are merged only if fewer than this share of them remains, since frequencies cost a little too.
 _WORTH_MERGING = 0.85
 
@@ -79,11 +79,17 @@ class Multilevel:
 
     def gather(self, loadings: Array, by_row: Array) -> Array:
         """Mᵀ v: (k, outputs, n) → (k, q)."""
-        return scatter((loadings * self.by_effect(by_row)).reshape(len(by_row), -1), self.places.ravel(), self.q)
+        return (self._by_group @ (loadings * self.by_effect(by_row)).reshape(len(by_row), -1).T).T
+
+    @cached_property
+    def _by_group(self) -> csc_array:
+        """(q, c · n): sums values for each effect and row over each group's rows."""
+        size = self.places.size
+        return csc_array((np.ones(size), self.places.ravel(), np.arange(size + 1)), (self.q, size))
 
     @cached_property
     def _inputs_by_group(self) -> csc_array:
-        """(p · q, c · n): sums values for each effect and row over each group's rows, weighted by each input."""
+        """(p · q, c · n): as `_by_group`, with the rows weighted by each input in turn."""
         (c, n), inputs = self.places.shape, np.arange(self.X.shape[1])
         places = (self.places.reshape(-1, 1) + self.q * inputs).ravel()
         starts = np.arange(c * n + 1) * len(inputs)
@@ -142,7 +148,14 @@ class Multilevel:
 
     def information(self, H: Array) -> Array:
         """XᵀHX, (k, p, p)."""
+        if self.groups.outputs == 1 and self.X.size * self.p <= _MOST_PRODUCTS:
+            return (H[:, 0, 0] @ self._products).reshape(len(H), self.p, self.p)
         return np.array([self.groups.fixed.sandwich(self.init, self.X, own) for own in H])
+
+    @cached_property
+    def _products(self) -> Array:
+        """Of each row's inputs in pairs, (n, p²)."""
+        return (self.X[:, :, None] * self.X[:, None]).reshape(len(self.X), -1)
 
     def joint(self, loadings: Array, H: Array, effects: Sparse, prior: Array) -> "Joint":
         """The curvature of the coefficients and z together, from that of z and the coefficients' `prior` one."""
