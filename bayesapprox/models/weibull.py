@@ -153,7 +153,8 @@ class Lifetime(Distribution):
         found = np.array(np.broadcast_arrays(a - z, v - special.digamma(a), -z, 1.0, -special.zeta(2, a)))
         v, z, step = v[:, which], z[:, which], 1e-4 * a
         # The incomplete gamma function has no handy derivative in a.
-        less, tail, more = (_log_tail(a + move * step, z) for move in (-1, 0, 1))
+        less, more = (_log_tail(a + move * step, z) for move in (-1, 1))
+        tail = _log_tail(a, z) if second else (less + more) / 2
         hazard, by_a = np.exp(a * v - z - special.gammaln(a) - tail), (more - less) / (2 * step)
         cross = -hazard * (v - special.digamma(a) - by_a)
         found[..., which] = -hazard, by_a, -hazard * (a - z + hazard), cross, (more - 2 * tail + less) / step**2

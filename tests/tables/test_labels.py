@@ -77,6 +77,15 @@ def test_one_class_may_be_written_with_and_without_a_point(tmp_path):
     assert ba.from_table(path, "plot", positive=1).posterior.y.tolist() == [0, 0, 1, 1, 1, 1]
 
 
+@pytest.mark.parametrize("formula", ["factor(plot)", "(1 | plot)"])
+def test_a_mark_for_a_gap_among_numbers_is_no_label(tmp_path, formula):
+    path = saved(with_means(["1", "2", "3", "."]), tmp_path / "plots.csv")
+    problem = ba.from_table(path, "y", formula=formula)
+    found = ba.predict_table(ba.MAP().fit(problem.posterior), path).frame
+    assert problem.encoding.labels["plot"] == ("1", "2", "3")
+    assert found.predicted.isna().tolist() == [False] * 6 + [True] * 2
+
+
 def test_new_rows_that_lost_their_zeros_are_matched_aloud_or_refused(tmp_path):
     def fit(labels):
         return ba.MLE().fit(

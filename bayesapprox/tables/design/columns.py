@@ -91,6 +91,14 @@ def gaps(column: pd.Series, categories: bool) -> np.ndarray:
     return is_missing(column) if categories else np.isnan(numbers(column))
 
 
+def gaps_among(column: pd.Series, known: Collection[str]) -> np.ndarray:
+    """Where a label is missing. If the `known` ones are all numbers, a dash or the like is missing too."""
+    if has_number_type(column) or not all(map(is_number, known)):
+        return is_missing(column)
+    names = labels(column)
+    return np.isin(names, [name for name in set(names) if is_gap(name)])
+
+
 def holds_numbers(column: pd.Series) -> bool:
     """Whether the column is meant as numbers, even if some words have strayed into it."""
     if has_number_type(column):

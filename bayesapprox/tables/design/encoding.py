@@ -216,7 +216,7 @@ class Encoding:
 
         labelled = self.labels.keys() - self.quantities
         # A row that is left out anyway may hold a category that training never saw.
-        gaps = {name: columns.is_missing(table[name]) for name in spelled if name in labelled}
+        gaps = {name: columns.gaps_among(table[name], self.labels[name]) for name in spelled if name in labelled}
         gaps |= {name: columns.gaps(table[name], False) for name in spelled if name not in gaps}
         if outcome is not None:
             gaps[self.target.name] = columns.gaps(outcome, bool(self.target.levels))

@@ -13,7 +13,7 @@ from bayesapprox.core.wording import option
 from bayesapprox.tables import limits
 from bayesapprox.tables.names import matches, quote, tidy
 from bayesapprox.tables.reading import binary, delimited
-from bayesapprox.tables.reading.cells import EXACT, MISSING, as_labels, is_respelled, parse_columns
+from bayesapprox.tables.reading.cells import EXACT, MISSING, as_labels, is_gap, is_number, is_respelled, parse_columns
 from bayesapprox.tables.reading.layout import find_table
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
@@ -71,10 +71,13 @@ class Sheet:
         return [name for name in others if is_respelled(set(self._with_points(name)))]
 
     def with_plain_numbers(self, names: Iterable[str]) -> "Sheet":
-        """The sheet without what a program did to the labels in these columns: decimal commas, or ".0" after each."""
+        """The sheet without what a program did to the labels in these columns: decimal commas, ".0" after each, or
+        a mark such as "?" for a gap among numbers."""
         cells = self.cells.copy()
         for name in () if self.typed else self._found(names):
             labels = self._with_points(name)
+            if (others := [label for label in set(labels) if not is_gap(label)]) and all(map(is_number, others)):
+                labels = ["" if is_gap(label) else label for label in labels]
             if all(re.fullmatch(r"-?(0|[1-9]\d*)\.0", label) for label in set(labels) - MISSING):
                 labels = [label.removesuffix(".0") for label in labels]
             cells[name] = pd.Series(labels, cells.index, object)
