@@ -46,6 +46,7 @@ def load_own_model(given: str) -> tuple[Model, Any]:
 
 def load_own_posterior(given: str, **flags: Any) -> OwnPosterior:
     """FILE.stan; or FILE.py:NAME, a posterior or another library's model. The `flags` that are set go to its bridge."""
+    model: Any
     model, found = (given, {}) if BY_NAME["Stan"].recognises(given) else _find(given)
     if isinstance(model, Model):
         raise ValueError(f"{quote(given)} is a model without data. Give a table too, as FILE, and its --target.")

@@ -296,6 +296,7 @@ def _as_box(program: Program) -> Bounds | None:
     if d != sum(map(math.prod, program.shapes.values())):
         return None
     probes = np.random.default_rng(0).normal(size=(3, d))
-    box = Bounds(*program.ends(), centred=np.zeros(d, bool))
+    low, high = program.ends()
+    box = Bounds(low, high, centred=np.zeros(d, bool))
     holds = (box.low < box.high).all() and np.allclose(box.constrain(probes), program.constrain(probes), 1e-10, 0)
     return box if holds else None

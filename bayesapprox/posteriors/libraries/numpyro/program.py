@@ -1,6 +1,6 @@
 """A NumPyro model under the bridges' contract. Float64 is switched on around each call, never globally."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -171,7 +171,8 @@ class NumPyroProgram(Model, Splits, Derives):
     def _log_density(self, free: bool, x: Any, powers: Any, counts: Any) -> Any:
         w = self._traced(self._constrain)(x) if free else x
         total = powers[2] * self._traced(self._log_jacobian)(x) if free else 0.0
-        terms = self._traced(self._log_prior), partial(self._traced(self._log_likelihood), counts=counts)
+        likelihood = partial(self._traced(self._log_likelihood), counts=counts)
+        terms: list[Callable[..., Any]] = [self._traced(self._log_prior), likelihood]
         for power, term in zip(powers[:2], terms, strict=True):
             # A term without power is left out, even of the gradient, since 0 · ∞ is not 0.
             total += jnp.where(power == 0, 0, power * term(jnp.where(power == 0, jax.lax.stop_gradient(w), w)))
