@@ -74,16 +74,12 @@ class NestedLaplace:
         least, most = _LEAST_NODES[min(m, 3) - 1], _MOST_NODES[min(m, 3) - 1]
         aim, count = np.clip(_WORK / self.problem.footprint, least, most), 128
         proposals, found = [], []
-        self._z: list[Array] = []  # the effects at each node; one array of them all would be a second copy
         while True:
             root = np.linalg.cholesky(covariance[p:, p:])
             moves = special.stdtrit(_DF, qmc.Sobol(m, rng=self.rng).random(count) + 2.0**-31) @ root.T
             points = mean + moves @ np.linalg.solve(covariance[p:, p:], covariance[p:])
             proposals.append((mean[p:], root, count))
-            for part in blocks(count, self.problem.footprint, _BATCH):
-                *best, z = self._best(points[part])
-                found.append(best)
-                self._z += list(z)
+            found += [self._best(points[part]) for part in blocks(count, self.problem.footprint, _BATCH)]
             self.points, values, settled = (np.concatenate(parts) for parts in zip(*found, strict=True))
             densities = [
                 t.logpdf(np.linalg.solve(B, (self.points[:, p:] - centre).T), _DF).sum(0)
@@ -116,11 +112,11 @@ class NestedLaplace:
         H = marginal.row_curvatures[:, :outputs, :outputs]
         return self.problem.joint(marginal.loadings, H, marginal.curvature, self._prior_curvature)
 
-    def _best(self, points: Array) -> tuple[Array, Array, Array, Array]:
-        """With the coefficients at their mode: the points, the log density of their outer weights, whether the search
-        settled, and the effects."""
+    def _best(self, points: Array) -> tuple[Array, Array, Array]:
+        """With the coefficients at their mode: the points, the log density of their outer weights, and whether the
+        search settled."""
         problem, p, k = self.problem, self.problem.p, len(points)
-        points, values, z, active = points.copy(), np.full(k, -np.inf), np.zeros((k, problem.q)), np.arange(k)
+        points, values, active = points.copy(), np.full(k, -np.inf), np.arange(k)
         near = self.objective.near
         for _ in range(15):
             marginal, value = self.objective.marginal(points[active], _EFFECTS, near)
@@ -135,11 +131,11 @@ class NestedLaplace:
             whitened /= np.maximum(1, np.sqrt(decrement) / 4)[:, None]  # far out the parabola is not to be trusted
             step, change = map(np.nan_to_num, joint.draw(np.pad(whitened @ self._stretch.T, ((0, 0), (0, problem.q)))))
             points[active, :p] += step
-            z[active] = marginal.z + change
-            near = (problem.shared(points[active, :p]) + problem.spread(marginal.loadings, z[active]))[~done]
+            z = marginal.z + change
+            near = (problem.shared(points[active, :p]) + problem.spread(marginal.loadings, z))[~done]
             if not len(active := active[~done]):
                 break
-        return points, values, ~np.isin(np.arange(k), active), z
+        return points, values, ~np.isin(np.arange(k), active)
 
     @np.errstate(all="ignore")
     def draws(self) -> Array:
@@ -148,9 +144,8 @@ class NestedLaplace:
 
         problem, p, rng = self.problem, self.problem.p, self.rng
         d, order = len(problem.posterior.space), np.argsort(self.points[:, p])
-        total = int(
-            np.clip(2 ** np.floor(np.log2(_NUMBERS / d)), _LEAST_DRAWS, _MOST_DRAWS)
-        )  # Sobol's need a power of 2
+        affordable = 2 ** np.floor(np.log2(_NUMBERS / d))  # Sobol points come in powers of 2
+        total = int(np.clip(affordable, _LEAST_DRAWS, _MOST_DRAWS))
         counts = np.bincount(order[resample(self.weights[order], total, rng)], minlength=len(order))
         W = np.empty((total, d))
         # Until they are overwritten, the first columns of W hold the normals.
@@ -169,12 +164,9 @@ class NestedLaplace:
             alike = np.flatnonzero(counts == count)
             for part in blocks(len(alike), problem.footprint + count * problem.q, _BATCH):
                 points, rows = self.points[alike[part]], first[alike[part]]
-                z = np.array([self._z[node] for node in alike[part]])
-                outer, roots, _ = self.objective.unpack(points[:, p:])
-                loadings, outputs = problem.loadings(roots), problem.groups.outputs
-                F = problem.shared(points[:, :p]) + problem.spread(loadings, z)
-                H = problem.row_curvatures(F, outer[:, problem.s :])[:, :outputs, :outputs]
-                joint = problem.joint(loadings, H, problem.curvature(loadings, H), self._prior_curvature)
+                # Keeping every node's effects would take as much memory as the draws.
+                marginal, outer = self.objective.marginal(points, _EFFECTS)[0], self.objective.unpack(points[:, p:])[0]
+                z, joint = marginal.z, self._joint(marginal)
                 rows = shuffled[rows + np.arange(count)[:, None]]
                 moves = (np.nan_to_num(move) for move in joint.draw(W[rows, : p + problem.q]))
                 coefficients, effects = (np.vstack(a + b) for a, b in zip((points[:, :p], z), moves, strict=True))
