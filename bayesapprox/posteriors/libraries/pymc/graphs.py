@@ -16,7 +16,6 @@ from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors
 from pytensor.scan.op import Scan
 from pytensor.tensor.random.type import RandomType
-from pytensor.tensor.subtensor import AdvancedSubtensor, AdvancedSubtensor1, Subtensor
 
 from bayesapprox.numerics.arrays import Array, blocks
 from bayesapprox.posteriors.program import FunctionCache
@@ -121,8 +120,8 @@ def like(variable: Any, value: Any) -> Any:
 
 
 def is_index(variable: Any, node: Any) -> bool:
-    """Whether the node indexes an array by the variable."""
-    return isinstance(node.op, Subtensor | AdvancedSubtensor | AdvancedSubtensor1) and variable in node.inputs[1:]
+    """Whether the node indexes an array by the variable. Which classes do that varies with PyTensor's version."""
+    return "Subtensor" in type(node.op).__name__ and variable in node.inputs[1:]
 
 
 def joined(values: Iterable[Any]) -> Any:
