@@ -25,10 +25,10 @@ _KNOWN = {
     "marginal-laplace": ("#004488", "8", _LONG),
     "nuts": ("#997700", "x", _SOLID),
     "pathfinder": ("#CC6677", "1", _DASHED),
-    "ensemble": ("#E69F00", "2", _SOLID),
-    "last-layer-laplace": ("#0072B2", "3", _DOTTED),
-    "kronecker-laplace": ("#AA4499", "4", _DASH_DOT),
-    "last-layer-kronecker-laplace": ("#332288", "|", _DASH_DOT_DOT),
+    "ensemble": ("#DDAA33", "2", _SOLID),
+    "last-layer-laplace": ("#33BBEE", "3", _DOTTED),
+    "kronecker-laplace": ("#BB5566", "4", _DASH_DOT),
+    "last-layer-kronecker-laplace": ("#225555", "|", _DASH_DOT_DOT),
     "low-rank-vi": ("#EE3377", "+", _DASH_DOT),
 }
 # No built-in method has one of these markers, so a user's own is never mistaken for one.
