@@ -299,7 +299,11 @@ class Approximation(ABC):
         return self.model
 
     def predict(self, X: Any = None) -> Predictive:
-        """The predictive at new inputs X, (m, p). A model without inputs takes none, and predicts one row."""
+        """The predictive at new inputs X, (m, p). A model without inputs takes none, and predicts one row.
+
+        For a fit from a table, X is by default the training rows.
+        """
+        X = self.supervised.default_inputs if X is None else X
         return Predictive(self, self.model.prepare(self.model.inputs.parse(X, "X")))
 
     def mixture(self, rows: Rows) -> Mixture:

@@ -26,6 +26,11 @@ class Predicts(Density):
         """How many rows each stands for, (n,); None for one each."""
         return self.rows.frequency
 
+    @property
+    def default_inputs(self) -> Array | None:
+        """What `predict` takes when it is given no X."""
+        return None
+
     def on_rows(self, which: Array) -> Self:
         """The posterior from some of the training rows, with the same weights, classes and features."""
         labels = None if self.row_labels is None else self.row_labels[which]

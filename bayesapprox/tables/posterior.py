@@ -45,6 +45,11 @@ class TablePosterior(Posterior):
         return y, rows, self.temperatures.energy
 
     @property
+    def default_inputs(self) -> Array | None:
+        """The training rows, since the user does not have them encoded."""
+        return self.X if self.X.size else None
+
+    @property
     def standardised(self) -> bool:
         """Whether the model is a built-in one, on scaled features and an intercept or cut-points."""
         encoding = self.encoding

@@ -307,3 +307,8 @@ def test_repeated_rows_count_as_often_as_they_come(name, beta):
         steps = 1e-5 * np.eye(W.shape[1])
         slopes = (posterior.log_density(W[0] + steps) - posterior.log_density(W[0] - steps)) / 2e-5
         assert gradients[0] == approx(slopes, rel=1e-4, abs=1e-2)
+
+
+def test_without_new_rows_a_fit_predicts_its_own():
+    fit = ba.MLE().fit(ba.from_table(TABLE, "visits", formula="g", model="poisson").posterior)
+    assert fit.predict().mean == approx(TABLE.groupby("g").visits.transform("mean"), rel=1e-5)
