@@ -36,6 +36,7 @@ nav:
       - docs/numpyro-and-pymc.md
       - docs/stan.md
       - docs/outside-fits.md
+      - docs/networks.md
       - docs/variational.md
       - docs/modes.md
       - docs/large-models.md

@@ -31,7 +31,7 @@ def name_of(page):
 @pytest.mark.parametrize("page", list(filter(code_blocks, PAGES)), ids=name_of)
 def test_the_code_runs(page, tmp_path, monkeypatch, capsys):
     """In order, with one namespace a page. Of the shell commands, those of this program are run."""
-    for library in re.findall(r"^import (numpyro|pymc|blackjax)\b", text(page), re.MULTILINE):
+    for library in re.findall(r"^import (numpyro|pymc|blackjax|torch)\b", text(page), re.MULTILINE):
         pytest.importorskip(library)
     shutil.copytree(ROOT / "bayesapprox/datasets", tmp_path / "data")
     monkeypatch.chdir(tmp_path)

@@ -199,6 +199,13 @@ def test_a_module_that_cannot_serve_says_why(build, message):
         posterior_of(build())
 
 
+def test_a_large_module_is_named_on_demand_and_is_not_sampled():
+    posterior = posterior_of(nn.Sequential(nn.Linear(4, 400), nn.GELU(), nn.Linear(400, 400), nn.Linear(400, 3)))
+    assert posterior.names[1599:1601] == ("0.weight[399,3]", "0.bias[0]") and posterior.names[-1] == "3.bias[2]"
+    with pytest.raises(ba.NotApplicable, match=r"too large to sample.*163,603"):
+        ba.compare(posterior)
+
+
 def test_weights_must_be_the_modules():
     with pytest.raises(ValueError, match=r"names 'fc'.* 6\.bias, 6\.weight"):
         ba.Torch(convolutional(), weights=["fc"])
