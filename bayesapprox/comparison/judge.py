@@ -121,7 +121,8 @@ def _settle(done: Round, cells: list[Cell], plan: Plan, density: Density) -> Non
 def _judged(plan: Plan, density: Density) -> Judged | None:
     """What must mix, unless that is the weights. So it is for the predictions of a posterior with no symmetry."""
     if quantities := plan.subject.quantities:
-        return Judged(quantities, quantities.names)
+        are_weights = not quantities.chosen and len(quantities.names) == len(density.space)
+        return None if are_weights else Judged(quantities, quantities.names)
     if plan.metric.place != "input" or density.concave or has_groups(density) or plan.subject.rows is None:
         return None
     return judged_predictions(density, plan.subject.rows, plan.subject.places)

@@ -17,8 +17,6 @@ from bayesapprox.core.policy import SURE
 from bayesapprox.core.wording import option
 from bayesapprox.fits.approximation import Draws, Point
 
-_CLOSE = 0.3  # of the tolerance: an error this near to it is a close call, whatever the noise
-
 
 def verdict(measured: Measurement, tolerance: float, doubts: Iterable[Doubt], contradicted: bool = False) -> str:
     """Ok, off or unsure. A fit is `contradicted` if evidence that owes nothing to the reference shows it wrong."""
@@ -68,7 +66,7 @@ def _refined(open_calls: list[Measurement], distance: Distance, plan: Plan) -> b
             reference.added_doubts = [*reference.added_doubts, _unchecked()]
         return refined
     if noisy := [measured for measured in open_calls if _is_noisy(measured, policy.THIN_MARGIN * tolerance)]:
-        close = all(abs(measured.error - tolerance) < _CLOSE * tolerance for measured in noisy)
+        close = all(abs(measured.error - tolerance) + measured.se < tolerance / 2 for measured in noisy)
         growth = min(_growth(measured, tolerance) for measured in noisy)
         most_cost = policy.CLOSE_CALL_COST if close else policy.NOISY_CALL_COST
         return reference.refine(float(np.clip(1.5 * growth, 2, 4)), most_cost)

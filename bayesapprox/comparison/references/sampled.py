@@ -112,11 +112,13 @@ class Sampled(Reference):
                 search.run(policy.THOROUGH.patience, self._left / 4)
             changed = search.saturated and (not was_saturated or search.heavy != known)
             by_nuts = route.suits_nuts(search) if changed else by_nuts
-            moderate = len(self._density.space) <= policy.MODERATE
+            # Tempering is dear among many weights, where climbs by the gradient search as well.
+            most = policy.FEW if self._density.has_gradient and not faulty else policy.MODERATE
+            tempered = len(self._density.space) <= most
             if by_nuts and changed:
                 self._start(route.nuts(search, self._left, self._judged), self._left)
-            elif not by_nuts and (changed or (moderate and not self._tempered)):
-                self._start_ensembles(tempered=moderate)
+            elif not by_nuts and (changed or (tempered and not self._tempered)):
+                self._start_ensembles(tempered)
             self._sampler.limit = self._limit
             self._run(self._full if changed or not (by_nuts and faulty) else 0)
         except NotConverged:

@@ -18,8 +18,10 @@ from bayesapprox.core.density import Density
 from bayesapprox.core.findings import Findings
 from bayesapprox.core.space import Space
 from bayesapprox.inference.explore.profile import Profile, Slice, derivatives_along, fit_slice, logarithmic
+from bayesapprox.inference.optimise import climb
 from bayesapprox.inference.optimise.climb import height
 from bayesapprox.numerics.arrays import Array, blocks
+from bayesapprox.numerics.curvature import LowRank
 
 #: κ for the logarithm of an sd, of a variance and of a precision.
 _RATES = np.array([-2.0, -1.0, 1.0])
@@ -177,15 +179,23 @@ def _scales(density: Density, rng: np.random.Generator) -> tuple[Array, Array]:
     rates = _RATES[np.abs(measured[:, None] - _RATES).argmin(1)]
     found = (np.abs(measured - rates) < 0.15) & (second * rates > 1e-12 * size)
     # The coefficients of a log link pass for precisions too, so those come in only for want of better.
-    likely = found & (logarithmic(density) | (rates < 0))
+    likely = found & ((rates < 0) | _is_positive(density))
     found = np.flatnonzero(likely if likely.any() else found)
     found = found[np.argsort(-np.abs(second[found]))[:_MOST_SCALES]]
     return found, rates[found]
 
 
+def _is_positive(density: Density) -> Array:
+    """Which coordinates are the logarithms of weights that have one bound."""
+    logs = logarithmic(density)
+    return logs & ~density.declared.bounds.interval if logs.any() else logs
+
+
 def _fitted(density: Density, scales: Array, rates: Array, start: Array) -> tuple[Noncentred, Slice]:
     """Anchored near the top of the scales' marginal density, with the others' Gaussian there."""
     root = 0.1 * np.delete(np.eye(len(start)), scales, axis=1)
+    held = LowRank.diagonal(np.linalg.norm(root, axis=1))
+    (start,), _ = climb.together(density, start[None], held, 0.0, lambda *_: False)  # to where Newton's method is safe
     for _ in range(8):
         bulk = fit_slice(density, start, height(density, start), root)
         noncentred = Noncentred(density, _hierarchy(density, scales, rates, bulk))

@@ -23,6 +23,7 @@ from bayesapprox.numerics.mixture import StudentMixture
 _MOST_MODES = 96
 _NEGLIGIBLE = 1e-7  # a mode with less than this share of the mass, by a rough estimate, is not worth an exact climb
 _NEAR = 4.5  # sds from a mode, within which its own Gaussian stands for the density
+_VALLEY = 5.0  # nats: a dip that trajectories seldom cross
 _IN_STEP = 8  # climbs that share each batch of evaluations
 
 
@@ -41,7 +42,7 @@ class ModeSearch:
     no_mode: str | None = None
     #: The evaluations at which even a round of climbs that is under way must stop.
     _limit = np.inf
-    _scanned = False
+    _scanned = _beyond_a_valley = False
 
     def __init__(self, density: Density, rng: np.random.Generator, modes: Sequence[Mode] = ()) -> None:
         self.density, self.rng, self.modes, self.climbs = density, rng, list(modes), 0
@@ -108,6 +109,11 @@ class ModeSearch:
         """The modes that matter, heaviest first."""
         least = self.log_total + np.log(policy.HEAVY_SHARE)
         return sorted((mode for mode in self.modes if mode.log_mass > least), key=_log_mass, reverse=True)
+
+    @property
+    def is_in_pieces(self) -> bool:
+        """Whether valleys divide the mass."""
+        return len(self.heavy) > 1 or bool(self.crowded) or (bool(self.slices) and self._beyond_a_valley)
 
     @property
     def log_total(self) -> float:
@@ -263,11 +269,12 @@ class ModeSearch:
         """Add slices along the weight whose variance owes most to places far from every mode, if it owes much."""
         worst, start, weight, sd = 0.0, None, 0, centre.curvature.sd()
         for profile in found:
-            for part in profile.parts(centre):
+            for place, part in enumerate(parts := profile.parts(centre)):
                 share, sds = part.log_mass - self.log_total, abs(part.w - centre.w)[profile.weight] / sd[profile.weight]
                 effect = share + 2 * np.log(sds + 1e-9)
                 if effect > worst and share > np.log(_NEGLIGIBLE) and _distances(self.modes, part.w).min() > _NEAR:
                     worst, start, weight = effect, part, profile.weight
+                    self._beyond_a_valley = _log_masses(parts[: place + 1]).min() < part.log_mass - _VALLEY
         if start and len(sd) > policy.MODERATE:
             far = f"Along {self.density.names[weight]}, some of the mass lies far from every mode."
             self.doubt(Cause.MISSING_MASS, far, start)

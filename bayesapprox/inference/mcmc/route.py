@@ -59,7 +59,7 @@ def suits_nuts(search: ModeSearch) -> bool:
         return False
     if search.no_mode or d > policy.MANY or (not search.saturated and d > policy.FEW):
         return True
-    if d <= policy.MODERATE and (len(search.heavy) > 1 or search.slices or search.crowded):
+    if d <= policy.MODERATE and search.is_in_pieces:
         return False
     proposal = search.mixture()
     points = proposal.sample(_PILOT, search.rng)

@@ -6,6 +6,7 @@ import emcee
 import numpy as np
 from scipy.optimize import brentq
 
+from bayesapprox.core import policy
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotConverged
 from bayesapprox.inference.mcmc.ensembles.moves import Differential, Independent, Leapfrog, Move, Target, run
@@ -14,7 +15,7 @@ from bayesapprox.numerics.draws import log_sum_exp, normalise, resample
 from bayesapprox.numerics.mixture import StudentMixture
 
 _MOST_STAGES = 300
-_FEW = 10  # weights, among which differential steps go as far as a leapfrog path for less
+_RENEWED = 0.55  # a rate of acceptance at which two independent moves renew four particles in five, and so suffice
 
 
 class _Between(Density):
@@ -56,7 +57,10 @@ def anneal(
     excess = density.values(x) - start.log_prob(x)
     t, log_z, proposal, offsets = 0.0, np.zeros(replicates), start, particles * np.arange(replicates)
     differential = Differential(replicates, rng)
-    leapfrog = Leapfrog(density, start.local_curvature, rng) if density.has_gradient and x.shape[1] > _FEW else None
+    # Among few weights, differential steps go as far as a leapfrog path for less.
+    leapfrog = (
+        Leapfrog(density, start.local_curvature, rng) if density.has_gradient and x.shape[1] > policy.FEW else None
+    )
     for _ in range(_MOST_STAGES):
         if not np.isfinite(excess.reshape(replicates, -1).max(1)).all():
             break
@@ -72,16 +76,16 @@ def anneal(
         t += rise
         between, some = _Between(density, start, t), x[:: max(1, len(x) // 4096)]
         proposal = proposal.refitted(some, len(some) / 2)
-        schedule: list[tuple[Move, int]] = [
-            (Independent(proposal, rng), 2),
-            (differential, 1 if leapfrog else 3 + x.shape[1] // 2),
-        ]
+        independent = Independent(proposal, rng)
+        schedule: list[tuple[Move, int]] = [(independent, 2), (differential, 1 if leapfrog else 3 + x.shape[1] // 2)]
         if leapfrog:
             leapfrog.density, leapfrog.curvature = between, proposal.local_curvature
             schedule.append((leapfrog, 2))
         state = emcee.State(x, log_prob=t * excess + start.log_prob(x))
         for move, steps in schedule:
             state, _ = run(Target(between), state, {move: 1}, rng, steps, tune=True)
+            if independent.acceptance > _RENEWED:
+                break
         x, excess = state.coords, (state.log_prob - start.log_prob(state.coords)) / t
     raise NotConverged("Tempered sampling did not reach the posterior from its start.")
 

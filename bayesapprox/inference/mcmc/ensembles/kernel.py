@@ -19,6 +19,11 @@ _RETUNE = 6  # a run that must grow by more than this factor is worth more as fu
 _ASTRAY = 10  # nats of log Z by which a tempered run falls short when it has missed where the mass is
 
 
+def _walkers(density: Density, ensembles: int) -> int:
+    """In each ensemble. Warm-up costs as much for each."""
+    return _WALKERS if density.batched or ensembles < 8 else _WALKERS // 2
+
+
 class Ensembles(Kernel):
     """From `start` (ensembles, walkers, d). The ensembles share their tuning, but never a walker or a random draw.
 
@@ -46,7 +51,7 @@ class Ensembles(Kernel):
     def around(cls, search: ModeSearch, count: int, budget: float) -> "Ensembles":
         """`count` ensembles, drawn from the modes and slices that were found."""
         density, proposal = search.density, search.mixture()
-        walkers = _WALKERS if density.batched or count < 8 else _WALKERS // 2  # warm-up costs as much for each
+        walkers = _walkers(density, count)
         start = proposal.sample(count * walkers, search.rng).reshape(count, walkers, -1)
         if density.declared.concave:  # with one mode, nothing is lost by starting further apart
             start = 2 * start - proposal.means[0]
@@ -71,10 +76,10 @@ class Ensembles(Kernel):
             unfinished = "Tempered sampling from a wide start did not finish within its budget."
             kernel._unchecked = [Doubt(Cause.UNCHECKED, unfinished)]
             return kernel
-        start, proposal = annealed.particles[:, :_WALKERS], search.mixture()
+        start, proposal = annealed.particles[:, : _walkers(density, count)], search.mixture()
         # Walkers on a peak that holds nothing would stay there, since the proposal never goes near it.
         astray = annealed.log_z < max(annealed.log_z.max(), search.log_total - d / 2) - _ASTRAY
-        start[astray] = proposal.sample(count * _WALKERS, search.rng).reshape(start.shape)[astray]
+        start[astray] = proposal.sample(start[..., 0].size, search.rng).reshape(start.shape)[astray]
         # Where the mass is far from every mode, the tempered run's own fit is the better proposal.
         points = np.concatenate(start)
         far = np.median(annealed.proposal.log_prob(points) - proposal.log_prob(points)) > 10 + d and not astray.all()

@@ -13,6 +13,7 @@ from bayesapprox.numerics.mixture import StudentMixture
 # posterior is log-concave, since walkers stick in a tail that the average rate does not show.
 _ENOUGH = {True: (0.55, 0.6), False: (0.7, 0.8)}
 _CLOSE = 0.7  # the rate at which a log-concave posterior's proposal needs little defence
+_WITHOUT_GRADIENT = 0.5  # the rate above which trajectories cannot repay their cost
 _TRAVEL = 20  # variances of squared jumps that end the warm-up: about 10 independent draws for each walker
 _MANY_WEIGHTS = 20  # beyond this, moves without a gradient hardly travel
 _MANY_COMPONENTS = 12  # more than the warm-up adds by itself
@@ -34,6 +35,8 @@ class Tuning:
         if self.independent.acceptance > good:
             self._settle(np.concatenate(chain[2:]))
         else:
+            if self.independent.acceptance > _WITHOUT_GRADIENT:
+                self._leapfrog = None
             self._adapt()
         self._fill_gaps()
 
