@@ -69,7 +69,7 @@ def _refined(open_calls: list[Measurement], distance: Distance, plan: Plan) -> b
         close = all(abs(measured.error - tolerance) + measured.se < tolerance / 2 for measured in noisy)
         growth = min(_growth(measured, tolerance) for measured in noisy)
         most_cost = policy.CLOSE_CALL_COST if close else policy.NOISY_CALL_COST
-        return reference.refine(float(np.clip(1.5 * growth, 2, 4)), most_cost)
+        return reference.refine(float(np.clip(1.3 * growth, 1.7, 3)), most_cost)
     # A lattice that integrates smooth functions well may still be too coarse to read quantiles off.
     coarse = reference.kind == "quadrature" and plan.metric.place == "quantity"
     return coarse and distance.noise() > policy.THIN_MARGIN * tolerance and reference.refine()

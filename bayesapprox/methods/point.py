@@ -39,7 +39,7 @@ class MLE:
     def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
         density = working(posterior).declared
         if not isinstance(density, HasPrior):
-            raise NotApplicable("A log density has no likelihood apart from its prior, so it has no MLE.")
+            raise NotApplicable("This density does not tell its likelihood from its prior, so it has no MLE.")
         if has_groups(density):
             return _marginal(density, self.name, with_prior=False)
         w, warnings = _optimum(density.without_prior(), seed, likelihood=True)

@@ -13,8 +13,8 @@ from bayesapprox.models.supports import Classes, Counts
 from bayesapprox.numerics.arrays import Array
 
 _WIDTHS, _MIDDLES = cells(96)
-#: A mean total variation that so few draws show is beyond any tolerance.
-_FAR_OFF, _FEW_DRAWS = 0.5, 128
+#: A fit is far off if this share of its predictive lies beyond all of the reference's, as so few draws can show.
+_FAR_OFF, _FEW_DRAWS = 0.8, 128
 
 
 class ClassDistance(Distance):
@@ -94,13 +94,13 @@ class DensityDistance(ClassDistance):
 
     def profile(self, fit: Approximation) -> Array:
         if isinstance(fit, Draws) and fit.size > 8 * _FEW_DRAWS:
-            # Far-off draws are slow to integrate, since none merge. A few of them show that much.
-            few = self._cell_masses(self._density(Draws(fit.posterior, fit.sample(_FEW_DRAWS)[None], None, method="")))[
-                0
-            ]
-            if np.maximum(self.replicates.mean(0) - few, 0).sum(0).mean() > _FAR_OFF:
-                self._rough = np.full(few.shape[1], 0.5 / np.sqrt(_FEW_DRAWS))
-                return few
+            # Far-off draws are slow to integrate, since none merge. A few show as much as all of them would.
+            W = fit.sample(_FEW_DRAWS)
+            y = fit.simulate(W, self.rows, np.random.default_rng(0))
+            beyond = ((y < self._y.min(0)) | (y > self._y.max(0))).mean(0)
+            if beyond.mean() > _FAR_OFF:
+                self._rough = (1 - beyond) / 2 + 1 / _FEW_DRAWS
+                return self._cell_masses(self._density(Draws(fit.posterior, W[None], None, method="few"))[0])
         masses, first, second = self._cell_masses(self._density(fit))
         self._rough = np.abs(first - second).sum(0) / 4
         return masses

@@ -12,7 +12,6 @@ from bayesapprox.inference.explore.search import ModeSearch
 from bayesapprox.inference.groups.sampler import GroupKernel
 from bayesapprox.inference.mcmc import route
 from bayesapprox.inference.mcmc.chains import Mixing
-from bayesapprox.inference.mcmc.kernel import Kernel
 from bayesapprox.inference.mcmc.sampler import Judged, Sampler
 
 _BRIEF = 60_000  # evaluations, after which walkers that mix at all have shown it
@@ -35,40 +34,40 @@ class Sampled(Reference):
         d, self.provisional = len(density.space), search is not None and not density.declared.concave
         self._full = policy.THOROUGH.ess if search and d <= policy.MODERATE else policy.STANDARD.ess
         if search is None:
-            self._start(GroupKernel(density, rng), self._left)
-        elif route.suits_nuts(search):
-            self._start(route.nuts(search, self._left, judged), self._left)
-        elif self.provisional and density.batched and d <= policy.FEW and not search.improper:
-            self._start_ensembles(tempered=True)  # it costs little here, and visits the tails more evenly
+            self._sampler = Sampler(GroupKernel(density, rng), limit, judged, policy.REFERENCE_R_HAT)
         else:
-            self._start_ensembles(tempered=False)
+            # Where batches are free, tempering costs little, and visits the tails more evenly.
+            is_cheap = density.batched and d <= policy.FEW
+            self._begin(route.suits_nuts(search), thorough=self.provisional and is_cheap and not search.improper)
         self._run(policy.STANDARD.ess if self.provisional else self._full)
         if self.has(Cause.UNMIXED) and search and search.improper:
             raise Improper(search.improper)
         self._first_cost = density.meter.spent
         # Users publish the reference itself, so one in doubt is worth the thorough effort whatever the verdicts.
-        if self.provisional and (self.has(Cause.UNMIXED) or self.has(Cause.SAMPLER)):
+        if self.provisional and self._is_faulty:
             self.refine()
 
     @property
     def _left(self) -> float:
         return self._limit - self._density.meter.spent
 
-    def _start(self, kernel: Kernel, budget: float) -> None:
-        limit = min(self._density.meter.spent + budget, self._limit)
-        self._sampler = Sampler(kernel, limit, self._judged, policy.REFERENCE_R_HAT)
+    def _may_temper(self, faulty: bool) -> bool:
+        """Tempering is dear among many weights, where climbs by the gradient search as well."""
+        most = policy.FEW if self._density.has_gradient and not faulty else policy.MODERATE
+        return len(self._density.space) <= most and not route.is_network(self._density)
 
-    def _start_ensembles(self, tempered: bool) -> None:
+    def _begin(self, by_nuts: bool, thorough: bool) -> None:
         from bayesapprox.inference.mcmc.ensembles.kernel import Ensembles
 
-        assert self._search
-        budget = self._left
-        if self.provisional and not tempered:  # a second try must still be possible
-            budget = min(budget, _BRIEF if self._search.improper else max(budget / 3, _BRIEF))
-        before = self._density.meter.spent
-        kernel = (Ensembles.tempered if tempered else Ensembles.around)(self._search, policy.REPLICATES, budget)
-        self._start(kernel, budget - (self._density.meter.spent - before))
-        self._tempered = tempered
+        search, density, limit = self._search, self._density, self._limit
+        assert search
+        if self.provisional and not thorough and not by_nuts:  # a second try must still be possible
+            brief = _BRIEF if search.improper else 3 * _BRIEF if density.has_gradient else max(self._left / 3, _BRIEF)
+            limit = min(limit, density.meter.spent + brief)
+        tempered = thorough and not by_nuts and self._may_temper(self._is_faulty)
+        budget, start = limit - density.meter.spent, Ensembles.tempered if tempered else Ensembles.around
+        kernel = route.nuts(search, budget, self._judged) if by_nuts else start(search, policy.REPLICATES, budget)
+        self._sampler, self._tempered = Sampler(kernel, limit, self._judged, policy.REFERENCE_R_HAT), tempered
 
     def _run(self, min_ess: float) -> None:
         density, search, sampler = self._density, self._search, self._sampler
@@ -82,7 +81,7 @@ class Sampled(Reference):
             found = f"{_did_not_mix(chains.weights)[:-1]} in its weights, though it did in what is judged."
             doubts.append(Doubt(Cause.UNMIXED, found, weights_only=True))
         self.own_doubts, self._ess = doubts, chains.judged.ess
-        self.note = " ".join(filter(None, [search and search.describe(), sampler.kernel.note]))
+        self.note = f"{search.describe() if search else ''} {sampler.kernel.note}".strip()
         figures = {"evaluations": density.meter.spent, "judged_ess": chains.judged.ess}
         self.fit = Draws.sampled(density, chains, figures, method="reference")
         parts = np.split(self.fit.chains, policy.REPLICATES)
@@ -100,30 +99,34 @@ class Sampled(Reference):
             self._run(growth * self._ess)
         return meter.spent > before
 
+    @property
+    def _is_faulty(self) -> bool:
+        return self.has(Cause.UNMIXED) or self.has(Cause.SAMPLER)
+
     def _be_thorough(self) -> bool:
-        search, by_nuts = self._search, not self._sampler.kernel.jumps
+        """Search further. Begin again if that found more, if the kernel has failed, or to temper."""
+        search, density, faulty, by_nuts = self._search, self._density, self._is_faulty, not self._sampler.kernel.jumps
         assert search
-        known, was_saturated = search.heavy, search.saturated
-        faulty = self.has(Cause.UNMIXED) or self.has(Cause.SAMPLER)
+        d, known, was_saturated = len(density.space), search.heavy, search.saturated
         try:
             if not search.no_mode and (was_saturated or len(known) < 2):
-                ends = self._density.from_declared(self.fit.chains[:, -1])
+                ends = density.from_declared(self.fit.chains[:, -1])
                 search.met += [ends[np.isfinite(ends).all(1)]] * faulty
                 search.run(policy.THOROUGH.patience, self._left / 4)
-            changed = search.saturated and (not was_saturated or search.heavy != known)
-            by_nuts = route.suits_nuts(search) if changed else by_nuts
-            # Tempering is dear among many weights, where climbs by the gradient search as well.
-            most = policy.FEW if self._density.has_gradient and not faulty else policy.MODERATE
-            tempered = len(self._density.space) <= most
-            if by_nuts and changed:
-                self._start(route.nuts(search, self._left, self._judged), self._left)
-            elif not by_nuts and (changed or (tempered and not self._tempered)):
-                self._start_ensembles(tempered)
+            if search.saturated and (not was_saturated or search.heavy != known):
+                self._begin(route.suits_nuts(search), thorough=True)
+            elif faulty and not by_nuts and density.has_gradient and not (search.is_in_pieces and d <= policy.FEW):
+                self._begin(by_nuts=True, thorough=True)
+            elif self._may_temper(faulty) and (faulty or not by_nuts) and not self._tempered:
+                self._begin(by_nuts=False, thorough=True)
+            elif faulty and by_nuts:
+                self.provisional = False
+                return False
             self._sampler.limit = self._limit
-            self._run(self._full if changed or not (by_nuts and faulty) else 0)
+            self._run(self._full)
         except NotConverged:
             return False
-        self.provisional, self._first_cost = False, self._density.meter.spent
+        self.provisional, self._first_cost = False, density.meter.spent
         return True
 
 

@@ -113,7 +113,7 @@ class ModeSearch:
     @property
     def is_in_pieces(self) -> bool:
         """Whether valleys divide the mass."""
-        return len(self.heavy) > 1 or bool(self.crowded) or (bool(self.slices) and self._beyond_a_valley)
+        return len(self.heavy) + (bool(self.slices) and self._beyond_a_valley) > 1 or bool(self.crowded)
 
     @property
     def log_total(self) -> float:
@@ -394,7 +394,7 @@ def _log_masses(parts: Sequence[Mode]) -> Array:
 
 def _distances(modes: Sequence[Mode], w: Array) -> Array:
     """From each mode, in its own sds."""
-    return np.array([mode.distance(w) for mode in modes] or [np.inf])
+    return np.array([float(mode.distance(w)) for mode in modes] or [np.inf])
 
 
 def _summits(profile: Profile) -> Array:

@@ -59,7 +59,9 @@ def suits_nuts(search: ModeSearch) -> bool:
         return False
     if search.no_mode or d > policy.MANY or (not search.saturated and d > policy.FEW):
         return True
-    if d <= policy.MODERATE and search.is_in_pieces:
+    if d <= policy.MODERATE and (search.is_in_pieces or density.declared.concave):
+        return False
+    if d <= policy.FEW and density.batched:  # a batch of hundreds of walkers costs little more than one of eight chains
         return False
     proposal = search.mixture()
     points = proposal.sample(_PILOT, search.rng)
@@ -70,7 +72,7 @@ def suits_nuts(search: ModeSearch) -> bool:
 def nuts(search: ModeSearch, budget: float, judged: Judged | None = None) -> Nuts:
     """Chains that begin at the modes found. Unless those are all that there are, half begin at dispersed points."""
     density, complete = search.density, search.saturated and not search.no_mode
-    modes = search.heavy if complete else sorted(search.modes, key=lambda mode: -mode.log_mass)
+    modes = (search.heavy or [search.heaviest]) if complete else sorted(search.modes, key=lambda mode: -mode.log_mass)
     count = policy.REPLICATES if complete else policy.REPLICATES // 2
     # With no mode to go by, a chain that starts in a fit and stays apart shows mass that the others missed.
     met = [points[density.values(points).argmax()] for points in search.met if len(points)]

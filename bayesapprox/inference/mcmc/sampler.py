@@ -40,7 +40,8 @@ class Sampler:
 
     def _begin_again(self) -> None:
         #: (steps, walkers, d + 1 + judged series)
-        self._chain, self._thin = np.empty((0, 0, 0)), 1
+        self._chain: Array = np.empty((0, 0, 0))
+        self._thin = 1
         #: The steps and evaluations behind the present chain.
         self._steps, self.cost = 0, 0
 

@@ -13,6 +13,7 @@ from bayesapprox.core.density import Density
 from bayesapprox.numerics import derivatives
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.curvature import Curvature
+from bayesapprox.numerics.lbfgs import ascend
 from bayesapprox.numerics.spectrum import Spectrum
 
 _REMEMBERED = 16  # steps of a climb
@@ -65,23 +66,16 @@ def quasi_newton(density: Density, start: Array, rounds: int = 5) -> Array:
             break  # it is far down the neck of a funnel, which has no end
         probes = step * np.vstack([basis.T, -basis.T])
 
-        def descent(
-            z: Array, u: Array = u, basis: Array = basis, probes: Array = probes, level: float = level
-        ) -> tuple[float, Array]:
+        def rise(z: Array, u: Array = u, basis: Array = basis, probes: Array = probes) -> tuple[float, Array]:
             at = u + basis @ z
-            value = f(at[None])[0]
-            if value == -np.inf:
-                gradient = np.zeros(len(z))
-            elif density.has_gradient:
-                gradient = bounds.pullback(at, density.gradients(bounds.constrain(at)[None])[0]) @ basis
+            if density.has_gradient:
+                (value,), (gradient,) = density.values_and_gradients(bounds.constrain(at)[None])
+                gradient = bounds.pullback(at, gradient) @ basis
             else:
-                gradient = np.subtract(*f(at + probes).reshape(2, -1)) / (2 * step)
-            # A finite wall makes the line search back off, where an infinite one makes it give up.
-            return min(level - value, 1e3 + abs(level)), -np.nan_to_num(gradient, posinf=0, neginf=0)
+                value, gradient = f(at[None])[0], np.subtract(*f(at + probes).reshape(2, -1)) / (2 * step)
+            return value, np.nan_to_num(gradient, posinf=0, neginf=0)
 
-        options = {"maxiter": 60 + 20 * len(u), "maxcor": 30, "ftol": 1e-10, "gtol": 1e-4}
-        found = optimize.minimize(descent, np.zeros(len(u)), jac=True, method="L-BFGS-B", options=options)
-        moved = u + basis @ found.x
+        moved = u + basis @ ascend(rise, np.zeros(len(u)), 60 + 20 * min(len(u), 2 * policy.FEW), 1e-4).x
         gain = f(moved[None])[0] - level
         if gain > 0:
             u, level = moved, level + gain

@@ -1,9 +1,9 @@
 """A verified smooth maximum, by L-BFGS in coordinates that the curvature whitens."""
 
+import itertools
 from typing import Any
 
 import numpy as np
-from scipy import optimize
 
 from bayesapprox.core import policy
 from bayesapprox.core.density import Density
@@ -12,6 +12,7 @@ from bayesapprox.inference.optimise.climb import height
 from bayesapprox.inference.optimise.hessian import FLAT, Hessian, NotPositive
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.curvature import Curvature, LowRank
+from bayesapprox.numerics.lbfgs import ascend
 from bayesapprox.numerics.spectrum import involved
 
 #: The squared distance to the maximum, in sds, at which it counts as reached.
@@ -84,17 +85,14 @@ def _approach(hessian: Hessian, rng: np.random.Generator) -> Hessian:
 
 def _ascend(density: Density, start: Array, metric: Curvature, iterations: int = 200) -> tuple[Array, bool]:
     """Where L-BFGS stopped, and whether it did so before its iterations ran out."""
-    level = density.values(start[None])[0]
+    visits = itertools.count()
 
-    def descent(z: Array) -> tuple[float, Array]:
+    def rise(z: Array) -> tuple[float, Array]:
         (value,), (gradient,) = density.values_and_gradients((start + metric.draw(z))[None])
-        if not (value > -np.inf and np.isfinite(gradient).all()):
-            return 1e3 + abs(level), np.zeros(len(z))  # the line search backs off a finite wall, but not an endless one
-        return level - value, -metric.pullback(gradient)
+        return value, metric.pullback(gradient)
 
-    options = {"maxiter": iterations, "maxcor": 20, "ftol": 1e-14, "gtol": 1e-7}
-    found = optimize.minimize(descent, np.zeros(len(start)), jac=True, method="L-BFGS-B", options=options)
-    return start + metric.draw(found.x), found.nit < iterations
+    end = ascend(rise, np.zeros(len(start)), iterations, 1e-7, lambda _: next(visits))
+    return start + metric.draw(end.x), next(visits) <= iterations
 
 
 def _best_along(density: Density, w: Array, direction: Array) -> Array:
