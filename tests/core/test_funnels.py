@@ -1,0 +1,90 @@
+"""Coordinates without funnels. The truths come from integrating the Gaussian effects out exactly."""
+
+import numpy as np
+import pytest
+from pytest import approx
+from scipy import special
+
+import bayesapprox as ba
+from bayesapprox.inference.explore.funnels import Noncentred, without_funnels
+
+STEPS = 24
+RNG = np.random.default_rng(3)
+SEEN = np.cumsum(RNG.normal(0, 0.12, STEPS)) + RNG.normal(0, 0.1, STEPS)
+
+
+def walk(gradient=True):
+    """A random walk seen with noise. The first two weights are the log sds of its steps and of the noise."""
+
+    def parts(W):
+        return np.diff(W[:, 2:], prepend=0), SEEN - W[:, 2:], np.exp(-2 * W[:, :2])
+
+    def log_prob(W):
+        steps, errors, precisions = parts(W)
+        squares = np.c_[np.square(steps).sum(1), np.square(errors).sum(1)]
+        return -(W[:, :2] ** 2 / 8 + STEPS * W[:, :2] + precisions * squares / 2).sum(1)
+
+    def slope(W):
+        steps, errors, precisions = parts(W)
+        squares = np.c_[np.square(steps).sum(1), np.square(errors).sum(1)]
+        by_place = np.diff(steps, append=0) * precisions[:, :1] + errors * precisions[:, 1:]
+        return np.c_[precisions * squares - STEPS - W[:, :2] / 4, by_place]
+
+    return ba.LogDensity(log_prob, np.zeros(2 + STEPS), gradient=slope if gradient else None, batched=True)
+
+
+def exact_moments():
+    """The means, sds and kurtoses of the two log sds."""
+    values, vectors = np.linalg.eigh(np.minimum.outer(*[np.arange(1.0, STEPS + 1)] * 2))
+    grid = np.stack(np.meshgrid(*[np.linspace(-12, 2, 281)] * 2), axis=-1).reshape(-1, 2)
+    variances = np.exp(2 * grid[:, :1]) * values + np.exp(2 * grid[:, 1:])
+    mass = special.softmax(-(grid**2).sum(1) / 8 - (np.log(variances) + (SEEN @ vectors) ** 2 / variances).sum(1) / 2)
+    offsets = grid - mass @ grid
+    return mass @ grid, np.sqrt(mass @ offsets**2), mass @ offsets**4 / (mass @ offsets**2) ** 2
+
+
+@pytest.fixture(scope="module")
+def noncentred():
+    return without_funnels(walk().metered(), np.random.default_rng(0))
+
+
+def test_both_scales_are_found_with_or_without_a_gradient(noncentred):
+    plain = without_funnels(walk(gradient=False).metered(), np.random.default_rng(0))
+    for density in noncentred, plain:
+        assert isinstance(density, Noncentred)
+        assert sorted(density.hierarchy.scales) == [0, 1]
+
+
+def test_it_is_a_change_of_variables(noncentred):
+    u = noncentred.init + np.random.default_rng(1).normal(0, 0.3, len(noncentred.init))
+    moves = 1e-6 * np.eye(len(u))
+    jacobian = (noncentred.to_declared(u + moves) - noncentred.to_declared(u - moves)) / 2e-6
+    w = noncentred.to_declared(u[None])
+    assert noncentred.log_density(u) == approx(walk().log_density(w[0]) + np.linalg.slogdet(jacobian)[1], abs=1e-5)
+    assert noncentred.from_declared(w)[0] == approx(u)
+    numerical = (noncentred.values(u + moves) - noncentred.values(u - moves)) / 2e-6
+    assert noncentred.gradient(u) == approx(numerical, rel=1e-5, abs=1e-4)
+    assert noncentred.values_and_gradients(u[None])[1][0] == approx(noncentred.gradient(u))
+
+
+@pytest.mark.parametrize("method", [ba.Emcee(2000), ba.NUTS(600)], ids=["emcee", "nuts"])
+def test_two_weakly_determined_scales_have_their_full_width(method):
+    (mean, sd, kurtosis), fit = exact_moments(), method.fit(walk())
+    count = fit.diagnostics["ess"]
+    assert not fit.warnings
+    assert (np.abs(fit.mean[:2] - mean) < 4 * sd / np.sqrt(count)).all()
+    limit = 4 * np.sqrt((kurtosis - 1) / (4 * count))
+    assert (np.abs(fit.sd()[:2] / sd - 1) < limit).all()
+    control = without_funnels(walk().metered(), np.random.default_rng(0))
+    assert (np.abs(np.sqrt(np.diag(np.linalg.inv(-control.hessian(control.init))))[:2] / sd - 1) > limit).any()
+
+
+def test_a_well_determined_noise_is_left_alone():
+    X = np.random.default_rng(0).normal(size=(200, 3))
+    y = X @ [1, 2, 3] + np.random.default_rng(1).normal(size=200)
+
+    def log_prob(W):
+        return -200 * W[:, 0] - np.square(y - W[:, 1:] @ X.T).sum(1) * np.exp(-2 * W[:, 0]) / 2
+
+    density = ba.LogDensity(log_prob, np.zeros(4), batched=True).metered()
+    assert without_funnels(density, np.random.default_rng(0)) is density
