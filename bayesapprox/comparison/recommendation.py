@@ -31,6 +31,8 @@ def at_leading_beta(result: "Comparison") -> str:
     standard = f"within {result.tolerance:g} ({metric.description}) of the reference, judged on {result.judged}"
     convention = "(ordinary Bayes)" if lead.beta == 1 else f'under "{lead.tempering}" tempering'
     opening, cheapest = f"At β = {fraction(lead.beta)} {convention}", lead.cheapest
+    if all(cell.verdict == "inapplicable" for cell in lead.cells):
+        return f"{opening}, no method applies."
     if cheapest is None:
         sentences = [f"{opening}, no method is surely {standard}.", *_next_step(lead)]
     elif metric.place == "input":

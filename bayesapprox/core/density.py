@@ -310,6 +310,17 @@ class Unconstrained(Density):
         inner = self._inner._gradient(self.to_declared(W))
         return self._map.pullback(W, inner) + self._jacobian * self._map.log_jacobian_gradient(W)
 
+    @np.errstate(all="ignore")
+    def values_and_gradients(self, W: Array) -> tuple[Array, Array]:
+        declared, bounds = self.to_declared(W), self._inner.bounds
+        if not (self.has_gradient and ((declared > bounds.low) & (declared < bounds.high)).all()):
+            return super().values_and_gradients(W)
+        values, gradients = self._inner.values_and_gradients(declared)
+        return (
+            values + self._jacobian * self._map.log_jacobian(W),
+            self._map.pullback(W, gradients) + self._jacobian * self._map.log_jacobian_gradient(W),
+        )
+
     def _hessian(self, w: Array) -> Array:
         declared = self.to_declared(w)
         return self.pulled_back(w, self._inner._hessian(declared), self._inner._gradient(declared[None])[0])

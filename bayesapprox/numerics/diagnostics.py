@@ -71,7 +71,7 @@ def pareto_smooth(log_weights: Array) -> tuple[Array, float]:
     if weights.max() * len(weights) < 1.5:
         return weights, 0.0
     order = np.argsort(weights)
-    count = int(np.ceil(min(len(weights) / 5, 3 * np.sqrt(len(weights)))))
+    count = int(min(len(weights) / 5, 3 * np.sqrt(len(weights))))
     cutoff = weights[order[-count - 1]]
     tail = order[weights[order] > cutoff]
     if len(tail) < 5:

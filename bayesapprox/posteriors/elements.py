@@ -99,7 +99,7 @@ def _unpacked(variable: str, value: Any, space: Space, name: str) -> dict[tuple[
     dims = [f"{variable}_dim_{axis}" for axis in range(len(axes))]
     coords = dict(zip(dims, axes, strict=True))
     labelled = Space(space.names, space.init, space.bounds, dims={variable: dims}, coords=coords)
-    draws = _array(value, variable, tuple(map(len, axes)), labelled, name)
+    draws: Any = _array(value, variable, tuple(map(len, axes)), labelled, name)
     return {label: draws[:, :, *map(list.index, axes, label)] for label in labels}
 
 

@@ -67,7 +67,9 @@ def test_it_is_a_change_of_variables(noncentred):
     assert noncentred.values_and_gradients(u[None])[1][0] == approx(noncentred.gradient(u))
 
 
-@pytest.mark.parametrize("method", [ba.Emcee(2000), ba.NUTS(600)], ids=["emcee", "nuts"])
+@pytest.mark.parametrize(
+    "method", [ba.Emcee(2000, max_evaluations=400_000), ba.NUTS(600, max_evaluations=200_000)], ids=["emcee", "nuts"]
+)
 def test_two_weakly_determined_scales_have_their_full_width(method):
     (mean, sd, kurtosis), fit = exact_moments(), method.fit(walk())
     count = fit.diagnostics["ess"]

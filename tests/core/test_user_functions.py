@@ -81,7 +81,7 @@ def test_a_normaliser_written_for_one_beta_loses_the_others_in_a_sweep():
     assert table.verdict.tolist() == ["ok", "failed", "ok", "ok"]
 
 
-def test_nan_in_the_bulk_is_an_error_and_far_from_it_a_warning():
+def test_nan_in_the_bulk_is_an_error_and_far_from_it_harmless():
     def build(y):
         return ba.Posterior(
             ba.EnergyModel(lambda w, y, X: (y - np.sqrt(w[0])) ** 2, [1.0]), None, y, ba.Ridge(0.1), beta=2
@@ -91,7 +91,8 @@ def test_nan_in_the_bulk_is_an_error_and_far_from_it_a_warning():
         build([1.0]).log_density([-1])
     with pytest.raises(ValueError, match=r"NaN at w.*bounds"):
         ba.Emcee(500).fit(build([0.3]))
-    assert "undefined at" in ba.Emcee().fit(build([1.5] * 8)).warnings[0]
+    assert not ba.Emcee().fit(build([1.5] * 8)).warnings  # at the edge, the density has fallen by 36 nats
+    assert "undefined beside its mass" in ba.Emcee().fit(build([0.7] * 8)).warnings[0]
 
 
 @pytest.mark.parametrize("beta", [0.5, 3])

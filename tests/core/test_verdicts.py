@@ -135,7 +135,7 @@ def test_a_shortcuts_own_checks_have_a_budget():
         batched=True,
     ).metered()
     assert "another mode" in " ".join(ba.Laplace().fit(rough).warnings)
-    assert rough.meter.spent < 8000
+    assert rough.meter.spent < 14_000
 
 
 @pytest.mark.parametrize("wrong", [60, 333, 449])

@@ -26,6 +26,7 @@ class Sampled(Reference):
     """
 
     kind, _tempered = "sampling", False
+    fit: Draws
 
     def __init__(
         self, density: Density, search: ModeSearch | None, rng: np.random.Generator, limit: float, judged: Judged | None
@@ -40,7 +41,7 @@ class Sampled(Reference):
             is_cheap = density.batched and d <= policy.FEW
             self._begin(route.suits_nuts(search), thorough=self.provisional and is_cheap and not search.improper)
         self._run(policy.STANDARD.ess if self.provisional else self._full)
-        if self.has(Cause.UNMIXED) and search and search.improper:
+        if search and search.improper and (self.has(Cause.UNMIXED) or not np.isfinite(self.fit.sd()).all()):
             raise Improper(search.improper)
         self._first_cost = density.meter.spent
         # Users publish the reference itself, so one in doubt is worth the thorough effort whatever the verdicts.

@@ -168,16 +168,17 @@ def _scales(density: Density, rng: np.random.Generator) -> tuple[Array, Array]:
     """The weights in which the others' curvature is a constant plus exp(κ · weight), and each κ."""
     d, bends = len(density.space), []
     probe = 0.1 * rng.standard_normal(d)
-    for part in blocks(d, 9 * d, 2**20):
+    for part in blocks(d, 12 * d, 2**20):
         axes = np.eye(part.stop - part.start, d, part.start)[:, None, None]
         # Below init, a logit too is a logarithm.
-        points = density.init + axes * [[[-4]], [[-3]], [[-2]]] + (1 - axes) * probe * [[-1], [0], [1]]
-        values = density.values(points.reshape(-1, d)).reshape(-1, 3, 3)
+        points = density.init + axes * [[[-5]], [[-4]], [[-3]], [[-2]]] + (1 - axes) * probe * [[-1], [0], [1]]
+        values = density.values(points.reshape(-1, d)).reshape(-1, 4, 3)
         bends.append(np.c_[np.diff(values @ [-1, 2, -1]), np.abs(values).max((1, 2))])
-    first, second, size = np.concatenate(bends).T
-    measured = np.log(second / first)
-    rates = _RATES[np.abs(measured[:, None] - _RATES).argmin(1)]
-    found = (np.abs(measured - rates) < 0.15) & (second * rates > 1e-12 * size)
+    first, second, third, size = np.concatenate(bends).T
+    measured = np.log([second / first, third / second])
+    rates = _RATES[np.abs(measured[0, :, None] - _RATES).argmin(1)]
+    steady = np.abs(measured[1] - measured[0]) < 0.08  # over a few steps, a polynomial can pass for an exponential
+    found = steady & (np.abs(measured[0] - rates) < 0.08) & (second * rates > 1e-12 * size)
     # The coefficients of a log link pass for precisions too, so those come in only for want of better.
     likely = found & ((rates < 0) | _is_positive(density))
     found = np.flatnonzero(likely if likely.any() else found)

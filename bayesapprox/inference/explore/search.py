@@ -162,8 +162,9 @@ class ModeSearch:
         with self._within((budget := climb_budget(self.density)) + 8 * len(first.w)):
             points += map(_summits, self.look_at_tails(first, thorough=False))
         if len(first.w) <= 3 * policy.FEW:
-            points.append(starts.scan(self.density, first, region, 32, 512)[0])
-        with self._within(budget):
+            with self._within(max(budget, 2**12)):
+                points.append(starts.scan(self.density, first, region, 32, 512)[0])
+        with self._within(3 * budget):
             self._climb(self._unknown(np.vstack([first.w, *points]))[:4])
             self._climb(self._random_starts(4, region))
         return self

@@ -42,7 +42,9 @@ def explored(
         search.doubt(Cause.IMPROPER, tails.why_improper(search.density, neck), neck.slices[-1])
     if take_findings:
         search.take_findings()
-    if search.begin(min(budget, 5 * climb_budget(density))).no_mode and density.has_gradient:
+    # Where NUTS can do without a mode, a long hunt for one is wasted.
+    hurried = density.has_gradient and len(density.space) > policy.FEW
+    if search.begin(min(budget, 5 * climb_budget(density)) if hurried else budget).no_mode and density.has_gradient:
         return search  # chains from dispersed starts then search as they go
     return search.run(patience, budget)
 

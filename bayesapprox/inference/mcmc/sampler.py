@@ -113,7 +113,7 @@ class Sampler:
         weights = judged = mixed(chain[..., :d], names)
         # A series that never changes, as of an event that no chain met, says nothing of mixing.
         if self.judged and len(moving := np.flatnonzero(varies[d + 1 :])):
-            judged = mixed(chain[..., d + 1 + moving], [self.judged.names[j] for j in moving])
+            judged = mixed(chain[..., d + 1 + moving], [self.judged.names[j] for j in moving.tolist()])
         stride = max(1, int(chain[..., 0].size / (2 * max(judged.ess, weights.ess, 4000))))  # it loses next to nothing
         draws = chain[::-stride, :, :d][::-1].swapaxes(0, 1)
         draws = draws.reshape(kernel.replicates, -1, d) if kernel.pooled else draws.copy()

@@ -180,7 +180,7 @@ def _maximise(
     x, elbo, gradient = ascend(bound, np.zeros(d + family.size), iterations, tolerance)
     curvature = family.curvature(x[d:])
     # The Gaussian may have outgrown `metric`, in whose units the centre's gradient would then look small.
-    in_own_sds = curvature.pullback(metric.multiply(metric.draw(gradient[:d]))) if elbo > -np.inf else []
+    in_own_sds = curvature.pullback(metric.multiply(metric.draw(gradient[:d]))) if elbo > -np.inf else np.empty(0)
     left = float(np.abs(np.append(gradient, in_own_sds)).max())
     return Solution(start.centre + metric.draw(x[:d]), curvature, elbo, left)
 

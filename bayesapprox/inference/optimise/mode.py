@@ -67,7 +67,7 @@ def _place(density: Density, w: Array) -> str:
 
 
 def _no_mode(likelihood: bool, fault: str, reason: str, improper: bool) -> NotApplicable:
-    remedy = f"A proper prior{either(', such as Ridge(1.0),', '')} gives a finite answer."
+    remedy = f"A proper prior{either(', such as Ridge(1.0) for a built-in model,', '')} gives a finite answer."
     if likelihood:
         return NoMode(f"The MLE {fault}: {reason}. {remedy}")
     if improper:

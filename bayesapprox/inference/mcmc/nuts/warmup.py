@@ -144,6 +144,8 @@ class Warmup:
         How many chains fall into a mode says how wide its basin is, and nothing about its mass.
         """
         trace = self._trace
+        if len(trace) < 16 and len(self._scale) > policy.MODERATE:  # so few draws of so many weights show no mass
+            return np.ones(CHAINS, bool)
         low, high = np.array(
             [log_mass_bounds(*own) for own in zip(trace.draws, trace.gradients, trace.values, strict=True)]
         ).T
