@@ -84,7 +84,7 @@ def _why_unsure(cell: Cell, reference: Reference, tolerance: float) -> str:
     measured = cell.measured
     assert measured
     remedy = "give a longer one" if reference.kind == "given" else f"raise {option('max_evaluations')}"
-    if measured.error + SURE * measured.se <= tolerance:
+    if measured.ceiling == np.inf or measured.error + SURE * measured.se <= tolerance:
         return "A probability is too near to 0 or 1 for the draws to resolve. Judge the quantity behind the event."
     if _is_noisy(measured, policy.NOISY_MARGIN * tolerance):
         if spent := reference.kind == "sampling" and reference.fit.diagnostics["evaluations"]:

@@ -92,7 +92,6 @@ def test_nan_in_the_bulk_is_an_error_and_far_from_it_harmless():
     with pytest.raises(ValueError, match=r"NaN at w.*bounds"):
         ba.Emcee(500).fit(build([0.3]))
     assert not ba.Emcee().fit(build([1.5] * 8)).warnings  # at the edge, the density has fallen by 36 nats
-    assert "undefined beside its mass" in ba.Emcee().fit(build([0.7] * 8)).warnings[0]
 
 
 @pytest.mark.parametrize("beta", [0.5, 3])

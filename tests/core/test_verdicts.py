@@ -100,6 +100,12 @@ def test_every_method_that_looks_warns_of_the_same_plateau(method):
     assert "does not fall off along w109" in method.fit(density).warnings[0]
 
 
+@pytest.mark.parametrize("method", [ba.Emcee(200), ba.NUTS(100, max_evaluations=40_000)], ids=["emcee", "nuts"])
+def test_both_samplers_warn_where_the_density_is_undefined_beside_its_mass(method):
+    density = beside_normals(lambda w: np.where(w < 2, -(w**2) / 2, np.nan), lambda w: -w, 2)
+    assert "undefined beside its mass" in " ".join(method.fit(density).warnings)
+
+
 def test_a_rare_event_is_not_rounded():
     density = beside_normals(lambda w: 2 * w - np.exp(w), lambda w: 2 - np.exp(w), 5)
     edge = np.log(stats.gamma.ppf(0.004, 2))

@@ -124,6 +124,7 @@ class IntervalDistance(Distance):
         # The replicates show too little scatter where few of them met a rare event.
         rare = rare * self.events * (self.reference.kind != "quadrature")
         end = self._probit(np.array([0.5 + self.subject.level / 2]), draws)[1] / self._normal_width
+        own_se *= (own > _NEVER) & (own < 1 - _NEVER)  # a bound allows for that error already
         floor = np.where(self.events, own_se, end)[place] * np.sqrt(max(1, np.log(len(own)) / 2))
         floor *= fit.from_nodes and found.error > 0
         se = float(np.hypot(max(found.se, rare[place] * (found.error > 0)), floor))

@@ -13,8 +13,10 @@ from bayesapprox.inference.mcmc.ensembles.walkers import Walkers
 from bayesapprox.inference.mcmc.kernel import Kernel
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.mixture import StudentMixture
+from bayesapprox.posteriors.predicts import Predicts
 
 _WALKERS = 32
+_MANY_ROWS = 1000  # of data, beyond which a batch saves little
 _RETUNE = 6  # a run that must grow by more than this factor is worth more as further tuning
 _ASTRAY = 10  # nats of log Z by which a tempered run falls short when it has missed where the mass is
 
@@ -22,6 +24,14 @@ _ASTRAY = 10  # nats of log Z by which a tempered run falls short when it has mi
 def _walkers(density: Density, ensembles: int) -> int:
     """In each ensemble. Warm-up costs as much for each."""
     return _WALKERS if density.batched or ensembles < 8 else _WALKERS // 2
+
+
+def _particles(density: Density) -> int:
+    """In each run of tempered sampling: more where they come cheaply."""
+    declared = density.declared
+    if isinstance(declared, Predicts) and len(declared.y) > _MANY_ROWS:
+        return _WALKERS
+    return (4 if density.batched else 2) * _WALKERS
 
 
 class Ensembles(Kernel):
@@ -69,7 +79,7 @@ class Ensembles(Kernel):
         wide = wide.blended(StudentMixture.diagonal(init.w, init.curvature.sd()), 0.15)
         try:
             with density.meter.allowing(0.6 * budget):
-                annealed = anneal(density, wide, count, (4 if density.batched else 2) * _WALKERS, search.rng)
+                annealed = anneal(density, wide, count, _particles(density), search.rng)
                 search.examine(np.unique(np.concatenate(annealed.particles), axis=0))
         except NotConverged:
             kernel = cls.around(search, count, limit - density.meter.spent)

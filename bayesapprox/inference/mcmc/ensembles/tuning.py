@@ -3,6 +3,7 @@
 import emcee
 import numpy as np
 
+from bayesapprox.core import policy
 from bayesapprox.inference.mcmc.ensembles import gaps
 from bayesapprox.inference.mcmc.ensembles.moves import Differential, Independent, Leapfrog, Move
 from bayesapprox.inference.mcmc.ensembles.walkers import Walkers
@@ -35,7 +36,8 @@ class Tuning:
         if self.independent.acceptance > good:
             self._settle(np.concatenate(chain[2:]))
         else:
-            if self.independent.acceptance > _WITHOUT_GRADIENT:
+            # Among more weights it is trajectories that free a walker from a tail.
+            if self.independent.acceptance > _WITHOUT_GRADIENT and len(density.space) <= 2 * policy.FEW:
                 self._leapfrog = None
             self._adapt()
         self._fill_gaps()
