@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bayesapprox.core import policy
 from bayesapprox.core.density import Density
 from bayesapprox.core.doubts import Cause, Doubt
 from bayesapprox.core.errors import NotConverged
@@ -62,6 +63,10 @@ class Ensembles(Kernel):
         """`count` ensembles, drawn from the modes and slices that were found."""
         density, proposal = search.density, search.mixture()
         walkers = _walkers(density, count)
+        # Warm-up is most of a slow function's first run, and few weights need few walkers to learn from.
+        is_slow = not (density.batched or density.has_gradient)
+        if is_slow and count >= policy.REPLICATES and len(density.space) <= policy.FEW:
+            walkers //= 2
         start = proposal.sample(count * walkers, search.rng).reshape(count, walkers, -1)
         if density.declared.concave:  # with one mode, nothing is lost by starting further apart
             start = 2 * start - proposal.means[0]
