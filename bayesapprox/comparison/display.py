@@ -5,16 +5,13 @@ import shutil
 import textwrap
 import unicodedata
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesapprox.comparison.judge import Cell, Round
+from bayesapprox.comparison.rounds import Cell, Round, Rounds
 from bayesapprox.fits.approximation import Point, Transformed
 from bayesapprox.posteriors.predicts import Predicts
-
-if TYPE_CHECKING:
-    from bayesapprox.comparison.result import Comparison
 
 _DIAGNOSTICS = {
     "ess": "effective sample size {:,.0f}",
@@ -94,7 +91,7 @@ def temperature(done: Round) -> str:
     return f'β = {done.beta:g}, "{done.tempering}" tempering'
 
 
-def grids(result: "Comparison") -> list[TextTable]:
+def grids(result: Rounds) -> list[TextTable]:
     """For each convention, the verdict on each method at each β; and at the leading β, its error and its cost.
 
     A method that does not apply at the leading β, and was fitted at no other, has no row.
@@ -138,7 +135,7 @@ def _cost(cell: Cell) -> list[str]:
     return [f"{cell.evaluations:,}", f"{cell.seconds:.3f}"] if cell.fit and cell.evaluations >= 0 else ["", ""]
 
 
-def verdicts(result: "Comparison", *, diagnostics: bool = False) -> list[TextTable]:
+def verdicts(result: Rounds, *, diagnostics: bool = False) -> list[TextTable]:
     """A table for each temperature, the leading one first. A note is numbered, and written where it first applies.
 
     `diagnostics` adds the figures of each method's own checks.

@@ -1,18 +1,13 @@
 """What a comparison recommends, in a few plain sentences."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from bayesapprox.comparison.display import fraction
-from bayesapprox.comparison.rounds import Cell, Round
+from bayesapprox.comparison.rounds import Cell, Round, Rounds
 from bayesapprox.core.wording import either
 
-if TYPE_CHECKING:
-    from bayesapprox.comparison.result import Comparison
 
-
-def headline(result: "Comparison") -> str:
+def headline(result: Rounds) -> str:
     """What `best` gives, in a few words."""
     lead = result.round()
     if lead.recommended:
@@ -22,11 +17,11 @@ def headline(result: "Comparison") -> str:
     return "No answer can be trusted yet."
 
 
-def recommend(result: "Comparison") -> str:
+def recommend(result: Rounds) -> str:
     return " ".join([at_leading_beta(result), *_elsewhere(result, result.round())])
 
 
-def at_leading_beta(result: "Comparison") -> str:
+def at_leading_beta(result: Rounds) -> str:
     lead, metric = result.round(), result.measure
     standard = f"within {result.tolerance:g} ({metric.description}) of the reference, judged on {result.judged}"
     convention = "(ordinary Bayes)" if lead.beta == 1 else f'under "{lead.tempering}" tempering'
@@ -54,7 +49,7 @@ def _next_step(done: Round) -> list[str]:
     return sentences or [f"The reference is in doubt too. {done.reference_note}"] * done.reference_in_doubt
 
 
-def _limits(result: "Comparison", done: Round, cell: Cell) -> str:
+def _limits(result: Rounds, done: Round, cell: Cell) -> str:
     assert cell.measured
     worst, limits = cell.measured.each.max(), []
     if not result.measure.worst and worst > result.tolerance:
@@ -72,7 +67,7 @@ def _for_intervals(done: Round, cheapest: Cell) -> str:
     return "For intervals on the weights use the reference, since none of the ok methods was shown to match it there."
 
 
-def _elsewhere(result: "Comparison", lead: Round) -> list[str]:
+def _elsewhere(result: Rounds, lead: Round) -> list[str]:
     found: dict[str, list[str]] = {}
     for done in result.rounds:
         if done is not lead:

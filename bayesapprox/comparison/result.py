@@ -3,6 +3,7 @@
 import html
 from collections.abc import Sequence
 from functools import cached_property
+from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from bayesapprox.comparison import display, metrics
 from bayesapprox.comparison.log_losses import log_losses
 from bayesapprox.comparison.recommendation import recommend
-from bayesapprox.comparison.rounds import Cell, Round
+from bayesapprox.comparison.rounds import Cell, Round, Rounds
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable, NotConverged
 from bayesapprox.fits.approximation import Approximation
@@ -21,10 +22,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from bayesapprox.comparison.scores import Scores
-    from bayesapprox.storage.files import PathLike
 
 
-class Comparison:
+class Comparison(Rounds):
     """What `compare` returns. Print it for the table and the `recommendation`.
 
     `inputs` (m, p) are the inputs at which predictives were judged, and `judged` says in words which those are.
@@ -85,20 +85,6 @@ class Comparison:
         import pandas as pd
 
         return pd.DataFrame(self.records())
-
-    def round(self, beta: float | None = None, tempering: str | None = None) -> Round:
-        """The results at one temperature. By default that is the nearest to the posterior's own."""
-        conventions = list(dict.fromkeys(done.tempering for done in self.rounds))
-        if tempering is None and beta is not None and len(conventions) > 1:
-            raise ValueError(f"This sweep has several conventions. Pass tempering= one of: {', '.join(conventions)}.")
-        own = self.posterior.tempering if self.posterior.tempering in conventions else conventions[0]
-        rounds = [done for done in self.rounds if done.tempering == one_of(tempering or own, conventions, "tempering")]
-        nearest = min(
-            rounds, key=lambda done: abs(np.log(done.beta / (beta if beta and beta > 0 else self.posterior.beta)))
-        )
-        if beta is not None and not np.isclose(nearest.beta, beta, rtol=1e-6, atol=0):
-            raise ValueError(f"β = {beta:g} was not swept. Choose from: {', '.join(f'{r.beta:g}' for r in rounds)}.")
-        return nearest
 
     def _cell(self, method: str, beta: float | None, tempering: str | None) -> Cell:
         cells = {cell.method: cell for cell in self.round(beta, tempering).cells}
@@ -171,14 +157,14 @@ class Comparison:
         """In a few sentences: what is good enough for predictions and for intervals, and what to do if nothing is."""
         return recommend(self)
 
-    def save(self, path: "PathLike") -> None:
+    def save(self, path: str | PathLike[str]) -> None:
         """Write it, with every fit and the training data, to a netCDF file that `load` and ArviZ both open."""
         from bayesapprox.storage.saving import save
 
         save(self, path)
 
     def report(
-        self, path: "PathLike", *, scores: "Scores | None" = None, test_rows: "pd.DataFrame | None" = None
+        self, path: str | PathLike[str], *, scores: "Scores | None" = None, test_rows: "pd.DataFrame | None" = None
     ) -> None:
         """Write one self-contained HTML page for a colleague to read.
 

@@ -13,7 +13,7 @@ from bayesapprox.core.wording import either, option
 from bayesapprox.fits.approximation import Approximation, Point
 from bayesapprox.methods.base import Method
 from bayesapprox.models.inputs import Rows
-from bayesapprox.numerics.arrays import Array
+from bayesapprox.numerics.arrays import Array, one_of
 
 _SAME_COST = 1.2  # counts of evaluations differ by this much for no reason that matters
 
@@ -118,3 +118,27 @@ class Round:
         return min(
             self.ranked(), key=lambda c: (c.method != self.for_intervals, isinstance(c.fit, Point)), default=None
         )
+
+
+class Rounds:
+    """The rounds of a sweep, and the standard by which they were judged."""
+
+    posterior: Density
+    rounds: list[Round]
+    measure: Metric
+    tolerance: float
+    judged: str
+
+    def round(self, beta: float | None = None, tempering: str | None = None) -> Round:
+        """The results at one temperature. By default that is the nearest to the posterior's own."""
+        conventions = list(dict.fromkeys(done.tempering for done in self.rounds))
+        if tempering is None and beta is not None and len(conventions) > 1:
+            raise ValueError(f"This sweep has several conventions. Pass tempering= one of: {', '.join(conventions)}.")
+        own = self.posterior.tempering if self.posterior.tempering in conventions else conventions[0]
+        rounds = [done for done in self.rounds if done.tempering == one_of(tempering or own, conventions, "tempering")]
+        nearest = min(
+            rounds, key=lambda done: abs(np.log(done.beta / (beta if beta and beta > 0 else self.posterior.beta)))
+        )
+        if beta is not None and not np.isclose(nearest.beta, beta, rtol=1e-6, atol=0):
+            raise ValueError(f"β = {beta:g} was not swept. Choose from: {', '.join(f'{r.beta:g}' for r in rounds)}.")
+        return nearest

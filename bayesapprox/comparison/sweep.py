@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import replace
+from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -36,7 +37,6 @@ from bayesapprox.posteriors.predicts import Predicts
 
 if TYPE_CHECKING:
     from bayesapprox.storage.checkpoint import Checkpoint
-    from bayesapprox.storage.files import PathLike
 
 _SAMPLING = 20_000  # evaluations
 
@@ -67,7 +67,7 @@ def compare(
     seed: int = 0,
     n_jobs: int = 1,
     executor: Executor | None = None,
-    checkpoint: "PathLike | None" = None,
+    checkpoint: str | PathLike[str] | None = None,
     progress: bool | Progress | None = None,
 ) -> Comparison:
     """Fit each method at each β, and say which are within `tolerance` of the exact answer, and at what cost.

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesapprox.core.user import Traced
+from bayesapprox.core.traced import Traced
 from bayesapprox.numerics.arrays import Array
 
 try:

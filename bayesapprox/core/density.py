@@ -11,7 +11,8 @@ from bayesapprox.core.findings import Findings
 from bayesapprox.core.meter import Meter
 from bayesapprox.core.space import Space
 from bayesapprox.core.temperatures import Temperatures
-from bayesapprox.core.user import BOUNDS_HINT, Traced
+from bayesapprox.core.traced import Traced
+from bayesapprox.core.user import BOUNDS_HINT
 from bayesapprox.numerics import derivatives
 from bayesapprox.numerics.arrays import Array, finite_array, one_of, positive, show
 from bayesapprox.numerics.bounds import Bounds

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesapprox.core.traced import Traced
 from bayesapprox.numerics.arrays import Array, show
 
 BOUNDS_HINT = "If some weights are not allowed, declare bounds=[(low, high), ...], with None for an open end."
@@ -132,23 +133,6 @@ class UserFunction:
 def _unmasked(value: Any) -> Any:
     """NumPy would read a masked value as whatever lies under the mask, which is often 0."""
     return np.ma.filled(value.astype(float), np.nan) if isinstance(value, np.ma.MaskedArray) else value
-
-
-class Traced:
-    """A function compiled from a trace, which froze every global variable that it reads."""
-
-    _current = object()
-    _checked: object = None
-
-    @staticmethod
-    def distrust_all() -> None:
-        """New work is beginning, and the user may have changed those variables since the last."""
-        Traced._current = object()
-
-    def is_due(self) -> bool:
-        """Whether to check the trace now. It says so once for each piece of work."""
-        due, self._checked = self._checked is not Traced._current, Traced._current
-        return due
 
 
 def with_derivative(

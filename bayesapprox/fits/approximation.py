@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from os import PathLike
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -35,8 +36,6 @@ from bayesapprox.posteriors.predicts import Predicts
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from bayesapprox.storage.files import PathLike
 
 
 @dataclass(frozen=True)
@@ -346,7 +345,7 @@ class Approximation(ABC):
 
         return to_arviz(self, whole(draws, "draws", least=16), generator(seed))
 
-    def save(self, path: "PathLike") -> None:
+    def save(self, path: str | PathLike[str]) -> None:
         """Write it, with its training data, to a netCDF file that `load` and ArviZ both open."""
         from bayesapprox.storage.saving import save
 

@@ -3,21 +3,19 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.core.user import first_exception
 from bayesapprox.fits import narrow_noise
+from bayesapprox.models.base import Model
 from bayesapprox.models.distributions import Distribution, LocationScale, Shape
 from bayesapprox.models.inputs import Rows
 from bayesapprox.models.supports import Classes, Counts
 from bayesapprox.numerics import draws
 from bayesapprox.numerics.arrays import Array, Seed, blocks, fraction, generator, whole
-
-if TYPE_CHECKING:
-    from bayesapprox.fits.approximation import Approximation
 
 _DRAWS = 8192  # where quantiles must be read off a sample
 _LEAST_FOR_A_SPREAD = 20  # components; fewer are a few points, and stand for no smooth distribution
@@ -150,10 +148,29 @@ def _invert(cdf: Callable[[Array], Array], level: float, guess: Array, margin: A
     return high if discrete else low + (high - low) * below / (below - above)
 
 
+class Fit(Protocol):
+    """What the predictive asks of an `Approximation`."""
+
+    _integrated: bool
+    from_nodes: bool
+
+    @property
+    def model(self) -> Model: ...
+
+    @property
+    def size(self) -> int: ...
+
+    def refined(self) -> "Fit": ...
+
+    def mixture(self, rows: Rows) -> Mixture: ...
+
+    def new_targets(self, count: int, rows: Rows, rng: np.random.Generator) -> Array: ...
+
+
 class Predictive:
     """The distribution of y at m inputs. Made by `fit.predict(X)`; rows are worked through in blocks, on demand."""
 
-    def __init__(self, fit: "Approximation", rows: Rows) -> None:
+    def __init__(self, fit: Fit, rows: Rows) -> None:
         self._fit, self._rows, self._model = fit, rows, fit.model
         self._only: Mixture | None = None
 

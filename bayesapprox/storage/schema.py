@@ -43,10 +43,10 @@ RECORDS: dict[str, tuple[type, str]] = {
     "round": (
         Round,
         "beta tempering cells reference reference_kind reference_note reference_in_doubt beyond "
-        "for_intervals intervals events remarks",
+        "for_intervals intervals events remarks stopped",
     ),
     "cell": (Cell, "method verdict fit measured log_loss evaluations seconds notes"),
-    "measurement": (Measurement, "error se each floor"),
+    "measurement": (Measurement, "error se each floor ceiling"),
 }
 #: Models and priors are kept as the arguments that made them, under their public names, which never change.
 MODELS: dict[str, type] = {name: getattr(models, name) for name in models.__all__}

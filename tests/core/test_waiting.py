@@ -87,3 +87,17 @@ def test_a_terminal_shows_progress_unless_it_is_refused(clock, capsys, monkeypat
     assert capsys.readouterr().err == ""
     ba.compare(clock.density, METHODS, 1)
     assert "laplace is off" in capsys.readouterr().err
+
+
+def test_a_stopped_run_and_an_unresolved_event_are_saved_as_they_are(tmp_path):
+    normal = ba.LogDensity(lambda W: -np.square(W).sum(1) / 2, np.zeros(4), names=list("abcd"), batched=True)
+    results = {
+        "stopped": ba.compare(normal, ["laplace"], 1, max_seconds=1e-9),
+        "rare": ba.compare(normal, ["laplace"], 1, quantities={"never": lambda v: v["a"] > 9}),
+    }
+    for name, result in results.items():
+        result.save(tmp_path / f"{name}.nc")
+    stopped, rare = (ba.load(tmp_path / f"{name}.nc", model=normal) for name in results)
+    assert stopped.round().stopped == "max_seconds"
+    assert str(stopped) == str(results["stopped"])
+    assert rare.round().cells[0].measured.ceiling == np.inf
