@@ -58,13 +58,17 @@ def fit(
         )
     if json:
         terminal.say_json(estimates.coefficients.reset_index().to_dict("records"))
-    if out:
-        saved = _save(estimates, out)
-        terminal.say(
-            f"\nSaved the fit. For new rows:\n  bayesapprox predict {shlex.quote(str(saved))} NEW_FILE", aside=True
-        )
-    else:
-        terminal.say("\nAdd --out fit.nc to save the fit for bayesapprox predict.", aside=True)
+    _save_and_say(estimates, out, predicts=table.file is not None)
+
+
+def _save_and_say(estimates: "Estimates", out: Path | None, predicts: bool) -> None:
+    """`predicts` says whether it was fitted to a table, as the predict command needs."""
+    if out is None:
+        terminal.say(f"\nAdd --out fit.nc to save the fit{' for bayesapprox predict' * predicts}.", aside=True)
+        return
+    saved = shlex.quote(str(_save(estimates, out)))
+    hint = f". For new rows:\n  bayesapprox predict {saved} NEW_FILE" if predicts else f" as {saved}."
+    terminal.say(f"\nSaved the fit{hint}", aside=True)
 
 
 def _suited(posterior: Density) -> list[str]:

@@ -39,7 +39,7 @@ class Subject(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class ReadingFlags:
-    """The arguments of `read_table`."""
+    """The arguments of `read_sheet`."""
 
     separator: Separator = None
     decimal: Decimal = None
@@ -96,7 +96,10 @@ class TableFlags(ReadingFlags):
         if self.file is None and self.model is not None and names_a_file(self.model):
             return self._own_posterior(self.model, tempering, aside)
         if self.file is None or self.target is None:
-            raise ValueError("Name a table and the column to predict, as in: FILE --target COLUMN.")
+            raise ValueError(
+                "Name a table and the column to predict, as in: FILE --target COLUMN. For a Stan program or another "
+                "library's model, give --model and no FILE."
+            )
         from bayesapprox.tables.problem import from_table
 
         parsed: dict[str, Any] = {

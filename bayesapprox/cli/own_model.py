@@ -33,14 +33,12 @@ def names_a_file(model: str) -> bool:
     return ":" in model or model.endswith(".py") or BY_NAME["Stan"].recognises(model)
 
 
-def load_own_model(given: str) -> tuple[Model, Any]:
+def load_own_model(given: str, remedy: str | None = None) -> tuple[Model, Any]:
     """The model of a table that is called NAME in the file, and whatever is called `regularizer` there, or None."""
     model, found = (None, {}) if BY_NAME["Stan"].recognises(given) else _find(given)
     if not isinstance(model, Model):
-        raise ValueError(
-            f"{quote(given)} holds its own data, so it takes no table. Run bayesapprox compare --model {given}, "
-            "without FILE and --target."
-        )
+        remedy = remedy or f"Run bayesapprox compare --model {given}, without FILE and --target."
+        raise ValueError(f"{quote(given)} holds its own data, so it takes no table. {remedy}")
     return model, found.get("regularizer")
 
 

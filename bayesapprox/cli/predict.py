@@ -15,6 +15,8 @@ from bayesapprox.comparison.rounds import Round
 from bayesapprox.fits.approximation import Point
 from bayesapprox.storage import files
 
+_FROM_PYTHON = "Predict with a NumPyro or PyMC model from Python. A Stan program has no predictive."
+
 
 @with_shared_flags
 def predict(
@@ -37,7 +39,7 @@ def predict(
 
     to_bytes = writer(out) if out else None
     with contextlib.redirect_stdout(sys.stderr):  # whatever a user's own model prints
-        own, regularizer = load_own_model(model) if model else (None, None)
+        own, regularizer = load_own_model(model, _FROM_PYTHON) if model else (None, None)
         chosen, remarks = _choose(ba.load(fit, model=own, regularizer=regularizer), method, beta, tempering)
         table, notices = predict_table(chosen, file, level=level, **vars(reading))
     posterior = chosen.posterior

@@ -78,7 +78,7 @@ class Trials:
         wider = _NARROW_TO_WIDE[_NARROW_TO_WIDE.index(family) + 1 :] if family != OTHER else _NARROW_TO_WIDE
         skipped = "low-rank" if d <= _FULL_IS_CHEAP else "full" if d > MOST_FOR_FULL else None
         tried = [each for each in wider if each != skipped or each in self._best]
-        instead = "Reparameterise the model, or sample it."
+        instead = "Sample it, or try another parameterisation."
         if not set(tried) <= self._best.keys():
             matched = self._measure(self._matched())  # which costs no evaluations
             if matched.error - SURE * matched.se > 1.5 * self.plan.tolerance:

@@ -11,7 +11,8 @@ def headline(result: Rounds) -> str:
     """What `best` gives, in a few words."""
     lead = result.round()
     if lead.recommended:
-        return f"Use {lead.recommended.method}."
+        predicts_only = result.measure.place == "input" and lead.for_intervals != lead.recommended.method
+        return f"Use {lead.recommended.method}{' for predictions' * predicts_only}."
     if lead.reference and not lead.reference_in_doubt:
         return "Use the reference."
     return "No answer can be trusted yet."

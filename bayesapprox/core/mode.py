@@ -1,6 +1,6 @@
 """A local maximum of a density, with its curvature."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
@@ -37,9 +37,6 @@ class Mode:
     def resolution(self) -> float:
         """The least change of the log density that is not lost in its noise or its rounding."""
         return self.noise + 2e-16 * max(abs(self.height), 1)
-
-    def with_curvature(self, curvature: Curvature) -> "Mode":
-        return replace(self, curvature=curvature)
 
     @cached_property
     def root(self) -> Array:

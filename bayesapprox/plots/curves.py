@@ -55,7 +55,7 @@ def predictive(
     (centre, scale), y_units = checked_units(x_units, "x_units"), checked_units(y_units, "y_units")
     column, level, panel = chosen_input(result, along), fraction(level, "level"), Panel(ax)
     title, classes = f"The predictive at {temperature(done)}", isinstance(posterior.model.support, Classes)
-    if along is None and (has_groups(posterior) or getattr(posterior.model.inputs, "fixed", None)):
+    if along is None and not _can_be_sliced(posterior):
         y_label = _row_by_row(panel, done, posterior, level, y_units, y_label)
         return panel.finish(title, "training rows, in order of their predictions", y_label or "y")
     if column is None:
@@ -86,6 +86,18 @@ def predictive(
     held = ["other inputs at their means"] * others
     held += [f"{role} = {X[0, j]:.4g}" for role, j in side_columns(posterior).items() if role in _SCALING]
     return panel.finish(title, name + f" ({', '.join(held)})" * bool(held), y_label or "y")
+
+
+def _can_be_sliced(posterior: Predicts) -> bool:
+    """Whether there is anything to predict between the training rows. There is not between the codes of groups."""
+    if has_groups(posterior):
+        return False
+    try:
+        if posterior.X.size:
+            posterior.model.inputs.parse(np.array([_typical_row(posterior), posterior.X[0] + 1e-3]), "X")
+    except ValueError:
+        return False
+    return True
 
 
 def _slice(posterior: Predicts, column: int, values: Array) -> Array:

@@ -15,7 +15,7 @@ from bayesapprox.fits.approximation import Point
 from bayesapprox.fits.quantities import Quantities
 from bayesapprox.inference.groups import has_groups
 from bayesapprox.report.display import alike, percent, probability
-from bayesapprox.report.estimates import Estimates, highest
+from bayesapprox.report.estimates import Estimates
 from bayesapprox.tables.coefficients import coefficient_names
 from bayesapprox.tables.posterior import TablePosterior
 
@@ -93,9 +93,12 @@ class Contents:
         return TextTable(title, rows, notes=(left_out,) * bool(left_out)) if len(table) else None
 
     def _worst(self, table: pd.DataFrame, most: int | None) -> tuple[pd.DataFrame, str]:
-        """At most `most` rows, and a sentence if some were left out."""
+        """At most `most` rows, and a sentence if some were left out. A long vector never crowds out a scalar."""
         if most is None or len(table) <= most:
             return table, ""
-        errors = self.result.errors().max(axis=1).reindex(table.index).astype(float).fillna(0)
-        which = f"The {most} on which the methods err most" if errors.any() else f"The first {most}"
-        return highest(table, errors, most), f"{which} are shown, of {len(table):,}."
+        errors = self.result.errors().max(axis=1).reindex(table.index).astype(float)
+        variables = table.index.str.split("[").str[0]
+        keys = {"unjudged": errors.isna(), "size": variables.map(variables.value_counts()), "error": -errors}
+        chosen = pd.DataFrame(keys).sort_values(list(keys), kind="stable").index[:most]
+        order = "those that were judged come first, then" if errors.isna().nunique() > 1 else "first come"
+        return table[table.index.isin(chosen)], f"{most} are shown, of {len(table):,}; {order} the shortest variables."

@@ -63,7 +63,7 @@ class Estimates:
 
     def surest(self, most: int | None) -> tuple[pd.DataFrame, str]:
         """At most `most` rows of `coefficients`, and a sentence if some were left out."""
-        shown, count = highest(self.coefficients, self.clarity, most), len(self.coefficients)
+        shown, count = _highest(self.coefficients, self.clarity, most), len(self.coefficients)
         which = "furthest from zero, in sds," if self.coefficients.sd.any() else "first"
         return shown, f"The {most} {which} are shown, of {count:,}." * (len(shown) < count)
 
@@ -144,7 +144,7 @@ class Estimates:
         return tables
 
 
-def highest(table: pd.DataFrame, scores: pd.Series, most: int | None) -> pd.DataFrame:
+def _highest(table: pd.DataFrame, scores: pd.Series, most: int | None) -> pd.DataFrame:
     """The `most` rows with the highest scores, in their own order."""
     return table if most is None else table[scores.rank(method="first", ascending=False) <= most]
 

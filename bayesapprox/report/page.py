@@ -28,13 +28,18 @@ _MEANINGS = {
     "laplace": "a bell curve about the most probable weights",
     "taylor": "a bell curve about the most probable weights, corrected for skew",
     "marginal-laplace": "a bell curve for the groups' effects, averaged over how much the groups may differ",
+    "mean-field-vi": "the nearest bell curve in which the weights are independent",
+    "low-rank-vi": "the nearest bell curve in which the weights share a few correlations",
+    "full-vi": "the nearest bell curve, with all its correlations",
+    "pathfinder": "draws from bell curves along the optimiser's path, reweighted to fit",
+    "ensemble": "the average of several optima, each reached from its own random start",
     "nuts": "sampling from the posterior, which is slow but takes no shortcut",
     "emcee": "sampling from the posterior, which is slow but takes no shortcut",
 }
 _TEMPERINGS = {
     "energy": "β stands inside the energy and on the prior, and the model at that β predicts.",
-    "posterior": "The whole posterior is raised to the power β, and the model at β = 1 predicts.",
-    "likelihood": "The likelihood alone is raised to the power β, and the model at β = 1 predicts.",
+    "posterior": "The whole posterior is raised to the power β, and any predictions use the model at β = 1.",
+    "likelihood": "The likelihood alone is raised to the power β, and any predictions use the model at β = 1.",
 }
 
 

@@ -8,12 +8,14 @@ import pandas as pd
 import pytest
 import xarray as xr
 from executors import Counting
+from matplotlib.figure import Figure
 from pytest import approx
 from scipy import special, stats
 
 import bayesapprox as ba
 from bayesapprox.core import calls
 from bayesapprox.posteriors.outside import read_draws
+from bayesapprox.report.contents import Contents
 from bayesapprox.storage.fingerprint import fingerprint
 
 pm = pytest.importorskip("pymc")
@@ -236,3 +238,20 @@ def test_a_slow_model_is_shared_out_and_journalled(tmp_path, monkeypatch):
             with calls.shared(1, executor), calls.journalled(tmp_path / "journal"):
                 found = [posterior.values(W[:1]), posterior.values(W)]  # the first call is timed here
             assert np.array_equal(found[1], posterior.values(W)) and executor.tasks > 1
+
+
+def test_a_centred_hierarchy_from_the_model_to_its_report(tmp_path):
+    rng = np.random.default_rng(0)
+    school, hours = np.repeat(np.arange(45), 4), rng.normal(size=180)
+    marks = rng.normal(size=45)[school] + 0.5 * hours + rng.normal(size=180)
+    with pm.Model() as model:
+        own = pm.Normal("own", 0, pm.HalfNormal("spread", 1), shape=45)
+        expected = own[pm.Data("school", school)] + pm.Normal("slope") * pm.Data("hours", hours)
+        pm.Normal("marks", expected, 1, observed=marks)
+    result = ba.compare(ba.from_pymc(model), ["mean-field-vi"], 1, tolerance=1e-4)
+
+    (axes,) = ba.plots.predictive(result, ax=Figure()).axes
+    assert axes.get_xlabel().startswith("training rows")  # nothing lies between two schools' codes
+    assert max(len(line.get_xdata()) for line in axes.lines if line.get_linestyle() != "None") == 61
+    shown = [row[0] for row in Contents(result).coefficient_table(10).rows[1:]]
+    assert shown == ["spread", *(f"own[{j}]" for j in range(8)), "slope"]

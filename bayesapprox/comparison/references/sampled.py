@@ -45,8 +45,8 @@ class Sampled(Reference):
             raise Improper(search.improper)
         self._first_cost = density.meter.spent
         # Users publish the reference itself, so one in doubt is worth the thorough effort whatever the verdicts.
-        if self.provisional and self._is_faulty:
-            self.refine()
+        if self.provisional and self._is_faulty and not self.has(Cause.IMPROPER):
+            self._be_thorough(policy.STANDARD.ess)
 
     @property
     def _left(self) -> float:
@@ -91,7 +91,7 @@ class Sampled(Reference):
     def refine(self, growth: float = 4.0, most_cost: float = np.inf) -> bool:
         meter, sampler = self._density.meter, self._sampler
         if self.provisional:
-            return not self.has(Cause.IMPROPER) and self._be_thorough()
+            return not self.has(Cause.IMPROPER) and self._be_thorough(self._full)
         if meter.limit == np.inf:
             most_ess = max(_MOST_NUMBERS / len(self._density.space), policy.THOROUGH.ess)
             growth = min(growth, 1 + (most_cost * self._first_cost - meter.spent) / sampler.cost, most_ess / self._ess)
@@ -104,7 +104,7 @@ class Sampled(Reference):
     def _is_faulty(self) -> bool:
         return self.has(Cause.UNMIXED) or self.has(Cause.SAMPLER)
 
-    def _be_thorough(self) -> bool:
+    def _be_thorough(self, min_ess: int) -> bool:
         """Search further. Begin again if that found more, if the kernel has failed, or to temper."""
         search, density, faulty, by_nuts = self._search, self._density, self._is_faulty, not self._sampler.kernel.jumps
         assert search
@@ -124,10 +124,10 @@ class Sampled(Reference):
                 self.provisional = False
                 return False
             self._sampler.limit = self._limit
-            self._run(self._full)
+            self._run(min_ess)
         except NotConverged:
             return False
-        self.provisional, self._first_cost = False, density.meter.spent
+        self.provisional, self._first_cost = min_ess < self._full and not self._is_faulty, density.meter.spent
         return True
 
 

@@ -138,9 +138,8 @@ class ModeSearch:
         if self.no_mode and not self.climbs:
             return self.no_mode
         count = len(self.heavy)
-        found = (
-            f"{self.climbs} climbs from scans and wide starts found {count or 'no'} mode{'s' * (count > 1)} with mass"
-        )
+        what = f"{count} mode{'s' * (count > 1)} with mass" if count else "the mass spread far from any mode"
+        found = f"{self.climbs} climbs from scans and wide starts found {what}"
         if self.crowded:
             return f"{found}, and {self.density.names[self.crowded[0]]} has more peaks than a scan could resolve."
         if not self.saturated:

@@ -25,6 +25,7 @@ _CONVERGED = 1e-7  # the squared distance to the optimum, in sds, that counts as
 _NOISY = 1e-3  # nats of noise, beyond which a Hessian by differences may be wrong by several per cent
 _RESOLUTION = 1e-12  # a width this small beside the weight itself is a few thousand roundings
 _SIMPLEX_LIMIT = 40  # weights; Nelder–Mead gets nowhere among more
+_WITHOUT_A_MODE = "Sampling and mean-field-vi need no mode."
 
 
 def find_mode(density: Density, rng: np.random.Generator, likelihood: bool = False) -> Mode:
@@ -50,8 +51,8 @@ def find_mode(density: Density, rng: np.random.Generator, likelihood: bool = Fal
     if highest.kind == "flat":
         return highest
     if highest.kind == "spike":
-        subject, remedy = "The MLE" if likelihood else "The posterior's mode", either("Emcee", "Sampling")
-        raise NoMode(f"{subject} cannot be found: {highest.reason}. {remedy} needs no mode.")
+        subject = "The MLE" if likelihood else "The posterior's mode"
+        raise NoMode(f"{subject} cannot be found: {highest.reason}. {_WITHOUT_A_MODE}")
     if highest.kind != "failed":
         fault = "is not unique" if highest.kind == "ridge" else "does not exist"
         raise _no_mode(likelihood, fault, highest.reason, highest.kind == "ridge" or _keeps_its_mass(density, highest))
@@ -72,7 +73,7 @@ def _no_mode(likelihood: bool, fault: str, reason: str, improper: bool) -> NotAp
         return NoMode(f"The MLE {fault}: {reason}. {remedy}")
     if improper:
         return Improper(f"The posterior's mode {fault}: {reason}. The posterior is improper. {remedy}")
-    return NoMode(f"The posterior's mode {fault}: {reason}. {either('Emcee', 'Sampling')} needs no mode.")
+    return NoMode(f"The posterior's mode {fault}: {reason}. {_WITHOUT_A_MODE}")
 
 
 @np.errstate(all="ignore")
@@ -111,6 +112,9 @@ def local_mode(density: Density, start: Array, rng: np.random.Generator) -> Mode
     if _smoothed(density, 1.0):
         return _through_smoothing(density, start)
     w = _rough(_with_noise(density, start), start)
+    # Newton's method would only creep further down such a neck, at the cost of a Hessian a step.
+    if _has_run_into_a_bound(density, w) and (spike := _spike(density, w)):
+        return spike
     density = _with_noise(density, w)
     if density.noise > _NOISY and (spike := _spike(density, w)):
         return spike
@@ -155,17 +159,28 @@ def _from_nearby(density: Density, w: Array, rng: np.random.Generator) -> Mode:
 
 def _spike(density: Density, w: Array) -> Mode | None:
     """The end of a climb that has gone into a singularity, if it has."""
-    # A narrow kink is no singularity, unless the density was far wider where the search began.
-    widths, first = _widths(density, w), _widths(density, density.space.init, np.min)
-    collapsed = np.isfinite(first) & (widths < 1e-4 * np.clip(np.abs(w), 1e-4 * first, first))
     if (rising := _rises_to_a_bound(density, w)).any():
         reason = f"the density rises without limit towards the bound of {involved(1.0 * rising, density.names)}"
-    elif (narrow := collapsed | (widths < _RESOLUTION * np.abs(w) + 1e-100)).any():
+    elif (narrow := _has_narrowed(density, w)).any():
         which = involved(1.0 * narrow, density.names)
         reason = f"the density keeps rising as it narrows along {which}, as it does where a scale can go to zero"
     else:
         return None
     return Mode(w, climb.height(density, w), Dense(np.eye(len(w))), "spike", reason)
+
+
+def _has_narrowed(density: Density, w: Array) -> Array:
+    """Along which weights. A narrow kink is no singularity, unless the density was far wider where the search began."""
+    widths, first = _widths(density, w), _widths(density, density.space.init, np.min)
+    collapsed = np.isfinite(first) & (widths < 1e-4 * np.clip(np.abs(w), 1e-4 * first, first))
+    return collapsed | (widths < _RESOLUTION * np.abs(w) + 1e-100)
+
+
+def _has_run_into_a_bound(density: Density, w: Array) -> bool:
+    """Whether a weight has come a million times nearer to a bound than it began, and still gains by going on."""
+    gap, first = (np.minimum(at - density.bounds.low, density.bounds.high - at) for at in (w, density.space.init))
+    near = gap < 1e-6 * first
+    return not density.concave and bool(near.any() and (near & _rises_to_a_bound(density, w)).any())
 
 
 def _rises_to_a_bound(density: Density, w: Array) -> Array:
