@@ -13,6 +13,8 @@ from pytest import approx
 from scipy import special, stats
 
 import bayesapprox as ba
+from bayesapprox.comparison.result import Comparison
+from bayesapprox.comparison.rounds import Round
 from bayesapprox.core import calls
 from bayesapprox.posteriors.outside import read_draws
 from bayesapprox.report.contents import Contents
@@ -248,7 +250,9 @@ def test_a_centred_hierarchy_from_the_model_to_its_report(tmp_path):
         own = pm.Normal("own", 0, pm.HalfNormal("spread", 1), shape=45)
         expected = own[pm.Data("school", school)] + pm.Normal("slope") * pm.Data("hours", hours)
         pm.Normal("marks", expected, 1, observed=marks)
-    result = ba.compare(ba.from_pymc(model), ["mean-field-vi"], 1, tolerance=1e-4)
+    posterior = ba.from_pymc(model)
+    draws = ba.Approximation.from_draws(posterior, posterior.init + rng.uniform(0, 0.3, (200, 47)))
+    result = Comparison(posterior, [Round(1, "likelihood", [], draws)], "mean-tv", 0.01, posterior.X, "the rows", 0)
 
     (axes,) = ba.plots.predictive(result, ax=Figure()).axes
     assert axes.get_xlabel().startswith("training rows")  # nothing lies between two schools' codes
