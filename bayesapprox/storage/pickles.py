@@ -1,6 +1,6 @@
-"""Estimators pickled by release 0.1, whose classes have since moved or changed.
+"""Estimators pickled by earlier releases, whose classes have since moved or changed.
 
-A class that is gone unpickles as an inert record. The fit is then built afresh from the data in those records.
+A class that is gone unpickles as an inert record. The first release's fit is then built afresh from those records.
 """
 
 import sys
@@ -8,6 +8,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+from bayesapprox.core.mode import Mode
 from bayesapprox.fits.approximation import Draws, Evidence, Gaussian, Point
 from bayesapprox.fits.linearised import Linearised
 from bayesapprox.methods.evidence import known
@@ -15,7 +16,7 @@ from bayesapprox.numerics.curvature import Dense
 from bayesapprox.posteriors.posterior import Posterior
 from bayesapprox.storage.description import as_given
 
-#: The private names that such a pickle may ask for.
+#: The private names that the first release's pickles may ask for.
 _NAMES = {
     "approximation": ["Draws", "Evidence", "Gaussian", "Point"],
     "density": ["Meter", "Unconstrained"],
@@ -32,18 +33,20 @@ _NAMES = {
 _FORMS: dict[str, Any] = {"Point": Point, "Draws": Draws, "Gaussian": Gaussian, "Linearised": Linearised}
 
 
-def _stand_in(path: str, names: list[str]) -> None:
+def _namespace(name: str) -> dict[str, Any]:
+    """Of one of our modules, which is made empty if it is gone."""
+    path = f"bayesapprox.{name}"
     try:
-        module = import_module(path)
+        return vars(import_module(path))
     except ModuleNotFoundError:
-        module = sys.modules[path] = ModuleType(path)
-    for name in names:
-        vars(module).setdefault(name, type(name, (), {}))
+        return vars(sys.modules.setdefault(path, ModuleType(path)))
 
 
 # Every such pickle imports bayesapprox.sklearn, and so this file, before it asks for any of them.
 for _module, _names in _NAMES.items():
-    _stand_in(f"bayesapprox.{_module}", _names)
+    for _name in _names:
+        _namespace(_module).setdefault(_name, type(_name, (), {}))
+_namespace("inference.mode")["Mode"] = Mode  # where the second release had it
 
 
 def upgraded(state: dict[str, Any]) -> dict[str, Any]:
