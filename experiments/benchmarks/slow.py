@@ -1,4 +1,4 @@
-"""What a plain `off` costs when the likelihood is slow: in calls, and in time on one core and on two."""
+"""What a plain `off` costs when the likelihood is slow: in calls, and in time on one core, on two, and on Dask."""
 
 import sys
 import time
@@ -6,6 +6,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+from distributed import Client
 
 import bayesapprox as ba
 from experiments import common
@@ -44,14 +45,14 @@ def calls(function, init, seed):
     return len(made)
 
 
-def seconds(function, init, delay, n_jobs):
+def seconds(function, init, delay, **options):
     def slow(w):
         time.sleep(delay)
         return function(w)
 
     start = time.perf_counter()
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        error = judged(slow, init, n_jobs=n_jobs).error
+        error = judged(slow, init, **options).error
     return time.perf_counter() - start, error
 
 
@@ -60,8 +61,11 @@ if __name__ == "__main__":
     for function, init in [(curve, [0, 1, 1, 0.0]), (gaussian_process, [0.1, 0, 0, 0, -1.0])]:
         counts = [calls(function, init, seed) for seed in range(1 if options.quick else 5)]
         rows.append({"function": function.__name__, "median calls": np.median(counts), "most calls": max(counts)})
-    (one, error), (two, same) = (seconds(curve, [0, 1, 1, 0.0], 0.001 if options.quick else 0.02, n) for n in (1, 2))
-    if error != same:
-        sys.exit("Two cores gave another error than one.")
-    rows[0] |= {"seconds on one core": one, "seconds on two": two, "ratio": one / two}
+    job = curve, [0, 1, 1, 0.0], 0.001 if options.quick else 0.02
+    runs = {"one core": seconds(*job), "two": seconds(*job, n_jobs=2)}
+    with Client(n_workers=4, threads_per_worker=1, dashboard_address=None) as client:
+        runs["four Dask workers"] = seconds(*job, executor=client.get_executor(pure=False))
+    if len({error for _, error in runs.values()}) > 1:
+        sys.exit("Sharing the work changed the error.")
+    rows[0] |= {f"seconds on {name}": taken for name, (taken, _) in runs.items()}
     common.save_table(options, "slow", pd.DataFrame(rows))
