@@ -1,6 +1,7 @@
 """From distances to verdicts: each fit is measured, and the reference improved while that could settle a call."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
@@ -48,6 +49,8 @@ def give_verdicts(cells: list[Cell], plan: Plan, reference: Reference, density: 
         if cell.verdict == "unsure" and cell.measured:
             why = reference.doubt or _why_unsure(cell, reference, plan.tolerance)
             cell.notes = list(dict.fromkeys([why, *cell.notes]))
+            if cell.measured.ceiling == np.inf:  # what was measured is only the least that the distance can be
+                cell.measured = replace(cell.measured, se=np.inf)
     return distance
 
 

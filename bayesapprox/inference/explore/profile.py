@@ -111,7 +111,8 @@ class Profile:
             return [Mode(each.w, each.height, Dense(np.c_[stride, each.root]), "slice") for each, stride in moving]
         sd = start.curvature.sd()
         sd = sd * np.exp((start.curvature.log_volume() - LowRank.diagonal(sd).log_volume()) / len(sd))
-        widths = [np.where(stride == 0, sd, np.abs(stride)) for _, stride in moving]
+        lengths = [np.linalg.norm(stride / sd) for _, stride in moving]
+        widths = [sd * np.where(np.arange(len(sd)) == self.weight, length, 1) for length in lengths]
         return [Mode(s.w, s.height, LowRank.diagonal(w), "slice") for (s, _), w in zip(moving, widths, strict=True)]
 
 
@@ -163,13 +164,15 @@ def trace(
 
 
 @np.errstate(all="ignore")
-def ray(density: Density, start: Mode, weight: int, side: int) -> Profile:
-    """As `trace`, with the other weights held where they are. It needs no Hessian, so it serves any number of them."""
-    longest, horizon = limits(density, start, side)[:, weight]
-    distances = [start.curvature.sd()[weight]]
+def ray(density: Density, start: Mode, move: Array) -> Profile:
+    """As `trace`, along the straight line of `move` (d,). It needs no Hessian, so it serves any number of weights."""
+    sd = start.curvature.sd()
+    weight = int(np.abs(move / sd).argmax())
+    longest, horizon = limits(density, start, int(np.sign(move[weight])))[:, weight]
+    distances = [abs(move[weight]) / np.linalg.norm(move / sd)]
     while distances[-1] < horizon:
         distances.append(distances[-1] + min(distances[-1] / 2, longest))
-    points = start.w + side * np.outer([0, *distances], np.arange(len(start.w)) == weight)
+    points = start.w + np.outer([0, *distances], move / abs(move[weight]))
     heights = density.values(points)
     masses = heights[1:] + np.log(distances)
     kept = 1 + np.cumprod(masses > masses[0] - policy.DEPTH).sum()

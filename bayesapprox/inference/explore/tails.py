@@ -26,7 +26,10 @@ def profiles(density: Density, mode: Mode, thorough: bool) -> list[Profile]:
         path = [Slice(w, height(density, w), np.empty((d, 0))) for w in (density.init, mode.w)]
         return [Profile(weight, path, endless=True)]
     if d > policy.MODERATE or not mode.is_maximum:
-        return [ray(density, mode, *way) for way in _suspects(density, mode)[:_MOST_SUSPECTS]]
+        moves = [side * (np.arange(d) == weight) for weight, side in _suspects(density, mode)[:_MOST_SUSPECTS]]
+        if thorough and mode.is_maximum and density.has_gradient:
+            moves += list(mode.curvature.draw(_slow_directions(density, mode)[:_MOST_SUSPECTS]))
+        return [ray(density, mode, move) for move in moves]
     if thorough and d <= policy.FEW:
         ways = [(weight, side) for weight in range(d) for side in (1, -1)]
     else:
@@ -92,9 +95,11 @@ def _slow_directions(density: Density, mode: Mode) -> Array:
     d = len(mode.w)
 
     def heights(directions: Array) -> Array:
-        return density.values(mode.w + _RADIUS * directions.reshape(-1, d) @ mode.root.T).reshape(directions.shape[:-1])
+        moves = mode.curvature.draw(_RADIUS * directions.reshape(-1, d))
+        return density.values(mode.w + moves).reshape(directions.shape[:-1])
 
-    tops = heights(axes := np.vstack([np.eye(d), -np.eye(d)]))
+    axes = np.vstack([np.eye(d), -np.eye(d)]) if d <= policy.MODERATE else _least_gaussian(density, mode)
+    tops = heights(axes)
     best = np.argsort(-tops)[: min(2 * _MOST_SUSPECTS, (tops > -np.inf).sum())]
     directions, tops, rising = axes[best], tops[best], np.arange(len(best))
     for _ in range(8):
@@ -102,7 +107,7 @@ def _slow_directions(density: Density, mode: Mode) -> Array:
             break
         here = directions[rising]
         if density.has_gradient:
-            gradients = density.gradients(mode.w + _RADIUS * here @ mode.root.T) @ mode.root / _RADIUS
+            gradients = _pull(density, mode, _RADIUS * here) / _RADIUS
         else:
             gradients = (heights(here[:, None] + 1e-3 * np.eye(d)) - tops[rising, None]) / (1e-3 * _RADIUS**2)
         # A whole step cancels the Gaussian's part of the gradient, and leaves the direction in which it is wrong.
@@ -117,6 +122,23 @@ def _slow_directions(density: Density, mode: Mode) -> Array:
         directions[rising], tops[rising] = trials[better, reached[better].argmax(1)], reached[better].max(1)
     order = np.argsort(-tops)
     return directions[order[tops[order] > mode.height - policy.DEPTH]]
+
+
+def _least_gaussian(density: Density, mode: Mode) -> Array:
+    """Whitened unit vectors (k, d) along which the gradient differs from the Gaussian's, far out in all directions.
+
+    Among many weights no axis comes near a given direction, but such a point lies many sds along any of them.
+    """
+    z = _RADIUS * np.random.default_rng(0).standard_normal((_MOST_SUSPECTS, len(mode.w)))
+    z = np.vstack([z, -z])
+    excess = z + _pull(density, mode, z)
+    excess /= np.linalg.norm(excess, axis=1, keepdims=True)
+    return np.where(np.isfinite(excess).all(1, keepdims=True), excess, z / np.linalg.norm(z, axis=1, keepdims=True))
+
+
+def _pull(density: Density, mode: Mode, z: Array) -> Array:
+    """The gradient at z (k, d), in the coordinates that the mode whitens."""
+    return mode.curvature.pullback(density.gradients(mode.w + mode.curvature.draw(z)))
 
 
 def _passes(profile: Profile, mode: Mode, direction: Array) -> bool:
