@@ -153,7 +153,7 @@ def _floor(result: Comparison) -> float:
 
 def _reference_noise(done: Round) -> float:
     """The part of a typical standard error that a perfect reference would remove."""
-    measured = [cell.measured for cell in done.cells if cell.measured]
+    measured = [cell.measured for cell in done.cells if cell.measured and cell.measured.se < np.inf]
     return float(np.median([np.sqrt(max(m.se**2 - m.floor**2, 0)) for m in measured] or [0]))
 
 
@@ -174,6 +174,7 @@ def _draw_errors(
         panel.entries |= absent(method, _why(cells))
         return
     error, se = np.array([(c.measured.error, c.measured.se) if c.measured else (np.nan, np.nan) for c in cells]).T
+    se = np.nan_to_num(se, posinf=1)  # an unresolved event has no upper limit
     low, middle, high = np.maximum(error + np.outer([-2, 0, 2], se), floor)
     look = style(method)
     panel.ax.vlines(x, low, high, color=look["color"], linewidth=1)

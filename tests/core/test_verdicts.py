@@ -14,6 +14,8 @@ from bayesapprox.comparison.verdicts import verdict
 from bayesapprox.core.doubts import Cause, Doubt
 from bayesapprox.core.findings import standing
 from bayesapprox.core.mode import Mode
+from bayesapprox.inference.explore import tails
+from bayesapprox.inference.explore.search import ModeSearch
 from bayesapprox.numerics.curvature import Dense
 from bayesapprox.numerics.diagnostics import pareto_smooth
 
@@ -163,3 +165,24 @@ def test_pareto_smoothing_is_that_of_arviz(spread):
     (weights, k), (smoothed, theirs) = pareto_smooth(logs), array_stats.psislw(-logs)
     assert k == approx(theirs, abs=1e-6)
     assert weights == approx(special.softmax(smoothed), rel=1e-5)
+
+
+@pytest.mark.parametrize("plateau", [True, False])
+def test_a_plateau_in_an_oblique_direction_is_found_among_many_weights(plateau):
+    way = np.random.default_rng(0).normal(size=120)
+    way /= np.linalg.norm(way)
+
+    def log_prob(W):  # it levels off 12 nats down, and slopes towards the peak all the way
+        t = W @ way
+        along = np.logaddexp(-(t**2) / 2, 3 / np.hypot(1, t) - 12) if plateau else -(t**2) / 2
+        return along - np.square(W - np.outer(t, way)).sum(1) / 2
+
+    def gradient(W):
+        t = W @ way
+        share = special.expit(t**2 / 2 + 3 / np.hypot(1, t) - 12) * plateau
+        return np.outer(share * (t - 3 * t / np.hypot(1, t) ** 3), way) - W
+
+    density = ba.LogDensity(log_prob, np.full(120, 0.1), gradient=gradient, batched=True).metered().unconstrained()
+    search = ModeSearch(density, np.random.default_rng(0)).begin()
+    found = tails.profiles(density, search.heaviest, thorough=True)
+    assert any(abs(profile.slices[-1].w @ way) > 1000 for profile in found) == plateau
