@@ -119,6 +119,7 @@ def test_an_event_that_no_draw_meets_is_unsure():
     row = ba.compare(gaussian(np.eye(4)), "laplace", 1, quantities={"never": lambda v: v["w0"] > 9}).table.iloc[0]
     assert row.verdict == "unsure"
     assert "too near to 0 or 1" in row.note
+    assert row.error_se == np.inf
 
 
 @pytest.mark.parametrize("origin", [0, 6e4, -3e9])
