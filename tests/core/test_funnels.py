@@ -33,6 +33,24 @@ def walk(gradient=True):
     return ba.LogDensity(log_prob, np.zeros(2 + STEPS), gradient=slope if gradient else None, batched=True)
 
 
+def walk_by_steps():
+    """The same walk in its non-centred form: the later weights are its steps, in their own sds."""
+
+    def places(W):
+        return np.c_[W[:, :2], np.exp(W[:, :1]) * np.cumsum(W[:, 2:], axis=1)]
+
+    def log_prob(W):
+        return centred.values(places(W)) + STEPS * W[:, 0]
+
+    def slope(W):
+        found = centred.gradients(at := places(W))
+        by_scale = found[:, 0] + (found[:, 2:] * at[:, 2:]).sum(1) + STEPS
+        return np.c_[by_scale, found[:, 1], np.exp(W[:, :1]) * np.cumsum(found[:, :1:-1], axis=1)[:, ::-1]]
+
+    centred = walk()
+    return ba.LogDensity(log_prob, np.zeros(2 + STEPS), gradient=slope, batched=True)
+
+
 def exact_moments():
     """The means, sds and kurtoses of the two log sds."""
     values, vectors = np.linalg.eigh(np.minimum.outer(*[np.arange(1.0, STEPS + 1)] * 2))
@@ -43,9 +61,9 @@ def exact_moments():
     return mass @ grid, np.sqrt(mass @ offsets**2), mass @ offsets**4 / (mass @ offsets**2) ** 2
 
 
-@pytest.fixture(scope="module")
-def noncentred():
-    return without_funnels(walk().metered(), np.random.default_rng(0))
+@pytest.fixture(scope="module", params=[walk, walk_by_steps])
+def noncentred(request):
+    return without_funnels(request.param().metered(), np.random.default_rng(0))
 
 
 def test_both_scales_are_found_with_or_without_a_gradient(noncentred):
@@ -60,18 +78,21 @@ def test_it_is_a_change_of_variables(noncentred):
     moves = 1e-6 * np.eye(len(u))
     jacobian = (noncentred.to_declared(u + moves) - noncentred.to_declared(u - moves)) / 2e-6
     w = noncentred.to_declared(u[None])
-    assert noncentred.log_density(u) == approx(walk().log_density(w[0]) + np.linalg.slogdet(jacobian)[1], abs=1e-5)
+    assert noncentred.log_density(u) == approx(
+        noncentred.declared.log_density(w[0]) + np.linalg.slogdet(jacobian)[1], abs=1e-5
+    )
     assert noncentred.from_declared(w)[0] == approx(u)
     numerical = (noncentred.values(u + moves) - noncentred.values(u - moves)) / 2e-6
     assert noncentred.gradient(u) == approx(numerical, rel=1e-5, abs=1e-4)
     assert noncentred.values_and_gradients(u[None])[1][0] == approx(noncentred.gradient(u))
 
 
-@pytest.mark.parametrize(
-    "method", [ba.Emcee(2000, max_evaluations=400_000), ba.NUTS(600, max_evaluations=200_000)], ids=["emcee", "nuts"]
-)
-def test_two_weakly_determined_scales_have_their_full_width(method):
-    (mean, sd, kurtosis), fit = exact_moments(), method.fit(walk())
+EMCEE, NUTS = ba.Emcee(2000, max_evaluations=400_000), ba.NUTS(600, max_evaluations=200_000)
+
+
+@pytest.mark.parametrize(("method", "form"), [(EMCEE, walk), (NUTS, walk), (NUTS, walk_by_steps)])
+def test_two_weakly_determined_scales_have_their_full_width(method, form):
+    (mean, sd, kurtosis), fit = exact_moments(), method.fit(form())
     count = fit.diagnostics["ess"]
     assert not fit.warnings
     assert (np.abs(fit.mean[:2] - mean) < 4 * sd / np.sqrt(count)).all()

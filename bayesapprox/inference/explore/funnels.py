@@ -8,15 +8,13 @@ is then measured from its conditional mean, in its conditional sd. So an effect 
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import linalg, optimize
 
 from bayesapprox.core import policy
 from bayesapprox.core.density import Density
-from bayesapprox.core.findings import Findings
-from bayesapprox.core.space import Space
+from bayesapprox.inference.explore.coordinates import Centred, Reparameterised
 from bayesapprox.inference.explore.profile import Profile, Slice, derivatives_along, fit_slice, logarithmic
 from bayesapprox.inference.optimise import climb
 from bayesapprox.inference.optimise.climb import height
@@ -59,22 +57,18 @@ class Hierarchy:
         return (U - self.anchor) @ self.inverse.T
 
 
-class Noncentred(Density):
-    """A density without constraints, in coordinates that agree with its own where the scales are at their anchor."""
+class Noncentred(Reparameterised):
+    """In coordinates that agree with the inner density's where the scales are at their anchor."""
 
-    _inner: Density
     hierarchy: Hierarchy
-
-    def __init__(self, inner: Density, hierarchy: Hierarchy) -> None:
-        shared = "_meter", "_findings", "beta", "tempering", "has_gradient", "batched", "smooth"
-        self._set(_inner=inner, hierarchy=hierarchy, **{name: getattr(inner, name) for name in shared})
-        self._set(space=Space(inner.names, hierarchy.anchor, inner.bounds), _middle=hierarchy.pulls.sum(0))
-
     _middle: Array
 
+    def __init__(self, inner: Density, hierarchy: Hierarchy) -> None:
+        super().__init__(inner, hierarchy.anchor)
+        self._set(hierarchy=hierarchy, _middle=hierarchy.pulls.sum(0))
+
     @np.errstate(all="ignore")
-    def _centred(self, U: Array) -> tuple[Array, Array, tuple[Array, ...]]:
-        """The inner density's points, the log Jacobians, and what a gradient needs."""
+    def _to_inner(self, U: Array) -> tuple[Array, Array, tuple[Array, ...]]:
         factors, mean, precision = self.hierarchy.conditional(U)
         own, sd = self.hierarchy.coordinates(U), precision**-0.5
         residual = (own - self._middle) * sd
@@ -85,7 +79,8 @@ class Noncentred(Density):
         return points, np.where(lost, -np.inf, np.log(sd).sum(1)), (factors, mean, sd, residual)
 
     @np.errstate(all="ignore")
-    def _pulled_back(self, gradients: Array, factors: Array, mean: Array, sd: Array, residual: Array) -> Array:
+    def _pulled_back(self, gradients: Array, *parts: Array) -> Array:
+        factors, mean, sd, residual = parts
         hierarchy, along = self.hierarchy, gradients @ self.hierarchy.basis
         by_pull, by_precision = along * sd**2, -(along * (mean + residual / 2) + 0.5) * sd**2
         by_factor = by_pull @ hierarchy.pulls.T + by_precision @ hierarchy.precisions.T
@@ -93,41 +88,14 @@ class Noncentred(Density):
         pulled[:, hierarchy.scales] += hierarchy.rates * (factors * by_factor)[:, :-1]
         return pulled
 
-    def _evaluate(self, W: Array) -> Array:
-        points, log_jacobian, _ = self._centred(W)
-        return self._inner._evaluate(points) + log_jacobian
-
-    def _gradient(self, W: Array) -> Array:
-        points, _, parts = self._centred(W)
-        return self._pulled_back(self._inner._gradient(points), *parts)
-
-    def values_and_gradients(self, W: Array) -> tuple[Array, Array]:
-        points, log_jacobian, parts = self._centred(W)
-        values, gradients = self._inner.values_and_gradients(points)
-        return values + log_jacobian, self._pulled_back(gradients, *parts)
-
-    @property
-    def declared(self) -> Density:
-        return self._inner.declared
-
-    def to_declared(self, W: Array) -> Array:
-        return self._inner.to_declared(self._centred(W.reshape(-1, W.shape[-1]))[0].reshape(W.shape))
-
     @np.errstate(all="ignore")
-    def from_declared(self, W: Array) -> Array:
-        points = self._inner.from_declared(W)
+    def _from_inner(self, points: Array) -> Array:
         _, mean, precision = self.hierarchy.conditional(points)
         own = self.hierarchy.coordinates(points)
         return points + (self._middle + (own - mean) * precision**0.5 - own) @ self.hierarchy.basis.T
 
-    def metered(self, limit: float = np.inf, findings: Findings | None = None) -> Any:
-        return Noncentred(self._inner.metered(limit, findings), self.hierarchy)
-
-    def unmetered(self) -> Any:
-        return Noncentred(self._inner.unmetered(), self.hierarchy)
-
-    def explain(self, w: Array) -> None:
-        self.declared.explain(self.to_declared(w))
+    def _around(self, inner: Density) -> Density:
+        return Noncentred(inner, self.hierarchy)
 
     def along(self, index: int, shrinkage: Array, points: Array) -> Array:
         """Copies (shrinkages, k, d) of `points`, with one scale moved so that its members' log sd falls that much."""
@@ -150,8 +118,18 @@ def without_funnels(density: Density, rng: np.random.Generator) -> Density:
     most = policy.MANY if density.has_gradient else policy.MODERATE
     if density.declared.concave or density.roughness or density.declared.l1.any() or not 1 < d <= most:
         return density
+    if (noncentred := _noncentred(density, rng)) is None:
+        return density
+    # A scale that multiplies its effects bends another's neck, unless it is first written as their spread.
+    found = noncentred.hierarchy.scales
+    if density.has_gradient and (centred := Centred.of(density, found)) and (both := _noncentred(centred, rng)):
+        return both if {*found, *centred.scales} <= {*both.hierarchy.scales} else noncentred
+    return noncentred
+
+
+def _noncentred(density: Density, rng: np.random.Generator) -> Noncentred | None:
+    d, start = len(density.space), density.init
     scales, rates = _scales(density, rng)
-    start = density.init
     while 0 < len(scales) < d:
         try:
             noncentred, bulk = _fitted(density, scales, rates, start)
@@ -161,7 +139,7 @@ def without_funnels(density: Density, rng: np.random.Generator) -> Density:
         if helps.all():
             return noncentred
         scales, rates, start = scales[helps], rates[helps], bulk.w
-    return density
+    return None
 
 
 def _scales(density: Density, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -211,7 +189,7 @@ def _fitted(density: Density, scales: Array, rates: Array, start: Array) -> tupl
         shift = optimize.minimize(depth, np.zeros(len(scales)), bounds=[(-3, 3)] * len(scales), options=options).x
         if np.abs(shift).max() < 0.3:
             break
-        start, root = noncentred._centred(place(shift)[None])[0][0], bulk.root
+        start, root = noncentred._to_inner(place(shift)[None])[0][0], bulk.root
     return noncentred, bulk
 
 
@@ -253,7 +231,7 @@ def _joint_axes(parts: Array) -> Array:
 def _helps(noncentred: Noncentred, index: int, bulk: Slice, rng: np.random.Generator) -> bool:
     """Whether, as one scale moves, the new coordinates follow a neck that rises, or follow the bulk much better."""
     centred, neck = noncentred._inner, noncentred.along(index, _NECK, bulk.w[None])[:, 0]
-    if np.diff(centred.values(noncentred._centred(neck)[0]))[0] > 1:
+    if np.diff(centred.values(noncentred._to_inner(neck)[0]))[0] > 1:
         return True
     points = bulk.w + rng.standard_normal((8, bulk.root.shape[1])) @ bulk.root.T
     shrinkage = np.append(0, np.outer([-1, 1], 0.1 * 2.0 ** np.arange(6)))

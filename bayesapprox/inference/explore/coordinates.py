@@ -1,0 +1,122 @@
+"""A density in other coordinates; and the ones that undo a hierarchy's non-centred form."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+
+from bayesapprox.core.density import Density
+from bayesapprox.core.findings import Findings
+from bayesapprox.core.space import Space
+from bayesapprox.numerics.arrays import Array
+
+#: The power of exp(s) that is an sd, for the logarithm s of an sd, of a variance and of a precision.
+_POWERS = np.array([1.0, 0.5, -0.5])
+
+
+class Reparameterised(Density):
+    """A density without constraints, through a smooth map from these coordinates to those of the `inner` one."""
+
+    _inner: Density
+
+    def __init__(self, inner: Density, init: Array) -> None:
+        shared = "_meter", "_findings", "beta", "tempering", "has_gradient", "batched", "smooth"
+        self._set(_inner=inner, space=Space(inner.names, init, inner.bounds))
+        self._set(**{name: getattr(inner, name) for name in shared})
+
+    @abstractmethod
+    def _to_inner(self, U: Array) -> tuple[Array, Array, tuple[Array, ...]]:
+        """The inner density's points, the log Jacobians, and what `_pulled_back` needs."""
+
+    @abstractmethod
+    def _from_inner(self, points: Array) -> Array: ...
+
+    @abstractmethod
+    def _pulled_back(self, gradients: Array, *parts: Array) -> Array:
+        """The gradients here, with the log Jacobian's, from the inner density's."""
+
+    @abstractmethod
+    def _around(self, inner: Density) -> Density:
+        """The same map on another copy of the inner density."""
+
+    def _evaluate(self, W: Array) -> Array:
+        points, log_jacobian, _ = self._to_inner(W)
+        return self._inner._evaluate(points) + log_jacobian
+
+    def _gradient(self, W: Array) -> Array:
+        points, _, parts = self._to_inner(W)
+        return self._pulled_back(self._inner._gradient(points), *parts)
+
+    def values_and_gradients(self, W: Array) -> tuple[Array, Array]:
+        points, log_jacobian, parts = self._to_inner(W)
+        values, gradients = self._inner.values_and_gradients(points)
+        return values + log_jacobian, self._pulled_back(gradients, *parts)
+
+    @property
+    def declared(self) -> Density:
+        return self._inner.declared
+
+    def to_declared(self, W: Array) -> Array:
+        return self._inner.to_declared(self._to_inner(W.reshape(-1, W.shape[-1]))[0].reshape(W.shape))
+
+    def from_declared(self, W: Array) -> Array:
+        return self._from_inner(self._inner.from_declared(W))
+
+    def metered(self, limit: float = np.inf, findings: Findings | None = None) -> Any:
+        return self._around(self._inner.metered(limit, findings))
+
+    def unmetered(self) -> Any:
+        return self._around(self._inner.unmetered())
+
+    def explain(self, w: Array) -> None:
+        self.declared.explain(self.to_declared(w))
+
+
+class Centred(Reparameterised):
+    """Each effect z that its `scales` s (J,) multiply becomes x = z · exp(s · powers), with `powers` (J, d)."""
+
+    scales: Array
+    powers: Array
+
+    def __init__(self, inner: Density, scales: Array, powers: Array) -> None:
+        self._set(scales=scales, powers=powers)
+        super().__init__(inner, self._from_inner(inner.init[None])[0])
+
+    @classmethod
+    @np.errstate(all="ignore")
+    def of(cls, density: Density, besides: Array) -> "Centred | None":
+        """None unless some weight, `besides` those given, is the logarithm of a scale that multiplies others.
+
+        At z = 0 an effect's own prior has no slope, so the gradient along it is in proportion to its sd.
+        """
+        d = len(density.space)
+        gradients = density.gradients(np.vstack([np.zeros(d), np.eye(d)]))
+        growth = np.log(gradients[1:] / gradients[0])
+        powers = (np.abs(growth[..., None] - _POWERS) < 1e-6) @ _POWERS
+        powers[besides] = 0
+        scales = np.flatnonzero(np.count_nonzero(powers, axis=1) > 1)
+        powers[:, np.append(scales, besides)] = 0
+        return cls(density, scales, powers[scales]) if len(scales) else None
+
+    @np.errstate(all="ignore")
+    def _to_inner(self, U: Array) -> tuple[Array, Array, tuple[Array, ...]]:
+        logs = -U[:, self.scales] @ self.powers
+        factors = np.exp(logs)
+        points = U * factors
+        lost = ~np.isfinite(points).all(1)
+        points[lost] = self._inner.init
+        return points, np.where(lost, -np.inf, logs.sum(1)), (factors, points)
+
+    @np.errstate(all="ignore")
+    def _from_inner(self, points: Array) -> Array:
+        return points * np.exp(points[:, self.scales] @ self.powers)
+
+    @np.errstate(all="ignore")
+    def _pulled_back(self, gradients: Array, *parts: Array) -> Array:
+        factors, points = parts
+        pulled = gradients * factors
+        pulled[:, self.scales] -= (gradients * points + 1) @ self.powers.T
+        return pulled
+
+    def _around(self, inner: Density) -> Density:
+        return Centred(inner, self.scales, self.powers)
