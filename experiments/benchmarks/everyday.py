@@ -129,7 +129,8 @@ def peer(build):
         options = {"progressbar": False, "compute_convergence_checks": False}
         draws = pm.sample(model=model, chains=4, cores=1, random_seed=0, **options).posterior
     else:
-        chains = infer.MCMC(infer.NUTS(model), num_warmup=1000, num_samples=1000, num_chains=4, progress_bar=False)
+        sizes = {"num_warmup": 1000, "num_samples": 1000, "num_chains": 4}
+        chains = infer.MCMC(infer.NUTS(model), **sizes, chain_method="sequential", progress_bar=False)
         chains.run(jax.random.key(0))
         draws = {name: np.asarray(values) for name, values in chains.get_samples(group_by_chain=True).items()}
     seconds = time.process_time() - start
