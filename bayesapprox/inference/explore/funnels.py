@@ -107,7 +107,8 @@ class Noncentred(Reparameterised):
         """The profiles of the scales whose necks hold as much mass however far in."""
         for index, scale in enumerate(self.hierarchy.scales):
             points = self.along(index, _NECK, self.init[None])[:, 0]
-            if np.diff(heights := self.values(points))[0] > -0.03:
+            heights = self.values(points)
+            if heights[1] > heights[0] - 0.03:
                 yield Profile(scale, [Slice(w, h, np.empty(0)) for w, h in zip(points, heights, strict=True)], True)
 
 

@@ -399,5 +399,7 @@ def _distances(modes: Sequence[Mode], w: Array) -> Array:
 
 def _summits(profile: Profile) -> Array:
     """The slices (k, d) that are higher than the one before and the one after."""
-    points, rises = np.array([each.w for each in profile.slices]), np.diff([each.height for each in profile.slices]) > 0
+    points = np.array([each.w for each in profile.slices])
+    heights = np.array([each.height for each in profile.slices])
+    rises = heights[1:] > heights[:-1]
     return points[1:-1][rises[:-1] & ~rises[1:]]

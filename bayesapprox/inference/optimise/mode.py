@@ -183,6 +183,7 @@ def _has_run_into_a_bound(density: Density, w: Array) -> bool:
     return not density.concave and bool(near.any() and (near & _rises_to_a_bound(density, w)).any())
 
 
+@np.errstate(all="ignore")
 def _rises_to_a_bound(density: Density, w: Array) -> Array:
     """Along which weights the log density gains as much each time that the gap to the nearer bound shrinks tenfold."""
     low, high, rising = density.bounds.low, density.bounds.high, np.zeros(len(w), bool)
