@@ -64,13 +64,17 @@ def test_the_demo_shows_the_shortcuts_disagreeing(run):
     assert "'no' is 1 in 69 by the reference, but map says 1 in 1,282, laplace says 1 in 26" in " ".join(
         done.out.split()
     )
-    assert done.out.split("\n\n")[1].startswith("Use taylor.")
+    assert done.out.split("\n\n")[1].startswith("Use taylor for predictions.")
     assert not os.listdir()
 
 
 def test_the_default_printout_is_short_and_has_the_coefficients(run):
     done = run("compare", *ORINGS, "--methods", "map,laplace,taylor", "--betas", "1/4,1,4", "--level", "0.8")
-    assert len(done.out.splitlines()) <= 30 and done.out.startswith("Use taylor.") and "Model: logistic" in done.err
+    assert (
+        len(done.out.splitlines()) <= 30
+        and done.out.startswith("Use taylor for predictions.")
+        and "Model: logistic" in done.err
+    )
     assert (
         done.out.index("times the odds of damaged = 'yes'") < done.out.index("Coefficients") < done.out.index("β = 1/4")
     )

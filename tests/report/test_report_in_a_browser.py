@@ -63,7 +63,7 @@ def seen(report):
 def test_the_page_fits_every_width_and_opens_on_the_answer(seen):
     assert [page["spill"] for page in seen.values()] == [0, 0, 0]
     assert "grid" not in seen[PHONE]["sliding"] and seen[PAPER]["sliding"] == seen[DESKTOP]["sliding"] == []
-    assert seen[PHONE]["headline"] < 320 and "At β = 1, use taylor." in seen[PHONE]["text"]
+    assert seen[PHONE]["headline"] < 320 and "At β = 1, use taylor for predictions." in seen[PHONE]["text"]
 
 
 def test_the_figures_load_offline_and_a_name_stays_text(seen):
