@@ -200,8 +200,8 @@ def imports():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=10, help="warm runs of each sampler")
-    parser.add_argument("--repeats", type=int, default=3, help="cold runs of each sampler")
+    parser.add_argument("--seeds", type=int, default=5, help="warm runs of each sampler")
+    parser.add_argument("--repeats", type=int, default=2, help="cold runs of each sampler")
     parser.add_argument("--only", nargs="+", metavar="PART", help="small, wide, sweep, curves, laplace or imports")
     parser.add_argument("--out", type=Path, default=common.FIGURES / "benchmarks")
     options = parser.parse_args()
