@@ -1,4 +1,12 @@
-"""What a table, the command line and the estimators need to know of a model. Its file lists it in `FAMILIES`."""
+"""What a table, the command line and the estimators need to know of a model. Its file lists it in `FAMILIES`.
+
+A family goes in `models/`. Subclass `Regression` for an energy ρ of the standardised residual, and give `_rho`,
+`_rho_derivative` and `_rho_curvature`; `robust.py` has examples. Set `convex_in_output = True` only if ρ is convex,
+since that spares the search for other modes, and `smooth = True` if it has derivatives of every order. For another
+kind of y, subclass `OutputModel`, as `poisson.py` does; `weibull.py` shows how to add a weight of its own. End with
+`FAMILIES = [Family(name, TheClass, task, description)]`; unless the noise is Gaussian, give it a `residual_scale`
+too.
+"""
 
 import inspect
 from collections.abc import Callable
