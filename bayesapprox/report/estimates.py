@@ -63,7 +63,9 @@ class Estimates:
 
     def surest(self, most: int | None) -> tuple[pd.DataFrame, str]:
         """At most `most` rows of `coefficients`, and a sentence if some were left out."""
-        shown, count = _highest(self.coefficients, self.clarity, most), len(self.coefficients)
+        shown, count = self.coefficients, len(self.coefficients)
+        if most is not None:
+            shown = shown[self.clarity.rank(method="first", ascending=False) <= most]
         which = "furthest from zero, in sds," if self.coefficients.sd.any() else "first"
         return shown, f"The {most} {which} are shown, of {count:,}." * (len(shown) < count)
 
@@ -142,11 +144,6 @@ class Estimates:
             title = f"{name}: how far each group lies from the common value"
             tables.append(TextTable(title, _rows(shown, self.level), notes=tuple(notes)))
         return tables
-
-
-def _highest(table: pd.DataFrame, scores: pd.Series, most: int | None) -> pd.DataFrame:
-    """The `most` rows with the highest scores, in their own order."""
-    return table if most is None else table[scores.rank(method="first", ascending=False) <= most]
 
 
 def _multiplied(table: TablePosterior) -> str:

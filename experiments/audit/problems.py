@@ -1,8 +1,7 @@
-"""The audit's problems. A seed alone fixes one: its kind, its data, its β and its metric.
+"""The audit's problems. A seed alone fixes one: its kind, its data, its β, its metric and its quantities.
 
-A seed fixes a problem's data, β, metric and quantities. Many problems get extra Gaussian weights, so that the
-reference must sample them. Where no shortcut may be good, exact draws are judged too. A method that does not apply or
-finish is not counted.
+Many get extra Gaussian weights, so that the reference must sample them. Where no shortcut may be good, exact draws are
+judged too. A method that does not apply or finish is not counted.
 """
 
 import itertools

@@ -242,7 +242,7 @@ def test_a_slow_model_is_shared_out_and_journalled(tmp_path, monkeypatch):
             assert np.array_equal(found[1], posterior.values(W)) and executor.tasks > 1
 
 
-def test_a_centred_hierarchy_from_the_model_to_its_report(tmp_path):
+def test_a_centred_hierarchy_from_the_model_to_its_report():
     rng = np.random.default_rng(0)
     school, hours = np.repeat(np.arange(45), 4), rng.normal(size=180)
     marks = rng.normal(size=45)[school] + 0.5 * hours + rng.normal(size=180)

@@ -11,7 +11,7 @@ from bayesapprox.core.space import Space
 from bayesapprox.numerics.arrays import Array
 
 #: The power of exp(s) that is an sd, for the logarithm s of an sd, of a variance and of a precision.
-_POWERS = np.array([1.0, 0.5, -0.5])
+POWERS = np.array([1.0, 0.5, -0.5])
 
 
 class Reparameterised(Density):
@@ -92,7 +92,7 @@ class Centred(Reparameterised):
         d = len(density.space)
         gradients = density.gradients(np.vstack([np.zeros(d), np.eye(d)]))
         growth = np.log(gradients[1:] / gradients[0])
-        powers = (np.abs(growth[..., None] - _POWERS) < 1e-6) @ _POWERS
+        powers = (np.abs(growth[..., None] - POWERS) < 1e-6) @ POWERS
         powers[besides] = 0
         scales = np.flatnonzero(np.count_nonzero(powers, axis=1) > 1)
         powers[:, np.append(scales, besides)] = 0

@@ -14,7 +14,7 @@ from scipy import linalg, optimize
 
 from bayesapprox.core import policy
 from bayesapprox.core.density import Density
-from bayesapprox.inference.explore.coordinates import Centred, Reparameterised
+from bayesapprox.inference.explore.coordinates import POWERS, Centred, Reparameterised
 from bayesapprox.inference.explore.profile import Profile, Slice, derivatives_along, fit_slice, logarithmic
 from bayesapprox.inference.optimise import climb
 from bayesapprox.inference.optimise.climb import height
@@ -22,7 +22,7 @@ from bayesapprox.numerics.arrays import Array, blocks
 from bayesapprox.numerics.curvature import LowRank
 
 #: κ for the logarithm of an sd, of a variance and of a precision.
-_RATES = np.array([-2.0, -1.0, 1.0])
+_RATES = -2 * POWERS
 _MOST_SCALES = 6
 _ROUNDING = 1e-6  # a share of a precision that is none
 _BULK, _WORTHWHILE = 5.0, 3.0  # nats: how far the bulk falls, and how much less the new coordinates must fall there
