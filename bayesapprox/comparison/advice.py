@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayesapprox.comparison import metrics
-from bayesapprox.comparison.families import Trials, family_of
+from bayesapprox.comparison.families import Trials, beyond_a_gaussian, family_of
 from bayesapprox.comparison.metrics.base import Distance
 from bayesapprox.comparison.metrics.intervals import IntervalDistance
 from bayesapprox.comparison.metrics.predictive import ClassDistance, LogRatio
@@ -16,8 +16,9 @@ from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable, NotConverged
 from bayesapprox.core.policy import SURE
 from bayesapprox.fits import sensitivity
-from bayesapprox.fits.approximation import Point
+from bayesapprox.fits.approximation import Gaussian, Point
 from bayesapprox.fits.quantities import Quantities
+from bayesapprox.methods.laplace import Laplace
 from bayesapprox.numerics.bounds import Bounds
 
 _MOST_FOR_SENSITIVITY = 100  # quantities; of more, some would be flagged by chance
@@ -68,7 +69,11 @@ def _try_bounds(off: list[Cell], plan: Plan, distance: Distance, density: Densit
     box = Bounds(np.where(positive, 0, -np.inf), np.where(negative, 0, np.inf))
     bounded = density.unmetered()._with(space=replace(density.space, init=middle).within(box))
     with contextlib.suppress(NotApplicable, NotConverged, ValueError):
-        fit = plan.methods[cell.method].fit(bounded.metered(3 * cell.evaluations), plan.stream(density, "bounds"))
+        if isinstance(cell.fit, Gaussian) and beyond_a_gaussian(bounded, distance, plan):
+            return
+        method = plan.methods[cell.method]
+        method = replace(method, diagnose=False) if isinstance(method, Laplace) else method  # the reference checks it
+        fit = method.fit(bounded.metered(3 * cell.evaluations), plan.stream(density, "bounds"))
         measured = distance.measure(fit, plan.metric.worst)
         if measured.error + SURE * measured.se <= plan.tolerance:
             names = np.array(density.names)

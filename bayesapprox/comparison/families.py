@@ -79,13 +79,11 @@ class Trials:
         skipped = "low-rank" if d <= _FULL_IS_CHEAP else "full" if d > MOST_FOR_FULL else None
         tried = [each for each in wider if each != skipped or each in self._best]
         instead = "Sample it, or try another parameterisation."
-        if not set(tried) <= self._best.keys():
-            matched = self._measure(self._matched())  # which costs no evaluations
-            if matched.error - SURE * matched.se > 1.5 * self.plan.tolerance:
-                return (
-                    "The posterior is not Gaussian: with the reference's own mean and covariance, the error is still "
-                    f"{matched.error:.2g}. {instead}"
-                )
+        if set(tried) - self._best.keys() and (matched := beyond_a_gaussian(self.density, self.distance, self.plan)):
+            return (
+                "The posterior is not Gaussian: with the reference's own mean and covariance, the error is still "
+                f"{matched.error:.2g}. {instead}"
+            )
         last = instead if family == "full" else ""
         for each in tried:
             if best := self._fitted(cell, each):
@@ -104,21 +102,10 @@ class Trials:
     def _measure(self, fit: Approximation) -> Measurement:
         return self.distance.measure(fit, self.plan.metric.worst)
 
-    def _free_draws(self, fit: Approximation) -> Array:
-        U = self.density.space.transform.unconstrain(fit.sample(2048))
-        return U[np.isfinite(U).all(1)]
-
     def _is_apart(self, fit: Approximation, optimum: Approximation) -> bool:
-        own, best, exact = (self._free_draws(each) for each in (fit, optimum, self.distance.reference.fit))
+        own, best, exact = (_free_draws(self.density, each) for each in (fit, optimum, self.distance.reference.fit))
         shift = np.abs(own.mean(0) - best.mean(0)) / exact.std(0)
         return bool(max(shift.max(), np.abs(np.log(own.std(0) / best.std(0))).max()) > _APART)
-
-    def _matched(self) -> Approximation:
-        """Nodes of the Gaussian with the reference's mean and covariance, in coordinates without constraints."""
-        U = self._free_draws(self.distance.reference.fit)
-        root = np.linalg.qr(U - U.mean(0), mode="r") / np.sqrt(len(U))
-        nodes = U.mean(0) + normal_nodes(len(root)) @ root
-        return Draws(self.density.unconstrained(), nodes[None], None, method="matched")
 
     def _fitted(self, cell: Cell, family: str) -> tuple[Approximation, Measurement] | None:
         """The family's best Gaussian, reached from the cell's fit; None if that takes too long."""
@@ -130,13 +117,31 @@ class Trials:
         free = self.density.metered(limit).unconstrained()
         with contextlib.suppress(NotApplicable, NotConverged, ValueError):
             if self._rough is None:
-                U = self._free_draws(cell.fit)
+                U = _free_draws(self.density, cell.fit)
                 self._rough = elbo.approach(free, self._rng, elbo.Solution(U.mean(0), LowRank.diagonal(U.std(0))))
             found = elbo.refine(free, self._rough, factors(Variational(family), len(free.space)), self._rng)
             if found.gradient < UNFINISHED:
                 fit = Gaussian(free, found.centre, found.curvature, method=f"{family}-vi")
                 self._best[family] = fit, self._measure(fit)
         return self._best[family]
+
+
+def beyond_a_gaussian(density: Density, distance: Distance, plan: Plan) -> Measurement | None:
+    """The error of the Gaussian with the reference's mean and covariance, if even that is plainly off.
+
+    It is a Gaussian in the density's coordinates without constraints, and it costs no evaluations.
+    """
+    U = _free_draws(density, distance.reference.fit)
+    root = np.linalg.qr(U - U.mean(0), mode="r") / np.sqrt(len(U))
+    nodes = U.mean(0) + normal_nodes(len(root)) @ root
+    measured = distance.measure(Draws(density.unconstrained(), nodes[None], None, method="matched"), plan.metric.worst)
+    return measured if measured.error - SURE * measured.se > 1.5 * plan.tolerance else None
+
+
+@np.errstate(all="ignore")
+def _free_draws(density: Density, fit: Approximation) -> Array:
+    U = density.space.transform.unconstrain(fit.sample(2048))
+    return U[np.isfinite(U).all(1)]
 
 
 def _has_converged(fit: Approximation) -> bool:

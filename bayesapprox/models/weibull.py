@@ -179,9 +179,11 @@ class Lifetime(Distribution):
         # The density is heights · exp(a v − z) / y, and all but v and z is the same at every y.
         origin, log_heights = few._v(np.ones(1)), log_shape - special.gammaln(few.a)
         found = np.empty(np.shape(y))
+        # Merging has cost more digits than single precision does, in which exp is several times as fast.
+        a, log_heights, merged = (each.astype(np.float32) for each in (few.a, log_heights, merged))
         for density, row in zip(found, y, strict=True):
-            v = few.shape * np.log(row) + origin
-            density[:] = np.einsum("km,km->m", merged, np.exp(few.a * v - np.exp(v) + log_heights)) / row
+            v = (few.shape * np.log(row) + origin).astype(np.float32)
+            density[:] = np.einsum("km,km->m", merged, np.exp(a * v - np.exp(v) + log_heights)) / row
         return found
 
 

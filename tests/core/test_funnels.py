@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from pytest import approx
-from scipy import special
+from scipy import special, stats
 
 import bayesapprox as ba
 from bayesapprox.inference.explore.funnels import Noncentred, without_funnels
@@ -111,3 +111,49 @@ def test_a_well_determined_noise_is_left_alone():
 
     density = ba.LogDensity(log_prob, np.zeros(4), batched=True).metered()
     assert without_funnels(density, np.random.default_rng(0)) is density
+
+
+def by_groups(rows, groups=12):
+    """The means of groups with so many rows each, in the non-centred form: log sd, the mean, and the effects."""
+    seen = 3 + np.random.default_rng(2).normal(size=groups)
+
+    def errors(W):
+        return seen - W[:, 1:2] - np.exp(W[:, :1]) * W[:, 2:]
+
+    def log_prob(W):
+        return -(np.square(W * np.r_[1, 0.1, np.ones(groups)]).sum(1) + rows * np.square(errors(W)).sum(1)) / 2
+
+    def slope(W):
+        pull, sd = rows * errors(W), np.exp(W[:, :1])
+        return np.c_[(pull * sd * W[:, 2:]).sum(1), pull.sum(1), pull * sd] - W * np.r_[1, 0.01, np.ones(groups)]
+
+    grid = np.linspace(-6, 3, 901)
+    spreads = [(np.exp(2 * s) + 1 / rows) * np.eye(groups) + 100 for s in grid]
+    mass = special.softmax([stats.multivariate_normal(cov=cov).logpdf(seen) for cov in spreads] - grid**2 / 2)
+    density = ba.LogDensity(log_prob, np.zeros(2 + groups), gradient=slope, batched=True)
+    return density, mass @ grid, np.sqrt(mass @ (grid - mass @ grid) ** 2)
+
+
+def test_effects_that_their_data_pin_down_are_centred_and_others_are_left_alone():
+    density, mean, sd = by_groups(rows=2000)
+    result = ba.compare(density, ["laplace"], 1, metric="weights")
+    reference, count = result.reference(), result.reference().diagnostics["ess"]
+    assert not reference.warnings and reference.diagnostics["evaluations"] < 60_000
+    assert abs(reference.mean[0] - mean) < 4 * sd / np.sqrt(count) < abs(result.fit("laplace").mean[0] - mean)
+    assert abs(reference.sd()[0] / sd - 1) < 4 / np.sqrt(count)
+    weak = by_groups(rows=2)[0].metered()
+    assert without_funnels(weak, np.random.default_rng(0)) is weak
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_intercept_of_a_log_link_is_not_taken_for_a_precision(seed):
+    rng = np.random.default_rng(0)
+    X = np.c_[np.ones(60), rng.normal(1, 1, (60, 12))]
+    y = rng.poisson(np.exp(X @ rng.normal(0.15, 0.1, 13)))
+    density = ba.LogDensity(
+        lambda W: W @ X.T @ y - np.exp(W @ X.T).sum(1) - np.square(W).sum(1) / 2,
+        np.zeros(13),
+        gradient=lambda W: (y - np.exp(W @ X.T)) @ X - W,
+        batched=True,
+    ).metered()
+    assert without_funnels(density, np.random.default_rng(seed)) is density

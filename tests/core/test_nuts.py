@@ -40,7 +40,7 @@ def sampler_on(posterior, limit=1e6, points=()):
     return Sampler(Nuts(posterior, np.random.default_rng(0), points=points), limit)
 
 
-def neck_error(count=1000):
+def neck_error(count=1000, duration=None):
     """From exact draws of a funnel, with steps far too long for its neck: the drift of log sd, in standard errors."""
     funnel = density(
         lambda W: -(W[:, 0] ** 2) / 2 - 2 * W[:, 0] - np.square(W[:, 1:]).sum(1) * np.exp(-2 * W[:, 0]) / 2,
@@ -52,15 +52,35 @@ def neck_error(count=1000):
     rng = np.random.default_rng(0)
     start = rng.normal(size=(count, 3))
     start[:, 1:] *= np.exp(start[:, :1])
-    settings = Settings(LowRank.diagonal(np.ones(3)), [StepSize(1.4)] * count, 3, 6)
+    settings = Settings(LowRank.diagonal(np.ones(3)), [StepSize(1.4)] * count, 3, 6, duration)
     trace = settings.run(funnel, start, rng.spawn(count), 14)
     assert np.abs(trace.draws[:, -1, 0] - start[:, 0]).mean() > 0.4
     change = trace.draws[:, -1, 0] - start[:, 0]
     return abs(change.mean()) / stats.sem(change)
 
 
-def test_split_steps_keep_the_distribution():
-    assert neck_error() < 3.5
+@pytest.mark.parametrize("duration", [None, 2.0])
+def test_split_steps_keep_the_distribution(duration):
+    assert neck_error(duration=duration) < 3.5
+
+
+class Lenient:
+    """The control: a generator with which every end of a trajectory is accepted."""
+
+    def __init__(self, rng):
+        self.rng = rng
+
+    def __getattr__(self, name):
+        return (lambda: np.inf) if name == "standard_exponential" else getattr(self.rng, name)
+
+
+@pytest.mark.parametrize(("wrap", "exact"), [(lambda rng: rng, True), (Lenient, False)])
+def test_trajectories_of_a_set_length_keep_the_distribution_by_their_refusals(wrap, exact):
+    rng, count = np.random.default_rng(0), 200
+    settings = Settings(LowRank.diagonal(np.ones(3)), [StepSize(1.3)] * count, 3, 6, duration=1.6)
+    trace = settings.run(normal(3), rng.normal(size=(count, 3)), list(map(wrap, rng.spawn(count))), 40)
+    variances = np.square(trace.draws).mean((1, 2))
+    assert (abs(variances.mean() - 1) < 3.5 * stats.sem(variances)) == exact
 
 
 def test_steps_that_could_not_be_retraced_would_be_caught(monkeypatch):

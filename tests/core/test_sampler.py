@@ -11,6 +11,7 @@ import bayesapprox as ba
 from bayesapprox.core import waiting
 from bayesapprox.inference.mcmc.ensembles import moves
 from bayesapprox.inference.mcmc.ensembles.kernel import Ensembles
+from bayesapprox.inference.mcmc.ensembles.surrogate import Surrogate
 from bayesapprox.inference.mcmc.ensembles.tuning import Tuning
 from bayesapprox.inference.mcmc.sampler import Sampler
 from bayesapprox.numerics.curvature import Dense
@@ -29,6 +30,14 @@ class Uncorrected(moves.Independent):
         return super().get_proposal(coords, walkers)[0], 0.0
 
 
+def screened(rng):
+    """By a surrogate of another density altogether."""
+    points, move = rng.normal(size=(800, 5)), moves.Independent(ASKEW, rng)
+    move.surrogate = Surrogate.fitted(np.c_[points, -np.square(points - 0.4).sum(1)], 3.0, rng)
+    assert move.surrogate.log_prob(np.full((1, 5), 0.4)) == approx(-3, abs=0.05)
+    return move
+
+
 def variance_error(build):
     """From exact starts on a standard normal, in standard errors taken from the scatter of 32 ensembles."""
     density, rng = gaussian(np.eye(5), gradient=True), np.random.default_rng(0)
@@ -42,10 +51,11 @@ def variance_error(build):
     "build",
     [
         lambda density, rng: moves.Independent(ASKEW, rng),
+        lambda density, rng: screened(rng),
         lambda density, rng: moves.Differential(32, rng),
         lambda density, rng: moves.Leapfrog(density, Dense(np.tril(np.ones((5, 5))) * 0.5), rng),
     ],
-    ids=["independent", "differential", "leapfrog"],
+    ids=["independent", "screened", "differential", "leapfrog"],
 )
 def test_every_move_keeps_the_distribution(build):
     assert variance_error(build) < 4

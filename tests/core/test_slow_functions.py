@@ -6,6 +6,7 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import special
 
 import bayesapprox as ba
 from bayesapprox.core import calls, waiting
@@ -111,3 +112,32 @@ def test_a_journal_keeps_two_functions_of_one_name_apart(tmp_path):
     for _ in range(2):
         with calls.journalled(tmp_path / "journal"):
             assert [calls.fill(np.empty(2), function, W)[1] for function in functions] == [2, 10]
+
+
+def test_a_plain_off_among_five_weights_takes_few_calls_and_has_a_true_reference():
+    made, shapes = [], np.array([0.8, 1.5, 3, 5, 9])
+    turn = np.linalg.qr(np.random.default_rng(0).normal(size=(5, 5)))[0]
+
+    def log_prob(w):  # of the logarithms of gamma variables, turned
+        made.append(None)
+        return shapes @ (turn @ w) - np.exp(turn @ w).sum()
+
+    result = ba.compare(ba.LogDensity(log_prob, np.zeros(5)), ["laplace"], 1)
+    assert result.table.verdict[0] == "off" and len(made) <= 15_000
+    reference, mean = result.reference(), special.digamma(shapes)
+    limit = 4 * np.sqrt(special.polygamma(1, shapes) / reference.diagnostics["ess"])
+    assert (np.abs(turn @ reference.mean - mean) < limit).all()
+    assert (np.abs(turn @ result.fit("laplace").mean - mean) > limit).any()
+
+
+def test_every_tail_is_followed_before_an_ok():
+    visited = []
+
+    def log_prob(w):
+        visited.append(w.copy())
+        return -w @ w / 2
+
+    assert ba.compare(ba.LogDensity(log_prob, np.zeros(4)), ["laplace"], 1).table.verdict[0] == "ok"
+    # Only a profile visits the corners of a small stencil far out along one weight.
+    far = np.array([w for w in visited if np.sort(np.abs(w))[-1] > 10 and (np.abs(np.abs(w) - 0.3) < 1e-3).sum() == 2])
+    assert (far.max(0) > 10).all() and (far.min(0) < -10).all()

@@ -12,6 +12,7 @@ from bayesapprox.inference.explore.search import ModeSearch
 from bayesapprox.inference.groups.sampler import GroupKernel
 from bayesapprox.inference.mcmc import route
 from bayesapprox.inference.mcmc.chains import Mixing
+from bayesapprox.inference.mcmc.kernel import Kernel
 from bayesapprox.inference.mcmc.sampler import Judged, Sampler
 
 _BRIEF = 60_000  # evaluations, after which walkers that mix at all have shown it
@@ -67,7 +68,10 @@ class Sampled(Reference):
             limit = min(limit, density.meter.spent + brief)
         tempered = thorough and not by_nuts and self._may_temper(self._is_faulty)
         budget, start = limit - density.meter.spent, Ensembles.tempered if tempered else Ensembles.around
-        kernel = route.nuts(search, budget, self._judged) if by_nuts else start(search, policy.REPLICATES, budget)
+        if by_nuts:
+            kernel: Kernel = route.nuts(search, budget, self._judged, timed=True)
+        else:
+            kernel = start(search, policy.REPLICATES, budget)
         self._sampler, self._tempered = Sampler(kernel, limit, self._judged, policy.REFERENCE_R_HAT), tempered
 
     def _run(self, min_ess: float) -> None:

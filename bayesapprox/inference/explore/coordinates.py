@@ -94,9 +94,16 @@ class Centred(Reparameterised):
         growth = np.log(gradients[1:] / gradients[0])
         powers = (np.abs(growth[..., None] - POWERS) < 1e-6) @ POWERS
         powers[besides] = 0
-        scales = np.flatnonzero(np.count_nonzero(powers, axis=1) > 1)
+        # One such weight alone may be chance, unless it is already known for an effect.
+        effects = powers[np.count_nonzero(powers, axis=1) > 1].any(0)
+        scales = np.flatnonzero(powers[:, effects].any(1))
         powers[:, np.append(scales, besides)] = 0
         return cls(density, scales, powers[scales]) if len(scales) else None
+
+    @property
+    def shared(self) -> Array:
+        """The scales that multiply several effects."""
+        return self.scales[np.count_nonzero(self.powers, axis=1) > 1]
 
     @np.errstate(all="ignore")
     def _to_inner(self, U: Array) -> tuple[Array, Array, tuple[Array, ...]]:

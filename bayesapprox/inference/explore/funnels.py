@@ -26,6 +26,7 @@ _RATES = -2 * POWERS
 _MOST_SCALES = 6
 _ROUNDING = 1e-6  # a share of a precision that is none
 _BULK, _WORTHWHILE = 5.0, 3.0  # nats: how far the bulk falls, and how much less the new coordinates must fall there
+_PINNED = 25  # an effect's precision over its prior's, at which centring it begins to repay the dense arithmetic
 #: Places in a neck, as logarithms of how far the members' sd has shrunk. Much further in, rounding takes over.
 _NECK = np.array([9.0, 12.0])
 
@@ -120,12 +121,25 @@ def without_funnels(density: Density, rng: np.random.Generator) -> Density:
     if density.declared.concave or density.roughness or density.declared.l1.any() or not 1 < d <= most:
         return density
     if (noncentred := _noncentred(density, rng)) is None:
-        return density
+        return _straightened(density, rng) if density.has_gradient and d <= 2 * policy.MODERATE else density
     # A scale that multiplies its effects bends another's neck, unless it is first written as their spread.
     found = noncentred.hierarchy.scales
     if density.has_gradient and (centred := Centred.of(density, found)) and (both := _noncentred(centred, rng)):
-        return both if {*found, *centred.scales} <= {*both.hierarchy.scales} else noncentred
+        return both if {*found, *centred.shared} <= {*both.hierarchy.scales} else noncentred
     return noncentred
+
+
+def _straightened(density: Density, rng: np.random.Generator) -> Density:
+    """A non-centred effect that its data pin down makes a curved ridge with its scale. Centring it removes that."""
+    centred = Centred.of(density, np.empty(0, int))
+    if not centred or not (both := _noncentred(centred, rng)) or not {*centred.shared} <= {*both.hierarchy.scales}:
+        return density
+    anchor = centred._to_inner(both.init[None])[0][0]
+    axes = np.eye(len(anchor))[centred.powers.any(0)]
+    # With its scales near zero, an effect has its prior's curvature alone.
+    without_data = anchor - 20 * np.bincount(centred.scales, np.sign(centred.powers.sum(1)), len(anchor))
+    own, prior = (np.diag(derivatives_along(density, w, 0.0, axes.T)[1]) for w in (anchor, without_data))
+    return both if (own > _PINNED * prior).any() else density
 
 
 def _noncentred(density: Density, rng: np.random.Generator) -> Noncentred | None:
@@ -158,11 +172,15 @@ def _scales(density: Density, rng: np.random.Generator) -> tuple[Array, Array]:
     rates = _RATES[np.abs(measured[0, :, None] - _RATES).argmin(1)]
     steady = np.abs(measured[1] - measured[0]) < 0.08  # over a few steps, a polynomial can pass for an exponential
     found = steady & (np.abs(measured[0] - rates) < 0.08) & (second * rates > 1e-12 * size)
-    # The coefficients of a log link pass for precisions too, so those come in only for want of better.
-    likely = found & ((rates < 0) | _is_positive(density))
+    likely = found & _is_likely(density, np.arange(d), rates)
     found = np.flatnonzero(likely if likely.any() else found)
     found = found[np.argsort(-np.abs(second[found]))[:_MOST_SCALES]]
     return found, rates[found]
+
+
+def _is_likely(density: Density, scales: Array, rates: Array) -> Array:
+    """The coefficients of a log link pass for precisions too. So those count only for want of better, and by a neck."""
+    return (rates < 0) | _is_positive(density)[scales]
 
 
 def _is_positive(density: Density) -> Array:
@@ -234,6 +252,8 @@ def _helps(noncentred: Noncentred, index: int, bulk: Slice, rng: np.random.Gener
     centred, neck = noncentred._inner, noncentred.along(index, _NECK, bulk.w[None])[:, 0]
     if np.diff(centred.values(noncentred._to_inner(neck)[0]))[0] > 1:
         return True
+    if not _is_likely(centred, noncentred.hierarchy.scales, noncentred.hierarchy.rates)[index]:
+        return False
     points = bulk.w + rng.standard_normal((8, bulk.root.shape[1])) @ bulk.root.T
     shrinkage = np.append(0, np.outer([-1, 1], 0.1 * 2.0 ** np.arange(6)))
     moved = noncentred.along(index, shrinkage, points).reshape(-1, len(bulk.w))

@@ -33,6 +33,11 @@ def climb_budget(density: Density) -> float:
     return gradients * density._gradient_cost
 
 
+def is_dear(density: Density) -> bool:
+    """Whether every call counts: there is no gradient, and a batch saves nothing."""
+    return not (density.batched or density.has_gradient)
+
+
 class ModeSearch:
     """Where the mass of a density without bounds has been found so far, beginning with the `modes` given."""
 
@@ -42,7 +47,9 @@ class ModeSearch:
     no_mode: str | None = None
     #: The evaluations at which even a round of climbs that is under way must stop.
     _limit = np.inf
-    _scanned = _beyond_a_valley = False
+    _beyond_a_valley = False
+    #: Whether a survey scans through the mode, and whether it follows every weight's tails or only the suspect ones.
+    _scans = _every_tail = False
 
     def __init__(self, density: Density, rng: np.random.Generator, modes: Sequence[Mode] = ()) -> None:
         self.density, self.rng, self.modes, self.climbs = density, rng, list(modes), 0
@@ -177,9 +184,12 @@ class ModeSearch:
             return self
         d, most, finished = len(self.density.space), self.climbs + 16 * patience + 200, False
         # Among many weights, a line through a mode seldom meets another.
-        scanned = d <= (policy.MANY if patience >= policy.THOROUGH.patience else 3 * policy.FEW)
+        scans = d <= (policy.MANY if patience >= policy.THOROUGH.patience else 3 * policy.FEW)
+        every_tail = patience > policy.BRIEF_PATIENCE
+        if scans > self._scans or every_tail > self._every_tail:
+            self._surveyed, self._scans, self._every_tail = [], scans, every_tail
         with self._within(1.5 * budget):
-            self._survey(region := starts.wide(self.density, self.heaviest), scanned)
+            self._survey(region := starts.wide(self.density, self.heaviest))
             while self.met:
                 self.examine(self.met.pop())
             if d <= policy.TINY:
@@ -187,7 +197,7 @@ class ModeSearch:
             # Among many modes, a run of repeats is likely even while some are unseen.
             while self._quiet < patience + 3 * (len(self.heavy) - 1) and self.climbs < most and self._may_go_on:
                 self._quiet = 0 if self._climb(self._random_starts(_IN_STEP, region)) else self._quiet + _IN_STEP
-                self._survey(region, scanned)
+                self._survey(region)
             finished = self._may_go_on
         self.saturated = finished and self._quiet >= patience
         return self
@@ -206,7 +216,7 @@ class ModeSearch:
 
     def look_at_tails(self, start: Mode, thorough: bool) -> list[Profile]:
         """The profiles from `start` that end. Any that does not is a doubt."""
-        found = tails.profiles(self.density, start, thorough)
+        found = tails.profiles(self.density, start, thorough, self._every_tail)
         for profile in filter(lambda each: each.endless, found):
             self.doubt(Cause.IMPROPER, tails.why_improper(self.density, profile), profile.slices[-1])
             places = profile.places
@@ -246,10 +256,8 @@ class ModeSearch:
         self.modes.append(mode)
         self.density.findings.modes.append(mode)
 
-    def _survey(self, region: starts.Region, scanned: bool) -> None:
+    def _survey(self, region: starts.Region) -> None:
         """Follow the tails of the heaviest mode and scan through it; and again, if that leads to a heavier one."""
-        if scanned and not self._scanned:
-            self._surveyed, self._scanned = [], True
         while self.modes and (centre := max(self.modes, key=_log_mass)) not in self._surveyed:
             if self._surveyed and centre.log_mass <= self._surveyed[-1].log_mass + 1:
                 return
@@ -257,7 +265,7 @@ class ModeSearch:
             self.slices, found = [], self.look_at_tails(centre, thorough=True)
             self._necks += [profile for profile in found if profile.is_a_neck]
             peaks = np.empty((0, d := len(centre.w)))
-            if scanned:
+            if self._scans:
                 least = 512 if d <= policy.TINY else 128 if d <= policy.FEW else 64
                 sizes = (least, 2**15) if self.density.batched else (64 if d <= policy.FEW else 32, 2**12)
                 peaks, self.crowded = starts.scan(self.density, centre, region, *sizes)
@@ -332,7 +340,8 @@ class ModeSearch:
         """Whether a climb has left the box, or is so plainly on the slope of a known mode that it need not go on."""
         if ((w < self._box[0]) | (w > self._box[1])).any():
             return True
-        known = self.modes + self._minor
+        # A distance costs d², and the height alone shows that most of a climb is beyond 3 sds.
+        known = [mode for mode in self.modes + self._minor if height > mode.height - 5.5]
         distances = _distances(known, w)
         if (distance := distances.min()) > 3:
             return False

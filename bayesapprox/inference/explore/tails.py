@@ -16,9 +16,9 @@ _RADIUS = 20.0  # sds, at which a Gaussian has fallen twice as far as anything i
 _SAME_DIRECTION = 0.9  # a cosine
 
 
-def profiles(density: Density, mode: Mode, thorough: bool) -> list[Profile]:
-    """Out to the far field: along the weights that look suspect. If `thorough`, along all where they are few, and in
-    any other direction in which the density falls slowly."""
+def profiles(density: Density, mode: Mode, thorough: bool, every_weight: bool = True) -> list[Profile]:
+    """Out to the far field: along the weights that look suspect. If `thorough`, also in any other direction in which
+    the density falls slowly, and along `every_weight` where they are few."""
     d = len(mode.w)
     if density.declared.concave:
         return []
@@ -30,7 +30,7 @@ def profiles(density: Density, mode: Mode, thorough: bool) -> list[Profile]:
         if thorough and mode.is_maximum and density.has_gradient:
             moves += list(mode.curvature.draw(_slow_directions(density, mode)[:_MOST_SUSPECTS]))
         return [ray(density, mode, move) for move in moves]
-    if thorough and d <= policy.FEW:
+    if thorough and every_weight and d <= policy.FEW:
         ways = [(weight, side) for weight in range(d) for side in (1, -1)]
     else:
         ways = _suspects(density, mode)[:_MOST_SUSPECTS]

@@ -26,8 +26,8 @@ _WINDOWS = 12, 20, 40, 100
 #: The rates of acceptance aimed at: for ε by Hamiltonian moves, and for v.
 _HAMILTONIAN_RATE, _OUTER_RATE = 0.8, 0.35
 _QUARTER, _MOST_LEAPS = np.pi / 2, 24
-#: Below this many numbers to a step, its time is all overhead, and more chains come free.
-_SMALL_STEP = 16_000
+#: Below this many numbers to a step, much of its time is overhead, and more chains come cheaply.
+_SMALL_STEP = 40_000
 
 T = TypeVar("T")
 

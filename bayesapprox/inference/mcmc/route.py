@@ -71,9 +71,9 @@ def suits_nuts(search: ModeSearch) -> bool:
     return np.minimum.outer(weights, weights).sum() / _PILOT < _ACCEPTED
 
 
-def nuts(search: ModeSearch, budget: float, judged: Judged | None = None) -> Nuts:
-    """Chains that begin at the modes found. Unless those are all that there are, half begin at dispersed points."""
-    density, complete = search.density, search.saturated and not search.no_mode
+def nuts(search: ModeSearch, budget: float, judged: Judged | None = None, timed: bool = False) -> Nuts:
+    """Chains that begin at the modes found. Unless those stand for all the mass, half begin at dispersed points."""
+    density, complete = search.density, search.saturated and not search.no_mode and _is_near_the_mass(search)
     modes = (search.heavy or [search.heaviest]) if complete else sorted(search.modes, key=lambda mode: -mode.log_mass)
     count = policy.REPLICATES if complete else policy.REPLICATES // 2
     # With no mode to go by, a chain that starts in a fit and stays apart shows mass that the others missed.
@@ -84,7 +84,16 @@ def nuts(search: ModeSearch, budget: float, judged: Judged | None = None) -> Nut
         fresh = [network.fresh_start(search.rng) for _ in range(policy.REPLICATES)]
         met += [np.append(w, density.init[len(w) :]) for w in fresh]
     with density.meter.allowing(budget):
-        return Nuts(density, search.rng, chosen, met)
+        return Nuts(density, search.rng, chosen, met, timed)
+
+
+def _is_near_the_mass(search: ModeSearch) -> bool:
+    """Whether the density falls about the heaviest mode as its Gaussian does, roughly. A hierarchy's often does not."""
+    if (d := len(search.density.space)) <= policy.MODERATE:  # chains then soon leave a mode that is not
+        return True
+    mode, z = search.heaviest, search.rng.standard_normal((policy.REPLICATES, d))
+    falls = mode.height - search.density.values(mode.w + mode.curvature.draw(z))
+    return bool(np.median(np.abs(falls - np.square(z).sum(1) / 2)) < d / 4)
 
 
 def _most_unlike(modes: list[Mode], count: int, density: Density, judged: Judged | None) -> list[Mode]:

@@ -94,15 +94,19 @@ def together(
     """
     (k, d), step = starts.shape, max(1e-4, 3 * np.sqrt(noise))
 
-    def gradients(W: Array, heights: Array) -> Array:
+    def visit(W: Array, least: Array | float) -> tuple[Array, Array]:
+        """The heights, and the whitened gradients of those that exceed `least`."""
         if density.has_gradient:
-            return np.nan_to_num(metric.pullback(density.gradients(W)), posinf=0, neginf=0)
-        beside = density.values((W[:, None] + step * metric.draw(np.eye(d))).reshape(-1, d)).reshape(-1, d)
-        return np.nan_to_num((beside - heights[:, None]) / step, posinf=0, neginf=0)
+            heights, gradients = density.values_and_gradients(W)
+            return heights, np.nan_to_num(metric.pullback(gradients[heights > least]), posinf=0, neginf=0)
+        heights = density.values(W)
+        beside = (W[heights > least, None] + step * metric.draw(np.eye(d))).reshape(-1, d)
+        rises = density.values(beside).reshape(-1, d) - heights[heights > least, None] if len(beside) else beside
+        return heights, np.nan_to_num(rises / step, posinf=0, neginf=0)
 
-    W, heights, G, radius = starts.copy(), density.values(starts), np.zeros((k, d)), np.ones(k)
-    if len(active := np.flatnonzero(heights > -np.inf)):
-        G[active] = gradients(W[active], heights[active])
+    W, G, radius = starts.copy(), np.zeros((k, d)), np.ones(k)
+    heights, first = visit(W, -np.inf)
+    G[active := np.flatnonzero(heights > -np.inf)] = first
     memory = _Memory(1 / (np.linalg.norm(G, axis=1) + 1e-300), d)
     for _ in range(80 + 10 * min(d, policy.MODERATE)):
         moves = memory.solve(active, G[active])
@@ -112,12 +116,11 @@ def together(
         if not len(active := active[going]):
             break
         moves = moves[going] * np.minimum(1, radius[active] / lengths[going])[:, None]
-        found = density.values(trials := W[active] + metric.draw(moves))
+        found, new = visit(trials := W[active] + metric.draw(moves), heights[active])
         better, lengths = found > heights[active], np.linalg.norm(moves, axis=1)
         radius[active] = np.where(better, np.maximum(radius[active], 3 * lengths), lengths / 4)
         if len(moved := active[better]):
             W[moved], heights[moved] = trials[better], found[better]
-            new = gradients(W[moved], heights[moved])
             memory.add(moved, moves[better], G[moved] - new)
             G[moved] = new
     return W, heights

@@ -7,7 +7,7 @@ from bayesapprox.core.density import Density
 from bayesapprox.core.doubts import Cause, Doubt
 from bayesapprox.core.errors import NotConverged
 from bayesapprox.inference.explore import starts
-from bayesapprox.inference.explore.search import ModeSearch
+from bayesapprox.inference.explore.search import ModeSearch, is_dear
 from bayesapprox.inference.mcmc.ensembles.annealing import anneal
 from bayesapprox.inference.mcmc.ensembles.tuning import Tuning
 from bayesapprox.inference.mcmc.ensembles.walkers import Walkers
@@ -22,9 +22,11 @@ _RETUNE = 6  # a run that must grow by more than this factor is worth more as fu
 _ASTRAY = 10  # nats of log Z by which a tempered run falls short when it has missed where the mass is
 
 
-def _walkers(density: Density, ensembles: int) -> int:
-    """In each ensemble. Warm-up costs as much for each."""
-    return _WALKERS if density.batched or ensembles < 8 else _WALKERS // 2
+def _walkers(density: Density, ensembles: int, tempered: bool) -> int:
+    """In each ensemble. Warm-up costs as much for each, and is most of a first run where every call counts."""
+    if density.batched or ensembles < policy.REPLICATES:
+        return _WALKERS
+    return _WALKERS // (4 if is_dear(density) and len(density.space) <= policy.FEW and not tempered else 2)
 
 
 def _particles(density: Density) -> int:
@@ -62,11 +64,7 @@ class Ensembles(Kernel):
     def around(cls, search: ModeSearch, count: int, budget: float) -> "Ensembles":
         """`count` ensembles, drawn from the modes and slices that were found."""
         density, proposal = search.density, search.mixture()
-        walkers = _walkers(density, count)
-        # Warm-up is most of a slow function's first run, and few weights need few walkers to learn from.
-        is_slow = not (density.batched or density.has_gradient)
-        if is_slow and count >= policy.REPLICATES and len(density.space) <= policy.FEW:
-            walkers //= 2
+        walkers = _walkers(density, count, tempered=False)
         start = proposal.sample(count * walkers, search.rng).reshape(count, walkers, -1)
         if density.declared.concave:  # with one mode, nothing is lost by starting further apart
             start = 2 * start - proposal.means[0]
@@ -91,7 +89,7 @@ class Ensembles(Kernel):
             unfinished = "Tempered sampling from a wide start did not finish within its budget."
             kernel._unchecked = [Doubt(Cause.UNCHECKED, unfinished)]
             return kernel
-        start, proposal = annealed.particles[:, : _walkers(density, count)], search.mixture()
+        start, proposal = annealed.particles[:, : _walkers(density, count, tempered=True)], search.mixture()
         # Walkers on a peak that holds nothing would stay there, since the proposal never goes near it.
         astray = annealed.log_z < max(annealed.log_z.max(), search.log_total - d / 2) - _ASTRAY
         start[astray] = proposal.sample(start[..., 0].size, search.rng).reshape(start.shape)[astray]

@@ -4,6 +4,7 @@ emcee's snooker move is never used: in release 3.1.6 it samples the wrong distri
 """
 
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,12 +12,15 @@ import emcee
 import numpy as np
 
 from bayesapprox.core.density import Density
+from bayesapprox.inference.explore.search import is_dear
+from bayesapprox.inference.mcmc.ensembles.surrogate import Screened, Surrogate
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.curvature import Curvature
 from bayesapprox.numerics.mixture import StudentMixture
 
 _LEAPFROG_ACCEPTANCE = 0.8  # the rate that its step is tuned to, as in Stan
 _OFTEN_UNDEFINED = 0.01  # of the proposals: beyond this, the undefined region borders on the posterior's bulk
+_REMEMBERED = 48  # batches
 
 
 class Move(emcee.moves.Move, ABC):
@@ -61,13 +65,17 @@ class Move(emcee.moves.Move, ABC):
 class Independent(Move):
     """A fresh draw from the proposal. Where the proposal fits nothing is cheaper, and it alone jumps between modes."""
 
+    #: If there is one, it screens the proposal's draws.
+    surrogate: Surrogate | None = None
+
     def __init__(self, proposal: StudentMixture, rng: np.random.Generator) -> None:
         super().__init__(rng)
         self.proposal = proposal
 
     def get_proposal(self, coords: Array, walkers: slice) -> tuple[Array, Array]:
-        new = self.proposal.sample(len(coords), self.rng)
-        old_density, new_density = self.proposal.log_prob(np.vstack([coords, new])).reshape(2, -1)
+        proposal = Screened(self.proposal, self.surrogate) if self.surrogate else self.proposal
+        new = proposal.sample(len(coords), self.rng)
+        old_density, new_density = proposal.log_prob(np.vstack([coords, new])).reshape(2, -1)
         return new, old_density - new_density
 
 
@@ -138,6 +146,8 @@ class Target:
     def __init__(self, density: Density) -> None:
         self.density, self.calls, self.undefined = density, 0, 0
         self.example: Array | None = None
+        #: The last batches (k, d + 1) with their log densities, if every call counts.
+        self.seen: deque[Array] = deque(maxlen=_REMEMBERED if is_dear(density) else 0)
 
     def __call__(self, W: Array) -> Array:
         values = self.density.evaluate(W)
@@ -145,6 +155,8 @@ class Target:
         if not (defined := values < np.inf).all():
             self.undefined, self.example = self.undefined + int((~defined).sum()), W[~defined][0]
             values[~defined] = -np.inf
+        if self.seen.maxlen:
+            self.seen.append(np.c_[W, values])
         return values
 
     def refuse_if_often_undefined(self) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 from bayesapprox.core import policy
 from bayesapprox.inference.mcmc.ensembles import gaps
 from bayesapprox.inference.mcmc.ensembles.moves import Differential, Independent, Leapfrog, Move
+from bayesapprox.inference.mcmc.ensembles.surrogate import Surrogate
 from bayesapprox.inference.mcmc.ensembles.walkers import Walkers
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.mixture import StudentMixture
@@ -41,6 +42,7 @@ class Tuning:
                 self._leapfrog = None
             self._adapt()
         self._fill_gaps()
+        self._screen()
 
     def _settle(self, visited: Array) -> None:
         """Finish the warm-up of a posterior that independent draws from the proposal will sample."""
@@ -74,9 +76,24 @@ class Tuning:
 
     def again(self, chain: Array) -> None:
         """Tune once more, from a run that is then thrown away."""
+        self.independent.surrogate = None
         self._learn(chain, grow=True)
         self._choose_moves(self._try_moves(8))
         self._fill_gaps()
+        self._screen()
+
+    def _screen(self) -> None:
+        """Where every call counts, let a surrogate screen the independent draws, if more of them are then taken."""
+        walkers, move, state = self.walkers, self.independent, self.walkers.state
+        if not walkers.target.seen or state.coords.shape[1] > policy.FEW:
+            return
+        log_z = np.median(state.log_prob - move.proposal.log_prob(state.coords))
+        if surrogate := Surrogate.fitted(np.vstack(list(walkers.target.seen)), log_z, walkers.rng):
+            screened = Independent(move.proposal, walkers.rng)
+            screened.surrogate = surrogate
+            walkers.run({screened: 1}, 3)
+            if screened.acceptance > max(move.acceptance, _ENOUGH[True][0]):
+                self.independent, self.moves = screened, {screened: 0.9, self._differential: 0.1}
 
     def _fill_gaps(self) -> None:
         state, before = self.walkers.state, self.independent.proposal

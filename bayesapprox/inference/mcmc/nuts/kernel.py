@@ -28,27 +28,34 @@ _RETRIES = 2
 
 
 class Nuts(Kernel):
-    """Chains that share their tuning, but never a random draw. They begin as `Warmup` says."""
+    """Chains that share their tuning, but never a random draw. They begin as `Warmup` says.
 
-    replicates, description = CHAINS, "independent NUTS chains"
+    With `timed`, NUTS tunes the chains, and most trajectories then last about as long as it found best, as in Wu,
+    Stoehr and Robert (2018, arXiv 1810.04449).
+    """
+
+    replicates = CHAINS
 
     def __init__(
-        self, density: Density, rng: np.random.Generator, modes: Sequence[Mode] = (), points: Sequence[Array] = ()
+        self,
+        density: Density,
+        rng: np.random.Generator,
+        modes: Sequence[Mode] = (),
+        points: Sequence[Array] = (),
+        timed: bool = False,
     ) -> None:
         warmup = Warmup(density, rng, modes, points)
-        self.density, self.settings, self._positions, self._rngs = (
-            density,
-            warmup.settings,
-            warmup.positions,
-            warmup.rngs,
-        )
+        self.density, self._positions, self._rngs = density, warmup.positions, warmup.rngs
+        self.settings = replace(warmup.settings, duration=warmup.duration if timed else None)
         self._restarted, self._retries = len(warmup.restarted), 0
         #: The energies, divergences and stays (3, chains, k) of each block of transitions.
         self._blocks: list[Array] = []
         moved = (
             f" {self._restarted} of them settled where there is next to no mass, and were restarted beside the others."
         )
-        self.note = f"{CHAINS} NUTS chains ran from dispersed starts.{moved * bool(self._restarted)}"
+        chains = "chains of Hamiltonian Monte Carlo, tuned by NUTS," if timed else "NUTS chains"
+        self.description = f"independent {chains.rstrip(',')}"
+        self.note = f"{CHAINS} {chains} ran from dispersed starts.{moved * bool(self._restarted)}"
 
     def first_steps(self, min_ess: float) -> float:
         return max(1.2 * min(min_ess, 1000) / CHAINS, 32)

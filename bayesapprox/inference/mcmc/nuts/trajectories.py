@@ -12,6 +12,8 @@ from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.curvature import LowRank
 
 MAX_DEPTH = 10
+#: The share of transitions that still look for their U-turn. They serve the places that the duration does not suit.
+_TURNING = 0.125
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +26,7 @@ class Trace:
     energies: Array
     diverged: Array
     stayed: Array
+    steps: Array
 
     def __len__(self) -> int:
         return self.values.shape[1]
@@ -31,27 +34,35 @@ class Trace:
 
 @dataclass(frozen=True, eq=False)
 class Settings:
-    """A chain moves by `metric.draw` of the position that its `Transition` sees. Chains may share a `StepSize`."""
+    """A chain moves by `metric.draw` of the position that its `Transition` sees. Chains may share a `StepSize`.
+
+    With a `duration`, most trajectories last about that long, and do not look for their U-turn.
+    """
 
     metric: LowRank
     step_sizes: Sequence[StepSize]
     depth: int
     halvings: int
+    duration: float | None = None
 
     @np.errstate(all="ignore")
     def run(self, density: Density, start: Array, rngs: Sequence[np.random.Generator], count: int) -> Trace:
         """`count` transitions from each row of `start` (chains, d)."""
         (chains, d), metric = start.shape, self.metric
-        trace = Trace(*np.empty((2, chains, count, d)), *np.empty((4, chains, count)))
+        trace = Trace(*np.empty((2, chains, count, d)), *np.empty((5, chains, count)))
 
         def chain(c: int) -> Evaluating[None]:
             position, step_size = np.zeros(d), self.step_sizes[c]
             value, gradient = yield position
             for i in range(count):
                 transition = Transition(step_size.size, self.depth, self.halvings, rngs[c])
-                state = yield from transition.run(position, value, gradient)
+                if self.duration and rngs[c].random() > _TURNING:
+                    state = yield from transition.run_for(self.duration, position, value, gradient)
+                else:
+                    state = yield from transition.run(position, value, gradient)
                 step_size.update(transition.acceptance)
-                trace.diverged[c, i], trace.stayed[c, i] = transition.diverged, state.position is position
+                trace.diverged[c, i], trace.stayed[c, i] = transition.diverged, transition.stayed
+                trace.steps[c, i] = transition.steps
                 position, value, gradient, _, trace.energies[c, i] = state
                 trace.draws[c, i], trace.values[c, i], trace.gradients[c, i] = position, value, gradient
 

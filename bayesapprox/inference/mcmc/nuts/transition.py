@@ -21,6 +21,8 @@ DIVERGENT = 1000.0
 #: A step that changes the energy by more than this is taken again in halves. About a third of split steps cannot be
 #: retraced, and end their trajectory, so splitting is kept for the steps that would be rejected anyway.
 STEP_ERROR = 2.5
+#: A trajectory that offers only its end needs steps this much shorter, to be accepted nine times in ten.
+_SHORTER = 0.75
 
 T = TypeVar("T")
 Evaluating = Generator[Array, tuple[float, Array], T]
@@ -44,22 +46,22 @@ class _Tree(NamedTuple):
 class Transition:
     """At most 2^`depth` − 1 steps, each halved at most `halvings` times.
 
-    After `run`, it knows its mean `acceptance`, in which a split step counts as 0, and whether it `diverged`.
+    Afterwards it knows its `steps`, their mean `acceptance`, in which a split step counts as 0, whether it `diverged`,
+    and whether it `stayed` for want of any state that it could have moved to.
     """
 
     def __init__(self, step_size: float, depth: int, halvings: int, rng: np.random.Generator) -> None:
         self.step_size, self.depth, self.halvings, self.rng = step_size, depth, halvings, rng
-        self.diverged, self._steps, self._accepted, self._energy = False, 0, 0.0, 0.0
+        self.diverged = self.stayed = False
+        self.steps, self._accepted, self._energy = 0, 0.0, 0.0
 
     @property
     def acceptance(self) -> float:
-        return self._accepted / self._steps
+        return self._accepted / self.steps
 
     def run(self, position: Array, value: float, gradient: Array) -> Evaluating[State]:
         """Double the trajectory, forward or backward in time, until it turns back on itself."""
-        momentum = self.rng.standard_normal(len(position))
-        self._energy = float(momentum.dot(momentum)) / 2 - value
-        start = State(position, value, gradient, momentum, self._energy)
+        start = self._start(position, value, gradient)
         tree, drawn, log_weight, step = _Tree(start, start), start, 0.0, self.step_size
         for depth in range(self.depth):
             if self.rng.random() < 0.5:
@@ -73,7 +75,32 @@ class Transition:
             if _turns(tree, new, step):
                 break
             tree, log_weight = _Tree(tree.first, new.last), _log_add(log_weight, new_weight)
+        self.stayed = drawn is start
         return drawn
+
+    def run_for(self, duration: float, position: Array, value: float, gradient: Array) -> Evaluating[State]:
+        """Plain Hamiltonian Monte Carlo: go on for about `duration`, and accept or refuse the end.
+
+        It wastes no subtree and keeps no tree, so with a duration that suits, a draw costs about half as much.
+        """
+        # Varied steps and lengths break resonances.
+        step = _SHORTER * self.step_size * self.rng.uniform(0.8, 1.2)
+        steps = max(round(duration * self.rng.uniform(0.5, 1.5) / step), 1)
+        state = start = self._start(position, value, gradient)
+        for _ in range(steps):
+            if (following := (yield from self._step(state, step))) is None:
+                self.stayed = True
+                return start
+            state = following
+        if (rise := state.energy - start.energy) < self.rng.standard_exponential():
+            return state
+        self.stayed = rise > STEP_ERROR
+        return start
+
+    def _start(self, position: Array, value: float, gradient: Array) -> State:
+        momentum = self.rng.standard_normal(len(position))
+        self._energy = float(momentum.dot(momentum)) / 2 - value
+        return State(position, value, gradient, momentum, self._energy)
 
     def _build(self, state: State, step: float, depth: int) -> Evaluating[tuple[_Tree, State, float] | None]:
         """The next 2^depth steps, a state drawn from them, and the log of their weight.
@@ -98,7 +125,7 @@ class Transition:
 
     def _step(self, start: State, step: float) -> Evaluating[State | None]:
         """One step, in the fewest parts that keep the energy. None if it diverges, or could not be retraced."""
-        self._steps += 1
+        self.steps += 1
         for halvings in range(self.halvings + 1):
             end = yield from _leapfrog(start, step, 2**halvings)
             if abs(end.energy - start.energy) <= STEP_ERROR:

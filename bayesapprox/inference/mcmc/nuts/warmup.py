@@ -39,7 +39,8 @@ class Warmup:
     """After it is built, `settings` are fixed and `positions` (chains, d) hold the chains' places.
 
     A chain begins at each of the `modes`, then at each of the `points`, and the rest are dispersed about `init`.
-    `restarted` holds the chains that were found in a region of negligible mass, and set beside another.
+    `restarted` holds the chains that were found in a region of negligible mass, and set beside another. `duration` is
+    a time for trajectories of a set length: half of what the last ones spanned, and at least a quarter of an orbit.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class Warmup:
         self._one_mode = len({id(mode) for mode in modes}) == 1 and len(modes) == CHAINS
         self._approach(self._disperse(modes, points))
         self.settings = self._tune()
+        self.duration = max(self._trace.steps.mean() * self._step_size, math.pi) / 2
 
     def _disperse(self, modes: Sequence[Mode], points: Sequence[Array]) -> Array:
         """Start as a mode's Gaussian says, or within 2 of `init` in every weight as Stan does; or nearer if need be.
