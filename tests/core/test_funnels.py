@@ -145,15 +145,24 @@ def test_effects_that_their_data_pin_down_are_centred_and_others_are_left_alone(
     assert without_funnels(weak, np.random.default_rng(0)) is weak
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_the_intercept_of_a_log_link_is_not_taken_for_a_precision(seed):
-    rng = np.random.default_rng(0)
-    X = np.c_[np.ones(60), rng.normal(1, 1, (60, 12))]
-    y = rng.poisson(np.exp(X @ rng.normal(0.15, 0.1, 13)))
-    density = ba.LogDensity(
-        lambda W: W @ X.T @ y - np.exp(W @ X.T).sum(1) - np.square(W).sum(1) / 2,
-        np.zeros(13),
-        gradient=lambda W: (y - np.exp(W @ X.T)) @ X - W,
-        batched=True,
-    ).metered()
-    assert without_funnels(density, np.random.default_rng(seed)) is density
+def test_the_intercept_of_a_log_link_is_not_taken_for_a_precision():
+    """Counts whose log rate is a level plus waves, which share a size. The level and log size come first."""
+    waves = np.cos(np.pi * np.outer(np.arange(40), np.arange(40) + 0.5) / 40) / (3 + np.arange(40)[:, None] ** 2 / 8)
+    y = np.random.default_rng(0).poisson(np.exp(1 + np.random.default_rng(1).normal(size=40) @ waves))
+    precision = np.r_[0.25, 4, np.ones(40)]
+
+    def log_rates(W):
+        return W[:, :1] + np.exp(W[:, 1:2]) * W[:, 2:] @ waves
+
+    def log_prob(W):
+        return log_rates(W) @ y - np.exp(log_rates(W)).sum(1) - np.square(W) @ precision / 2
+
+    def slope(W):
+        errors = y - np.exp(log_rates(W))
+        by_wave = np.exp(W[:, 1:2]) * errors @ waves.T
+        return np.c_[errors.sum(1), (by_wave * W[:, 2:]).sum(1), by_wave] - W * precision
+
+    density = ba.LogDensity(log_prob, np.zeros(42), gradient=slope, batched=True).metered()
+    for seed in range(8):
+        found = without_funnels(density, np.random.default_rng(seed))
+        assert found is density or 0 not in found.hierarchy.scales
