@@ -21,6 +21,7 @@ from experiments.audit import (
     large,
     many,
     networks,
+    plain,
     planes,
     products,
     rare,
@@ -29,7 +30,7 @@ from experiments.audit import (
 from experiments.audit.truth import quantiles
 
 INVARIANCES = "invariances"
-IMPROPER = ("improper", "many-improper")
+IMPROPER = ("improper", "many-improper", "plain-improper")
 _FOR_FEW = ("map", "mle", "closed-form", "laplace", "taylor", "psis", "emcee")
 _FOR_MANY = ("map", "laplace", "mean-field-vi")
 
@@ -104,6 +105,18 @@ def _named(*builders):
     return [Case(build, build.__name__) for build in builders]
 
 
+def _plain(**builders):
+    return [Case(partial(plain.one_point_at_a_time, build=build), name) for name, build in builders.items()]
+
+
+_PLAIN = _plain(
+    **{shape: partial(products.generate, shape) for shape in ("regular", "skew", "heavy tails", "several modes")},
+    ridge=curves.curved_ridge,
+    plateau=curves.plateau,
+    bound=densities.bound,
+    funnel=densities.wide_funnel,
+)
+
 KINDS = {
     "regular": Kind(30, [Case(partial(products.generate, "regular"))]),
     "skew": Kind(20, [Case(partial(products.generate, "skew"))]),
@@ -128,6 +141,8 @@ KINDS = {
     "simplexes": Kind(18, _named(simplexes.walled, simplexes.log_odds, simplexes.categorical)),
     "bridged": Kind(12, _BRIDGED, ("map", "laplace")),
     "networks": Kind(10, _named(networks.classifier, networks.regression), ("map", "laplace", "linearised-laplace")),
+    "plain-functions": Kind(24, _PLAIN, ("laplace", "psis")),
+    "plain-improper": Kind(6, _plain(improper=curves.improper), ("laplace",)),
     INVARIANCES: Kind(6, [Case(shape, name) for name, shape in _SHAPES.items()]),
 }
 
