@@ -147,7 +147,11 @@ def _noncentred(density: Density, rng: np.random.Generator) -> Noncentred | None
     scales, rates = _scales(density, rng)
     while 0 < len(scales) < d:
         try:
-            noncentred, bulk = _fitted(density, scales, rates, start)
+            bulk = _bulk(density, scales, start)
+            if not (real := _are_scales(density, scales, rates, bulk)).all():
+                scales, rates = scales[real], rates[real]
+                continue
+            noncentred, bulk = _fitted(density, scales, rates, bulk)
         except (np.linalg.LinAlgError, ValueError):  # the curvature is not finite
             break
         helps = np.array([_helps(noncentred, index, bulk, rng) for index in range(len(scales))])
@@ -172,15 +176,11 @@ def _scales(density: Density, rng: np.random.Generator) -> tuple[Array, Array]:
     rates = _RATES[np.abs(measured[0, :, None] - _RATES).argmin(1)]
     steady = np.abs(measured[1] - measured[0]) < 0.08  # over a few steps, a polynomial can pass for an exponential
     found = steady & (np.abs(measured[0] - rates) < 0.08) & (second * rates > 1e-12 * size)
-    likely = found & _is_likely(density, np.arange(d), rates)
+    # The coefficients of a log link pass for precisions too, so those come in only for want of better.
+    likely = found & ((rates < 0) | _is_positive(density))
     found = np.flatnonzero(likely if likely.any() else found)
     found = found[np.argsort(-np.abs(second[found]))[:_MOST_SCALES]]
     return found, rates[found]
-
-
-def _is_likely(density: Density, scales: Array, rates: Array) -> Array:
-    """The coefficients of a log link pass for precisions too. So those count only for want of better, and by a neck."""
-    return (rates < 0) | _is_positive(density)[scales]
 
 
 def _is_positive(density: Density) -> Array:
@@ -189,13 +189,35 @@ def _is_positive(density: Density) -> Array:
     return logs & ~density.declared.bounds.interval if logs.any() else logs
 
 
-def _fitted(density: Density, scales: Array, rates: Array, start: Array) -> tuple[Noncentred, Slice]:
-    """Anchored near the top of the scales' marginal density, with the others' Gaussian there."""
+def _bulk(density: Density, scales: Array, start: Array) -> Slice:
+    """The others' Gaussian, with the scales held where they are at `start`."""
     root = 0.1 * np.delete(np.eye(len(start)), scales, axis=1)
     held = LowRank.diagonal(np.linalg.norm(root, axis=1))
     (start,), _ = climb.together(density, start[None], held, 0.0, lambda *_: False)  # to where Newton's method is safe
-    for _ in range(8):
-        bulk = fit_slice(density, start, height(density, start), root)
+    return fit_slice(density, start, height(density, start), root)
+
+
+def _are_scales(density: Density, scales: Array, rates: Array, bulk: Slice) -> Array:
+    """Whether the curvature that each one adds is still there once the others have followed it.
+
+    An intercept under a log link multiplies the curvature too, but the others then move so as to undo that.
+    """
+
+    def log_determinant(w: Array) -> float:
+        return np.linalg.slogdet(derivatives_along(density, w, height(density, w), bulk.root)[1])[1]
+
+    real = _is_positive(density)[scales]
+    for index in np.flatnonzero(~real):
+        moved = bulk.w + np.eye(len(bulk.w))[scales[index]] / rates[index]
+        followed = fit_slice(density, moved, height(density, moved), bulk.root).w
+        before, at_once, after = map(log_determinant, (bulk.w, moved, followed))
+        real[index] = after - before > (at_once - before) / 2
+    return real
+
+
+def _fitted(density: Density, scales: Array, rates: Array, bulk: Slice) -> tuple[Noncentred, Slice]:
+    """Anchored near the top of the scales' marginal density, with the others' Gaussian there."""
+    for rounds_left in reversed(range(8)):
         noncentred = Noncentred(density, _hierarchy(density, scales, rates, bulk))
 
         def place(shift: Array, anchor: Array = bulk.w) -> Array:
@@ -206,9 +228,10 @@ def _fitted(density: Density, scales: Array, rates: Array, start: Array) -> tupl
 
         options = {"eps": 1e-3, "ftol": 1e-4, "maxiter": 20}
         shift = optimize.minimize(depth, np.zeros(len(scales)), bounds=[(-3, 3)] * len(scales), options=options).x
-        if np.abs(shift).max() < 0.3:
+        if np.abs(shift).max() < 0.3 or not rounds_left:
             break
-        start, root = noncentred._to_inner(place(shift)[None])[0][0], bulk.root
+        start = noncentred._to_inner(place(shift)[None])[0][0]
+        bulk = fit_slice(density, start, height(density, start), bulk.root)
     return noncentred, bulk
 
 
@@ -252,8 +275,6 @@ def _helps(noncentred: Noncentred, index: int, bulk: Slice, rng: np.random.Gener
     centred, neck = noncentred._inner, noncentred.along(index, _NECK, bulk.w[None])[:, 0]
     if np.diff(centred.values(noncentred._to_inner(neck)[0]))[0] > 1:
         return True
-    if not _is_likely(centred, noncentred.hierarchy.scales, noncentred.hierarchy.rates)[index]:
-        return False
     points = bulk.w + rng.standard_normal((8, bulk.root.shape[1])) @ bulk.root.T
     shrinkage = np.append(0, np.outer([-1, 1], 0.1 * 2.0 ** np.arange(6)))
     moved = noncentred.along(index, shrinkage, points).reshape(-1, len(bulk.w))
