@@ -6,6 +6,7 @@ from pytest import approx
 from scipy import special, stats
 
 import bayesapprox as ba
+from bayesapprox.inference.explore.coordinates import Centred
 from bayesapprox.inference.explore.funnels import Noncentred, without_funnels
 
 STEPS = 24
@@ -166,3 +167,19 @@ def test_the_intercept_of_a_log_link_is_not_taken_for_a_precision():
     for seed in range(8):
         found = without_funnels(density, np.random.default_rng(seed))
         assert found is density or 0 not in found.hierarchy.scales
+
+
+def test_a_noise_precision_is_not_taken_to_multiply_the_coefficients():
+    X = np.random.default_rng(0).normal(size=(40, 3))
+    y = X @ [1, 2, 3] + np.random.default_rng(1).normal(size=40)
+
+    def log_prob(W):
+        squares = np.square(y - W[:, 1:] @ X.T).sum(1)
+        return 20 * W[:, 0] - (np.exp(W[:, 0]) * squares + np.square(W[:, 1:] / 100).sum(1)) / 2
+
+    def slope(W):
+        errors, precision = y - W[:, 1:] @ X.T, np.exp(W[:, :1])
+        return np.c_[20 - precision[:, 0] * np.square(errors).sum(1) / 2, precision * errors @ X - W[:, 1:] / 1e4]
+
+    assert Centred.of(ba.LogDensity(log_prob, np.zeros(4), gradient=slope, batched=True), np.empty(0, int)) is None
+    assert Centred.of(by_groups(rows=5)[0], np.empty(0, int)).scales.tolist() == [0]

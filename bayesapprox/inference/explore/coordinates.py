@@ -94,6 +94,8 @@ class Centred(Reparameterised):
         growth = np.log(gradients[1:] / gradients[0])
         powers = (np.abs(growth[..., None] - POWERS) < 1e-6) @ POWERS
         powers[besides] = 0
+        for scale in np.flatnonzero(powers.any(1)):
+            powers[scale] *= _multiplies(density, scale, powers[scale])
         # One such weight alone may be chance, unless it is already known for an effect.
         effects = powers[np.count_nonzero(powers, axis=1) > 1].any(0)
         scales = np.flatnonzero(powers[:, effects].any(1))
@@ -127,3 +129,12 @@ class Centred(Reparameterised):
 
     def _around(self, inner: Density) -> Density:
         return Centred(inner, self.scales, self.powers)
+
+
+def _multiplies(density: Density, scale: int, powers: Array) -> bool:
+    """Whether effects that shrink as the scale grows change only their prior. A noise's precision fails this."""
+    axis, steps = np.eye(len(powers))[scale], np.arange(3)[:, None]
+    power = (powers := powers * (1 - axis))[np.abs(powers).argmax()]
+    effects = 0.1 * (powers == power) * np.exp(-power * steps)
+    first, second = np.diff(density.values(steps * axis + effects) - density.values(steps * axis))
+    return bool(abs(np.log(second / first) + 2 * power) < 0.1 * abs(power))
