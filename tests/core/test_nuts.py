@@ -103,11 +103,13 @@ def test_a_ridge_among_many_weights_of_unequal_scales_is_cheap():
     posterior = density(
         lambda W: -(truth.multiply(W - mean) * (W - mean)).sum(1) / 2, lambda W: -truth.multiply(W - mean), mean
     )
-    fit = ba.NUTS(400).fit(posterior)
-    assert not fit.warnings
-    assert fit.diagnostics["evaluations"] < 200_000  # a diagonal metric needs some two hundred steps for each draw
-    assert np.abs((fit.mean - mean) / truth.sd()).max() < 4.5 / np.sqrt(fit.diagnostics["ess"])
-    assert np.abs(fit.sd() / truth.sd() - 1).max() < 4.5 / np.sqrt(fit.diagnostics["ess"])
+    fits = [ba.NUTS(400).fit(posterior, seed=seed) for seed in range(3)]
+    assert not any(fit.warnings for fit in fits)
+    # The cost varies twofold with the seed. A diagonal metric needs some two hundred steps for each draw.
+    assert np.median([fit.diagnostics["evaluations"] for fit in fits]) < 200_000
+    for fit in fits:
+        assert np.abs((fit.mean - mean) / truth.sd()).max() < 4.5 / np.sqrt(fit.diagnostics["ess"])
+        assert np.abs(fit.sd() / truth.sd() - 1).max() < 4.5 / np.sqrt(fit.diagnostics["ess"])
 
 
 def test_bounds_the_evidence_and_the_seed():

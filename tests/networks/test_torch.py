@@ -115,7 +115,9 @@ def test_derivatives_are_torchs_own(name):
     assert posterior.gradient(W) == approx(gradients, abs=1e-9)
     assert posterior.gradient(W[0]) == approx(gradients[0], abs=1e-9)
     w = torch.tensor(W[0])
-    assert posterior.hessian(W[0]) == approx(autograd.hessian(log_density, w).numpy(), abs=1e-8)
+    hessian = autograd.hessian(log_density, w).numpy()
+    # Attention's is by differences, whose error goes with the largest entry.
+    assert posterior.hessian(W[0]) == approx(hessian, abs=1e-10 * np.abs(hessian).max())
     J, p = autograd.jacobian(logits, w), logits(w).softmax(1)
     gauss_newton = torch.einsum("nad,nab,nbe->de", J, torch.diag_embed(p) - p[:, None] * p[..., None], J)
     assert posterior.gauss_newton(W[0]) == approx(gauss_newton.numpy() + 0.5 * np.eye(len(w)), abs=1e-8)
