@@ -43,6 +43,16 @@ def test_a_folder_is_judged_audited_and_resumed(tmp_path, capsys):
     assert not table.agrees["rates"].any() and table.contradicted["rates"].tolist() == [False, True]
 
 
+def test_the_verdicts_are_reported_without_any_run_of_stans(tmp_path, capsys):
+    (tmp_path / "rates.stan").write_text(RATES)
+    (tmp_path / "rates.json").write_text(json.dumps({"seen": [400, 900]}))
+    run.main([str(tmp_path), "--methods", "map,laplace", "--work", str(tmp_path), "--stan-seconds", "0"])
+    assert pd.read_csv(tmp_path / "atlas.csv").verdict.tolist() == ["off", "ok"]
+    printed = capsys.readouterr().out
+    assert "Of the other 1, 1 got an ok or an off" in printed and "times Stan's" not in printed
+    assert (tmp_path / "atlas.png").stat().st_size
+
+
 def test_a_job_out_of_time_is_tried_again_only_with_more(tmp_path):
     def endless():
         while True:

@@ -58,7 +58,11 @@ def _shares(ax, table, methods, unanswered):
 
 
 def _costs(ax, table, methods):
+    ax.set_title("At what cost?", loc="left")
     table = table.assign(cost=table.evaluations / table.stan_gradients).dropna(subset="cost")
+    if table.empty:
+        ax.set(xticks=[], yticks=[], xlabel="There is no run of Stan's sampler to compare with.")
+        return
     table["row"] = table.method.map(methods.index) + np.random.default_rng(0).uniform(-0.3, 0.3, len(table))
     _scatter(ax, table, "cost", "row")
     medians = table[table.verdict != "no fit"].groupby("method").cost.median().reindex(methods)
@@ -67,7 +71,6 @@ def _costs(ax, table, methods):
     ax.axvline(1, color="black", linestyle=":", linewidth=1)
     ax.set(xscale="log", ylim=(len(methods) - 0.5, -0.5), yticks=rows, yticklabels=methods)
     ax.set_xlabel("evaluations over the gradients of Stan's sampler\n(the bar is the median)")
-    ax.set_title("At what cost?", loc="left")
 
 
 def _shapes(ax, table):

@@ -61,8 +61,6 @@ def summary(table):
     audited = each[done & each.in_doubt.eq(False) & each.agrees.notna()]
     checked = table[table.verdict.isin(DECIDED) & table.contradicted.notna()]
     wrong = checked[checked.contradicted.eq(True)]
-    timed = each[done & mixed]
-    ratio = np.exp(np.log(timed.our_seconds / timed.stan_seconds.clip(lower=3)).mean())
     lines = [
         f"{len(each)} posteriors: {_counts(each.status)}. Stan: {_counts(each.stan_status)}.",
         f"Stan's defaults mixed without divergences on {mixed.sum()}, and {decided[mixed].sum()} of those got an ok "
@@ -72,9 +70,14 @@ def summary(table):
         f"{audited.agrees.eq(True).sum()} agree with them. Not: {_names(audited.index[audited.agrees.eq(False)])}.",
         f"Those draws contradict {len(wrong)} of {len(checked)} verdicts: "
         f"{_names(wrong.posterior + ' ' + wrong.method + ' ' + wrong.verdict)}.",
-        f"All the verdicts together took {ratio:.2g} times Stan's CPU time (geometric mean, with Stan's taken as at "
-        f"least 3 s), and {(timed.our_evaluations / timed.stan_gradients).median():.2g} times its gradients (median).",
     ]
+    if len(timed := each[done & mixed]):
+        ratio = np.exp(np.log(timed.our_seconds / timed.stan_seconds.clip(lower=3)).mean())
+        share = (timed.our_evaluations / timed.stan_gradients).median()
+        lines.append(
+            f"All the verdicts together took {ratio:.2g} times Stan's CPU time (geometric mean, with Stan's taken as "
+            f"at least 3 s), and {share:.2g} times its gradients (median)."
+        )
     return "\n".join([*lines, by_method(table).to_string(float_format="{:.3g}".format, na_rep="")])
 
 
