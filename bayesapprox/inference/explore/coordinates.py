@@ -94,7 +94,7 @@ class Centred(Reparameterised):
         growth = np.log(gradients[1:] / gradients[0])
         powers = (np.abs(growth[..., None] - POWERS) < 1e-6) @ POWERS
         powers[besides] = 0
-        for scale in np.flatnonzero(powers.any(1)):
+        for scale in np.flatnonzero(powers.any(1)).tolist():
             powers[scale] *= _multiplies(density, scale, powers[scale])
         # One such weight alone may be chance, unless it is already known for an effect.
         effects = powers[np.count_nonzero(powers, axis=1) > 1].any(0)
