@@ -55,7 +55,8 @@ class Approximation(ABC):
     or `from_draws`, on the posterior or on its `unconstrained()`.
 
     `posterior` is what it approximates, `method` names what made it, `warnings` holds a sentence for each diagnostic
-    that objects, and `diagnostics` the figures behind them.
+    that objects, and `diagnostics` the figures behind them. `verdict` is what the comparison that it came from found:
+    "ok", "off" or "unsure", or None if it was never judged.
     """
 
     #: Whether its predictive is one known distribution, and not a mixture over weights.
@@ -75,9 +76,11 @@ class Approximation(ABC):
         diagnostics: Mapping[str, float] | None = None,
         exact: bool = False,
         sampler: str | None = None,
+        verdict: str | None = None,
     ) -> None:
         """`exact`: it is the posterior itself, up to Monte Carlo error. `sampler` says what its chains are, if ours."""
         self.posterior, self.method, self.exact, self.sampler = density.declared.unmetered(), method, exact, sampler
+        self.verdict = verdict
         self._given_warnings = _listed(warnings)
         self._undefined = [] if sampler else list(density.findings.undefined)  # a sampler counts its own
         self.diagnostics, self._given_evidence = dict(diagnostics or {}), log_evidence
@@ -93,6 +96,15 @@ class Approximation(ABC):
         """A copy under another name, with any further warnings."""
         other = copy.copy(self)
         other.method, other.warnings = method, [*self.warnings, *warnings]
+        return other
+
+    def with_checks(self, density: Density, warnings: Iterable[str], diagnostics: Mapping[str, float]) -> Self:
+        """A copy with what some checks found. They ran on `density`, and may have met places where it is undefined."""
+        other = copy.copy(self)
+        vars(other).pop("warnings", None)
+        other._given_warnings = [*vars(self).get("warnings", self._given_warnings), *warnings]
+        other._undefined = list(density.findings.undefined)
+        other.diagnostics = {**self.diagnostics, **diagnostics}
         return other
 
     @staticmethod
@@ -353,10 +365,13 @@ class Approximation(ABC):
 
     def __repr__(self) -> str:
         count = len(self.warnings)
-        return (
-            f"Approximation({self.method}, {len(self.posterior.names)} weights, beta={self.posterior.beta:g}, "
-            f"tempering={self.posterior.tempering!r}{f', {count} warning' + 's' * (count > 1) if count else ''})"
-        )
+        parts = [self.method, f"{len(self.posterior.names)} weights", f"beta={self.posterior.beta:g}"]
+        parts.append(f"tempering={self.posterior.tempering!r}")
+        if self.verdict:
+            parts.append(f"verdict={self.verdict!r}")
+        if count:
+            parts.append(f"{count} warning{'s' if count > 1 else ''}")
+        return f"Approximation({', '.join(parts)})"
 
 
 def _listed(warnings: Iterable[str]) -> list[str]:

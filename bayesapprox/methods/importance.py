@@ -10,7 +10,7 @@ from bayesapprox.core.density import Density
 from bayesapprox.core.mode import Mode
 from bayesapprox.core.wording import either
 from bayesapprox.fits.approximation import Approximation, Draws
-from bayesapprox.methods import evidence, expansion
+from bayesapprox.methods import check, evidence, expansion
 from bayesapprox.methods.base import working
 from bayesapprox.numerics.arrays import Array, Seed, generator
 from bayesapprox.numerics.curvature import LowRank
@@ -30,8 +30,7 @@ class Importance:
     def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
         density, rng = working(posterior).unconstrained(), generator(seed)
         mode, warnings = expansion.smooth_mode(density, rng, DENSE_LIMIT)
-        warnings += expansion.look_elsewhere(density, mode, rng)[0]
-        return reweighted(density, [mode], rng, self.name, warnings)
+        return check.check_at_mode(reweighted(density, [mode], rng, self.name, warnings), density, mode, rng)
 
 
 @np.errstate(all="ignore")

@@ -11,7 +11,7 @@ from bayesapprox.core.mode import Mode
 from bayesapprox.fits.approximation import Approximation, Gaussian
 from bayesapprox.fits.linearised import Linearised
 from bayesapprox.inference.layers import Layerwise, check_layers
-from bayesapprox.methods import evidence, expansion
+from bayesapprox.methods import check, evidence, expansion
 from bayesapprox.methods.base import working
 from bayesapprox.numerics.arrays import Array, Seed, generator, one_of
 from bayesapprox.numerics.curvature import MOST_DENSE, Dense
@@ -28,9 +28,8 @@ class Laplace:
 
     `curvature` may instead be "gauss-newton", which takes the architecture as linear about m, or "diagonal", the
     diagonal of that. With `linearised=True` the predictive takes it as linear too, as is usual for neural networks.
-    With `diagnose`, the fit warns if the third-order term exceeds 1, if Pareto k exceeds 0.7, or of another mode.
+    With `diagnose`, the fit estimates how far its intervals are out, and warns of that or of another mode.
 
-    Among hundreds of weights or more, `diagnose` instead estimates how far each weight's mean lies from the mode.
     Above 3,000 weights, A is cut down to a diagonal and a low-rank part, and a warning says what that cost.
 
     Two forms serve networks of any size. "kronecker" writes each layer's Gauss-Newton curvature as a Kronecker product,
@@ -64,13 +63,12 @@ class Laplace:
         if self._by_layer:
             return self._fit_by_layer(density, rng)
         mode, warnings = self._mode(density, rng)
-        doubts, diagnostics = expansion.diagnose(density, mode, rng) if self.diagnose else ([], {})
-        labels = {"warnings": warnings + doubts, "log_evidence": evidence.known(density, mode.log_mass, mode)}
+        log_evidence = evidence.known(density, mode.log_mass, mode)
         form = Linearised if self.linearised else Gaussian
-        fit = form(density, mode.w, mode.curvature, method=self.name, diagnostics=diagnostics, **labels)
+        fit = form(density, mode.w, mode.curvature, method=self.name, warnings=warnings, log_evidence=log_evidence)
         if self.linearised:
             fit.distributions(density.to_declared(mode.w)[None], fit.supervised.rows[:1])  # refuses if it cannot
-        return fit
+        return check.check_at_mode(fit, density, mode, rng) if self.diagnose else fit
 
     def _centre(self, density: Density, rng: np.random.Generator) -> tuple[Array, list[str]]:
         if not self.optimise:

@@ -8,7 +8,7 @@ from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.fits.approximation import Approximation, Draws
 from bayesapprox.inference.explore.search import ModeSearch
-from bayesapprox.methods import evidence, expansion
+from bayesapprox.methods import check, evidence, expansion
 from bayesapprox.methods.base import working
 from bayesapprox.numerics.arrays import Seed, generator
 from bayesapprox.numerics.draws import DENSE_LIMIT, log_sum_exp, normal_nodes
@@ -30,7 +30,7 @@ class LaplaceMixture:
                 raise NotApplicable(f"One of the modes has no curvature to expand with: {mode.reason}. Use sampling.")
         warnings += [doubt.message for doubt in search.doubts]
         z, masses = normal_nodes(len(first.w), 4096 if len(modes) < 5 else 512), np.array([m.log_mass for m in modes])
-        return Draws.weighted(
+        fit = Draws.weighted(
             density,
             np.vstack([mode.w + mode.curvature.draw(z) for mode in modes]),
             np.repeat(masses, len(z)),
@@ -39,6 +39,7 @@ class LaplaceMixture:
             log_evidence=evidence.known(density, float(log_sum_exp(masses)), search.modes[search.shares.argmax()]),
             diagnostics={"modes": len(modes)},
         )
+        return check.check_intervals(fit, density, search.heavy, rng)
 
 
 METHODS = [LaplaceMixture()]

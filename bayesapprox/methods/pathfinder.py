@@ -13,7 +13,7 @@ from bayesapprox.core.errors import NotApplicable, NotConverged
 from bayesapprox.core.mode import Mode
 from bayesapprox.core.waiting import announced
 from bayesapprox.fits.approximation import Approximation
-from bayesapprox.methods import importance
+from bayesapprox.methods import check, importance
 from bayesapprox.methods.base import working
 from bayesapprox.numerics.arrays import Array, Seed, generator, whole
 from bayesapprox.numerics.curvature import LowRank
@@ -54,7 +54,8 @@ class Pathfinder:
                     "No path gave a Gaussian under which the density is positive. If a weight has limits, declare them."
                 )
             warnings = [f"Only {len(found)} of the {self.paths} paths gave a Gaussian."] * (len(found) < self.paths)
-            return importance.reweighted(density, found, rng, self.name, warnings)
+            fit = importance.reweighted(density, found, rng, self.name, warnings)
+            return check.check_intervals(fit, density, [max(found, key=lambda each: each.log_mass)], rng)
 
 
 def _jittered(density: Density, rng: np.random.Generator) -> Array:

@@ -16,7 +16,7 @@ from bayesapprox.core.errors import NotApplicable
 from bayesapprox.core.mode import Mode
 from bayesapprox.core.wording import either
 from bayesapprox.fits.approximation import Approximation, Draws
-from bayesapprox.methods import evidence, expansion
+from bayesapprox.methods import check, evidence, expansion
 from bayesapprox.methods.base import working
 from bayesapprox.numerics.arrays import Array, Seed, generator
 from bayesapprox.numerics.draws import normal_nodes
@@ -49,10 +49,11 @@ class Taylor:
         omega = self.correction(*_terms(density, mode, z[: len(z) // 2], self._step(density, mode, z[:8])))
         if not np.isfinite(omega).all() or not omega.any():
             raise NotApplicable("The density is zero or undefined close beside its mode. Declare the weights' bounds.")
-        doubts, diagnostics = expansion.diagnose(density, mode, rng) if self.diagnose else ([], {})
         log_evidence = evidence.known(density, mode.log_mass + np.log(omega.mean()), mode)
-        labels = {"warnings": warnings + doubts, "diagnostics": diagnostics, "log_evidence": log_evidence}
-        return Draws(density, (mode.w + mode.curvature.draw(z))[None], omega / omega.sum(), method=self.name, **labels)
+        points = mode.w + mode.curvature.draw(z)
+        weights = omega / omega.sum()
+        fit = Draws(density, points[None], weights, method=self.name, warnings=warnings, log_evidence=log_evidence)
+        return check.check_at_mode(fit, density, mode, rng) if self.diagnose else fit
 
     def correction(self, third: Array, fourth: Array) -> Array:
         """ω at the nodes z (k,) and then at −z, where T₃ changes sign: (2k,)."""

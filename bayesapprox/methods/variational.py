@@ -9,16 +9,15 @@ from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NoMode, NotApplicable, NotConverged
 from bayesapprox.core.mode import Mode
 from bayesapprox.core.waiting import announced
-from bayesapprox.core.wording import COMPARING, either
+from bayesapprox.core.wording import COMPARING
 from bayesapprox.fits.approximation import Approximation, Gaussian
 from bayesapprox.inference.optimise import elbo
 from bayesapprox.inference.optimise.mode import find_mode
-from bayesapprox.methods import evidence
+from bayesapprox.methods import check, evidence
 from bayesapprox.methods.base import working
 from bayesapprox.numerics.arrays import Seed, generator, one_of, whole
 from bayesapprox.numerics.curvature import LowRank
-from bayesapprox.numerics.diagnostics import PARETO_LIMIT, pareto_smooth
-from bayesapprox.numerics.draws import latin_nodes, normal_nodes
+from bayesapprox.numerics.draws import latin_nodes
 
 #: Beyond these a fit takes millions of evaluations: a full covariance has d²/2 entries to learn from 8d nodes, and
 #: without a gradient each node costs 2d.
@@ -27,8 +26,6 @@ MOST_FOR_FULL, _MOST_WITHOUT_GRADIENT = 256, 128
 UNFINISHED = 0.05
 #: An sd under this share of the true one fails the default tolerances by itself.
 _NARROW = 0.85
-#: Among more weights, importance weights fail even where every marginal is good.
-_MOST_FOR_PARETO = 32
 #: A ridge this many times as long as it is wide may be endless.
 _FLAT = 1e3
 #: About as many gradients as a fit of a few weights takes.
@@ -43,7 +40,7 @@ class Variational:
     last two serve thousands of weights. `log_evidence` is the evidence lower bound.
 
     The fit warns if it has not converged, if correlations that it cannot hold leave an sd under 0.85 of the true one,
-    or if Pareto k exceeds 0.7. Its `diagnostics` are `elbo_gradient`, `sd_ratio` and `pareto_k`.
+    or if its intervals are out. Its `diagnostics` include `elbo_gradient`, `sd_ratio` and `interval_error`.
     """
 
     covariance: str = "full"
@@ -68,12 +65,28 @@ class Variational:
             raise NotApplicable(f"Without an exact gradient, a variational fit of {d:,} weights would take too long.")
         cost = (_USUAL_COST + 30 * d) * (1 if density.has_gradient else 2 * d + 1)
         with announced(density, cost, "the variational fit", "Laplace takes far fewer evaluations."):
+            spent = density.meter.spent
             rough = elbo.approach(density, rng)
             found = elbo.refine(density, rough, factors(self, d), rng)
             flat = rough.metric is None or (rough.metric.sd() > _FLAT * rough.solution.curvature.sd()).any()
             if flat or not found.gradient < UNFINISHED:
                 _refuse_if_improper(density, rng, cost)
-            warnings, diagnostics = _diagnose(density, found, rough, rng)
+            _refuse_if_walled_in(density, found, rng)
+            fit = self._gaussian(density, found, rough)
+            return _checked(fit, density, found, rough, rng, spent=density.meter.spent - spent)
+
+    def _gaussian(self, density: Density, found: elbo.Solution, rough: elbo.Rough) -> Gaussian:
+        warnings = []
+        if not found.gradient < UNFINISHED:
+            warnings.append(f"The variational fit has not converged: the gradient is still {found.gradient:.2g}.")
+        weight, ratio = _narrowest(found, rough)
+        if ratio < _NARROW:
+            wider = "full-vi" if len(found.centre) <= MOST_FOR_FULL else "low-rank-vi, or a higher rank"
+            advice = "" if COMPARING.get() else f" Use {wider}."
+            warnings.append(
+                f"The weights are correlated in a way that this fit cannot hold: its sd of {density.names[weight]} is "
+                f"about {ratio:.2g} of the posterior's.{advice}"
+            )
         place = Mode(found.centre, density.values(found.centre[None])[0], found.curvature, "slice")
         return Gaussian(
             density,
@@ -81,7 +94,7 @@ class Variational:
             found.curvature,
             method=self.name,
             warnings=warnings,
-            diagnostics=diagnostics,
+            diagnostics={"elbo_gradient": found.gradient, "sd_ratio": ratio},
             log_evidence=evidence.known(density, found.elbo, place),
         )
 
@@ -97,39 +110,26 @@ def _refuse_if_improper(density: Density, rng: np.random.Generator, evaluations:
         find_mode(density, rng)
 
 
-def _diagnose(
-    density: Density, found: elbo.Solution, rough: elbo.Rough, rng: np.random.Generator
-) -> tuple[list[str], dict[str, float]]:
-    d, standalone = len(found.centre), not COMPARING.get()  # a comparison gives advice that it has measured
-    z = normal_nodes(d, 512) if d <= _MOST_FOR_PARETO else latin_nodes(d, 512, rng)
-    ratios = density.values(found.centre + found.curvature.draw(z)) + np.square(z).sum(1) / 2
-    impossible = float(np.mean(ratios == -np.inf))
-    finished = found.gradient < UNFINISHED
+def _refuse_if_walled_in(density: Density, found: elbo.Solution, rng: np.random.Generator) -> None:
+    """A fit that has not converged may have met a place where the density is zero."""
+    if found.gradient < UNFINISHED:
+        return
+    points = found.centre + found.curvature.draw(latin_nodes(len(found.centre), 512, rng))
+    impossible = (density.values(points) == -np.inf).any()
     if found.elbo == -np.inf and not impossible:
         raise NotConverged("The variational fit could not start: the gradient is not finite near the starting weights.")
-    if impossible and not finished and _is_walled_in(density, found, rng):
+    if impossible and _is_walled_in(density, found, rng):
         raise NotApplicable("The density is zero under part of the Gaussian, so the KL is infinite. Declare bounds.")
-    warnings, diagnostics = [], {"elbo_gradient": found.gradient, "pareto_k": pareto_smooth(ratios)[1]}
-    if not finished:
-        warnings.append(f"The variational fit has not converged: the gradient is still {found.gradient:.2g}.")
-    if impossible > 0.005:
-        warnings.append(
-            f"The density is zero or undefined under {impossible:.0%} of the Gaussian. Declare the weights' bounds."
-        )
-    weight, diagnostics["sd_ratio"] = _narrowest(found, rough)
-    if diagnostics["sd_ratio"] < _NARROW:
-        wider = "full-vi" if d <= MOST_FOR_FULL else "low-rank-vi, or a higher rank"
-        warnings.append(
-            f"The weights are correlated in a way that this fit cannot hold: its sd of {density.names[weight]} is "
-            f"about {diagnostics['sd_ratio']:.2g} of the posterior's." + f" Use {wider}." * standalone
-        )
-    elif d <= _MOST_FOR_PARETO and diagnostics["pareto_k"] > PARETO_LIMIT and ratios[ratios > -np.inf].std() > 0.5:
-        k = diagnostics["pareto_k"]
-        warnings.append(
-            f"The tails are heavier than the Gaussian's: Pareto k is {k:.2f}, and should be under {PARETO_LIMIT}."
-            + either(" Check it with compare.", "") * standalone
-        )
-    return warnings, diagnostics
+
+
+def _checked(
+    fit: Gaussian, density: Density, found: elbo.Solution, rough: elbo.Rough, rng: np.random.Generator, spent: int
+) -> Approximation:
+    """The fit after its own check, which may cost half of the evaluations that were `spent` on it."""
+    # The averaged Hessian has the correlations that a diagonal or a low rank leaves out.
+    curvature = rough.metric if rough.metric and isinstance(found.curvature, LowRank) else found.curvature
+    gaussian = Mode(found.centre, density.values(found.centre[None])[0], curvature, "slice")
+    return check.check_intervals(fit, density, [gaussian], rng, max(check.BUDGET, spent / 2))
 
 
 def _is_walled_in(density: Density, found: elbo.Solution, rng: np.random.Generator) -> bool:

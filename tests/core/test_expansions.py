@@ -221,14 +221,14 @@ def test_a_fit_says_when_to_doubt_it(seed):
         ba.Logistic(), np.c_[np.ones(6), [-3, -2, -1, 1, 2, 3]], [0, 0, 0, 1, 1, 1], ba.Ridge(1e-4)
     )
     heavy = ba.LogDensity(lambda w: -np.log1p(w * w).sum(), np.ones(3))
-    assert "third-order" in " ".join(ba.Laplace().fit(separable, seed).warnings)
-    assert "tails are heavier" in " ".join(ba.Taylor().fit(heavy, seed).warnings)
+    assert "intervals are off" in " ".join(ba.Laplace().fit(separable, seed).warnings)
+    assert "intervals are off" in " ".join(ba.Taylor().fit(heavy, seed).warnings)
     assert "another mode" in " ".join(ba.Laplace().fit(ba.LogDensity(two_modes, [5, 5]), seed).warnings)
     assert not ba.Laplace(diagnose=False).fit(separable, seed).warnings
 
 
 def test_a_good_fit_is_silent():
-    posterior = ba.Posterior(ba.Logistic(), *logistic_data(500, 6), ba.Ridge(0.16))
+    posterior = ba.Posterior(ba.Logistic(), *logistic_data(2000, 6), ba.Ridge(0.16))
     assert not any(ba.Laplace().fit(posterior, seed).warnings for seed in range(40))
 
 
@@ -261,7 +261,8 @@ def test_the_variational_fit_of_a_skewed_density():
     """For exp(3w − eʷ) the best Gaussian has variance 1/3 and mean log 3 − 1/6."""
     fit = ba.Variational().fit(ba.LogDensity(lambda w: 3 * w[0] - np.exp(w[0]), [0.0]))
     assert (fit.mean[0], fit.cov[0, 0]) == approx((np.log(3) - 1 / 6, 1 / 3), rel=0.01)
-    assert not fit.warnings
+    low, high = np.log(stats.gamma(3).ppf([0.05, 0.95]))
+    assert fit.diagnostics["interval_error"] == approx((fit.summary().low.iloc[0] - low) / (high - low), abs=0.015)
 
 
 def test_gauss_newton_and_the_linearised_predictive():

@@ -80,7 +80,7 @@ def test_laplace_names_the_one_skewed_weight():
         np.full(200, 3.0),
         bounds=[(0, None)] * 200,
     )
-    assert "mean of w17" in ba.Laplace().fit(gammas).warnings[0]
+    assert "interval of w17" in ba.Laplace().fit(gammas).warnings[0]
     assert ba.MAP().fit(gammas).mean == approx(1 - 1 / shapes, rel=1e-3)
 
 

@@ -108,4 +108,4 @@ def test_much_noise_is_named():
 def test_a_curved_ridge_is_no_kink(bend):
     fit = ba.Laplace().fit(ba.LogDensity(lambda w: -(w[0] ** 2) / 8 - (w[1] - bend * w[0] ** 2) ** 2 / 2, [0.3, 1]))
     assert fit.cov == approx(np.diag([4, 1]), abs=0.01)
-    assert "far from Gaussian" in " ".join(fit.warnings)
+    assert "intervals are off" in " ".join(fit.warnings)
