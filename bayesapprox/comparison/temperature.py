@@ -17,7 +17,7 @@ from bayesapprox.fits.approximation import Approximation
 from bayesapprox.fits.leave_one_out import Score
 from bayesapprox.fits.predictive import Predictive
 from bayesapprox.inference.groups import has_groups
-from bayesapprox.inference.mcmc.route import is_network
+from bayesapprox.inference.probes.survey import is_network
 from bayesapprox.methods import as_method
 from bayesapprox.methods.base import Method, working
 from bayesapprox.methods.closed_form import ClosedForm

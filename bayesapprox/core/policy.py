@@ -63,6 +63,6 @@ STANDARD, THOROUGH = Effort(patience=16, ess=1000), Effort(patience=32, ess=4000
 #: Where every call counts, the search before an off has this patience, and follows only the tails that look suspect.
 BRIEF_PATIENCE = 8
 #: The gradients that one climb or one profile may take in a method's own checks: a base, and more for each weight.
-GLANCE, GLANCE_PER_WEIGHT = 600, 60
+QUICK_LOOK, QUICK_LOOK_PER_WEIGHT = 600, 60
 #: A reference's evaluations without `max_evaluations`: where they come cheaply or with gradients, and otherwise.
 BUDGET, SLOW_BUDGET = 2_000_000, 500_000

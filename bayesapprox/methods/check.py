@@ -21,7 +21,7 @@ from bayesapprox.fits.quantities import Quantities
 from bayesapprox.inference.check.chains import CHAINS, ShortChains
 from bayesapprox.inference.check.importance import ImportanceSampler, smoothed_weights
 from bayesapprox.inference.check.sample import Sample
-from bayesapprox.inference.explore.search import ModeSearch
+from bayesapprox.inference.probes.search import ModeSearch
 from bayesapprox.numerics import draws
 from bayesapprox.numerics.arrays import Array, show
 from bayesapprox.numerics.diagnostics import PARETO_LIMIT
@@ -260,7 +260,7 @@ def check_at_mode(
     if _is_network(density):
         many = "A network has many modes, and this fit is at one. Its weights do not follow the posterior's."
         return fit.with_checks(density, [many], {"mass_elsewhere": np.nan})
-    search = ModeSearch(density, rng, [mode]).glance()
+    search = ModeSearch(density, rng, [mode]).quick_look()
     elsewhere = float(1 - search.shares[0])
     warnings = [doubt.message for doubt in search.doubts]
     if elsewhere > _MOST_ELSEWHERE:

@@ -10,8 +10,7 @@ from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable, NotConverged
 from bayesapprox.core.mode import Mode
 from bayesapprox.fits.approximation import Evidence
-from bayesapprox.inference.explore import tails
-from bayesapprox.inference.mcmc import route
+from bayesapprox.inference.probes import survey, tails
 from bayesapprox.numerics.mixture import StudentMixture
 from bayesapprox.posteriors.predicts import Predicts
 
@@ -80,7 +79,7 @@ def _sampled_prior_mass(density: Density, rng: np.random.Generator) -> tuple[flo
     from bayesapprox.inference.mcmc.ensembles.kernel import Ensembles
 
     assert isinstance(density.declared, HasPrior)
-    search = route.explored(density.declared.prior().metered().unconstrained(), rng, 8, np.inf)
+    search = survey.explored(density.declared.prior().metered().unconstrained(), rng, 8, np.inf)
     prior = search.density
     mode, d = search.heaviest, len(prior.space)
     axes = np.diag(mode.curvature.sd())

@@ -7,7 +7,7 @@ import numpy as np
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.fits.approximation import Approximation, Draws
-from bayesapprox.inference.explore.search import ModeSearch
+from bayesapprox.inference.probes.search import ModeSearch
 from bayesapprox.methods import check, evidence, expansion
 from bayesapprox.methods.base import working
 from bayesapprox.numerics.arrays import Seed, generator

@@ -13,11 +13,12 @@ from bayesapprox.core.density import Density
 from bayesapprox.core.waiting import announced
 from bayesapprox.core.wording import either, option
 from bayesapprox.fits.approximation import Approximation, Draws, Evidence
-from bayesapprox.inference.explore.search import ModeSearch
 from bayesapprox.inference.groups import refuse_ensembles
 from bayesapprox.inference.mcmc import route
 from bayesapprox.inference.mcmc.chains import Chains
 from bayesapprox.inference.mcmc.sampler import Sampler
+from bayesapprox.inference.probes import survey
+from bayesapprox.inference.probes.search import ModeSearch
 from bayesapprox.methods import evidence, expansion
 from bayesapprox.methods.base import working
 from bayesapprox.numerics.arrays import Seed, generator, whole
@@ -65,7 +66,7 @@ class Emcee:
 
         meter, budget = density.meter, self.max_evaluations or max(500 * self.min_ess, 10**6)
         before, limit = meter.spent, meter.spent + budget
-        search = route.explored(density, rng, 32 if density.batched else 16, budget / 3, for_ensembles=True)
+        search = survey.explored(density, rng, 32 if density.batched else 16, budget / 3, for_ensembles=True)
         if search.improper:  # walkers that reach the endless part never mix
             limit = min(limit, meter.spent + 20 * self.min_ess + 20_000)
         kernel = Ensembles.around(search, _ENSEMBLES, limit - meter.spent)

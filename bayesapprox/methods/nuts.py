@@ -13,6 +13,7 @@ from bayesapprox.fits.approximation import Approximation
 from bayesapprox.inference.mcmc import route
 from bayesapprox.inference.mcmc.chains import Chains
 from bayesapprox.inference.mcmc.sampler import Sampler
+from bayesapprox.inference.probes import survey
 from bayesapprox.methods.base import working
 from bayesapprox.methods.mcmc import sampled
 from bayesapprox.numerics.arrays import Seed, generator, whole
@@ -47,7 +48,7 @@ class NUTS:
             raise NotApplicable(f"NUTS needs an exact gradient, and this density has none. {advice}")
         before, budget = density.meter.spent, self.max_evaluations or 2000 * max(self.min_ess, 1000)
         with announced(density, 10_000 + 20 * self.min_ess, "sampling", "Lower min_ess, or try Laplace first."):
-            search = route.explored(density, rng, policy.STANDARD.patience, budget / 5)
+            search = survey.explored(density, rng, policy.STANDARD.patience, budget / 5)
             kernel = route.nuts(search, before + budget - density.meter.spent)
             return sampled(self, search, Sampler(kernel, before + budget), before, _proposal)
 

@@ -11,9 +11,9 @@ from scipy import special, stats
 import bayesapprox as ba
 from bayesapprox.core.errors import Improper, NoMode
 from bayesapprox.core.findings import Findings
-from bayesapprox.inference.explore.search import ModeSearch
-from bayesapprox.inference.mcmc.route import explored
 from bayesapprox.inference.optimise import climb
+from bayesapprox.inference.probes.search import ModeSearch
+from bayesapprox.inference.probes.survey import explored
 from bayesapprox.numerics.curvature import Dense
 from experiments.audit import curves, densities
 
@@ -140,7 +140,7 @@ def test_a_log_concave_posterior_pays_for_one_climb():
     posterior = ba.Posterior(ba.Logistic(), *logistic_data(), ba.Ridge(1)).metered()
     search = ModeSearch(posterior, np.random.default_rng(0)).begin()
     spent = posterior.meter.spent
-    assert not search.glance().run(32).doubts
+    assert not search.quick_look().run(32).doubts
     assert posterior.meter.spent == spent
 
 

@@ -14,8 +14,8 @@ from bayesapprox.comparison.verdicts import verdict
 from bayesapprox.core.doubts import Cause, Doubt
 from bayesapprox.core.findings import standing
 from bayesapprox.core.mode import Mode
-from bayesapprox.inference.explore import tails
-from bayesapprox.inference.explore.search import ModeSearch
+from bayesapprox.inference.probes import tails
+from bayesapprox.inference.probes.search import ModeSearch
 from bayesapprox.numerics.curvature import Dense
 from bayesapprox.numerics.diagnostics import pareto_smooth
 

@@ -14,7 +14,7 @@ from bayesapprox.comparison.references.base import Reference
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotConverged
 from bayesapprox.fits.approximation import Draws
-from bayesapprox.inference.explore.search import ModeSearch
+from bayesapprox.inference.probes.search import ModeSearch
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.draws import log_sum_exp
 from bayesapprox.numerics.mixture import StudentMixture

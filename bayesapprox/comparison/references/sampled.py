@@ -8,12 +8,13 @@ from bayesapprox.core.density import Density
 from bayesapprox.core.doubts import Cause, Doubt
 from bayesapprox.core.errors import Improper, NotConverged
 from bayesapprox.fits.approximation import Draws
-from bayesapprox.inference.explore.search import ModeSearch
 from bayesapprox.inference.groups.sampler import GroupKernel
 from bayesapprox.inference.mcmc import route
 from bayesapprox.inference.mcmc.chains import Mixing
 from bayesapprox.inference.mcmc.kernel import Kernel
 from bayesapprox.inference.mcmc.sampler import Judged, Sampler
+from bayesapprox.inference.probes import survey
+from bayesapprox.inference.probes.search import ModeSearch
 
 _BRIEF = 60_000  # evaluations, after which walkers that mix at all have shown it
 _MOST_NUMBERS = 2e7  # the effective sample size times the weights, beyond which refining takes too much memory
@@ -56,7 +57,7 @@ class Sampled(Reference):
     def _may_temper(self, faulty: bool) -> bool:
         """Tempering is dear among many weights, where climbs by the gradient search as well."""
         most = policy.FEW if self._density.has_gradient and not faulty else policy.MODERATE
-        return len(self._density.space) <= most and not route.is_network(self._density)
+        return len(self._density.space) <= most and not survey.is_network(self._density)
 
     def _begin(self, by_nuts: bool, thorough: bool) -> None:
         from bayesapprox.inference.mcmc.ensembles.kernel import Ensembles

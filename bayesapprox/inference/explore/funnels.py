@@ -15,9 +15,9 @@ from scipy import linalg, optimize
 from bayesapprox.core import policy
 from bayesapprox.core.density import Density
 from bayesapprox.inference.explore.coordinates import POWERS, Centred, Reparameterised
-from bayesapprox.inference.explore.profile import Profile, Slice, derivatives_along, fit_slice, logarithmic
 from bayesapprox.inference.optimise import climb
 from bayesapprox.inference.optimise.climb import height
+from bayesapprox.inference.probes.profile import Profile, Slice, derivatives_along, fit_slice, logarithmic
 from bayesapprox.numerics.arrays import Array, blocks
 from bayesapprox.numerics.curvature import LowRank
 

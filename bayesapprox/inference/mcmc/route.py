@@ -9,12 +9,11 @@ from bayesapprox.core.density import Density
 from bayesapprox.core.doubts import Cause, Doubt
 from bayesapprox.core.mode import Mode
 from bayesapprox.core.undefined import nearest_undefined
-from bayesapprox.inference.explore import tails
-from bayesapprox.inference.explore.funnels import Noncentred, without_funnels
-from bayesapprox.inference.explore.search import ModeSearch, climb_budget
 from bayesapprox.inference.mcmc.chains import Chains
 from bayesapprox.inference.mcmc.nuts.kernel import Nuts
 from bayesapprox.inference.mcmc.sampler import Judged, Sampler
+from bayesapprox.inference.probes.search import ModeSearch
+from bayesapprox.inference.probes.survey import is_network
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.curvature import LowRank
 from bayesapprox.numerics.draws import normalise
@@ -23,35 +22,6 @@ from bayesapprox.posteriors.networks import network_of
 #: Where independent draws from the modes' Gaussians are accepted this often, they cost less than trajectories.
 _ACCEPTED, _PILOT = 0.4, 256
 _SAME = 0.1  # sds by which modes may differ in what is judged, and still be copies of each other
-
-
-def explored(
-    density: Density,
-    rng: np.random.Generator,
-    patience: int,
-    budget: float,
-    take_findings: bool = False,
-    for_ensembles: bool = False,
-) -> ModeSearch:
-    """A search of a density without constraints, in coordinates without funnels. Its `density` is the one to sample."""
-    if is_network(density) and not for_ensembles:
-        search = ModeSearch(density, rng).without_a_mode("A network's modes are too many to list, so none was sought.")
-        return search.take_findings() if take_findings else search
-    search = ModeSearch(without_funnels(density, rng), rng)
-    for neck in search.density.endless_necks() if isinstance(search.density, Noncentred) else ():
-        search.doubt(Cause.IMPROPER, tails.why_improper(search.density, neck), neck.slices[-1])
-    if take_findings:
-        search.take_findings()
-    # Where NUTS can do without a mode, a long hunt for one is wasted.
-    hurried = density.has_gradient and len(density.space) > policy.FEW
-    if search.begin(min(budget, 5 * climb_budget(density)) if hurried else budget).no_mode and density.has_gradient:
-        return search  # chains from dispersed starts then search as they go
-    return search.run(patience, budget)
-
-
-def is_network(density: Density) -> bool:
-    """Whether its modes are a network's: countless, mostly copies of each other, and often on kinks."""
-    return network_of(density) is not None and density.has_gradient and len(density.space) > policy.FEW
 
 
 def suits_nuts(search: ModeSearch) -> bool:
@@ -120,7 +90,7 @@ def doubts(search: ModeSearch, sampler: Sampler, chains: Chains) -> list[Doubt]:
         (level,) = density.values(points[-1:])
         search.look_at_tails(Mode(points[-1], level, LowRank.diagonal(points.std(0) + 1e-100), "slice"), False)
     found, some = search.doubts, density.to_declared(points[:: -(-len(points) // 500)])
-    if not search.saturated and not search.crowded and _modes_agree(search, sampler, some):
+    if not search.saturated and not search.unresolved and _modes_agree(search, sampler, some):
         found[-1] = replace(found[-1], weights_only=True)
     undefined = nearest_undefined(density, density.findings.undefined, some, np.full(len(some), 1 / len(some)))
     cut = [Doubt(Cause.UNDEFINED, undefined.message)] if undefined and undefined.cuts_mass else []

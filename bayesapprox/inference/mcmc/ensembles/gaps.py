@@ -7,7 +7,7 @@ then never go there, and no diagnostic of the chains shows it.
 import numpy as np
 
 from bayesapprox.core.density import Density
-from bayesapprox.inference.explore.profile import derivatives_along
+from bayesapprox.inference.probes.profile import derivatives_along
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.mixture import StudentMixture
 from bayesapprox.numerics.spectrum import gaussian_log_volume

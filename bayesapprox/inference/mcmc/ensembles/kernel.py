@@ -6,12 +6,12 @@ from bayesapprox.core import policy
 from bayesapprox.core.density import Density
 from bayesapprox.core.doubts import Cause, Doubt
 from bayesapprox.core.errors import NotConverged
-from bayesapprox.inference.explore import starts
-from bayesapprox.inference.explore.search import ModeSearch, is_dear
 from bayesapprox.inference.mcmc.ensembles.annealing import anneal
 from bayesapprox.inference.mcmc.ensembles.tuning import Tuning
 from bayesapprox.inference.mcmc.ensembles.walkers import Walkers
 from bayesapprox.inference.mcmc.kernel import Kernel
+from bayesapprox.inference.probes import starts
+from bayesapprox.inference.probes.search import ModeSearch, every_call_counts
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.mixture import StudentMixture
 from bayesapprox.posteriors.predicts import Predicts
@@ -26,7 +26,7 @@ def _walkers(density: Density, ensembles: int, tempered: bool) -> int:
     """In each ensemble. Warm-up costs as much for each, and is most of a first run where every call counts."""
     if density.batched or ensembles < policy.REPLICATES:
         return _WALKERS
-    return _WALKERS // (4 if is_dear(density) and len(density.space) <= policy.FEW and not tempered else 2)
+    return _WALKERS // (4 if every_call_counts(density) and len(density.space) <= policy.FEW and not tempered else 2)
 
 
 def _particles(density: Density) -> int:

@@ -12,8 +12,8 @@ import emcee
 import numpy as np
 
 from bayesapprox.core.density import Density
-from bayesapprox.inference.explore.search import is_dear
 from bayesapprox.inference.mcmc.ensembles.surrogate import Screened, Surrogate
+from bayesapprox.inference.probes.search import every_call_counts
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.curvature import Curvature
 from bayesapprox.numerics.mixture import StudentMixture
@@ -147,7 +147,7 @@ class Target:
         self.density, self.calls, self.undefined = density, 0, 0
         self.example: Array | None = None
         #: The last batches (k, d + 1) with their log densities, if every call counts.
-        self.seen: deque[Array] = deque(maxlen=_REMEMBERED if is_dear(density) else 0)
+        self.seen: deque[Array] = deque(maxlen=_REMEMBERED if every_call_counts(density) else 0)
 
     def __call__(self, W: Array) -> Array:
         values = self.density.evaluate(W)

@@ -6,8 +6,8 @@ from bayesapprox.core import policy
 from bayesapprox.core.density import Density
 from bayesapprox.core.mode import Mode
 from bayesapprox.core.wording import either
-from bayesapprox.inference.explore.profile import Profile, Slice, limits, logarithmic, ray, trace
 from bayesapprox.inference.optimise.climb import height
+from bayesapprox.inference.probes.profile import Profile, Slice, limits, logarithmic, ray, trace
 from bayesapprox.numerics.arrays import Array, blocks
 
 _MOST_SUSPECTS = 4

@@ -11,10 +11,10 @@ from bayesapprox.core.doubts import Cause, Doubt
 from bayesapprox.core.errors import NoMode, NotApplicable, NotConverged, OutOfEvaluations
 from bayesapprox.core.findings import standing
 from bayesapprox.core.mode import Mode
-from bayesapprox.inference.explore import starts, tails
-from bayesapprox.inference.explore.profile import BULK, Profile, Slice, fit_slice, trace
 from bayesapprox.inference.optimise import climb
 from bayesapprox.inference.optimise.mode import find_mode, local_mode
+from bayesapprox.inference.probes import starts, tails
+from bayesapprox.inference.probes.profile import BULK, Profile, Slice, fit_slice, trace
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.curvature import Dense
 from bayesapprox.numerics.draws import log_sum_exp, normalise
@@ -29,11 +29,11 @@ _IN_STEP = 8  # climbs that share each batch of evaluations
 
 def climb_budget(density: Density) -> float:
     """The evaluations that a climb or a profile deserves in a quick look."""
-    gradients = policy.GLANCE + policy.GLANCE_PER_WEIGHT * min(len(density.space), policy.MODERATE)
+    gradients = policy.QUICK_LOOK + policy.QUICK_LOOK_PER_WEIGHT * min(len(density.space), policy.MODERATE)
     return gradients * density._gradient_cost
 
 
-def is_dear(density: Density) -> bool:
+def every_call_counts(density: Density) -> bool:
     """Whether every call counts: there is no gradient, and a batch saves nothing."""
     return not (density.batched or density.has_gradient)
 
@@ -58,7 +58,7 @@ class ModeSearch:
         #: Batches of places (k, d) that someone else has met, and that have not been examined yet.
         self.met: list[Array] = []
         #: The weights that have more peaks than a scan could resolve.
-        self.crowded: list[int] = []
+        self.unresolved: list[int] = []
         self._doubts: list[Doubt] = []
         self._minor: list[Mode] = []
         self._symmetries: list[Array] = []
@@ -120,7 +120,7 @@ class ModeSearch:
     @property
     def is_in_pieces(self) -> bool:
         """Whether valleys divide the mass."""
-        return len(self.heavy) + (bool(self.slices) and self._beyond_a_valley) > 1 or bool(self.crowded)
+        return len(self.heavy) + (bool(self.slices) and self._beyond_a_valley) > 1 or bool(self.unresolved)
 
     @property
     def log_total(self) -> float:
@@ -131,7 +131,7 @@ class ModeSearch:
     def doubts(self) -> list[Doubt]:
         """Why a sampler that covers all that was found may still be wrong."""
         lacking = [Doubt(Cause.MISSING_MASS, f"Some modes may be missing: {self.describe()}")]
-        return standing(self._doubts, self.modes) + lacking * (not self.saturated or bool(self.crowded))
+        return standing(self._doubts, self.modes) + lacking * (not self.saturated or bool(self.unresolved))
 
     @property
     def improper(self) -> str | None:
@@ -147,8 +147,8 @@ class ModeSearch:
         count = len(self.heavy)
         what = f"{count} mode{'s' * (count > 1)} with mass" if count else "the mass spread far from any mode"
         found = f"{self.climbs} climbs from scans and wide starts found {what}"
-        if self.crowded:
-            return f"{found}, and {self.density.names[self.crowded[0]]} has more peaks than a scan could resolve."
+        if self.unresolved:
+            return f"{found}, and {self.density.names[self.unresolved[0]]} has more peaks than a scan could resolve."
         if not self.saturated:
             return f"{found}, and ended too soon to rule out more."
         return f"{found}; a narrow one elsewhere could still be missed."
@@ -160,7 +160,7 @@ class ModeSearch:
         weights = 0.9 * shares[shares > 1e-10] + 0.1 * normalise(0.25 * np.log(shares[shares > 1e-10]))[0]
         return StudentMixture(weights, np.array([part.w for part in parts]), np.array([part.root for part in parts]))
 
-    def glance(self) -> "ModeSearch":
+    def quick_look(self) -> "ModeSearch":
         """The quick look that a shortcut can afford."""
         if self.density.declared.concave:
             return self
@@ -268,7 +268,7 @@ class ModeSearch:
             if self._scans:
                 least = 512 if d <= policy.TINY else 128 if d <= policy.FEW else 64
                 sizes = (least, 2**15) if self.density.batched else (64 if d <= policy.FEW else 32, 2**12)
-                peaks, self.crowded = starts.scan(self.density, centre, region, *sizes)
+                peaks, self.unresolved = starts.scan(self.density, centre, region, *sizes)
             self._work_through(self._unknown(np.vstack([*map(_summits, found), peaks])))
             if self.heaviest.log_mass <= centre.log_mass + 1:
                 self._cover(found, centre)

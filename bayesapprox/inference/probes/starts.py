@@ -11,8 +11,8 @@ from bayesapprox.core import policy
 from bayesapprox.core.capabilities import HasPrior
 from bayesapprox.core.density import Density
 from bayesapprox.core.mode import Mode
-from bayesapprox.inference.explore.profile import logarithmic
 from bayesapprox.inference.optimise import climb
+from bayesapprox.inference.probes.profile import logarithmic
 from bayesapprox.numerics import derivatives
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.curvature import LowRank

@@ -1,0 +1,1 @@
+"""Probes for the mass that one climb does not reach: other modes, level regions and far tails."""
