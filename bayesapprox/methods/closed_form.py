@@ -7,7 +7,7 @@ from bayesapprox.core.capabilities import Solvable
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.fits.approximation import Approximation, Gaussian
-from bayesapprox.fits.conjugate import ExactFamily, NormalGamma
+from bayesapprox.fits.conjugate import ExactFamily, GaussianGivenNoise, NormalGamma
 from bayesapprox.inference.groups import has_groups
 from bayesapprox.methods import evidence
 from bayesapprox.methods.base import as_density
@@ -20,8 +20,9 @@ from bayesapprox.numerics.curvature import Dense
 class ClosedForm:
     """The exact posterior of linear least squares under a Ridge or a flat prior, by QR: a Gaussian.
 
-    With `noise="learn"` and `Ridge(relative=True)` it is normal-gamma, and the predictive is a Student-t. The
-    densities and generative classifiers have Beta, Dirichlet and normal-inverse-Wishart posteriors.
+    With `noise="learn"` it is a Gaussian given the noise, which is integrated over by a quadrature that is exact to
+    rounding. Under `Ridge(relative=True)` that is normal-gamma, and the predictive is a Student-t. The densities and
+    generative classifiers have Beta, Dirichlet and normal-inverse-Wishart posteriors.
     """
 
     name = "closed-form"
@@ -40,6 +41,8 @@ class ClosedForm:
         }
         if isinstance(exact, Exact):
             return ExactFamily(posterior, exact, **labels)
+        if exact.marginal:
+            return GaussianGivenNoise(posterior, exact.mean, exact.root, exact.marginal, **labels)
         if exact.precision:
             return NormalGamma(posterior, exact.mean, exact.root, *exact.precision, **labels)
         return Gaussian(posterior, exact.mean, Dense(exact.root), **labels)

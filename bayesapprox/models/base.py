@@ -14,6 +14,7 @@ from bayesapprox.core.space import Space
 from bayesapprox.core.temperatures import Temperatures
 from bayesapprox.models.distributions import Distribution
 from bayesapprox.models.inputs import Inputs, Rows, detached
+from bayesapprox.models.noise_marginal import NoiseMarginal
 from bayesapprox.models.recorded import Recorded
 from bayesapprox.models.regularizers import Regularizer
 from bayesapprox.models.supports import Classes, Support
@@ -25,12 +26,14 @@ class Conjugate:
     """An exact posterior: w = mean + root · z with z standard normal, and its log Z_W.
 
     With a `precision` (shape, rate), there is one more weight s, with 1/s² Gamma-distributed, and w = mean + s·root·z.
+    With a `marginal`, there is such a weight too, and w = mean + root · v, where the marginal gives s and v.
     """
 
     mean: Array
     root: Array
     log_z: float
     precision: tuple[float, float] | None = None
+    marginal: NoiseMarginal | None = None
 
 
 @dataclass(frozen=True, eq=False)

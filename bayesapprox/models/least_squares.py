@@ -10,6 +10,7 @@ from bayesapprox.models.distributions import Shape, normal
 from bayesapprox.models.family import Family
 from bayesapprox.models.inputs import Rows
 from bayesapprox.models.noise import WithNoise
+from bayesapprox.models.noise_marginal import IMPROPER_NOISE, NoiseMarginal
 from bayesapprox.models.regression import Regression
 from bayesapprox.models.regularizers import Regularizer
 from bayesapprox.numerics.arrays import Array, blocks
@@ -50,37 +51,66 @@ class LeastSquares(Regression):
         noise = regularizer if isinstance(regularizer, WithNoise) else None
         if not self.architecture.linear:
             raise NotApplicable("A non-linear architecture has no closed-form posterior.")
-        if self.own and not (noise and noise.relative and noise.known.rate):
-            raise NotApplicable("A learned noise has a closed form only under Ridge(relative=True) and GammaPrecision.")
+        if self.own and (noise is None or noise.other or (noise.relative and not noise.known.rate)):
+            raise NotApplicable("A learned noise has a closed form only under its default prior or a GammaPrecision.")
         quadratic = (noise.inner if noise else regularizer).quadratic
         if quadratic is None:
             raise NotApplicable("Least squares has a closed-form posterior only under Ridge or a flat prior.")
         strength, center, constant = quadratic
-        d, power, sd = len(strength), temperatures.prior, self.gaussian_noise(rows, temperatures.energy)
-        frequency, y = rows.counts, y - rows.side.get("offset", 0.0)
+        d = len(strength)
+        power = temperatures.prior
+        sd = self.gaussian_noise(rows, temperatures.energy)
+        counts = temperatures.likelihood * rows.counts
 
-        # QR of the data's rows stacked on the prior's. With y as a last column, R also holds the residual's length.
-        R = np.sqrt(power * strength)[:, None] * np.c_[np.eye(d), center]
-        for part in blocks(len(y), d, 2**20):
-            data = (
-                np.c_[rows.X[part], y[part]] * (np.sqrt(temperatures.likelihood * frequency[part]) / sd[part])[:, None]
-            )
-            R = np.linalg.qr(np.vstack([data, R]), mode="r")
+        # Each is a triangle R with y as its last column, so that its part of the energy is ½|R · (w, −1)|².
+        data = _triangle(rows.X, y - rows.side.get("offset", 0.0), np.sqrt(counts) / sd)
+        prior = np.sqrt(power * strength)[:, None] * np.c_[np.eye(d), center]
+        typical_noise = self._spread if noise and not noise.relative else 1.0
+        R = np.linalg.qr(np.vstack([data / typical_noise, prior]), mode="r")
         curvature = Spectrum.from_root(R[:d, :d])
         if curvature.flat.any():
             raise NotApplicable(f"The posterior is improper: {curvature.describe(self.space.names)}. Add a Ridge.")
-        mean, misfit = np.linalg.solve(R[:d, :d], R[:d, d]), R[d, d] ** 2 / 2
-        log_z = curvature.log_volume - temperatures.likelihood * frequency @ np.log(sd * np.sqrt(2 * np.pi))
+        mean = np.linalg.solve(R[:d, :d], R[:d, d])
+        misfit = R[d, d] ** 2 / 2
+        log_z = -counts @ np.log(sd * np.sqrt(2 * np.pi))
         if noise is None:
-            return Conjugate(mean, curvature.root, log_z - misfit - power * constant)
+            return Conjugate(mean, curvature.root, log_z + curvature.log_volume - misfit - power * constant)
 
-        # What is left is ∫ s^−(2·shape + 1) exp(−rate/s²) ds.
-        shape = (temperatures.likelihood * frequency.sum() + power * noise.power - d - 1) / 2
-        rate = misfit + power * noise.known.rate
-        if shape <= 0:
-            raise NotApplicable("The posterior of the noise is improper at this β. Use a larger β or a firmer prior.")
-        log_z += gammaln(shape) - shape * np.log(rate) - np.log(2) - power * noise.known.constant
-        return Conjugate(mean, curvature.root, log_z, (shape, rate))
+        log_z -= power * noise.known.constant
+        power_of_noise = counts.sum() + power * noise.power
+        if noise.relative:
+            # What is left is ∫ s^−(2·shape + 1) exp(−rate/s²) ds.
+            shape = (power_of_noise - d - 1) / 2
+            rate = misfit + power * noise.known.rate
+            if shape <= 0:
+                raise NotApplicable(IMPROPER_NOISE)
+            log_z += curvature.log_volume + gammaln(shape) - shape * np.log(rate) - np.log(2)
+            return Conjugate(mean, curvature.root, log_z, (shape, rate))
+
+        # The sum of the two precisions is the identity under `curvature.root`, so one rotation makes both diagonal.
+        left, data_root, right = np.linalg.svd(data[:d, :d] @ curvature.root)
+        basis = curvature.root @ right.T
+        marginal = NoiseMarginal(
+            data_root=data_root,
+            projected=left.T @ (data[:d, d] - data[:d, :d] @ mean),
+            squares=data[d, d] ** 2,
+            prior_precision=power * strength @ np.square(basis),
+            prior_slope=power * (strength * (mean - center)) @ basis,
+            power=power_of_noise,
+            rate=power * noise.known.rate,
+            slope=power * noise.known.slope,
+            spread=self._spread,
+        )
+        log_z += marginal.masses[1] + curvature.log_volume - d * np.log(2 * np.pi) / 2
+        return Conjugate(mean, basis, log_z - power * noise.inner(mean[None])[0], marginal=marginal)
+
+
+def _triangle(X: Array, y: Array, weights: Array) -> Array:
+    """R (d + 1, d + 1) of the QR decomposition of the weighted rows of [X, y], found a block of rows at a time."""
+    R = np.zeros((X.shape[1] + 1,) * 2)
+    for part in blocks(len(y), X.shape[1], 2**20):
+        R = np.linalg.qr(np.vstack([np.c_[X[part], y[part]] * weights[part, None], R]), mode="r")
+    return R
 
 
 FAMILIES = [Family("least-squares", LeastSquares, "regression", "least-squares regression")]

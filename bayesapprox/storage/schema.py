@@ -13,10 +13,12 @@ from bayesapprox.comparison.metrics.base import Measurement
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.comparison.rounds import Cell, Round
 from bayesapprox.fits.approximation import Draws, Evidence, Gaussian, Independent, Point
-from bayesapprox.fits.conjugate import ExactFamily, NormalGamma
+from bayesapprox.fits.conjugate import ExactFamily, GaussianGivenNoise, NormalGamma
 from bayesapprox.fits.linearised import Linearised
 from bayesapprox.fits.predictions import Predictions
 from bayesapprox.methods.ensemble import Optima
+from bayesapprox.models.noise import NoiseEnergy
+from bayesapprox.models.noise_marginal import NoiseMarginal
 from bayesapprox.models.regularizers import Distributions, Sum
 from bayesapprox.numerics.curvature import BlockDiagonal, Dense, Kronecker, LowRank
 
@@ -33,6 +35,11 @@ RECORDS: dict[str, tuple[type, str]] = {
     "linearised": (Linearised, f"{_FIT} centre curvature"),
     "predictions": (Predictions, f"{_FIT} X outputs probabilities sampled"),
     "normal-gamma": (NormalGamma, f"{_FIT} centre root shape rate"),
+    "gaussian-given-noise": (GaussianGivenNoise, f"{_FIT} centre root marginal"),
+    "noise-marginal": (
+        NoiseMarginal,
+        "data_root projected squares prior_precision prior_slope power rate slope spread",
+    ),
     "exact-family": (ExactFamily, _FIT),  # worked out again from the data
     "dense": (Dense, "root"),
     "low-rank": (LowRank, "scale basis stretch"),
@@ -50,7 +57,7 @@ RECORDS: dict[str, tuple[type, str]] = {
 }
 #: Models and priors are kept as the arguments that made them, under their public names, which never change.
 MODELS: dict[str, type] = {name: getattr(models, name) for name in models.__all__}
-MODELS |= {"sum": Sum, "distributions": Distributions}
+MODELS |= {"sum": Sum, "distributions": Distributions, "noise-energy": NoiseEnergy}
 NAMES = {kind: name for name, kind in MODELS.items()} | {kind: name for name, (kind, _) in RECORDS.items()}
 
 
