@@ -6,6 +6,7 @@ can show that a fit is off, but only a comparison can show that it is ok.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,6 +15,7 @@ from scipy.special import ndtri
 
 from bayesapprox.core import policy
 from bayesapprox.core.density import Density
+from bayesapprox.core.errors import NotApplicable, OutOfEvaluations
 from bayesapprox.core.mode import Mode
 from bayesapprox.core.wording import COMPARING, either
 from bayesapprox.fits.approximation import Approximation, Gaussian
@@ -21,11 +23,12 @@ from bayesapprox.fits.quantities import Quantities
 from bayesapprox.inference.check.chains import CHAINS, ShortChains
 from bayesapprox.inference.check.importance import ImportanceSampler, smoothed_weights
 from bayesapprox.inference.check.sample import Sample
-from bayesapprox.inference.probes.search import ModeSearch
+from bayesapprox.inference.optimise.mode import FOR_A_HIERARCHY, local_mode, may_be_a_hierarchy
+from bayesapprox.inference.probes.search import ModeSearch, climb_budget
+from bayesapprox.inference.probes.survey import is_network
 from bayesapprox.numerics import draws
 from bayesapprox.numerics.arrays import Array, show
 from bayesapprox.numerics.diagnostics import PARETO_LIMIT
-from bayesapprox.posteriors.networks import network_of
 from bayesapprox.posteriors.posterior import Posterior
 
 #: The tolerance of a verdict on intervals; the error from which a fit warns; and one that it must not miss.
@@ -40,8 +43,9 @@ _LEVELS = np.array([0.05, 0.5, 0.95])
 _SLOPES = np.sqrt(2 * np.pi) * np.exp(ndtri(_LEVELS) ** 2 / 2) / ndtri(_LEVELS[-1])
 #: The chance that noise alone makes some quantile of some quantity seem shifted.
 _FALSE_ALARM = 0.1
-#: Importance sampling stops at this many points, and is given up below this effective size, or this many a weight.
-_MOST_POINTS = 2048
+#: Importance sampling goes beyond this many points only to settle whether to warn.
+_ENOUGH_POINTS = 2048
+#: It is given up below this effective size, or this many for each weight.
 _LEAST_EFFECTIVE, _LEAST_EFFECTIVE_PER_WEIGHT = 25, 2
 #: The chains are first measured after this many transitions, and again whenever that has doubled.
 _FIRST_TRANSITIONS = 8
@@ -49,6 +53,10 @@ _FIRST_TRANSITIONS = 8
 _PRECISE = 0.15
 #: With a larger standard error, in widths, the check has not been able to tell.
 _UNINFORMATIVE = 0.08
+#: The most weights among which a fit without a mode looks for any, and the most other modes that are sampled.
+_MOST_FOR_SEARCH, _MOST_MODES = 30, 4
+#: An expansion about the mode that is this far out is taken for a sign of a hierarchy.
+_FAR_OUT = 0.3
 #: The shares of the mass that other modes may hold, and of a Gaussian under which the density may be zero.
 _MOST_ELSEWHERE, _MOST_IMPOSSIBLE = 0.01, 0.005
 
@@ -106,7 +114,7 @@ def check_intervals(
     are in those coordinates, one for each known mode; the first is the one that best describes the posterior. The
     check takes about 500 evaluations if the posterior is close to that Gaussian, and otherwise up to about `budget`.
     """
-    if _is_network(density):
+    if is_network(density):
         return fit.with_checks(density, [], {})
     judged = _Judged(fit, density, gaussians)
     limit = density.meter.spent + budget
@@ -121,7 +129,7 @@ def check_intervals(
             warnings.append(
                 f"The density is zero or undefined under {impossible:.0%} of the Gaussian. Declare the weights' bounds."
             )
-        shifts = _by_importance(sampler, judged)
+        shifts = _by_importance(sampler, judged, budget)
     if shifts is None:
         starts = density.from_declared(fit.sample(CHAINS, rng))
         chains = ShortChains(density, gaussians[0], starts, judged.values, rng)
@@ -133,7 +141,7 @@ def check_intervals(
     return fit.with_checks(density, warnings + _sentences(shifts, judged), figures)
 
 
-def _by_importance(sampler: ImportanceSampler, judged: "_Judged") -> Shifts | None:
+def _by_importance(sampler: ImportanceSampler, judged: "_Judged", budget: float) -> Shifts | None:
     """None if the weights are too uneven to tell."""
     least = max(_LEAST_EFFECTIVE, _LEAST_EFFECTIVE_PER_WEIGHT * len(judged.density.space))
     while sampler.effective_size >= least:
@@ -141,9 +149,13 @@ def _by_importance(sampler: ImportanceSampler, judged: "_Judged") -> Shifts | No
         shifts = judged.shifts(sampler.sample(judged.values), provisional=not reliable)
         if reliable and shifts.is_clear:
             return shifts
-        if len(sampler) >= _MOST_POINTS:
-            informative = reliable and shifts.se.max() < TOLERANCE / 2
-            return shifts if informative or shifts.error > WARNS_FROM else None
+        if len(sampler) >= _ENOUGH_POINTS:
+            if shifts.error > WARNS_FROM:
+                return shifts
+            if not reliable:
+                return None
+            if 2 * len(sampler) > budget:
+                return shifts if shifts.se.max() < TOLERANCE / 2 else None
         sampler.extend()
     return None
 
@@ -249,15 +261,11 @@ def advice() -> str:
     return "" if COMPARING.get() else either(" Check it with compare, or use a sampler.", "")
 
 
-def _is_network(density: Density) -> bool:
-    return network_of(density) is not None and density.has_gradient and len(density.space) > policy.FEW
-
-
 def check_at_mode(
     fit: Approximation, density: Density, mode: Mode, rng: np.random.Generator, budget: float = BUDGET
 ) -> Approximation:
     """`check_intervals` for a fit about one `mode`, after a quick search for mass that lies far from it."""
-    if _is_network(density):
+    if is_network(density):
         many = "A network has many modes, and this fit is at one. Its weights do not follow the posterior's."
         return fit.with_checks(density, [many], {"mass_elsewhere": np.nan})
     search = ModeSearch(density, rng, [mode]).quick_look()
@@ -271,6 +279,27 @@ def check_at_mode(
         )
     elif search.cut_short and not warnings:
         warnings.append(f"The look for other modes and far tails ran out of its budget.{advice()}")
-    others = [each for each in search.heavy if each is not mode][:3]
+    others = [each for each in search.heavy if each is not mode][:_MOST_MODES]
     fit = fit.with_checks(density, warnings, {"mass_elsewhere": elsewhere})
-    return check_intervals(fit, density, [mode, *others], rng, budget)
+    fit = check_intervals(fit, density, [mode, *others], rng, budget)
+    if fit.diagnostics["interval_error"] > _FAR_OUT and elsewhere <= _MOST_ELSEWHERE and may_be_a_hierarchy(density):
+        return fit.with_checks(density, [f"The posterior is far from Gaussian. {FOR_A_HIERARCHY}"], {})
+    return fit
+
+
+def check_without_a_mode(
+    fit: Approximation, density: Density, gaussian: Mode, rng: np.random.Generator, budget: float = BUDGET
+) -> Approximation:
+    """`check_intervals` for a fit that needed no mode. Among a few weights, it first looks for several all the same."""
+    modes: list[Mode] = []
+    if len(density.space) <= _MOST_FOR_SEARCH and not (density.declared.concave or is_network(density)):
+        allowed = climb_budget(density)
+        # With little left of the user's own limit, the look must not be what uses it up.
+        if density.meter.left > 6 * allowed + budget:
+            with suppress(OutOfEvaluations, NotApplicable), density.meter.allowing(6 * allowed):
+                with density.meter.allowing(allowed):
+                    nearest = local_mode(density, gaussian.w, rng)
+                if nearest.kind == "peak":
+                    search = ModeSearch(density, rng, [nearest]).quick_look()
+                    modes = search.heavy[:_MOST_MODES] if search.shares[0] < 1 - _MOST_ELSEWHERE else []
+    return check_intervals(fit, density, [gaussian, *modes], rng, budget)

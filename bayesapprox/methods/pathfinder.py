@@ -4,6 +4,8 @@ It departs from the paper in two ways. The bound is estimated at only some of th
 is weighted against the mixture of all the paths' Gaussians, which gives steadier weights than its own Gaussian does.
 """
 
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,14 +15,20 @@ from bayesapprox.core.errors import NotApplicable, NotConverged
 from bayesapprox.core.mode import Mode
 from bayesapprox.core.waiting import announced
 from bayesapprox.fits.approximation import Approximation
+from bayesapprox.inference.optimise import climb
 from bayesapprox.methods import check, importance
 from bayesapprox.methods.base import working
 from bayesapprox.numerics.arrays import Array, Seed, generator, whole
 from bayesapprox.numerics.curvature import LowRank
 from bayesapprox.numerics.draws import latin_nodes
-from bayesapprox.numerics.lbfgs import Iterate, ascend
+from bayesapprox.numerics.lbfgs import Iterate
 
-_ITERATIONS, _HISTORY = 1000, 10
+#: The steps from which the inverse Hessian is estimated.
+_HISTORY = 10
+#: A Gaussian whose bound is this many nats below the best one's would only waste its share of the draws.
+_USELESS = 20.0
+#: A width that has shrunk by this factor along a path is that of a funnel's neck.
+_NECK = 1e-6
 #: The iterates of a path that are tried, the nodes on which each is scored, and how far apart the paths start.
 _CANDIDATES, _NODES, _JITTER = 24, 16, 2.0
 
@@ -53,9 +61,10 @@ class Pathfinder:
                 raise NotConverged(
                     "No path gave a Gaussian under which the density is positive. If a weight has limits, declare them."
                 )
-            warnings = [f"Only {len(found)} of the {self.paths} paths gave a Gaussian."] * (len(found) < self.paths)
-            fit = importance.reweighted(density, found, rng, self.name, warnings)
-            return check.check_intervals(fit, density, [max(found, key=lambda each: each.log_mass)], rng)
+            found.sort(key=lambda each: each.log_mass, reverse=True)
+            found = [each for each in found if each.log_mass > found[0].log_mass - _USELESS]
+            fit = importance.reweighted(density, found, rng, self.name, [])
+            return check.check_without_a_mode(fit, density, found[0], rng)
 
 
 def _jittered(density: Density, rng: np.random.Generator) -> Array:
@@ -70,15 +79,13 @@ def _jittered(density: Density, rng: np.random.Generator) -> Array:
 def _best_on_path(density: Density, start: Array, rng: np.random.Generator) -> Mode | None:
     """The Gaussian with the highest bound on the climb from `start`."""
     d = len(start)
-
-    def evaluate(w: Array) -> tuple[float, Array]:
-        (value,), (gradient,) = density.values_and_gradients(w[None])
-        return value, gradient
-
     path: list[Iterate] = []
-    ascend(evaluate, start, _ITERATIONS, 1e-8, path.append)
-    z, candidates = latin_nodes(d, _NODES, rng), []
-    for iterate, curvature in _curvatures(path):
+    climb.quasi_newton(density, start, visit=path.append)
+    if len(path) < 2:
+        return None
+    z = latin_nodes(d, _NODES, rng)
+    candidates = []
+    for iterate, curvature in _curvatures(path, _widths(density, start, path[-1].x)):
         centre = iterate.x + curvature.solve(iterate.gradient)
         height = density.values(centre + curvature.draw(z)).mean() + d / 2  # which makes its log_mass the bound
         candidates.append(Mode(centre, height, curvature, "slice"))
@@ -86,18 +93,29 @@ def _best_on_path(density: Density, start: Array, rng: np.random.Generator) -> M
     return max(finite, key=lambda each: each.log_mass, default=None)
 
 
-def _curvatures(path: list[Iterate]) -> list[tuple[Iterate, LowRank]]:
-    """Iterates spread along the path, each with the estimate that the steps up to it give."""
+def _widths(density: Density, start: Array, end: Array) -> Array:
+    """The weights' widths at the end of a climb, or at its start if it ran into the neck of a funnel."""
+    first = climb.rough_widths(density, start)
+    last = climb.rough_widths(density, end)
+    return first if (last < _NECK * first).any() else last
+
+
+def _curvatures(path: list[Iterate], widths: Array) -> Iterator[tuple[Iterate, LowRank]]:
+    """Iterates spread along the path, each with the estimate that the steps up to it give.
+
+    The estimate begins with the weights' `widths`, so that it does not depend on their units.
+    """
     chosen = set(np.linspace(1, len(path) - 1, _CANDIDATES).round())
-    pairs, found, diagonal = list[tuple[Array, Array]](), [], None
+    pairs: deque[tuple[Array, Array]] = deque(maxlen=_HISTORY)
+    diagonal = widths**2
     for i in range(1, len(path)):
-        s, y = path[i].x - path[i - 1].x, path[i - 1].gradient - path[i].gradient
-        if s @ y > 1e-12 * np.linalg.norm(s) * np.linalg.norm(y):
-            pairs = [*pairs[1 - _HISTORY :], (s, y)]
-            diagonal = _updated_diagonal(np.ones(len(s)) if diagonal is None else diagonal, s, y)
-        if i in chosen and diagonal is not None and (estimate := _bfgs(np.sqrt(diagonal), pairs)):
-            found.append((path[i], estimate))
-    return found
+        s = path[i].x - path[i - 1].x
+        y = path[i - 1].gradient - path[i].gradient
+        if s @ y > 1e-12 * np.linalg.norm(s / widths) * np.linalg.norm(y * widths):
+            pairs.append((s, y))
+            diagonal = _updated_diagonal(diagonal, s, y)
+        if i in chosen and pairs and (estimate := _bfgs(np.sqrt(diagonal), list(pairs))):
+            yield path[i], estimate
 
 
 def _updated_diagonal(diagonal: Array, s: Array, y: Array) -> Array:

@@ -8,8 +8,8 @@ from bayesapprox.core.errors import NotApplicable
 from bayesapprox.fits.approximation import Approximation, Point
 from bayesapprox.inference.groups import has_groups
 from bayesapprox.inference.groups.optimum import marginal_optimum
+from bayesapprox.inference.optimise.climb import is_large
 from bayesapprox.inference.optimise.mode import find_mode
-from bayesapprox.inference.optimise.peak import is_large
 from bayesapprox.methods.base import working
 from bayesapprox.numerics.arrays import Seed, generator
 from bayesapprox.posteriors.networks import pretrained

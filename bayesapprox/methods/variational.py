@@ -129,7 +129,7 @@ def _checked(
     # The averaged Hessian has the correlations that a diagonal or a low rank leaves out.
     curvature = rough.metric if rough.metric and isinstance(found.curvature, LowRank) else found.curvature
     gaussian = Mode(found.centre, density.values(found.centre[None])[0], curvature, "slice")
-    return check.check_intervals(fit, density, [gaussian], rng, max(check.BUDGET, spent / 2))
+    return check.check_without_a_mode(fit, density, gaussian, rng, max(check.BUDGET, spent / 2))
 
 
 def _is_walled_in(density: Density, found: elbo.Solution, rng: np.random.Generator) -> bool:

@@ -1,7 +1,6 @@
-"""Ways to go uphill. Each returns its last point and promises nothing about it; `mode` does the checking."""
+"""L-BFGS and least squares, which do the travelling. Each returns its last point and promises nothing about it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,13 +9,21 @@ from scipy import optimize
 from bayesapprox.core import policy
 from bayesapprox.core.capabilities import SumOverRows
 from bayesapprox.core.density import Density
+from bayesapprox.inference.optimise.hessian import Hessian
 from bayesapprox.numerics import derivatives
 from bayesapprox.numerics.arrays import Array
-from bayesapprox.numerics.curvature import Curvature
-from bayesapprox.numerics.lbfgs import ascend
-from bayesapprox.numerics.spectrum import Spectrum
+from bayesapprox.numerics.curvature import Curvature, LowRank
+from bayesapprox.numerics.lbfgs import Iterate, ascend
 
-_REMEMBERED = 16  # steps of a climb
+#: The steps that each of several climbs remembers.
+_REMEMBERED = 16
+#: The iterations after which a climb among many weights measures their widths again.
+_ROUNDS = 30, 100, 300, 1000, 3000
+#: The gradient, in each weight's own width, at which a climb hands over to Newton's method. Where a Hessian is
+#: expensive, it goes on until one will be enough.
+_TOLERANCE, _FINE_TOLERANCE = 1e-4, 1e-7
+#: A climb on which some width has shrunk by this factor is far down the neck of a funnel, which has no end.
+_COLLAPSED = 1e-10
 
 
 def height(density: Density, w: Array) -> float:
@@ -51,37 +58,114 @@ def least_squares(density: Any, start: Array) -> Array:
         return start
 
 
-def quasi_newton(density: Density, start: Array, rounds: int = 5) -> Array:
-    """L-BFGS in unbounded coordinates, without their Jacobian, rescaled at each round."""
-    bounds, u = density.bounds, density.bounds.unconstrain(start)
-    free, step = type(bounds).free(len(u)), np.clip(10 * np.sqrt(density.noise), 1e-4, 1e-2)
+def is_large(density: Density) -> bool:
+    """Whether a Hessian costs too much to take at every step. The kinks of an L1 prior need one all the same."""
+    most = policy.MANY if density.has_hessian else policy.MODERATE
+    return density.has_gradient and len(density.space) > most and not density.l1.any()
 
-    def f(U: Array) -> Array:
-        return density.values(bounds.constrain(U) if bounds else U)
 
-    level, widest = f(u[None])[0], np.zeros(len(u))
-    for _ in range(rounds if np.isfinite(level + u.sum()) else 0):
-        basis = np.diag(100 * derivatives.gradient_and_steps(f, u, free, density.noise)[1])
-        if (np.diag(basis) < 1e-10 * (widest := np.maximum(widest, np.diag(basis)))).any():
-            break  # it is far down the neck of a funnel, which has no end
-        probes = step * np.vstack([basis.T, -basis.T])
+def widths_by_gradient(density: Density) -> bool:
+    """Whether a few dozen gradients give the weights' widths sooner than values along every axis do."""
+    return density.has_gradient and len(density.space) > policy.FEW
 
-        def rise(z: Array, u: Array = u, basis: Array = basis, probes: Array = probes) -> tuple[float, Array]:
-            at = u + basis @ z
-            if density.has_gradient:
-                (value,), (gradient,) = density.values_and_gradients(bounds.constrain(at)[None])
-                gradient = bounds.pullback(at, gradient) @ basis
-            else:
-                value, gradient = f(at[None])[0], np.subtract(*f(at + probes).reshape(2, -1)) / (2 * step)
-            return value, np.nan_to_num(gradient, posinf=0, neginf=0)
 
-        moved = u + basis @ ascend(rise, np.zeros(len(u)), 60 + 20 * min(len(u), 2 * policy.FEW), 1e-4).x
-        gain = f(moved[None])[0] - level
-        if gain > 0:
-            u, level = moved, level + gain
-        if not gain > 1.0:
+def rough_widths(density: Density, w: Array, previous: Array | None = None, noise: float = 0.0) -> Array:
+    """Roughly each weight's sd if the others were fixed, (d,), for a density without bounds.
+
+    The `previous` widths, from a place nearby, save work. On a kink the widths come out far too small.
+    """
+    if not widths_by_gradient(density):
+        return 100 * derivatives.gradient_and_steps(density.values, w, density.bounds, noise)[1]
+    rng = np.random.default_rng(0)
+    if previous is None:
+        return Hessian(density, w, np.ones(len(w))).equilibrated(rng).scale
+    return Hessian(density, w, previous).equilibrated(rng, 3).scale
+
+
+def exact_widths(density: Density, w: Array, chosen: Array | None = None, side: Any = np.max) -> Array:
+    """How far each `chosen` weight can move alone, on its wider `side`, before the log density has fallen by ½."""
+    places = np.arange(len(w)) if chosen is None else np.flatnonzero(chosen)
+    scale = np.where(w == 0, 1, np.abs(w))[places] / 100
+    axes = scale[:, None] * (places[:, None] == np.arange(len(w)))
+    return scale * side(derivatives.reach(density.values, w, axes), axis=0)
+
+
+def without_bounds(density: Density, w: Array) -> tuple[Density, Array]:
+    """The density in coordinates without bounds, where it has the same maximum, and the point w in them."""
+    free = density.unconstrained(jacobian=False)
+    return free, w if free is density else free.from_declared(w)
+
+
+def quasi_newton(
+    density: Density, start: Array, rounds: int = len(_ROUNDS), visit: Callable[[Iterate], object] | None = None
+) -> Array:
+    """L-BFGS in units of the weights' widths, which are measured again at each round.
+
+    It climbs in coordinates without bounds, and shows each iterate in those coordinates to `visit`.
+    """
+    free, u = without_bounds(density, start)
+    if not np.isfinite(u).all() or not np.isfinite(level := height(free, u)):
+        return start
+    many = widths_by_gradient(density)
+    schedule = _ROUNDS if many else [60 + 20 * min(len(u), 2 * policy.FEW)] * len(_ROUNDS)
+    tolerance = _FINE_TOLERANCE if is_large(density) else _TOLERANCE
+    widths = widest = rough_widths(free, u, noise=density.noise)
+    for iterations in schedule[:rounds]:
+        metric = LowRank.diagonal(widths)
+        u, reached, finished = whitened_ascent(free, u, metric, iterations, tolerance, density.noise, visit)
+        gain = reached - level
+        level = reached
+        if not gain > 1 and (finished or not many):
             break
-    return bounds.constrain(u) if np.isfinite(u).all() else start
+        before = widths
+        widths = rough_widths(free, u, before, density.noise)
+        widest = np.maximum(widest, widths)
+        same_widths = np.abs(np.log(widths / before)).max() < np.log(10)
+        if (widths < _COLLAPSED * widest).any() or (many and finished and same_widths):
+            break
+    return u if free is density else free.to_declared(u)
+
+
+def whitened_ascent(
+    density: Density,
+    start: Array,
+    metric: Curvature,
+    iterations: int,
+    tolerance: float,
+    noise: float = 0.0,
+    visit: Callable[[Iterate], object] | None = None,
+) -> tuple[Array, float, bool]:
+    """L-BFGS in coordinates that `metric` whitens: the end, its height, and whether the iterations were enough."""
+    step = np.clip(10 * np.sqrt(noise), 1e-4, 1e-2)
+    visits = 0
+
+    def count(iterate: Iterate) -> None:
+        nonlocal visits
+        visits += 1
+        if visit:
+            visit(
+                Iterate(start + metric.draw(iterate.x), iterate.value, metric.multiply(metric.draw(iterate.gradient)))
+            )
+
+    function = whitened(density, start, metric, step)
+    end = ascend(function, np.zeros(len(start)), iterations, tolerance, count)
+    return start + metric.draw(end.x), end.value, visits <= iterations
+
+
+def whitened(density: Density, origin: Array, metric: Curvature, step: float) -> Callable[[Array], tuple[float, Array]]:
+    """The value and the gradient in z at origin + B z. Without an exact gradient, it is differenced over `step`."""
+
+    def exactly(z: Array) -> tuple[float, Array]:
+        (value,), (gradient,) = density.values_and_gradients((origin + metric.draw(z))[None])
+        return value, np.nan_to_num(metric.pullback(gradient), posinf=0, neginf=0)
+
+    def by_differences(z: Array) -> tuple[float, Array]:
+        moves = step * np.eye(len(z))
+        values = density.values(origin + metric.draw(np.vstack([z, z + moves, z - moves])))
+        above, below = values[1:].reshape(2, -1)
+        return values[0], np.nan_to_num((above - below) / (2 * step), posinf=0, neginf=0)
+
+    return exactly if density.has_gradient else by_differences
 
 
 def together(
@@ -154,125 +238,3 @@ class _Memory:
         first = np.linalg.solve(upper, s @ gradients[..., None])
         moves = scale * (gradients[..., None] - y.mT @ first)
         return (moves + s.mT @ np.linalg.solve(upper.mT, diagonal * first - y @ moves))[..., 0]
-
-
-def direct_search(density: Density, start: Array, scale: Array, rng: np.random.Generator) -> tuple[Array, bool]:
-    """Nelder–Mead from fresh random simplices, for kinks and walls. Also says whether it stopped gaining."""
-    w, level, d, quiet = start, height(density, start), len(start), 0
-    for attempt in range(40):
-        basis = scale[:, None] * np.linalg.qr(rng.normal(size=(d, d)))[0] * 10.0 ** -(attempt % 3)
-        options = {
-            "initial_simplex": np.eye(d + 1, d, -1),
-            "xatol": 1e-7,
-            "fatol": 1e-9,
-            "adaptive": d > 2,
-            "maxfev": 400 * d,
-        }
-        found = optimize.minimize(
-            lambda z, w, basis: -height(density, w + basis @ z), np.zeros(d), (w, basis), "Nelder-Mead", options=options
-        )
-        quiet = quiet + 1 if -found.fun - level < 1e-6 else 0
-        w, level = w + basis @ found.x, -found.fun
-        if quiet == 3:
-            return w, True
-        if not np.abs(w).max() < 1e100:
-            break
-    return w, False
-
-
-def curvature_at(density: Density, w: Array, free: Array) -> Spectrum | None:
-    """Of −log density among the `free` weights; None if it is not finite."""
-    A = -density.hessian_at(w)[np.ix_(free, free)]
-    if not np.isfinite(A).all():
-        return None
-    curvature = Spectrum.from_matrix(A, 1e-12 if density.has_hessian else 1e-8)
-    if not density.has_hessian and curvature.flat.sum() == 1 and free.all():
-        curvature = _along_the_valley(density, w, curvature)
-    M = rows.curvature_root(w) if curvature.values.min() <= 1e-7 and (rows := structure(density)) else None
-    if M is None or not np.isfinite(M).all():
-        return curvature
-    M = M[:, free]
-    rooted = Spectrum.from_root(M, 1e-24 if density.has_gradient else 1e-15)
-    if density.concave or not rooted.positive:
-        return curvature if curvature.values.min() < -1e-6 else rooted
-    return rooted.plus(A - M.T @ M)
-
-
-def _along_the_valley(density: Density, w: Array, curvature: Spectrum) -> Spectrum:
-    """A curvature too slight for a differenced Hessian, as in a hierarchy's neck, may show along its own direction."""
-    flat, steps = curvature.flat, np.array([0.01, 0.1])
-    moves = np.outer(steps, curvature.root[:, flat])
-    falls = 2 * height(density, w) - density.values(w + moves) - density.values(w - moves)
-    near, far = curvature.floor * falls / steps**2
-    # A level line whose direction is off by rounding climbs the valley's side, and looks curved by about this much.
-    spurious = curvature.floor**2 / curvature.values[~flat].min(initial=1.0)
-    if not (spurious > 0 and far > 1e4 * spurious and abs(near / far - 1) < 0.01):
-        return curvature
-    return replace(curvature, values=np.where(flat, far, curvature.values), floor=far / 100)
-
-
-@dataclass(frozen=True, eq=False)
-class Stop:
-    """Where Newton's method stopped."""
-
-    w: Array
-    height: float
-    free: Array  # the weights not held by a bound or an L1 kink
-    curvature: Spectrum | None  # among the free weights
-    step: Array  # the step that it would take next
-    landing: bool  # whether that step would put a weight on a bound or a kink
-    gain: float  # twice the rise that it expects of that step: the squared distance to the optimum, in sds
-
-
-def newton(density: Density, start: Array, iterations: int = 200) -> Stop:
-    """Newton's method within the bounds and the current orthant of the L1 part, with a line search."""
-    w, level, l1, previous = start, height(density, start), density.l1, np.inf
-    for iteration in range(iterations + 1):
-        gradient, low, high = density.gradients(w[None])[0], density.bounds.low, density.bounds.high
-        if l1.any():
-            gradient = np.where(w == 0, np.sign(gradient) * np.maximum(np.abs(gradient) - l1, 0), gradient)
-            side = np.where(w == 0, np.sign(gradient), np.sign(w))
-            low = np.where((l1 > 0) & (side >= 0), np.maximum(low, 0), low)
-            high = np.where((l1 > 0) & (side <= 0), np.minimum(high, 0), high)
-        free, step = ~(((w <= low) & (gradient <= 0)) | ((w >= high) & (gradient >= 0))), np.zeros(len(w))
-        if not free.any():
-            return Stop(w, level, free, None, step, False, 0.0)
-        curvature = curvature_at(density, w, free) if np.isfinite(gradient[free]).all() else None
-        if curvature is None:
-            return Stop(w, level, free, None, step, False, np.inf)
-        step[free] = _step(curvature, gradient[free], (low - w)[free], (high - w)[free])
-        # Land on an edge exactly, whatever the rounding.
-        whole = np.where(
-            step <= (low - w) * (1 - 1e-12), low, np.where(step >= (high - w) * (1 - 1e-12), high, w + step)
-        )
-        landing = bool((((whole == low) | (whole == high)) & (whole != w)).any())
-        stop = Stop(w, level, free, curvature, step, landing, float(gradient[free] @ step[free]))
-        # Convergence is quadratic, so a tiny gain that has stopped shrinking is rounding.
-        if iteration == iterations or (
-            not landing and (stop.gain < 1e-18 + density.noise / 10 or previous / 2 < stop.gain < 1e-9)
-        ):
-            break
-        # A step that is lost in the rounding of the height changes the curvature by under a millionth.
-        if density.concave and curvature.positive and not landing and stop.gain < min(1e-13 * abs(level), 1e-8):
-            return replace(stop, w=whole)
-        previous, slack = stop.gain, 1e-14 * abs(level) + 1e-9 * (stop.gain < 1e-7)
-        for size in 0.3 ** np.arange(45):
-            trial = whole if size == 1 else np.clip(w + size * step, low, high)
-            if (found := height(density, trial)) > level - slack * (size == 1):
-                break
-        else:
-            break
-        w, level = trial, found
-    return stop
-
-
-def _step(curvature: Spectrum, gradient: Array, low: Array, high: Array) -> Array:
-    """The step between `low` and `high` that maximises the quadratic model."""
-    pull = curvature.root.T @ gradient
-    pull[curvature.flat & (np.abs(curvature.directions.T @ gradient) < 1e-9)] = 0  # rounding would send it far away
-    step = curvature.root @ pull
-    if ((step >= low) & (step <= high)).all() or not np.isfinite(step).all():
-        return step
-    scale = curvature.scale
-    within = optimize.lsq_linear(curvature.whitener / scale, pull, (low * scale, high * scale), "bvls", tol=1e-14)
-    return np.where(within.active_mask < 0, low, np.where(within.active_mask > 0, high, within.x / scale))

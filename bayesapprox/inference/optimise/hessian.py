@@ -29,7 +29,7 @@ class NotPositive(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Hessian:
-    """Of −log density at `w`, with each weight measured in its `scale`."""
+    """Of −log density at `w`, with each weight measured in its `scale`. One whose scale is 0 is held fixed."""
 
     density: Density
     w: Array
@@ -41,7 +41,7 @@ class Hessian:
         steps = _STEP / np.abs(V).max(1, keepdims=True).clip(1e-300)
         moves = steps * V * self.scale
         gradients = self.density.gradients(self.w + np.vstack([-moves, moves]))
-        return (gradients[: len(V)] - gradients[len(V) :]) * self.scale / (2 * steps)
+        return np.where(self.scale > 0, (gradients[: len(V)] - gradients[len(V) :]) * self.scale / (2 * steps), V)
 
     def equilibrated(self, rng: np.random.Generator, rounds: int = 6) -> "Hessian":
         """In a scale that gives every row about unit length (Ruiz 2001), whether or not the curvature is positive."""
@@ -52,6 +52,18 @@ class Hessian:
             hessian = Hessian(self.density, self.w, hessian.scale * factor)
         return hessian
 
+    def least_steady(self, count: int, rng: np.random.Generator) -> Array:
+        """The axes (count, d) whose curvature changes most with the step that measures it, as it does at a kink.
+
+        Each is one sd long, by the curvature along it.
+        """
+        longer = 100
+        probe = _signs(1, len(self.w), rng)
+        change = self.times(probe) - Hessian(self.density, self.w, longer * self.scale).times(probe) / longer**2
+        chosen = np.argsort(-np.abs(change[0]) * (self.scale > 0))[: min(count, np.count_nonzero(self.scale))]
+        axes = 1.0 * (chosen[:, None] == np.arange(len(self.w)))
+        return axes * self.scale / np.sqrt(np.vecdot(axes, self.times(axes)))[:, None]
+
     def curvature(self, rng: np.random.Generator) -> Curvature:
         """All of it while that is cheap, and otherwise a diagonal with a low-rank part. Raises NotPositive."""
         return self._dense() if len(self.w) <= MOST_DENSE else self._low_rank(rng)
@@ -59,7 +71,7 @@ class Hessian:
     def _dense(self) -> Dense:
         d = len(self.w)
         if self.density.has_hessian:
-            A = -self.density.hessian_at(self.w) * self.scale * self.scale[:, None]
+            A = -self.density.hessian_at(self.w) * self.scale * self.scale[:, None] + np.diag(self.scale == 0)
         else:
             A = np.vstack([self.times(np.eye(part.stop - part.start, d, part.start)) for part in blocks(d, 1, 128)])
             A = (A + A.T) / 2
