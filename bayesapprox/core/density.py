@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +14,7 @@ from bayesapprox.core.temperatures import Temperatures
 from bayesapprox.core.traced import Traced
 from bayesapprox.core.user import BOUNDS_HINT
 from bayesapprox.numerics import derivatives
-from bayesapprox.numerics.arrays import Array, finite_array, one_of, positive, show
+from bayesapprox.numerics.arrays import Array, finite_array, first_few, one_of, positive, show
 from bayesapprox.numerics.bounds import Bounds
 from bayesapprox.numerics.transforms import Transform
 
@@ -51,6 +51,8 @@ class Density(ABC):
     #: Why it has no evidence, and why its likelihood cannot be tempered, if that is so.
     no_evidence: str | None = None
     no_tempering: str | None = None
+    #: The `variables` that are drawn at random given the weights, as Stan's `_rng` quantities are.
+    random_variables: Collection[str] = ()
     #: The scatter of its values about a smooth function, on a copy whose finite differences should allow for it.
     noise = 0.0
 
@@ -96,6 +98,10 @@ class Density(ABC):
         tempering = one_of(self.tempering if tempering is None else tempering, self.temperings, "tempering")
         return self._with(beta=positive(beta, "beta"), tempering=tempering)
 
+    def with_data(self, /, **named: Any) -> "Density":
+        """The same model and β on other data. What is not named stays, and this density is unchanged."""
+        raise ValueError(f"A {type(self).__name__} holds no data that can be replaced. Build another.")
+
     def describe(self) -> list[str]:
         """Sentences on any choices that were made in building it."""
         return []
@@ -103,6 +109,10 @@ class Density(ABC):
     def variables(self, W: Array) -> dict[str, Array]:
         """What the user calls by name, at weights (k, d): each (k, *shape)."""
         return self.space.split(W)
+
+    def named_variables(self, W: Array, names: Collection[str]) -> dict[str, Array]:
+        """At least those of `variables` that are in `names`. A density may spare itself the work of the others."""
+        return self.variables(W)
 
     def main_variables(self, W: Array) -> dict[str, Array]:
         """Those of `variables` that are judged and reported when the user names none."""
@@ -250,6 +260,14 @@ class Density(ABC):
         return W
 
 
+def check_data_names(named: Iterable[str], known: Collection[str], what: str) -> None:
+    """Refuse a name given to `with_data` that is not `known`. `what` says what the known names are."""
+    for name in named:
+        if name not in known:
+            listed = f"They are {first_few(map(repr, known), 20)}." if known else "There are none."
+            raise ValueError(f"The new data have {name!r}, which is not among {what}. {listed}")
+
+
 class Unconstrained(Density):
     """A constrained density in u, where w = g(u): its value at g(u) plus log |det g′(u)|, which β never multiplies.
 
@@ -285,6 +303,9 @@ class Unconstrained(Density):
 
     def at(self, beta: float, *, tempering: str | None = None) -> Any:
         return self.around(self._inner.at(beta, tempering=tempering))
+
+    def with_data(self, /, **named: Any) -> Density:
+        return self._inner.with_data(**named).unconstrained(jacobian=self._jacobian)
 
     def metered(self, limit: float = np.inf, findings: Findings | None = None) -> Any:
         return self.around(self._inner.metered(limit, findings))

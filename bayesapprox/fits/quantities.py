@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,10 @@ from bayesapprox.numerics.arrays import Array, blocks, first_few, show
 QuantitiesGiven = Mapping[str, Callable[[dict[str, Array]], Any] | str] | Iterable[str] | str
 
 _PROBES = 7  # an unusual count, so that a transposed answer shows
+#: With fewer points than this, as a point estimate or an ensemble has, one random draw at each would not do.
+_FEW_POINTS = 32
+#: Random quantities get so many draws in all, unless those would come to too many numbers.
+_MOST_DRAWS, _FEWEST_DRAWS, _MOST_NUMBERS = 2**15, 2**12, 2**22
 
 
 class Quantities:
@@ -24,14 +29,15 @@ class Quantities:
     """
 
     def __init__(self, posterior: Density, given: QuantitiesGiven | None = None) -> None:
-        self.posterior, free = posterior.declared.unmetered(), posterior.declared.unconstrained()
+        self.posterior = posterior.declared.unmetered()
+        free = posterior.declared.unconstrained()
         jitter = np.random.default_rng(0).normal(0, 0.01, (_PROBES, len(free.space)))
         W = free.to_declared(free.init + jitter * np.where(free.init == 0, 1, free.init))
         main = self.posterior.main_variables(W)
         self.chosen = given is not None
         self.given = _by_name(list(main) if given is None else given)
         self._only_main = all(isinstance(each, str) and each in main for each in self.given.values())
-        variables = self._variables(W)
+        variables = main if self._only_main else self.posterior.variables(W)
         found = {name: self._one(name, variables, W) for name in self.given}
         self._shapes = {name: values.shape[1:] for name, values in found.items()}
         self.names = tuple(each for name, shape in self._shapes.items() for each in self._elements(name, shape))
@@ -44,8 +50,56 @@ class Quantities:
         return other
 
     def _variables(self, W: Array) -> dict[str, Array]:
-        """Those beyond the main ones may be dear, as Stan's generated quantities are."""
-        return self.posterior.main_variables(W) if self._only_main else self.posterior.variables(W)
+        """Those beyond the main ones may be costly, as Stan's generated quantities are."""
+        if self._only_main:
+            return self.posterior.main_variables(W)
+        names = [each for each in self.given.values() if isinstance(each, str)]
+        if len(names) == len(self.given):
+            return self.posterior.named_variables(W, names)
+        return self.posterior.variables(W)
+
+    @cached_property
+    def random(self) -> bool:
+        """Whether any of them is drawn at random given the weights, as a Stan program's `_rng` quantities are."""
+        random = self.posterior.random_variables
+        names = [each for each in self.given.values() if isinstance(each, str)]
+        if not random or len(names) == len(self.given):
+            return any(name in random for name in names)
+        table = self._table(np.tile(self.posterior.init, (_FEWEST_DRAWS, 1)))
+        return not np.array_equal(table[1:], table[:-1], equal_nan=True)
+
+    @property
+    def random_draws(self) -> int:
+        """How many draws `tabulated` makes of random quantities. It is 0 if there are none."""
+        return self.random * int(np.clip(_MOST_NUMBERS // len(self.names), _FEWEST_DRAWS, _MOST_DRAWS))
+
+    def tabulated(self, points: Array, weights: Array) -> tuple[Array, Array]:
+        """Weighted values that stand for the quantities' distribution under a fit's weighted points (k, d).
+
+        A point that carries much weight, as on a lattice, gets draws of any random quantities in proportion to it.
+        """
+        if (len(points) < _FEW_POINTS or np.ptp(weights) > 0) and self.random:
+            repeats = np.ceil(weights * self.random_draws).astype(int).clip(1)
+            points = np.repeat(points, repeats, axis=0)
+            weights = np.repeat(weights / repeats, repeats)
+        return self(points), weights
+
+    def events_among(self, values: Array) -> Array:
+        """Which are true or false, given their values (k, m). Those given as 0 and 1 count too.
+
+        A 0 or a 1 that never changes is a constant if it is a weight, or if the rest of its variable holds other
+        numbers, as with the diagonal of a correlation matrix.
+        """
+        binary = ((values == 0) | (values == 1)).all(0)
+        varies = (values != values[0]).any(0)
+        weights = {*self.posterior.names, *(self.posterior.space.shapes or ())}
+        ends = np.cumsum([math.prod(shape) for shape in self._shapes.values()])
+        for given, part, moves in zip(
+            self.given.values(), np.split(binary, ends), np.split(varies, ends), strict=False
+        ):
+            if not part.all() or (isinstance(given, str) and given in weights):
+                part &= moves
+        return self.events | binary
 
     def _elements(self, name: str, shape: tuple[int, ...]) -> list[str]:
         space = self.posterior.space
@@ -82,13 +136,7 @@ class Quantities:
 
     def __call__(self, W: Array) -> Array:
         """At weights (k, d): (k, len(names))."""
-        table = np.empty((len(W), len(self.names)), order="F")
-        for part in blocks(len(W), W.shape[1], 2**22):
-            variables, start = self._variables(W[part]), 0
-            for name, shape in self._shapes.items():
-                if (values := self._one(name, variables, W[part])).shape[1:] != shape:
-                    raise ValueError(f"The shape of the quantity {name!r} changes with the draws. It must be (k, m).")
-                table[part, start : (start := start + math.prod(shape))] = values.reshape(len(values), -1)
+        table = self._table(W)
         for draw, column in np.argwhere(np.isnan(table))[:1]:
             raise ValueError(
                 f"The quantity {self.names[column]!r} is NaN on {np.isnan(table[:, column]).sum():,} of {len(W):,} "
@@ -96,11 +144,22 @@ class Quantities:
             )
         return table
 
+    def _table(self, W: Array) -> Array:
+        table = np.empty((len(W), len(self.names)), order="F")
+        for part in blocks(len(W), W.shape[1], 2**22):
+            variables, start = self._variables(W[part]), 0
+            for name, shape in self._shapes.items():
+                if (values := self._one(name, variables, W[part])).shape[1:] != shape:
+                    raise ValueError(f"The shape of the quantity {name!r} changes with the draws. It must be (k, m).")
+                table[part, start : (start := start + math.prod(shape))] = values.reshape(len(values), -1)
+        return table
+
     @np.errstate(all="ignore")
     def summary(self, points: Array, weights: Array, level: float) -> dict[str, Array]:
         """Over weighted points: `mean`, `sd`, and the `low` and `high` ends of the central interval."""
-        values = self(points)
-        mean, (low, _, high) = weights @ values, central(values, weights, level)
+        values, weights = self.tabulated(points, weights)
+        mean = weights @ values
+        low, _, high = central(values, weights, level)
         return {"mean": mean, "sd": np.sqrt(weights @ np.square(values - mean)), "low": low, "high": high}
 
 

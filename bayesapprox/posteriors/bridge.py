@@ -1,7 +1,7 @@
 """The posterior of a model that was written for another library, made from what its `Program` can do."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import Any, Self
@@ -62,6 +62,15 @@ class Bridged(Density):
     def __init__(self, program: Program, space: Space, no_predictive: str | None) -> None:
         self._set(program=program, _tempered=program, space=space, no_predictive=no_predictive)
         self._set(has_gradient=program.has_gradient, batched=program.batched, no_evidence=program.no_evidence)
+        self._set(random_variables=program.random if isinstance(program, Derives) else ())
+
+    def with_data(self, /, **named: Any) -> "Bridged":
+        """The same model and β on other data. What is not named stays, and this posterior is unchanged.
+
+        The names are those of Stan's data variables, of a NumPyro function's arguments, or of PyMC's `Data`. A Bambi
+        model takes a DataFrame as `data`, or columns by name.
+        """
+        return bridged(self.program.with_data(named)).at(self.beta, tempering=self.tempering)
 
     @property
     def no_tempering(self) -> str | None:  # type: ignore[override]
@@ -127,6 +136,9 @@ class Bridged(Density):
 
     def variables(self, W: Array) -> dict[str, Array]:
         return self.space.split(W) | (self.program.derived(W) if isinstance(self.program, Derives) else {})
+
+    def named_variables(self, W: Array, names: Collection[str]) -> dict[str, Array]:
+        return self.space.split(W) | (self.program.derived(W, names) if isinstance(self.program, Derives) else {})
 
     def main_variables(self, W: Array) -> dict[str, Array]:
         judged = isinstance(self.program, Derives) and self.program.judged_by_default
@@ -248,7 +260,7 @@ class _Native(Unconstrained):
 def _space(program: Program) -> Space:
     names = tuple(name for variable in program.shapes for name in _element_names(program, variable))
     init = program.constrain(_finite_start(program))
-    box = _as_box(program)
+    box = program.box()
     blocks = () if box is not None else ((slice(0, len(names)), program),)
     bounds = Bounds.free(len(names)) if box is None else box
     return Space(names, init, bounds, blocks, program.shapes, program.dims, program.coords)
@@ -285,18 +297,5 @@ def _finite_start(program: Program) -> Array:
             return u
     raise ValueError(
         "The model's log density or its gradient is not finite at its starting values, nor near them. Check the data "
-        f"for NaN and for values that the likelihood rules out. {program.complaint(u)}".strip()
+        f"for NaN and for values that the likelihood rules out, or give an init. {program.complaint(u)}".strip()
     )
-
-
-@np.errstate(all="ignore")
-def _as_box(program: Program) -> Bounds | None:
-    """The fixed bounds whose own map is the library's, if there are any. An optimiser can then land on a wall."""
-    d = len(program.start)
-    if d != sum(map(math.prod, program.shapes.values())):
-        return None
-    probes = np.random.default_rng(0).normal(size=(3, d))
-    low, high = program.ends()
-    box = Bounds(low, high, centred=np.zeros(d, bool))
-    holds = (box.low < box.high).all() and np.allclose(box.constrain(probes), program.constrain(probes), 1e-10, 0)
-    return box if holds else None

@@ -43,17 +43,21 @@ def is_fit_object(source: object) -> bool:
     if isinstance(source, tuple):
         return len(source) == 2 and callable(source[0]) and not isinstance(source[0], type)
     stan = "CmdStanMCMC", "CmdStanVB", "CmdStanPathfinder", "CmdStanLaplace", "CmdStanMLE"
-    return _is_a(source, "pymc", "Approximation", "Inference") or _is_a(source, "cmdstanpy", *stan)
+    if _is_a(source, "cmdstanpy", *stan) or _is_a(source, "stanli", "Fit", "OptimizeResult"):
+        return True
+    return _is_a(source, "pymc", "Approximation", "Inference")
 
 
 def draw_from(density: Density, source: Any, rng: np.random.Generator) -> Drawn:
-    """From a PyMC or Bambi approximation, a NumPyro guide with its result, or a CmdStanPy fit."""
+    """From a PyMC or Bambi approximation, a NumPyro guide with its result, or a CmdStanPy or stanli fit."""
     density = density.declared
     count = int(np.clip(_MOST_NUMBERS // len(density.space), _FEWEST_DRAWS, _DRAWS))
     if _is_a(source, "pymc", "Approximation", "Inference"):
         return _from_pymc(density, getattr(source, "approx", source), count, rng)
     if isinstance(source, tuple) or _is_a(source, "numpyro", "AutoGuide"):
         return _from_numpyro(density, source, count, rng)
+    if _is_a(source, "stanli", "Fit", "OptimizeResult"):
+        return _from_stanli(density, source)
     return _from_cmdstan(density, source, count, rng)
 
 
@@ -102,6 +106,19 @@ def _from_numpyro(density: Density, source: Any, count: int, rng: np.random.Gene
     return Drawn(read_draws(density, named, "the NumPyro guide"), _FAMILIES.get(type(guide).__name__, OTHER))
 
 
+def _from_stanli(density: Density, fit: Any) -> Drawn:
+    if _is_a(fit, "stanli", "OptimizeResult"):
+        return Drawn(read_draws(density, {name: [fit[name]] for name in fit.variables}, "the stanli optimum"))
+    draws = read_draws(density, {name: fit.draws(name) for name in fit.variables}, "the stanli fit")
+    return _sampled_by_stan(draws, fit.divergences)
+
+
+def _sampled_by_stan(draws: Array, divergences: Any) -> Drawn:
+    count = int(np.sum(divergences))
+    warnings = (f"Stan's sampler had {count:,} divergent transitions.",) if count else ()
+    return Drawn(draws, independent=False, warnings=warnings)
+
+
 def _from_cmdstan(density: Density, fit: Any, count: int, rng: np.random.Generator) -> Drawn:
     variational, sampled = _is_a(fit, "cmdstanpy", "CmdStanVB"), _is_a(fit, "cmdstanpy", "CmdStanMCMC")
     if sampled:
@@ -113,9 +130,7 @@ def _from_cmdstan(density: Density, fit: Any, count: int, rng: np.random.Generat
     columns = dict(zip(fit.column_names, table.transpose(2, 0, 1), strict=True))
     draws = read_draws(density, columns, "the CmdStanPy fit")
     if sampled:
-        divergent = int(np.sum(columns.get("divergent__", 0)))
-        warnings = [f"Stan's sampler had {divergent:,} divergent transitions."] * bool(divergent)
-        return Drawn(draws, independent=False, warnings=tuple(warnings))
+        return _sampled_by_stan(draws, columns.get("divergent__", 0))
     # CmdStan keeps no Gaussian to draw from again, but it gives each draw's log density under the one that it used.
     log_q = columns.get("log_g__", columns.get("log_q__"))
     for family in "mean-field", "full":

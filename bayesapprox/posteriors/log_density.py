@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from bayesapprox.core.calls import fill, fill_at_once
-from bayesapprox.core.density import Density
+from bayesapprox.core.density import Density, check_data_names
 from bayesapprox.core.space import Space
-from bayesapprox.core.user import UserFunction, check_derivative, nudged, with_derivative
+from bayesapprox.core.user import UserFunction, check_derivative, nudged
 from bayesapprox.numerics import derivatives
 from bayesapprox.numerics.arrays import Array
 
 _CHECKED = 50  # a gradient is checked closely on this many weights at each end, and on a few between
+_ROLES = "log_prob(w, *args)", "gradient(w, *args)"
 _FEW_BLOBS = 4  # so few numbers may match the length of some argument by chance
 
 
@@ -30,6 +31,9 @@ class LogDensity(Density):
 
     _log_prob: UserFunction
     _gradient_function: UserFunction | None
+    #: The user's function with its arguments, and the gradient as it was given.
+    _given: "_WithArguments"
+    _given_gradient: Any
 
     def __init__(
         self,
@@ -41,25 +45,53 @@ class LogDensity(Density):
         names: Sequence[str] | None = None,
         batched: bool = False,
     ) -> None:
+        if batched and isinstance(gradient, str):
+            raise ValueError('gradient="jax" needs a log_prob of one weight vector. Drop batched=True.')
+        UserFunction(log_prob, _ROLES[0])
+        if not (gradient is None or callable(gradient) or (isinstance(gradient, str) and gradient == "jax")):
+            raise ValueError(f'{_ROLES[1]} must be a function, "jax" or None, got {gradient!r}.')
+        self._set(space=Space.declared(init, bounds, names), batched=bool(batched))
+        self._set(_given_gradient=gradient, has_gradient=gradient is not None)
+        self._bind(log_prob, args)
+        if self._gradient_function:
+            self._check_gradient(self._gradient_function)
+
+    def _bind(self, log_prob: Callable[..., Any], args: Sequence[Any], compiled: Any = None) -> None:
+        """Give the functions their arguments, and try them at the start. `compiled` is what JAX made for others."""
         if not isinstance(args, tuple | list):
             raise ValueError(
                 f"args must be a tuple of log_prob's other arguments, got {type(args).__name__}. Write (x,)."
             )
-        if batched and isinstance(gradient, str):
-            raise ValueError('gradient="jax" needs a log_prob of one weight vector. Drop batched=True.')
-        UserFunction(log_prob, "log_prob(w, *args)")
-        gradients = _WithArguments(gradient, args) if callable(gradient) else gradient
-        roles = "log_prob(w, *args)", "gradient(w, *args)"
-        without_blobs = _WithoutBlobs(log_prob, args, bool(batched), arrays=not isinstance(gradient, str))
-        function, derivative = with_derivative(without_blobs, gradients, roles)
-        self._set(space=Space.declared(init, bounds, names), batched=bool(batched))
-        self._set(_log_prob=function, _gradient_function=derivative, has_gradient=derivative is not None)
+        given = _WithoutBlobs(log_prob, args, self.batched)
+        function: Any = given
+        gradient = self._given_gradient
+        if in_jax := isinstance(gradient, str):
+            from bayesapprox.core.autodiff import JaxFunction
+
+            function = compiled.with_data(args) if compiled else JaxFunction(_FirstOfTuple(log_prob), False, args)
+            gradient = function.derivative
+        elif gradient is not None:
+            gradient = _WithArguments(gradient, args)
+        derivative = None if gradient is None else UserFunction(gradient, _ROLES[1], derivative=True)
+        self._set(_given=given, _log_prob=UserFunction(function, _ROLES[0]), _gradient_function=derivative)
         self._check(self._log_prob, self.space.init, ())
-        without_blobs.refuse_unsummed(self.space)
+        if not in_jax:
+            given.refuse_unsummed(self.space)
         self._check_start()
         if derivative:
             self._check(derivative, self.space.init, (len(self.space),))
-            self._check_gradient(derivative)
+
+    def with_data(self, /, **named: Any) -> "LogDensity":
+        """The same density and β with other `args`: all as one tuple, or some under the names that `log_prob` uses."""
+        log_prob = self._given.function
+        args = named.pop("args", self._given.args)
+        if named:
+            names = _argument_names(log_prob)[: len(args)]
+            check_data_names(named, ["args", *names], "log_prob's arguments")
+            args = [named.get(name, old) for name, old in zip(names, args, strict=False)] + list(args[len(names) :])
+        other = self.unmetered()._with()
+        other._bind(log_prob, args, self._log_prob.function)
+        return other
 
     def _check_gradient(self, derivative: UserFunction) -> None:
         near, d = nudged(self.space.init, self.bounds), len(self.space)
@@ -128,19 +160,35 @@ class _WithArguments:
         return self.function(w, *self.args)
 
 
-class _WithoutBlobs(_WithArguments):
-    """The first item of what it returns for each point, as emcee reads it. Without `arrays`, only of a tuple."""
+def _argument_names(function: Callable[..., Any]) -> list[str]:
+    """Of those after w that can be given by position."""
+    parameters = inspect.signature(function).parameters.values()
+    return [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)][1:]
 
-    def __init__(self, function: Callable[..., Any], args: Sequence[Any], batched: bool, arrays: bool) -> None:
+
+class _FirstOfTuple:
+    """A function without the blobs that it returns in a tuple. Under JAX, no other form holds blobs."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.__name__ = getattr(function, "__name__", "<lambda>")
+
+    def __call__(self, *arguments: Any) -> Any:
+        value = self.function(*arguments)
+        return _first(value) if isinstance(value, tuple) else value
+
+
+class _WithoutBlobs(_WithArguments):
+    """The first item of what it returns for each point, as emcee reads it."""
+
+    def __init__(self, function: Callable[..., Any], args: Sequence[Any], batched: bool) -> None:
         super().__init__(function, args)
-        self.batched, self.arrays = batched, arrays
+        self.batched = batched
 
     def __call__(self, w: Array) -> Any:
         value = self.function(w, *self.args)
-        if isinstance(value, tuple) or (self.arrays and not self.batched):
+        if isinstance(value, tuple) or not self.batched:
             return _first(value)
-        if not self.arrays:
-            return value
         if isinstance(value, list):
             return [np.nan if item is np.ma.masked else item for item in map(_first, value)]
         return value[:, 0] if getattr(value, "ndim", 0) == 2 else value
@@ -153,7 +201,7 @@ class _WithoutBlobs(_WithArguments):
             value = self.function(w[None] if self.batched else w.copy(), *self.args)
             return value[0] if self.batched and not isinstance(value, tuple) else value
 
-        first: Any = terms(space.init) if self.arrays else None
+        first: Any = terms(space.init)
         if not (isinstance(first, list) or getattr(first, "ndim", False)) or (count := len(first)) == 1:
             return
         # With one term a weight, the first ignores the other weights. With one a row, there are as many as rows.

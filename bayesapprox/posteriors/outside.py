@@ -16,6 +16,8 @@ from bayesapprox.posteriors.elements import Lacking, laid_out
 _CHAIN_COLUMNS = "chain", "chain__", ".chain"
 #: This many autocorrelation times of an emcee run are dropped as burn-in, but never more than half of it.
 _BURN_IN = 10
+#: The largest relative error of a number with six significant digits.
+_ROUNDING = 5e-6
 
 
 @runtime_checkable
@@ -40,7 +42,14 @@ def read_draws(density: Density, source: Any, name: str = "draws") -> Array:
     `source` is an InferenceData, a DataTree, a Dataset, a dict of arrays, a DataFrame, an emcee sampler or backend, or
     a NumPyro MCMC. `name` is what messages call it.
     """
-    declared = density.declared
+    draws = _read(density.declared, source, name)
+    # Rounding to a file's six digits can carry a draw just past a bound, such as 2/3.
+    bounds = density.declared.bounds
+    within = np.clip(draws, bounds.low, bounds.high)
+    return np.where(np.abs(draws - within) <= _ROUNDING * np.abs(within), within, draws)
+
+
+def _read(declared: Density, source: Any, name: str) -> Array:
     if hasattr(type(source), "get_chain"):
         return _from_emcee(source, declared, name)
     if hasattr(type(source), "get_samples"):

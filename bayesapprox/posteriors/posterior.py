@@ -1,11 +1,11 @@
 """The one posterior: a model, its data and a regularizer, at a temperature."""
 
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from bayesapprox.core.capabilities import Optimum
-from bayesapprox.core.density import Density
+from bayesapprox.core.density import Density, check_data_names
 from bayesapprox.core.temperatures import TEMPERINGS, Temperatures
 from bayesapprox.models.base import Conjugate, Exact, Model
 from bayesapprox.models.frequencies import MOST_EXPANDED, expansion, in_proportion, read_frequency
@@ -16,6 +16,15 @@ from bayesapprox.models.regularizers import Regularizer, Ridge, as_regularizer
 from bayesapprox.numerics.arrays import Array, one_of, positive
 from bayesapprox.posteriors.networks import needs_training, train
 from bayesapprox.posteriors.predicts import Predicts
+
+
+class _Data(NamedTuple):
+    """A posterior's data, before any frequencies are applied."""
+
+    X: Array
+    y: Array
+    frequency: Array | None
+    row_labels: Any
 
 
 class Posterior(Predicts):
@@ -40,6 +49,10 @@ class Posterior(Predicts):
     temperings = TEMPERINGS
     regularizer: Any
     _H: Regularizer
+    #: The model as the user made it, which has learned nothing from the data.
+    _unbound: Model
+    #: The data as they were given, where frequencies have dropped or repeated rows since.
+    _given: _Data | None = None
 
     def __init__(
         self,
@@ -57,16 +70,55 @@ class Posterior(Predicts):
                 f"model must be a model such as LeastSquares(), Logistic() or EnergyModel(energy, init), got {model!r}."
             )
         warn_if_misaligned(X=X, y=y, frequency=frequency)
-        labels = next((np.asarray(given.index) for given in (X, y) if hasattr(given, "iloc")), None)
+        labels = _row_labels(X, y)
         y = model.read_targets(y, "y")
-        inputs, X = Inputs.read(X, len(y), images=isinstance(model, OutputModel) and model.architecture.takes_images)
-        bound = model.bind(inputs, X, y)
-        bound.support.check(y)
-        self._set(X=X, y=y, rows=bound.prepare(X), regularizer=regularizer, row_labels=labels)
-        model = bound if frequency is None else self._count(model, bound, read_frequency(frequency, len(y)))
-        self._combine(model, model.full_regularizer(as_regularizer(regularizer)))
-        self._H.check(self.space.init)
+        inputs, X = Inputs.read(X, len(y), images=_takes_images(model))
+        counts = None if frequency is None else read_frequency(frequency, len(y))
+        self._build(model, inputs, _Data(X, y, counts, labels), regularizer)
         self._temper(beta, tempering)
+
+    def _build(self, model: Model, inputs: Inputs, data: _Data, regularizer: Any) -> None:
+        bound = model.bind(inputs, data.X, data.y)
+        bound.support.check(data.y)
+        self._set(_unbound=model, regularizer=regularizer)
+        self._set(X=data.X, y=data.y, rows=bound.prepare(data.X), row_labels=data.row_labels)
+        if data.frequency is not None:
+            bound = self._count(model, bound, data.frequency)
+            self._set(_given=data)
+        self._combine(bound, bound.full_regularizer(as_regularizer(regularizer)))
+        self._H.check(self.space.init)
+
+    def with_data(self, /, **named: Any) -> "Posterior":
+        """The same model, regularizer and β on another `X`, `y` or `frequency`. What is not named stays.
+
+        Whatever the model learns from its data beforehand, such as knots or the number of classes, it learns again.
+        """
+        check_data_names(named, ("X", "y", "frequency"), "a Posterior's data")
+        warn_if_misaligned(**named)
+        old = self._given or _Data(self.X, self.y, self.frequency, self.row_labels)
+        y = self._unbound.read_targets(named["y"], "y") if "y" in named else old.y
+        inputs, X = self._other_inputs(named["X"], len(y)) if "X" in named else (self.model.inputs, old.X)
+        if not inputs.width:
+            X = np.empty((len(y), 0))
+        frequency = old.frequency
+        if "frequency" in named:
+            frequency = None if named["frequency"] is None else read_frequency(named["frequency"], len(y))
+        for name, values in {"X": X, "frequency": frequency}.items():
+            if values is not None and len(values) != len(y):
+                raise ValueError(f"y has {len(y)} rows, but {name} has {len(values)}. Give with_data both of them.")
+        labels = _row_labels(named.get("X"), named.get("y")) if {"X", "y"} & named.keys() else old.row_labels
+        other = Posterior.__new__(Posterior)
+        other._build(self._unbound, inputs, _Data(X, y, frequency, labels), self.regularizer)
+        return other._temper(self.beta, self.tempering)
+
+    def _other_inputs(self, X: Any, rows: int) -> tuple[Inputs, Array]:
+        """Named columns are matched by name, since a regularizer may give each weight a prior by its position."""
+        if self.model.inputs.labels and X is not None:
+            return self.model.inputs, self.model.inputs.parse(X, "X")
+        return Inputs.read(X, rows, images=_takes_images(self._unbound))
+
+    def on_rows(self, which: Array) -> Self:
+        return super().on_rows(which)._set(_given=None)
 
     def _count(self, model: Model, bound: Model, counts: Array) -> Model:
         """Apply the frequencies. What the model learns beforehand, such as knots, it learns from the expanded table."""
@@ -246,6 +298,14 @@ class Posterior(Predicts):
             f"Posterior({self.model!r}, {self.rows.counts.sum():.10g} rows, {len(self.space)} weights, "
             f"beta={self.beta:g}, tempering={self.tempering!r})"
         )
+
+
+def _row_labels(X: Any, y: Any) -> Array | None:
+    return next((np.asarray(given.index) for given in (X, y) if hasattr(given, "iloc")), None)
+
+
+def _takes_images(model: Model) -> bool:
+    return isinstance(model, OutputModel) and model.architecture.takes_images
 
 
 class Prior(Density):

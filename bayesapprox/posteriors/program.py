@@ -1,19 +1,21 @@
 """The contract of a bridge to a probabilistic programming library. The library does the computing.
 
 `Program` is the required part: a space with its transform, a value with its gradient, and a source. A bridge also
-inherits whichever of `Derives`, `Tempers`, `HasPointwise` and `Splits` its library can support.
+inherits whichever of `Derives`, `Tempers`, `HasPointwise`, `Replicates` and `Splits` its library can support.
 """
 
+import math
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from bayesapprox.models.supports import Support
-from bayesapprox.numerics.arrays import Array
+from bayesapprox.numerics.arrays import Array, finite_array
+from bayesapprox.numerics.bounds import Bounds
 from bayesapprox.numerics.transforms import Transform
 
 #: So far out that exp and the logistic function have reached their limits.
@@ -49,6 +51,10 @@ class Program(Transform):
     def source(self) -> Any:
         """The code and data that decide it, without anything that differs between two runs of one script."""
 
+    @abstractmethod
+    def with_data(self, named: Mapping[str, Any]) -> "Program":
+        """The same model with some of its data replaced, sharing whatever has been compiled."""
+
     def values(self, U: Array) -> Array:
         return self.values_and_gradients(U)[0]
 
@@ -68,6 +74,25 @@ class Program(Transform):
         """The library's own draws by name, without any elements that are not weights."""
         return variables
 
+    def with_auxiliaries(self, U: Array, power: float, rng: np.random.Generator) -> Array:
+        """Points (k, d) from `unconstrain`, with a random draw for each coordinate that no weight depends on.
+
+        `power` is that to which the whole density is raised.
+        """
+        return U
+
+    @np.errstate(all="ignore")
+    def box(self) -> Bounds | None:
+        """The fixed bounds whose own map is the library's, if there are any. An optimiser can then land on a wall."""
+        d = len(self.start)
+        if d != sum(map(math.prod, self.shapes.values())):
+            return None
+        probes = np.random.default_rng(0).normal(size=(3, d))
+        low, high = self.ends()
+        box = Bounds(low, high, centred=np.zeros(d, bool))
+        holds = (box.low < box.high).all() and np.allclose(box.constrain(probes), self.constrain(probes), 1e-10, 0)
+        return box if holds else None
+
     @np.errstate(all="ignore")
     def ends(self) -> Array:
         """The least and the greatest value of each weight, (2, d), supposing that the transform is elementwise."""
@@ -83,10 +108,20 @@ class Derives(ABC):
 
     #: Whether they are judged along with the weights, unless the user chooses.
     judged_by_default = True
+    #: Those that are drawn at random, given the weights.
+    random: Collection[str] = ()
 
     @abstractmethod
-    def derived(self, W: Array) -> dict[str, Array]:
-        """Each (k, *shape)."""
+    def derived(self, W: Array, names: Collection[str] | None = None) -> dict[str, Array]:
+        """Each (k, *shape). Those that are not among `names` may be left out."""
+
+
+class Replicates(ABC):
+    """The model cannot predict new rows, but may draw replicates of its own data among its derived variables."""
+
+    @abstractmethod
+    def replicated(self) -> dict[str, tuple[str, Array]]:
+        """For the name of each such data variable: the name of its replicate, and the observed values."""
 
 
 class Tempers(ABC):
@@ -267,6 +302,22 @@ def split(x: Any, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:
     """One flat vector of any array library, as named variables."""
     ends = np.cumsum([0, *(np.prod(shape, dtype=int) for shape in shapes.values())]).tolist()
     return {name: x[a:b].reshape(shape) for (name, shape), a, b in zip(shapes.items(), ends, ends[1:], strict=False)}
+
+
+def starting_values(init: Mapping[str, Any], shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Array]:
+    """The user's `init`, with each value in the whole shape of its variable."""
+    if not isinstance(init, Mapping):
+        raise ValueError(f"init must be a dict from variables' names to values, got {type(init).__name__}.")
+    found = {}
+    for name, value in init.items():
+        if name not in shapes:
+            raise ValueError(f"init names {name!r}, but the model's continuous latent variables are {list(shapes)}.")
+        array = finite_array(value, f"init[{name!r}]")
+        try:
+            found[name] = np.broadcast_to(array, shapes[name])
+        except ValueError:
+            raise ValueError(f"init[{name!r}] must have shape {shapes[name]}, but has shape {array.shape}.") from None
+    return found
 
 
 def discrete_latent(name: str, remedy: str) -> ValueError:

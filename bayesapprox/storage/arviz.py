@@ -1,6 +1,6 @@
 """A fit as ArviZ's own container, on ArviZ 0.23 and 1.x alike."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from importlib.metadata import version
 from typing import Any
 
@@ -16,6 +16,7 @@ from bayesapprox.numerics.arrays import Array, blocks
 from bayesapprox.posteriors.bridge import Bridged, Pointwise
 from bayesapprox.posteriors.observed import ObservedModel
 from bayesapprox.posteriors.predicts import Predicts
+from bayesapprox.posteriors.program import Replicates
 from bayesapprox.tables.posterior import TablePosterior
 
 # The most numbers in one group: draws × rows, and draws × weights.
@@ -47,7 +48,10 @@ def groups(
         "chains": meaning,
         "warnings": "\n".join(fit.warnings),
     }
-    chains, found = _thinned(chains, most), {}
+    if fit.verdict is not None:
+        attrs["verdict"] = fit.verdict
+    chains = _thinned(chains, most)
+    found = {}
     if cells and isinstance(posterior, Predicts):
         try:
             posterior = posterior.expanded()  # az.loo leaves out one entry at a time
@@ -66,7 +70,22 @@ def groups(
         else:
             terms = posterior.log_likelihoods(chains.reshape(-1, chains.shape[2])).reshape(*chains.shape[:2], -1)
             found = {"log_likelihood": xr.Dataset({"log_lik": ((*_SAMPLED, "row"), terms)}, _positions(chains))}
-    return {"posterior": _variables(fit.posterior, named, chains).assign_attrs(attrs), **found}
+    variables = _variables(fit.posterior, named, chains).assign_attrs(attrs)
+    if cells and isinstance(posterior, Bridged) and isinstance(posterior.program, Replicates):
+        found |= _replicates(variables, posterior.program.replicated())
+    return {"posterior": variables, **found}
+
+
+def _replicates(variables: xr.Dataset, replicated: Mapping[str, tuple[str, Array]]) -> dict[str, xr.Dataset]:
+    """A model's own replicates beside its data, each under the name of the data, which is how ArviZ pairs them."""
+    predictive = {name: variables[replicate] for name, (replicate, _) in replicated.items()}
+    observed = {}
+    for name, (_, values) in replicated.items():
+        one_draw = predictive[name].isel(chain=0, draw=0, drop=True)
+        observed[name] = one_draw.copy(data=values.copy())
+        if values.dtype.kind == "i" and not (predictive[name] % 1).any():  # ArviZ draws counts as bars.
+            predictive[name] = predictive[name].astype(np.int64)
+    return {"posterior_predictive": xr.Dataset(predictive), "observed_data": xr.Dataset(observed)} if observed else {}
 
 
 def _chains(fit: Approximation, draws: int, rng: np.random.Generator) -> tuple[Array, str]:

@@ -18,7 +18,7 @@ from bayesapprox.posteriors.libraries.numpyro import sites
 from bayesapprox.posteriors.libraries.numpyro.batches import Loop
 from bayesapprox.posteriors.libraries.numpyro.model import Model
 from bayesapprox.posteriors.libraries.numpyro.observed import NumPyroObserved
-from bayesapprox.posteriors.program import Derives, Splits, Target
+from bayesapprox.posteriors.program import Derives, Program, Splits, Target
 
 #: Fewer values than this come with their gradients, which spares a compilation.
 _FEW = 32
@@ -120,6 +120,9 @@ class NumPyroProgram(Model, Splits, Derives):
         self._left_out = [name for name in names if sources.get(name)]
         self.dims |= {name: sites.dims(trace[name]) for name in self._derived if trace[name]["cond_indep_stack"]}
 
+    def with_data(self, named: Mapping[str, Any]) -> "Program":
+        raise NotImplementedError
+
     def source(self) -> Any:
         return self._model, self._positional, self.arguments, self.options, self.start
 
@@ -196,7 +199,7 @@ class NumPyroProgram(Model, Splits, Derives):
 
         return self._compiled.get(("gradients", free), Loop, row, 1 + X.shape[1])(X, *shared)
 
-    def derived(self, W: Array) -> dict[str, Array]:
+    def derived(self, W: Array, names: Collection[str] | None = None) -> dict[str, Array]:
         def function(w: Any) -> list[Any]:
             trace = self.trace(w)
             return [jnp.asarray(trace[name]["value"]) for name in self._derived]

@@ -34,7 +34,7 @@ class Graphs:
         shared = [v for v in ancestors(list(model.named_vars.values())) if isinstance(v, SharedVariable)]
         self._data = {v: v.get_value() for v in shared if isinstance(v.type, pt.TensorType) or _has_dims(v)}
 
-    def with_data(self, graphs: Sequence[Any], inputs: Mapping[Any, Any] | None = None) -> list[Any]:
+    def with_own_data(self, graphs: Sequence[Any], inputs: Mapping[Any, Any] | None = None) -> list[Any]:
         """With the data as they were, apart from those that become `inputs`."""
         values = {v: pt.as_tensor(value) for v, value in self._data.items()} | dict(inputs or {})
         replaced = {v: like(v, value) if _has_dims(v) else value for v, value in values.items()}
@@ -46,7 +46,7 @@ class Graphs:
             return self._compiled.get(key, lambda: self._compile(*build()))
 
     def _compile(self, inputs: Sequence[Any], outputs: Sequence[Any], mode: str | None = None) -> Any:
-        outputs = self.with_data(outputs)
+        outputs = self.with_own_data(outputs)
         # With generators of its own, it leaves the model's as they are.
         rngs = [v for v in ancestors(outputs) if isinstance(v, SharedVariable) and isinstance(v.type, RandomType)]
         outputs = graph_replace(outputs, [(v, pytensor.shared(np.random.default_rng(0))) for v in rngs], strict=False)
@@ -63,7 +63,7 @@ class Graphs:
 
         def made() -> tuple[Any, bool]:
             (x, *others), outputs = build()
-            batch, outputs = pt.dmatrix(), unchecked(self.with_data(outputs))
+            batch, outputs = pt.dmatrix(), unchecked(self.with_own_data(outputs))
             if any(isinstance(v.owner.op, Scan) for v in ancestors(outputs) if v.owner):  # too slow in Python
                 return self._compile([x, *others], outputs), False
             try:  # an output that does not depend on x must still have a row for each

@@ -69,7 +69,7 @@ class Model(Graphs, Program):
         terms |= {term.name: with_values([term], known)[0] for term in model.potentials}
         derived = {v.name: with_values([v], known)[0] for v in model.deterministics if v.name not in hidden}
         self._values, self._known, self._terms, self._derived = values, known, terms, derived
-        total = pt.add(0.0, *(term.sum() for term in self.with_data(self.at(list(terms.values())))))
+        total = pt.add(0.0, *(term.sum() for term in self.with_own_data(self.at(list(terms.values())))))
         try:
             pt.grad(total, self.w, disconnected_inputs="ignore")
         except (NullTypeGradError, NotImplementedError):
@@ -88,7 +88,7 @@ class Model(Graphs, Program):
 
     def term(self, name: str, w: Array) -> Array:
         """A variable's log density at one w, not summed."""
-        (graph,) = unchecked(self.with_data(self.at([self._terms[name]])))
+        (graph,) = unchecked(self.with_own_data(self.at([self._terms[name]])))
         return self._compile([self.w], [graph], UNCOMPILED)(np.array(w))[0]
 
     def _along_last_axis(self, key: str, of: Any, graph: Any, x: Array) -> Array:

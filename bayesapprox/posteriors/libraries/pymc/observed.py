@@ -141,7 +141,7 @@ class PyMCObserved(Observed):
             raise ValueError(f"The formula cannot be applied to the new rows: {fault}") from None
 
     def _shape(self, graph: Any) -> tuple[int, ...]:
-        (shape,) = self._program.with_data([graph.shape])
+        (shape,) = self._program.with_own_data([graph.shape])
         start = self._program.constrain(self._program.start)
         return tuple(evaluated(graph_replace(shape, {self._program.w: pt.as_tensor(start)}, strict=False)).tolist())
 
@@ -158,7 +158,7 @@ class PyMCObserved(Observed):
             rows, inputs = pt.lvector("index"), list(variables.values())
             replaced = {old: new for old, new in self._replaced.items() if set(inputs) & set(ancestors([new]))}
             graphs = read(rows.shape[0]) if data else [graph[rows] for graph in read(len(self.y))]
-            return [program.w, rows, *inputs], program.with_data(graphs, replaced)
+            return [program.w, rows, *inputs], program.with_own_data(graphs, replaced)
 
         arrays = [array.astype(variables[name].dtype, "C", "same_kind") for name, array in (data or {}).items()]
         return program.mapped((read.__name__, *variables), build, W, index.astype("int64"), *arrays, seed=seed)

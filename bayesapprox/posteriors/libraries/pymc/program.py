@@ -1,7 +1,7 @@
 """A PyMC or Bambi model under the bridges' contract."""
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from bayesapprox.posteriors.libraries.pymc import bambi, normalised
 from bayesapprox.posteriors.libraries.pymc.graphs import ONE_AT_A_TIME, copied
 from bayesapprox.posteriors.libraries.pymc.model import Model
 from bayesapprox.posteriors.libraries.pymc.observed import PyMCObserved
-from bayesapprox.posteriors.program import Derives, Splits, Target, discrete_latent, minibatch
+from bayesapprox.posteriors.program import Derives, Program, Splits, Target, discrete_latent, minibatch
 
 
 class PyMCProgram(Model, Splits, Derives):
@@ -42,8 +42,11 @@ class PyMCProgram(Model, Splits, Derives):
         self.no_evidence = normalised.no_evidence(model)
         self._choose_target(target, lambda name: PyMCObserved.of(self, model, model[name]))
 
+    def with_data(self, named: Mapping[str, Any]) -> "Program":
+        raise NotImplementedError
+
     def source(self) -> Any:
-        graphs = self.with_data([*self.at([*self._terms.values(), *self._derived.values()]), self._forward])
+        graphs = self.with_own_data([*self.at([*self._terms.values(), *self._derived.values()]), self._forward])
         # Copied, since which equal constants share their memory changes as PyTensor compiles.
         constants = [copy.deepcopy(v.data) for v in ancestors(graphs) if isinstance(v, Constant)]
         return pytensor.dprint(graphs, file="str"), constants, list(self._terms), self.options, self.start
@@ -60,7 +63,7 @@ class PyMCProgram(Model, Splits, Derives):
         # A term without power is left out, since 0 · ∞ is not 0.
         parts = (prior, has_prior), (likelihood, has_likelihood), (self._jacobian, free)
         total = pt.add(pt.zeros(()), *(powers[i] * part for i, (part, wanted) in enumerate(parts) if wanted))
-        total = rewrite_pregrad(copied(self.with_data([total])).outputs[0])
+        total = rewrite_pregrad(copied(self.with_own_data([total])).outputs[0])
         gradient = pt.grad(total, x, disconnected_inputs="ignore") if self.has_gradient else x * np.nan
         return [x, powers, counts], [pt.concatenate([total[None], gradient])]
 
@@ -96,7 +99,7 @@ class PyMCProgram(Model, Splits, Derives):
                     found[i] = np.nan
         return found
 
-    def derived(self, W: Array) -> dict[str, Array]:
+    def derived(self, W: Array, names: Collection[str] | None = None) -> dict[str, Array]:
         if not self._derived:
             return {}
         found = self.mapped("deterministics", lambda: ([self.w], self.at(list(self._derived.values()))), W)

@@ -4,9 +4,11 @@ BridgeStan's Python methods check their arguments for about 30 µs, where a smal
 functions are called directly, on buffers whose addresses are converted once.
 """
 
+import contextlib
 import ctypes
 import threading
 from collections.abc import Callable
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -14,31 +16,39 @@ import numpy as np
 from bayesapprox.numerics.arrays import Array
 
 _YES, _NO = ctypes.c_bool(True), ctypes.c_bool(False)
+_at = ctypes.c_void_p
 #: A buffer has at most this many rows, and fewer where they are long.
 _MOST_ROWS, _MOST_NUMBERS = 64, 2**16
+#: Stan's automatic differentiation has one tape for the whole process, unless it was compiled for threads.
+_ONE_AT_A_TIME = threading.RLock()
 
 
 class _Batched(threading.local):
     """A C function that reads one row and writes another. Each thread has buffers of its own."""
 
-    def __init__(self, function: Any, read: int, written: int, arguments: Callable[[int, int], tuple]) -> None:
+    def __init__(self, function: Any, lock: Any, read: int, written: int, arguments: Callable[..., tuple]) -> None:
         """`arguments` turns the addresses of the two rows into the function's arguments."""
-        rows = int(np.clip(_MOST_NUMBERS // (1 + read + written), 1, _MOST_ROWS))
-        given, found = np.zeros((rows, read)), np.zeros((rows, written))
-        calls = [arguments(a.ctypes.data, b.ctypes.data) for a, b in zip(given, found, strict=True)]
-        self._parts = function, given, found, calls
+        rows = min(max(_MOST_NUMBERS // (1 + read + written), 1), _MOST_ROWS)
+        given = np.zeros((rows, read))
+        found = np.zeros((rows, written))
+        first_given = given.ctypes.data
+        first_found = found.ctypes.data
+        calls = [arguments(first_given + i * given.strides[0], first_found + i * found.strides[0]) for i in range(rows)]
+        self._parts = function, lock, given, found, calls
 
-    def __call__(self, X: Array, refused: float, columns: Array | None = None) -> Array:
+    def __call__(self, X: Array, refused: float, columns: Array | slice = slice(None)) -> Array:
         """The written rows, or some `columns` of them. Where Stan raises an error, a row is all `refused`."""
-        function, given, found, calls = self._parts
-        count, size = len(X), len(calls)
+        function, lock, given, found, calls = self._parts
+        count = len(X)
+        size = len(calls)
         if count > size:
             return np.concatenate([self(X[i : i + size], refused, columns) for i in range(0, count, size)])
         given[:count] = X
-        for i in range(count):
-            if function(*calls[i]):
-                found[i] = refused
-        return found[:count].copy() if columns is None else found[:count].take(columns, 1)
+        with lock:
+            for i in range(count):
+                if function(*calls[i]):
+                    found[i] = refused
+        return found[:count, columns].copy()
 
 
 class Model:
@@ -46,48 +56,68 @@ class Model:
 
     def __init__(self, model: Any) -> None:
         self.model = model
-        # A second handle to the library has none of the argument types that BridgeStan declares.
-        self._library = library = ctypes.CDLL(model.lib_path)
-        self._handle = handle = ctypes.c_void_p(model.model)
-        at, free, declared = ctypes.c_void_p, model.param_unc_num(), model.param_num()
-        self.value = _Batched(library.bs_log_density, free, 1, lambda u, v: (handle, _YES, _YES, at(u), at(v), None))
-        #: The value is the first column.
-        self.value_and_gradient = _Batched(
-            library.bs_log_density_gradient,
-            free,
-            1 + free,
-            lambda u, row: (handle, _YES, _YES, at(u), at(row), at(row + 8), None),
-        )
-        #: Only a compiled model gives this.
-        self.without_jacobian = _Batched(
-            library.bs_log_density_gradient,
-            free,
-            1 + free,
-            lambda u, row: (handle, _YES, _NO, at(u), at(row), at(row + 8), None),
-        )
-        self.constrain = _Batched(
-            library.bs_param_constrain, free, declared, lambda u, w: (handle, _NO, _NO, at(u), at(w), None, None)
-        )
-        self.unconstrain = _Batched(
-            library.bs_param_unconstrain, declared, free, lambda w, u: (handle, at(w), at(u), None)
-        )
+        self._lock = contextlib.nullcontext() if "STAN_THREADS=true" in model.model_info() else _ONE_AT_A_TIME
+        self._library = _library(model.lib_path)
+        self._handle = ctypes.c_void_p(model.model)
+        self._free = model.param_unc_num()
 
-    def generate(self, U: Array, columns: Array, seed: int) -> Array:
-        """Some `columns` of the parameters, transformed parameters and generated quantities."""
-        at, rng = ctypes.c_void_p, self.model.new_rng(seed)
-        write = _Batched(
-            self._library.bs_param_constrain,
-            U.shape[1],
-            self.model.param_num(include_tp=True, include_gq=True),
-            lambda u, row: (self._handle, _YES, _YES, at(u), at(row), at(rng.ptr), None),
-        )
-        return write(U, np.nan, columns)
+    def _batched(self, name: str, read: int, written: int, arguments: Callable[[int, int], tuple]) -> _Batched:
+        """The functions take the model first and a place for an error message last."""
+        handle = self._handle
+        function = getattr(self._library, name)
+        return _Batched(function, self._lock, read, written, lambda a, b: (handle, *arguments(a, b), None))
+
+    @cached_property
+    def value(self) -> _Batched:
+        return self._batched("bs_log_density", self._free, 1, lambda u, value: (_YES, _YES, _at(u), _at(value)))
+
+    def _with_gradient(self, jacobian: ctypes.c_bool) -> _Batched:
+        def arguments(u: int, row: int) -> tuple:
+            return _YES, jacobian, _at(u), _at(row), _at(row + 8)
+
+        return self._batched("bs_log_density_gradient", self._free, 1 + self._free, arguments)
+
+    @cached_property
+    def value_and_gradient(self) -> _Batched:
+        """The value is the first column."""
+        return self._with_gradient(_YES)
+
+    @cached_property
+    def without_jacobian(self) -> _Batched:
+        """As `value_and_gradient`. Only a compiled model gives this."""
+        return self._with_gradient(_NO)
+
+    @cached_property
+    def constrain(self) -> _Batched:
+        size = self.model.param_num()
+        return self._batched("bs_param_constrain", self._free, size, lambda u, w: (_NO, _NO, _at(u), _at(w), None))
+
+    @cached_property
+    def unconstrain(self) -> _Batched:
+        return self._batched("bs_param_unconstrain", self.model.param_num(), self._free, lambda w, u: (_at(w), _at(u)))
+
+    def generate(self, U: Array, columns: Array | slice, seed: int, include_gq: bool = True) -> Array:
+        """Some `columns` of the parameters, transformed parameters and generated quantities. NaN where Stan throws."""
+        rng = self.model.new_rng(seed)
+        size = self.model.param_num(include_tp=True, include_gq=include_gq)
+
+        def arguments(u: int, row: int) -> tuple:
+            return _YES, ctypes.c_bool(include_gq), _at(u), _at(row), _at(rng.ptr)
+
+        return self._batched("bs_param_constrain", self._free, size, arguments)(U, np.nan, columns)
 
     def complaint(self, u: Array) -> str:
         """Stan's own message, if it rejects the point."""
         try:
-            self.model.log_density_gradient(u.copy())
-            self.model.param_constrain(u.copy())
+            with self._lock:
+                self.model.log_density_gradient(u.copy())
+                self.model.param_constrain(u.copy())
         except RuntimeError as error:
             return f"Stan says: {str(error).strip()}"
         return ""
+
+
+@cache
+def _library(path: str) -> ctypes.CDLL:
+    """A second handle to the library, which has none of the argument types that BridgeStan declares."""
+    return ctypes.CDLL(path)

@@ -2,38 +2,54 @@
 
 Stan lays a variable out with its first index fastest, and the weights have the last fastest. Both w and u are
 reordered here, so that a coordinate of u stands in the place of its own weight.
+
+A unit vector is u/r, with r = |u|, and any distribution of r leaves it the same. Stan's has the factor exp(−r²/2),
+under which the density of u is highest at r = 0, where it has no derivative. Here the factor is exp(−(log r)²/2s²),
+and it is no part of the Jacobian, so that there is one mode at r = 1 both with the Jacobian and without.
 """
 
 import re
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from scipy.special import expit
 
 from bayesapprox.numerics.arrays import Array
+from bayesapprox.numerics.bounds import Bounds
 from bayesapprox.posteriors.libraries.stan.model import Model
-from bayesapprox.posteriors.program import Program, near
+from bayesapprox.posteriors.program import Program, near, starting_values
 
 _INDEX = re.compile(r"\.(\d+)")
 _STEP = 1e-4
+#: 1/s² for a unit vector is this plus its number of elements, which keeps its radius within a factor e of 1.
+_RADIAL_PRECISION = 100
 
 
 class Parameters(Program):
     """The part of a Stan program that is its space and its transform."""
 
-    #: Whether `_map` is the program cut down to its parameters, so that its log density is the log Jacobian.
-    _map_is_bare: bool
     #: For each coordinate of u, its place in Stan's order, and the reverse. None where the orders agree.
     _u_places: Array | None = None
     _u_sources: Array | None = None
 
     @property
     @abstractmethod
-    def _map(self) -> Model: ...
+    def _map(self) -> Model:
+        """A model with the program's parameters."""
+
+    @property
+    @abstractmethod
+    def _jacobian_alone(self) -> Model | None:
+        """A model whose log density is the log Jacobian, if the program's text is known."""
+
+    @abstractmethod
+    def _map_up_to(self, name: str) -> Model | None:
+        """A model with the parameters up to the named one, if the program's text is known."""
 
     def _lay_out(self) -> None:
         model = self._map.model
@@ -48,6 +64,66 @@ class Parameters(Program):
         self._spans = dict(zip(found, _spans(at.size for at in found.values()), strict=True))
         self._generic = self._generic_point()
         self._order_matrices()
+        self._unit_vectors = self._find_unit_vectors()
+        for vectors in self._unit_vectors:
+            self.start[vectors] = self.unconstrain(self.constrain(self._generic))[vectors]
+
+    def _find_unit_vectors(self) -> list[Array]:
+        """For each variable that is made of them, the places of their coordinates in u, (vectors, elements)."""
+        free = dict(zip(self.shapes, _spans(self.free_sizes.values()), strict=True))
+        return [
+            np.arange(len(self.start))[free[name]].reshape(-1, self.shapes[name][-1])
+            for name, axis, fixed in self._invariants
+            if (axis, fixed) == (-1, "length 1") and self.free_sizes[name] == np.prod(self.shapes[name])
+        ]
+
+    @np.errstate(all="ignore")
+    def _radial_terms(self, U: Array, log_normal: bool) -> tuple[Array, Array]:
+        """What takes Stan's factor for each unit vector's radius out of a log density (k,), with its gradient (k, d).
+
+        With `log_normal`, it also puts ours in.
+        """
+        values = np.zeros(len(U))
+        gradients = np.zeros(U.shape)
+        for vectors in self._unit_vectors:
+            squares = np.square(U[:, vectors]).sum(2, keepdims=True)
+            precision = log_normal * (_RADIAL_PRECISION + vectors.shape[1])
+            log_radius = np.log(squares) / 2
+            values += (squares / 2 - precision * log_radius**2 / 2).sum((1, 2))
+            gradients[:, vectors] = U[:, vectors] * (1 - precision * log_radius / squares)
+        return values, gradients
+
+    def with_auxiliaries(self, U: Array, power: float, rng: np.random.Generator) -> Array:
+        """With K elements, the volume r^K d(log r) makes log r normal with mean K times its variance."""
+        U = U.copy()
+        for vectors in self._unit_vectors:
+            count, elements = vectors.shape
+            variance = 1 / (power * (_RADIAL_PRECISION + elements))
+            U[:, vectors] *= rng.lognormal(elements * variance, np.sqrt(variance), (len(U), count, 1))
+        return U
+
+    def _start_at(self, init: Mapping[str, Any]) -> None:
+        """One variable at a time, since its bounds may depend on the earlier ones. The others keep their u."""
+        given = starting_values(init, self.shapes)
+        u = self.start.copy()
+        for name, free in zip(self.shapes, _spans(self.free_sizes.values()), strict=True):
+            if name not in given:
+                continue
+            model = self._map_up_to(name)
+            w = self.constrain(u)
+            for each in [name] if model else given:
+                w[self._spans[each]] = given[each].ravel()
+            if model:
+                found = np.zeros((1, len(u)))
+                earlier = self._in_stans_order(w)[:, : self._spans[name].stop]
+                found[:, : free.stop] = model.unconstrain(earlier, np.nan)
+                u[free] = self._from_stan(found)[0, free]
+            else:
+                u[free] = self.unconstrain(w)[free]
+            if not np.isfinite(u).all():
+                advice = "" if model else " Give a start to any parameter whose bounds depend on it, too."
+                raise ValueError(f"init[{name!r}] must lie strictly inside the parameter's constraints.{advice}")
+        self.start = u
 
     def _generic_point(self) -> Array:
         """A u with nothing special about it, on which to try the transform."""
@@ -56,6 +132,10 @@ class Parameters(Program):
             if np.isfinite(self.constrain(u)).all():
                 return u
         raise ValueError(f"Stan rejects every starting point that was tried. {self._map.complaint(first)}")
+
+    def _trials(self) -> Iterable[Array]:
+        """Points with nothing special about them, of which some should be possible."""
+        return near(self.start + self._generic)
 
     def _order_matrices(self) -> None:
         """In u, Stan lays out an array by rows and a matrix by columns. Moving a coordinate tells which it is."""
@@ -85,9 +165,14 @@ class Parameters(Program):
         return W.reshape(*u.shape[:-1], W.shape[1])
 
     def unconstrain(self, w: Array) -> Array:
+        U = self._from_stan(self._map.unconstrain(self._in_stans_order(w), np.nan))
+        return U.reshape(*w.shape[:-1], len(self.start))
+
+    def _in_stans_order(self, w: Array) -> Array:
+        """As a batch."""
         W = np.empty((w.size // w.shape[-1], w.shape[-1]))
         W[:, self._w_places] = self._unrounded(w.reshape(W.shape))
-        return self._from_stan(self._map.unconstrain(W, np.nan)).reshape(*w.shape[:-1], len(self.start))
+        return W
 
     @np.errstate(all="ignore")
     def _unrounded(self, W: Array) -> Array:
@@ -118,27 +203,42 @@ class Parameters(Program):
         return found
 
     def log_jacobian(self, u: Array) -> Array:
-        if self._map_is_bare:
-            return self._map.value(self._to_stan(u), np.nan).reshape(u.shape[:-1])
-        if self._can_leave_it_out:
-            return self._jacobian_rows(u)[:, 0].reshape(u.shape[:-1])
+        if self._jacobian_alone and not self._unit_vectors:
+            return self._jacobian_alone.value(self._to_stan(u), np.nan).reshape(u.shape[:-1])
+        if self._jacobian_alone or self._can_leave_it_out:
+            return self._jacobian_and_gradient(u)[0].reshape(u.shape[:-1])
         return np.apply_along_axis(self._log_determinant, -1, u)
 
     @cached_property
     def _can_leave_it_out(self) -> bool:
         """Whether Stan gives the density without the Jacobian. Failing that too, it is found by differences."""
-        return any(np.isfinite(self._map.without_jacobian(self._to_stan(u), np.nan)[0, 0]) for u in near(self._generic))
+        return any(np.isfinite(self._map.without_jacobian(self._to_stan(u), np.nan)[0, 0]) for u in self._trials())
 
     @np.errstate(all="ignore")
-    def _jacobian_rows(self, u: Array) -> Array:
-        """Its logarithm, followed by the gradient of that, in Stan's order."""
+    def _jacobian_and_gradient(self, u: Array) -> tuple[Array, Array]:
+        """Its logarithm (k,), and the gradient of that (k, d)."""
         U = self._to_stan(u)
-        whole = self._map.value_and_gradient(U, np.nan)
-        return whole if self._map_is_bare else whole - self._map.without_jacobian(U, np.nan)
+        if self._jacobian_alone:
+            rows = self._jacobian_alone.value_and_gradient(U, np.nan)
+        else:
+            rows = self._map.value_and_gradient(U, np.nan) - self._map.without_jacobian(U, np.nan)
+        values, gradients = self._radial_terms(u.reshape(U.shape), log_normal=False)
+        return rows[:, 0] + values, self._from_stan(rows[:, 1:]) + gradients
+
+    def box(self) -> Bounds | None:
+        """A program may add terms of its own to the Jacobian, which a box knows nothing of."""
+        box = super().box()
+        if box is None or not (self._jacobian_alone or self._can_leave_it_out):
+            return box
+        for u in self._trials():
+            gradient = self._jacobian_and_gradient(u)[1][0]
+            if np.isfinite(gradient).all():
+                return box if np.allclose(gradient, box.log_jacobian_gradient(u), 0, 1e-6) else None
+        return None
 
     def log_jacobian_gradient(self, u: Array) -> Array:
-        if self._map_is_bare or self._can_leave_it_out:
-            return self._from_stan(self._jacobian_rows(u)[:, 1:]).reshape(u.shape)
+        if self._jacobian_alone or self._can_leave_it_out:
+            return self._jacobian_and_gradient(u)[1].reshape(u.shape)
         step = 10 * _STEP  # these are differences of differences
         moves = step * np.eye(u.shape[-1])
         return (self.log_jacobian(u[..., None, :] + moves) - self.log_jacobian(u[..., None, :] - moves)) / (2 * step)
@@ -188,6 +288,17 @@ def places(labels: Sequence[str]) -> dict[str, Array]:
         index = tuple(map(int, _INDEX.findall(label)))
         found.setdefault(_INDEX.sub("", label), {})[index] = place
     return {name: np.reshape([at[index] for index in sorted(at)], max(at)) for name, at in found.items()}
+
+
+def with_indices_last(label: str) -> str:
+    """Stan's `t.3:1.2`, an element of the first part of the third tuple, as `t:1.3.2`."""
+    return ".".join([_INDEX.sub("", label), *_INDEX.findall(label)])
+
+
+def spellings(label: str) -> list[str]:
+    """Stan's label as its files have it, and with brackets as CmdStanPy has: `t[3].1[2]` or `t[3]:1[2]`."""
+    parts = [part.replace(".", "[", 1).replace(".", ",") + "]" * ("." in part) for part in label.split(":")]
+    return [label, ".".join(parts), ":".join(parts)]
 
 
 def _spans(sizes: Iterable[int]) -> list[slice]:
