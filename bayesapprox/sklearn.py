@@ -1,7 +1,7 @@
 """A classifier and a regressor for scikit-learn: the command line's linear models, with any method and β."""
 
 import warnings
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from numbers import Real
 from typing import Any, Self
 
@@ -17,8 +17,8 @@ from bayesapprox.models.inputs import warn_if_misaligned
 from bayesapprox.numerics.arrays import Array, one_of, positive
 from bayesapprox.posteriors.posterior import Posterior
 from bayesapprox.storage.pickles import upgraded
-from bayesapprox.tables.choice import estimate_noise
-from bayesapprox.tables.design.transforms import center_and_scale
+from bayesapprox.tables import prior
+from bayesapprox.tables.design.transforms import center_and_scale, skew_factor
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -43,8 +43,8 @@ class _Linear(BaseEstimator):
     _: KW_ONLY
     beta: float = 1.0
     tempering: str = "energy"
-    prior_sd: float = 2.5
-    intercept_sd: float = 10.0
+    prior_sd: float | None = None
+    intercept_sd: float | None = None
     random_state: Any = 0
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -68,16 +68,26 @@ class _Linear(BaseEstimator):
     def _design(self, X: Array) -> Array:
         return np.c_[np.ones(len(X)), self.scaler_.transform(X)]
 
-    def _fit(self, model: Model, design: Array, y: Array, weights: Array | None, outputs: int = 1) -> Self:
-        sds = positive(self.intercept_sd, "intercept_sd"), positive(self.prior_sd, "prior_sd")
-        prior = Ridge(np.tile(np.repeat(sds, [1, design.shape[1] - 1]) ** -2.0, outputs))
+    def _starting_sds(self, design: Array, weights: Array | None) -> tuple[Array, Array]:
+        """The prior sd of each column's weight, and whether it was left to the default, which the rows may widen."""
+        intercept = prior.INTERCEPT_SD if self.intercept_sd is None else positive(self.intercept_sd, "intercept_sd")
+        if self.prior_sd is None:
+            slopes = [prior.SLOPE_SD * skew_factor(column, weights) for column in design.T[1:]]
+        else:
+            slopes = [positive(self.prior_sd, "prior_sd")] * (design.shape[1] - 1)
+        adjustable = [self.intercept_sd is None] + [self.prior_sd is None] * len(slopes)
+        return np.array([intercept, *slopes]), np.array(adjustable)
+
+    def _fit(self, method: Any, model: Model, design: Array, y: Array, weights: Array | None, sds: Array) -> Self:
         names = [f"x{j}" for j in range(self.n_features_in_)]
         columns = pd.Index(["intercept", *getattr(self, "feature_names_in_", names)])
         X = pd.DataFrame(design, columns=columns) if columns.is_unique else design
         frequency = None if weights is None else Fractional(weights)
-        posterior = Posterior(model, X, y, prior, beta=self.beta, tempering=self.tempering, frequency=frequency)
+        posterior = Posterior(
+            model, X, y, Ridge(sds**-2.0), beta=self.beta, tempering=self.tempering, frequency=frequency
+        )
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        self.approximation_ = as_method(self.method).fit(posterior, seed)
+        self.approximation_ = as_method(method).fit(posterior, seed)
         for warning in self.approximation_.warnings:
             warnings.warn(warning, ConvergenceWarning, stacklevel=3)
         return self
@@ -99,8 +109,8 @@ class BayesianClassifier(ClassifierMixin, _Linear):
     """Logistic regression for two classes and softmax for more, with probabilities averaged over the posterior.
 
     `method` is a method or its name, and `beta` and `tempering` are as in `Posterior`. The prior has the widths
-    `prior_sd` on each standardised slope and `intercept_sd` on the intercept. After `fit`, `approximation_` is the
-    Approximation, and each of its warnings has been issued as a ConvergenceWarning.
+    `prior_sd` on each standardised slope and `intercept_sd` on the intercept, by default as in `from_table`. After
+    `fit`, `approximation_` is the Approximation, and each of its warnings has been issued as a ConvergenceWarning.
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -111,7 +121,12 @@ class BayesianClassifier(ClassifierMixin, _Linear):
         if len(self.classes_) < 2:
             raise ValueError(f"Expected at least two classes in y, got one class: {self.classes_[0]}.")
         model = (Logistic if len(self.classes_) == 2 else Softmax)(labels=self.classes_.tolist())
-        return self._fit(model, self._learn_design(X, weights), codes, weights, outputs=len(self.classes_) - 1)
+        design = self._learn_design(X, weights)
+        sds, adjustable = np.tile(self._starting_sds(design, weights), len(self.classes_) - 1)
+        if adjustable.any():
+            counts = np.ones(len(y)) if weights is None else weights
+            sds = sds * np.where(adjustable, prior.likelihood_widening(model, design, codes, counts, sds), 1)
+        return self._fit(self.method, model, design, codes, weights, sds)
 
     def predict_proba(self, X: Any) -> Array:
         """The probability of each of `classes_`: (m, classes)."""
@@ -128,9 +143,11 @@ class BayesianRegressor(RegressorMixin, _Linear):
     """Linear regression whose predictions carry the uncertainty of the weights. The target is standardised too.
 
     `model` is "least-squares", "student-t", "huber", "absolute" or "quantile". `noise` is a number in the target's
-    units, "learn", or None to fix it at an estimate of the residuals' scale. The rest is as in `BayesianClassifier`.
+    units; by default, or with "learn", it is learned and integrated over. `method` is by default "closed-form" for
+    least squares, and otherwise "laplace". The rest is as in `BayesianClassifier`.
     """
 
+    method: Any = field(default=None, kw_only=False)
     model: str = "least-squares"
     noise: float | str | None = None
 
@@ -140,22 +157,22 @@ class BayesianRegressor(RegressorMixin, _Linear):
         offered = [name for name, each in BY_NAME.items() if each.task == "regression"]
         kind, design, y = BY_NAME[one_of(self.model, offered, "model")], self._learn_design(X, weights), y.astype(float)
         self.y_center_, self.y_scale_ = center_and_scale(y, weights) if np.ptp(y) else (float(y[0]), 1.0)
-        y, noise = (y - self.y_center_) / self.y_scale_, self.noise
-        if noise is None:
-            try:
-                noise = estimate_noise(design, y, kind.residual_scale, np.ones(len(y)) if weights is None else weights)
-            except ValueError:
-                # A search over folds must not stop because one of them is fitted exactly.
-                noise = 1e-3
-                warnings.warn(
-                    "The weights fit the rows exactly, so the noise cannot be estimated. It is taken as a thousandth "
-                    "of the target's sd, and intervals mean little. Give noise a number.",
-                    ConvergenceWarning,
-                    stacklevel=2,
-                )
-        elif noise != "learn":
-            noise = positive(noise, "noise") / self.y_scale_
-        return self._fit(kind.model(noise=noise), design, y, weights)
+        y = (y - self.y_center_) / self.y_scale_
+        noise = None if self.noise in (None, "learn") else positive(self.noise, "noise") / self.y_scale_
+        sds, adjustable = self._starting_sds(design, weights)
+        pilot = prior.LinearPilot.fit(design, y, np.ones(len(y)) if weights is None else weights, sds, noise)
+        if noise is None and pilot.residual_sd < prior.EXACT_FIT and (pilot.freedom or self.noise is None):
+            # A search over folds must not stop because one of them is fitted exactly.
+            noise = 1e-3
+            warnings.warn(
+                "The weights fit the rows exactly, so the noise cannot be estimated. It is taken as a thousandth "
+                "of the target's sd, and intervals mean little. Give noise a number.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        model = kind.model(noise=noise) if noise else kind.model(noise="learn", noise_prior=pilot.noise_prior)
+        method = self.method or ("closed-form" if kind.name == "least-squares" else "laplace")
+        return self._fit(method, model, design, y, weights, sds * np.where(adjustable, pilot.widening(), 1))
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The predictive mean (m,); with `return_std`, also the sd (m,) of a new y, noise included."""

@@ -60,7 +60,7 @@ def test_a_grid_search_over_a_pipeline():
 
 
 def test_a_fits_warnings_are_issued():
-    with pytest.warns(ConvergenceWarning, match="Gaussian"):
+    with pytest.warns(ConvergenceWarning, match="intervals are off"):
         BayesianClassifier(prior_sd=100).fit([[-2], [-1], [1], [2]], ["a", "a", "b", "b"])
 
 

@@ -72,17 +72,22 @@ class TableFlags(ReadingFlags):
     power: Annotated[str | None, flag("NAME", "The data variable that multiplies a Stan program's log likelihood.")] = (
         None
     )
-    noise: Annotated[str | None, flag("VALUE", "A number in the target's units, a column of error bars, or learn.")] = (
-        None
-    )
+    noise: Annotated[
+        str | None,
+        flag("VALUE", "A number in the target's units, or a column of error bars. By default it is learned."),
+    ] = None
     exposure: Annotated[str | None, flag("COLUMN", "The column of exposures, for a model of counts.")] = None
     trials: Annotated[str | None, flag("COLUMN", "The target counts successes out of these, as in binomial.")] = None
     event: Annotated[str | None, flag("COLUMN", "For weibull: whether each time is an event, or is censored.")] = None
     order: Annotated[str | None, flag("A,B", "For ordinal: the target's levels, from lowest to highest.")] = None
     frequency: Annotated[str | None, flag("COLUMN", "How many rows each row stands for.")] = None
     baseline: Annotated[str | None, flag("COLUMN=LEVEL", "The category to compare the others with; or a list.")] = None
-    prior_sd: Annotated[float, flag("SD", "The prior's width on each standardised slope.")] = 2.5
-    intercept_sd: Annotated[float, flag("SD", "The prior's width on the intercept.")] = 10.0
+    prior_sd: Annotated[
+        float | None, flag("SD", "The prior's width on each standardised slope. By default 2.5, or what the rows need.")
+    ] = None
+    intercept_sd: Annotated[
+        float | None, flag("SD", "The prior's width on the intercept. By default 10, or what the rows need.")
+    ] = None
     group_sd: Annotated[float, flag("SD", "The prior mean of each group term's sd, on the standardised scale.")] = 1.0
     seed: Annotated[int, flag("N", "One seed gives one result.")] = 0
     test_header_row: Annotated[int | None, flag("N", "--header-row for the --test file, if it differs.")] = None

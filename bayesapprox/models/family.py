@@ -4,18 +4,12 @@ A family goes in `models/`. Subclass `Regression` for an energy ρ of the standa
 `_rho_derivative` and `_rho_curvature`; `robust.py` has examples. Set `convex_in_output = True` only if ρ is convex,
 since that spares the search for other modes, and `smooth = True` if it has derivatives of every order. For another
 kind of y, subclass `OutputModel`, as `poisson.py` does; `weibull.py` shows how to add a weight of its own. End with
-`FAMILIES = [Family(name, TheClass, task, description)]`; unless the noise is Gaussian, give it a `residual_scale`
-too.
+`FAMILIES = [Family(name, TheClass, task, description)]`.
 """
 
 import inspect
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
-
-import numpy as np
-
-from bayesapprox.numerics.arrays import Array
 
 #: What the target holds.
 Task = Literal["binary", "multiclass", "regression", "counts", "ordered", "times"]
@@ -35,8 +29,6 @@ class Family:
     ratio: str | None = None
     #: A sentence on the default prior of its own weights.
     own_prior: str | None = None
-    #: In a regression, the noise that suits some residuals.
-    residual_scale: Callable[[Array], float] = lambda residuals: np.sqrt(np.mean(residuals**2))
 
     def takes(self, keyword: str) -> bool:
         """Whether its class has this argument, such as "offset"."""

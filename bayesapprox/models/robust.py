@@ -186,33 +186,9 @@ class Residual(Regression):
             raise ValueError(" ".join([problem, *raised]))
 
 
-def _deviations(residuals: Array) -> Array:
-    return np.abs(residuals - np.median(residuals))
-
-
-def _robust_sd(residuals: Array) -> float:
-    """The median absolute deviation, scaled to equal the standard deviation of Gaussian noise."""
-    return 1.4826 * float(np.median(_deviations(residuals)))
-
-
 FAMILIES = [
-    Family(
-        "student-t", StudentT, "regression", "Student-t regression (4 degrees of freedom)", residual_scale=_robust_sd
-    ),
-    Family("huber", Huber, "regression", "Huber regression (delta 1.345)", residual_scale=_robust_sd),
-    Family(
-        "absolute",
-        Absolute,
-        "regression",
-        "least-absolute-deviation regression",
-        residual_scale=lambda r: _deviations(r).mean(),
-    ),
-    # At the median, the quantile energy is half the absolute one.
-    Family(
-        "quantile",
-        Quantile,
-        "regression",
-        "quantile regression (median)",
-        residual_scale=lambda r: _deviations(r).mean() / 2,
-    ),
+    Family("student-t", StudentT, "regression", "Student-t regression (4 degrees of freedom)"),
+    Family("huber", Huber, "regression", "Huber regression (delta 1.345)"),
+    Family("absolute", Absolute, "regression", "least-absolute-deviation regression"),
+    Family("quantile", Quantile, "regression", "quantile regression (median)"),
 ]

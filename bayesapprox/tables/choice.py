@@ -1,6 +1,7 @@
 """The built-in model for a table, its default prior, and the sentences that say what was chosen."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import cycle, islice
 from numbers import Real
 from typing import Any
 
@@ -10,9 +11,12 @@ import pandas as pd
 from bayesapprox.core.wording import option
 from bayesapprox.models import BY_NAME, Column, Ridge
 from bayesapprox.models.family import Family
-from bayesapprox.models.frequencies import MOST_EXPANDED, in_proportion
+from bayesapprox.numerics.arrays import first_few
+from bayesapprox.tables import prior
 from bayesapprox.tables.design import groups
 from bayesapprox.tables.design.encoding import Encoding
+from bayesapprox.tables.design.transforms import skew_factor
+from bayesapprox.tables.exact_fit import check_noise_is_left
 from bayesapprox.tables.names import listing, quote
 
 #: The family for each kind of target, and for each argument that only some families take.
@@ -20,6 +24,7 @@ DEFAULT = {"regression": "least-squares", "binary": "logistic", "multiclass": "s
 _IMPLIED = {"trials": "binomial", "event": "weibull", "order": "ordinal", "exposure": "poisson"}
 # The inputs are listed in full up to this many, since one that was not meant to be there must be seen.
 _MOST_LISTED = 100
+_MOST_WIDENED = 6
 _LARGEST_LOGARITHM = 50  # of an exposure
 
 
@@ -70,6 +75,15 @@ def _about_rows(recipe: Encoding, counts: np.ndarray) -> str:
     return f"{counts.sum():,.0f} rows{lines}"
 
 
+@dataclass(frozen=True)
+class Widths:
+    """The prior's widths as the user gave them. None leaves one to the default, which the rows may widen."""
+
+    slope: float | None
+    intercept: float | None
+    group: float
+
+
 def built_in(
     family: Family,
     recipe: Encoding,
@@ -77,29 +91,56 @@ def built_in(
     y: np.ndarray,
     counts: np.ndarray,
     noise: float | str | None,
-    intercept_sd: float,
-    group_sd: float,
-) -> tuple[Any, list[str]]:
-    """The family's model for these training rows, and sentences on it."""
-    # The residuals of a fit without the groups would overstate the noise.
-    noise = "learn" if noise is None and recipe.groups and family.takes("noise") else noise
-    keywords, sentences = _arguments(family, recipe, X, y, counts, noise)
-    if family.takes("cut_sd"):
-        keywords["cut_sd"] = intercept_sd
-    if recipe.groups:
-        keywords["architecture"] = groups.architecture(recipe.groups, group_sd)
-        sentences += groups.describe(recipe.groups, group_sd)
+    widths: Widths,
+    regularizer: Any,
+) -> tuple[Any, Any, list[str]]:
+    """The family's model for these training rows, the `regularizer` or else the default one, and sentences on them."""
+    keywords, sentences = _arguments(family, recipe, X, counts, noise)
+    cuts = len(recipe.target.labels) - 1 if family.takes("cut_sd") else 0
+    features = X.to_numpy()[:, : len(recipe.names)]
+    plain, sds, adjustable = _starting_sds(recipe, features, counts, widths, cuts)
+    adjustable &= regularizer is None
+    grouped = bool(recipe.groups)
+
+    if family.task == "regression":
+        level = keywords["noise"]
+        known = X[recipe.noise].to_numpy() if recipe.noise else None if level == "learn" else level
+        y = y - X[recipe.side["offset"]].to_numpy() if recipe.offsets else y
+        pilot = prior.LinearPilot.fit(features, y, counts, sds, known)
+        if known is None:
+            check_noise_is_left(recipe, X, y, pilot)
+            keywords["noise_prior"] = None if grouped else pilot.noise_prior
+            sentences.append(_about_learned_noise(keywords["noise_prior"], pilot))
+        sds = sds * np.where(adjustable, pilot.widening(grouped), 1)
+    elif adjustable.any():
+        wide_cuts = {"cut_sd": prior.PILOT_WIDTH * sds[-1]} if cuts else {}
+        ungrouped = X.iloc[:, : len(recipe.names) + len(recipe.side)]
+        model = family.model(**keywords, **wide_cuts)
+        factors = prior.likelihood_widening(model, ungrouped if ungrouped.size else None, y, counts, sds, cuts, grouped)
+        sds = sds * np.where(adjustable, factors, 1)
+
+    if cuts:
+        keywords["cut_sd"] = float(sds[-cuts:].max())
+    if grouped:
+        keywords["architecture"] = groups.architecture(recipe.groups, widths.group)
+        sentences += groups.describe(recipe.groups, widths.group)
+    sentences += filter(None, [family.own_prior])
+    if regularizer is None:
+        regularizer = Ridge(sds[: len(sds) - cuts] ** -2.0)
+        sentences.append(_about_prior(recipe, widths, plain, sds, cuts))
+    else:
+        sentences.append("Prior: the regularizer given, on the standardised weights.")
     inputs = listing(recipe.inputs, _MOST_LISTED) or "no inputs"
     first = (
         f"Model: {family.description} of {quote(recipe.target.modelled)} on "
         f"{inputs if recipe.formula is None else f'the formula {recipe.formula!r}'}, "
         f"fitted to {_about_rows(recipe, counts)}."
     )
-    return family.model(**keywords), [first, *sentences, *filter(None, [family.own_prior])]
+    return family.model(**keywords), regularizer, [first, *sentences]
 
 
 def _arguments(
-    family: Family, recipe: Encoding, X: pd.DataFrame, y: np.ndarray, counts: np.ndarray, noise: float | str | None
+    family: Family, recipe: Encoding, X: pd.DataFrame, counts: np.ndarray, noise: float | str | None
 ) -> tuple[dict[str, Any], list[str]]:
     """The keywords for the noise, the side columns and the classes, and sentences on them."""
     target, side = recipe.target, recipe.side
@@ -123,54 +164,59 @@ def _arguments(
         keywords["labels"] = target.labels
     if recipe.noise is not None:
         sentences.append(f"Noise: the error bars in {quote(recipe.noise)}.")
-    elif noise == "learn":
-        keywords["noise"] = noise
-        sentences.append("Noise: learned along with the weights.")
+    elif noise is not None and noise != "learn":
+        check_positive("noise", noise)
+        keywords["noise"] = float(noise) / target.scale
+        sentences.append(f"Noise: fixed at {noise:.4g} in the units of {quote(target.modelled)}, as given.")
     elif family.takes("noise"):
-        if noise is None:
-            y = y - X[side["offset"]].to_numpy() if recipe.offsets else y
-            level = estimate_noise(X[list(recipe.names)].to_numpy(), y, family.residual_scale, counts)
-        else:
-            check_positive("noise", noise)
-            level = float(noise) / target.scale
-        keywords["noise"], origin = level, "an estimate of the residuals' scale" if noise is None else "as given"
-        sentences.append(
-            f"Noise: fixed at {level * target.scale:.4g} in the units of {quote(target.modelled)}, {origin}."
-        )
+        keywords["noise"] = "learn"
     if target.log:
         sentences.append(f"Scores and predictions are in the units of {quote(target.name)}, not of its logarithm.")
     return keywords, sentences
 
 
-def estimate_noise(
-    X: np.ndarray, y: np.ndarray, residual_scale: Callable[[np.ndarray], float], counts: np.ndarray
-) -> float:
-    """The scale of the least-squares residuals, enlarged for the degrees of freedom that the fit used."""
-    root, n = np.sqrt(counts), counts.sum()
-    weights, _, rank, _ = np.linalg.lstsq(X * root[:, None], y * root)
-    # Fractional weights are met to a hundredth of their mean.
-    whole = counts if (counts % 1 == 0).all() else 100 * counts / counts.mean()
-    residuals = (y - X @ weights)[in_proportion(whole, 10 * MOST_EXPANDED)]
-    n = max(n, len(y))  # weights that add up to 1 do not make one row of many
-    level = residual_scale(residuals) * np.sqrt(n / (n - rank)) if n > rank else 0.0
-    if level < 1e-12:
-        raise ValueError(
-            f"The noise cannot be estimated, because {X.shape[1]} weights fit the {n:,.0f} rows exactly. "
-            f"Give {option('noise')} a number, or check that no input is a copy of the target."
-        )
-    return float(level)
-
-
-def default_prior(recipe: Encoding, prior_sd: float, intercept_sd: float) -> tuple[Ridge, str]:
-    """The regularizer, and a sentence on it."""
-    target = recipe.target
-    sds = np.array([prior_sd if feature.parts else intercept_sd for feature in recipe.design.features], dtype=float)
-    sentence = (
-        f"Prior: N(0, {prior_sd:g}²) on each slope and N(0, {intercept_sd:g}²) on "
-        f"{'each cut-point' if target.task == 'ordered' else 'the intercept'}, with numeric "
-        f"inputs{' and the target' * (target.task == 'regression')} standardised."
+def _about_learned_noise(noise_prior: object, pilot: prior.LinearPilot) -> str:
+    form = (
+        "a prior that is flat in its logarithm" if noise_prior else "an exponential prior with the target's sd as mean"
     )
-    return Ridge(np.tile(sds**-2, len(target.labels) - 1 if target.task == "multiclass" else 1)), sentence
+    caveat = " The weights can fit these few rows exactly, so the priors decide it." * (not pilot.freedom)
+    return f"Noise: learned along with the weights, under {form}.{caveat}"
+
+
+def _starting_sds(
+    recipe: Encoding, features: np.ndarray, counts: np.ndarray, widths: Widths, cuts: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each coefficient and then each cut-point: its plain prior sd, that sd with an allowance for a skewed input,
+    and whether it was left to the default."""
+    design = recipe.design
+    is_slope = np.array([bool(feature.parts) for feature in design.features], dtype=bool)
+    skew = np.ones(len(is_slope))
+    for j, feature in enumerate(design.features):
+        if widths.slope is None and design.is_quantity(feature):
+            skew[j] = skew_factor(features[:, j], counts if recipe.frequency else None)
+    outputs = len(recipe.target.labels) - 1 if recipe.target.task == "multiclass" else 1
+    is_slope = np.pad(np.tile(is_slope, outputs), (0, cuts))
+    skew = np.append(np.tile(skew, outputs), np.ones(cuts))
+    plain = np.where(is_slope, widths.slope or prior.SLOPE_SD, widths.intercept or prior.INTERCEPT_SD)
+    return plain, plain * skew, np.where(is_slope, widths.slope is None, widths.intercept is None)
+
+
+def _about_prior(recipe: Encoding, widths: Widths, plain: np.ndarray, sds: np.ndarray, cuts: int) -> str:
+    sentence = (
+        f"Prior: N(0, {widths.slope or prior.SLOPE_SD:g}²) on each slope and "
+        f"N(0, {widths.intercept or prior.INTERCEPT_SD:g}²) on {'each cut-point' if cuts else 'the intercept'}, with "
+        f"numeric inputs{' and the target' * (recipe.target.task == 'regression')} standardised"
+    )
+    if any(feature.lower for feature in recipe.design.features):
+        sentence += ", and each product or power freed of its lower terms"
+    names = [*islice(cycle(map(quote, recipe.names)), len(sds) - cuts), *["the cut-points"] * cuts]
+    widened: dict[str, float] = {}
+    for j in np.flatnonzero(sds > plain):
+        widened[names[j]] = max(sds[j], widened.get(names[j], 0))
+    if widened:
+        listed = first_few((f"{name} ({sd:.3g})" for name, sd in widened.items()), _MOST_WIDENED)
+        sentence += f". The sd is wider where an input is skewed or the rows show a large effect: {listed}"
+    return sentence + "."
 
 
 def about_offset(recipe: Encoding) -> list[str]:
@@ -210,3 +256,12 @@ def about_classes(recipe: Encoding, tempering: str) -> list[str]:
             "strength: a larger β is a weaker prior."
         )
     return sentences
+
+
+def about_noise_and_beta(recipe: Encoding, model: Any, tempering: str) -> list[str]:
+    if tempering != "energy" or recipe.raw or getattr(model, "noise", None) != "learn":
+        return []
+    return [
+        'Under "energy" tempering a learned noise makes up for β, which then acts mostly as the strength of the prior. '
+        f"For β to set the predictive's width, give {option('noise')} a number."
+    ]

@@ -13,7 +13,7 @@ from bayesapprox.models.frequencies import merged
 from bayesapprox.models.inputs import Rows
 from bayesapprox.models.outputs import OutputModel
 from bayesapprox.numerics.arrays import Array
-from bayesapprox.numerics.draws import log_sum_exp
+from bayesapprox.numerics.draws import log_sum_exp, quantiles
 from bayesapprox.posteriors.posterior import Posterior
 from bayesapprox.tables.design import groups
 from bayesapprox.tables.design.encoding import Encoding
@@ -22,6 +22,8 @@ from bayesapprox.tables.names import quote
 
 # A survey of categories repeats its rows often. Frequencies have a cost too, so merging must save enough.
 _MANY_ROWS, _WORTH_MERGING = 1000, 0.6
+# The mean of a logged target is taken with the noise at most this many times its median.
+_MOST_NOISE = 2.0
 
 
 class TablePosterior(Posterior):
@@ -96,7 +98,7 @@ class TablePosterior(Posterior):
         for start in len(b) * np.arange(self._outputs):
             found[:, start : start + len(b)] = W[:, start : start + len(b)] @ A.T + b
         if model.own:
-            shift = -W[:, : len(b)] @ np.array([each.center / each.scale for each in self.encoding.design.features])
+            shift = W[:, : len(b)] @ self.encoding.design.from_unscaled()[1]
             found[:, -model.own :] = model.own_in_units(W[:, -model.own :], shift[:, None], self.encoding.target.scale)
         return found
 
@@ -152,7 +154,10 @@ def _log_mean_exp(mixture: Any, t: float) -> Array:
         return log_sum_exp(t * draws, axis=0) - np.log(len(draws))
     # The noise's share depends on its scale alone, and for a Gaussian it is linear in the scale's square.
     u = np.sinh(np.linspace(-20, 20, 4001))
-    masses, squares = G.shape.log_prob(u) + np.log1p(u * u) / 2, np.square(t * G.scale)
+    masses = G.shape.log_prob(u) + np.log1p(u * u) / 2
+    # Over a learned noise the average is infinite in truth, by way of noises that have next to no probability.
+    median = quantiles(G.scale, mixture.weights, np.array([0.5]))
+    squares = np.square(t * np.minimum(G.scale, _MOST_NOISE * median))
     known = np.unique(np.linspace(squares.min(), squares.max(), 64))
     tilted = masses + np.outer(np.sqrt(known), u)
     shares = np.where(tilted[:, -1] < tilted.max(1) - 30, log_sum_exp(tilted) - log_sum_exp(masses), np.inf)

@@ -61,8 +61,8 @@ def from_table(
     frequency: str | None = None,
     baseline: Mapping[str, object] | None = None,
     regularizer: Any = None,
-    prior_sd: float = 2.5,
-    intercept_sd: float = 10.0,
+    prior_sd: float | None = None,
+    intercept_sd: float | None = None,
     group_sd: float = 1.0,
     beta: float = 1.0,
     tempering: str = "energy",
@@ -88,16 +88,17 @@ def from_table(
         test: Rows to test on, in place of `holdout`. Their target column is optional.
         model: One of `MODELS`; by default the one that suits the target. A model object sees the input columns as
             they are, with no intercept or scaling, and has a flat prior unless `regularizer` is given.
-        noise: For regression: a number in the target's units, a column of error bars, or "learn". By default it is
-            fixed at an estimate of the residuals' scale.
+        noise: For regression: a number in the target's units, or a column of error bars. By default, or with
+            "learn", it is one more weight, and is integrated over.
         exposure: For "poisson" and "negative-binomial": the column of exposures.
         trials: The column of trials, of which the target counts the successes. It implies "binomial".
         event: The column that tells an event from a censored time. It implies "weibull".
         order: The target's levels from lowest to highest. It implies "ordinal".
         frequency: A column of whole numbers: each row stands for that many.
         baseline: For some columns of categories, the level that the others are compared with.
-        regularizer: Replaces the default prior, which is Gaussian with `prior_sd` on the standardised slopes and
-            `intercept_sd` on the intercept.
+        regularizer: Replaces the default prior. It sees the weights of features that are each standardised alone.
+        prior_sd, intercept_sd: The sds of the Gaussian prior on the standardised slopes and on the intercept. By
+            default they are 2.5 and 10, and wider where an input is skewed or the rows clearly show a larger effect.
         group_sd: The mean of the exponential prior on each sd of a formula's group terms, on the standardised scale.
         beta, tempering: As in `Posterior`.
         separator, decimal, encoding, header_row, sheet: How to read both files, where that is not detected.
@@ -146,6 +147,7 @@ def from_table(
             baseline=baseline,
             reserved=["shape"] if family and family.takes("shape_prior") else [],
             raw=own_model,
+            each_alone=regularizer is not None,
             training=training,
         )
 
@@ -180,19 +182,17 @@ def from_table(
         notices += [*map(_about_test, (*test_notices, *gap_notices)), *_shared_layout(shared)]
 
     if own_model:
-        assumptions = [choice.about_own_model(recipe, counts)]
-        default, prior = None, "Prior: flat, since no regularizer was given, unless the model has a prior of its own."
+        prior = "flat, since no regularizer was given, unless the model has a prior of its own"
+        prior = prior if regularizer is None else "the regularizer given"
+        assumptions = [choice.about_own_model(recipe, counts), f"Prior: {prior}."]
     else:
         if family is None and recipe.target.task == "regression" and not recipe.target.log:
             notices += choice.about_offset(recipe)
         family = family or BY_NAME[choice.DEFAULT[recipe.target.task]]
-        model, assumptions = choice.built_in(family, recipe, X, y, counts, noise, intercept_sd, group_sd)
         notices += choice.check_offset(family, recipe, X)
-        default, prior = choice.default_prior(recipe, prior_sd, intercept_sd)
-    if regularizer is not None:
-        prior = "Prior: the regularizer given" + ("." if own_model else ", on the standardised weights.")
-    regularizer = default if regularizer is None else regularizer
-    assumptions += [prior, *choice.about_classes(recipe, tempering)]
+        widths = choice.Widths(prior_sd, intercept_sd, group_sd)
+        model, regularizer, assumptions = choice.built_in(family, recipe, X, y, counts, noise, widths, regularizer)
+    assumptions += [*choice.about_classes(recipe, tempering), *choice.about_noise_and_beta(recipe, model, tempering)]
 
     index = X.index
     if X.columns.empty:
@@ -219,14 +219,15 @@ def _shared_layout(shared: dict[str, Any]) -> list[str]:
     return [f"{given[name]} applies to the test table too; {option('test_' + name)} changes that." for name in given]
 
 
-def _check_settings(holdout: float, test: Source | None, seed: int, **sds: float) -> None:
+def _check_settings(holdout: float, test: Source | None, seed: int, **sds: float | None) -> None:
     if not (isinstance(holdout, Real) and 0 <= holdout < 1):
         raise ValueError(f"Expected {option('holdout')} to be from 0 to below 1, such as 0.2, got {holdout!r}.")
     if holdout and test is not None:
         raise ValueError(f"Expected {option('holdout')} or {option('test')}, got both. Leave one out.")
     whole(seed, option("seed"), least=0)
     for name, sd in sds.items():
-        choice.check_positive(name, sd)
+        if sd is not None or name == "group_sd":
+            choice.check_positive(name, sd)
 
 
 def _hold_out(rows: Encoded, counts: np.ndarray, recipe: Encoding, fraction: float, seed: int) -> np.ndarray:

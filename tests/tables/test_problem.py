@@ -34,10 +34,6 @@ def test_penguins_are_held_out_by_class_and_scaled_on_the_rest():
     assert first.encoding.design.features[-1].center == pytest.approx(training.year.mean())
 
 
-def test_the_default_noise_is_the_residual_standard_error():
-    assert "fixed at 3.243 " in " ".join(from_table(STACKLOSS, "stackloss").assumptions)
-
-
 def test_noise_is_in_the_users_units_as_a_number_or_a_column():
     number = from_table(STACKLOSS, "STACKLOSS", noise=2.0)
     column = from_table(STACKLOSS.assign(error=2.0), "STACKLOSS", noise="error")
@@ -52,7 +48,7 @@ def test_noise_is_in_the_users_units_as_a_number_or_a_column():
 def test_every_built_in_model(model):
     table = STACKLOSS.assign(STACKLOSS=STACKLOSS.STACKLOSS > 15) if model in ("logistic", "softmax") else STACKLOSS
     posterior = from_table(table, "STACKLOSS", model=model).posterior
-    assert len(posterior.names) == 4
+    assert len(posterior.names) == (4 if model in ("logistic", "softmax", "poisson") else 5)
     assert np.isfinite(posterior.log_density(posterior.init))
 
 

@@ -153,7 +153,7 @@ def test_an_offset_has_a_weight_of_one():
 
 def test_a_baseline_is_what_the_others_are_compared_with():
     means = TABLE.groupby("g").price.mean()
-    found = mle("price", formula="factor(g)", baseline={"g": "B"})
+    found = mle("price", formula="factor(g)", baseline={"g": "B"}).drop("noise")
     assert found.to_dict() == approx({"intercept": means.b, "g[a]": means.a - means.b, "g[c]": means.c - means.b})
     shares = TABLE.grade.value_counts()
     assert mle("grade", formula="1", baseline={"grade": "mid"})["low:intercept"] == approx(

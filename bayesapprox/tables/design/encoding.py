@@ -22,8 +22,9 @@ from bayesapprox.tables.design.target import Target
 from bayesapprox.tables.design.transforms import center_and_scale
 from bayesapprox.tables.names import find_column, listing, matches, quote, rows_phrase
 
-# Version 1 lacks the fields from `trials` on, and version 2 lacks `verbatim` and has no orthogonal polynomials.
-_VERSION = 3
+# Version 1 lacks the fields from `trials` on, version 2 lacks `verbatim` and has no orthogonal polynomials, and version
+# 3 lacks a feature's `lower`.
+_VERSION = 4
 _OFFSET = "(offset)"
 
 
@@ -81,6 +82,7 @@ class Encoding:
         baseline: Mapping[str, object] | None = None,
         reserved: Sequence[str] = (),
         raw: bool = False,
+        each_alone: bool = False,
         training: np.ndarray | None = None,
     ) -> "Encoding":
         """Learn the encoding of a table. Its `notices` say which columns were left out and which labels merged.
@@ -89,6 +91,7 @@ class Encoding:
             task: What the target holds. By default it follows from the target's values.
             reserved: The names of the model's own weights, which no feature may take.
             raw: Add no intercept, scale nothing, and keep every column of numbers, the target too, as it is.
+            each_alone: Standardise each feature by itself, and do not free a product of its lower terms.
             training: How often each row counts towards centres and scales. By default, once or by its frequency.
         """
         frame, notices = columns.with_text_names(frame), list[str]()
@@ -121,14 +124,18 @@ class Encoding:
         design = Design.learn(rows, levels, chosen.terms, taken, notices, weights)
         if not raw:
             design = design.standardised(rows, notices, weights, intercept=outcome.task != "ordered")
+            if not each_alone:
+                design = design.free_of_lower_terms(rows, notices, weights)
             if outcome.task == "regression":
                 y = y - offsets(chosen.offsets, rows)
                 if np.ptp(y) == 0:
                     raise ValueError(f"The target {quote(target)} is constant in the training rows. Hold out fewer.")
                 center, scale = center_and_scale(y, weights)
                 outcome = replace(outcome, center=center, scale=scale)
-        each = in_proportion(counts[kept], max(limits.ROWS, len(kept)))
-        groups = tuple(GroupTerm.learn(term, rows.iloc[each], levels, notices) for term in chosen.groups)
+        groups: tuple[GroupTerm, ...] = ()
+        if chosen.groups:
+            expanded = rows.iloc[in_proportion(counts[kept], max(limits.ROWS, len(kept)))]
+            groups = tuple(GroupTerm.learn(term, expanded, levels, notices, each_alone) for term in chosen.groups)
         fields: dict[str, Any] = {**named, "event": marks, "offsets": chosen.offsets, "groups": groups, "raw": raw}
         learned = cls(outcome, tuple(chosen.inputs), design, formula, **fields)
         verbatim = tuple(name for name in learned.labels if not columns.has_number_type(frame[name]))
@@ -274,11 +281,9 @@ class Encoding:
         w has one weight for each of `names`. Apply the map to each class's block of a softmax model; a learned noise
         level is multiplied by `target.scale` instead.
         """
-        centers = np.array([feature.center for feature in self.design.features])
-        scales = np.array([feature.scale for feature in self.design.features])
+        matrix, constants = self.design.from_unscaled()
         intercept = np.array([not feature.parts for feature in self.design.features], dtype=float)
-        matrix = np.diag(1 / scales) - np.outer(intercept, centers / scales)
-        return self.target.scale * matrix, self.target.center * intercept
+        return self.target.scale * (matrix + np.outer(intercept, constants)), self.target.center * intercept
 
     def to_json(self) -> str:
         """The encoding as JSON text, which holds data only."""
@@ -310,6 +315,8 @@ class Encoding:
         scaled: list[Target | Feature] = [target, *self.design.features]
         if not all(np.isfinite([item.center, item.scale]).all() and item.scale > 0 for item in scaled):
             raise ValueError("a centre or a scale is out of range")
+        if not all(np.isfinite(part).all() for design in self._designs for part in design.from_unscaled()):
+            raise ValueError("a share of a lower term is out of range")
         if (
             target.task not in get_args(Task)
             or target.positive not in (None, *target.levels)

@@ -11,7 +11,8 @@ from bayesapprox.models.groups import INTERCEPT, Group, Grouped
 from bayesapprox.models.inputs import Column
 from bayesapprox.tables.design import columns
 from bayesapprox.tables.design.formula import _NAME, _TOKEN, Formula, Terms, _column
-from bayesapprox.tables.design.matrix import Design, Factor, Feature, center_and_scale
+from bayesapprox.tables.design.matrix import Design, Factor, Feature, is_constant
+from bayesapprox.tables.design.transforms import center_and_scale, skew_factor
 from bayesapprox.tables.names import listing, quote
 
 _FORMS = "(1 | g), (x | g), (x || g) or (1 | a/b)"
@@ -87,24 +88,34 @@ class GroupTerm:
 
     @classmethod
     def learn(
-        cls, written: Written, rows: pd.DataFrame, levels: Mapping[str, tuple[str, ...]], notices: list[str]
+        cls,
+        written: Written,
+        rows: pd.DataFrame,
+        levels: Mapping[str, tuple[str, ...]],
+        notices: list[str],
+        each_alone: bool = False,
     ) -> "GroupTerm":
-        """From the training `rows`, and the `levels` of categories."""
+        """From the training `rows`, and the `levels` of categories. `each_alone` is as in `Encoding.learn`."""
         design = Design.learn(rows, levels, written.slopes, [INTERCEPT], notices)
         features, intercept = list(design.features), written.slopes.intercept
+        # Only a correlated intercept can absorb a shift. Anywhere else, centring would change the model.
+        centred = intercept and written.correlated
         for j, column in enumerate(design.matrix(rows).T):
-            if np.ptp(column) <= 1e-14 * np.abs(column).max():
+            if is_constant(column):
                 raise ValueError(
                     f"{quote(features[j].name)} is constant over the training rows, so it has no slope to vary by "
                     f"{quote(':'.join(written.by))}. Take it out of that group term."
                 )
-            if any(design.factors[i].levels is None for i, _ in features[j].parts):
+            if design.is_numeric(features[j]):
                 center, scale = center_and_scale(column)
-                # Only a correlated intercept can absorb a shift. Anywhere else, centring would change the model.
-                features[j] = replace(features[j], center=center * intercept * written.correlated, scale=scale)
+                if design.is_quantity(features[j]) and not each_alone:
+                    scale /= skew_factor(column)
+                features[j] = replace(features[j], center=center * centred, scale=scale)
+        slopes = replace(design, features=tuple(features))
+        if centred and not each_alone:
+            slopes = slopes.free_of_lower_terms(rows, notices)
         seen = set(zip(*(columns.labels(rows[name]) for name in written.by), strict=True))
         ordered = sorted(seen, key=lambda level: list(map(columns.natural_order, level)))
-        slopes = replace(design, features=tuple(features))
         return cls(written.by, tuple(ordered), slopes, intercept, written.correlated)
 
     @classmethod
@@ -120,27 +131,36 @@ class GroupTerm:
     def name(self) -> str:
         return ":".join(self.by)
 
+    @property
+    def column(self) -> str:
+        """The column of X that holds each row's group."""
+        return f"group({self.name})"
+
+    @property
+    def slope_columns(self) -> list[str]:
+        """The columns of X that its slopes multiply."""
+        return [f"{feature.name}|{self.name}" for feature in self.slopes.features]
+
     def encode(self, rows: pd.DataFrame, notices: list[str]) -> dict[str, np.ndarray]:
         """Its columns of X. A group that training never saw gets a code beyond those of `levels`."""
         codes = {level: code for code, level in enumerate(self.levels)}
         given = zip(*(columns.labels(rows[name]) for name in self.by), strict=True)
-        found = {f"group({self.name})": np.array([codes.setdefault(level, len(codes)) for level in given], float)}
+        found = {self.column: np.array([codes.setdefault(level, len(codes)) for level in given], float)}
         if new := [":".join(level) for level in list(codes)[len(self.levels) :]]:
             notice = (
                 f"In {quote(self.name)}, the training rows have no {listing(new)}. Each is predicted as a new group, "
                 "over the whole spread of the groups' effects."
             )
             notices += [notice] * (notice not in notices)
-        slopes = zip(self.slopes.features, self.slopes.matrix(rows).T, strict=True)
-        return found | {f"{feature.name}|{self.name}": column for feature, column in slopes}
+        return found | dict(zip(self.slope_columns, self.slopes.matrix(rows).T, strict=True))
 
 
 def architecture(terms: Sequence[GroupTerm], group_sd: float) -> Grouped:
     """For the X that these terms `encode`."""
     groups = [
         Group(
-            f"group({term.name})",
-            {feature.name: Column(f"{feature.name}|{term.name}") for feature in term.slopes.features},
+            term.column,
+            {each.name: Column(name) for each, name in zip(term.slopes.features, term.slope_columns, strict=True)},
             intercept=term.intercept,
             correlated=term.correlated,
             labels=[":".join(level) for level in term.levels],
@@ -162,9 +182,10 @@ def change_of_units(terms: Sequence[GroupTerm], groups: Grouped, scale: float) -
 
     changes = []
     for term in terms:
-        features = [Feature(INTERCEPT)] * term.intercept + list(term.slopes.features)
-        change = np.diag([1 / feature.scale for feature in features])
-        change[0] -= [feature.center / feature.scale for feature in features]
+        change, constants = term.slopes.from_unscaled()
+        if term.intercept:
+            change = block_diag(1.0, change) if len(constants) else np.ones((1, 1))
+            change[0, 1:] = constants
         changes += [scale * change] * groups.outputs
     return block_diag(*changes)
 

@@ -16,6 +16,8 @@ from bayesapprox.tables.design.transforms import Call, center_and_scale
 from bayesapprox.tables.names import listing, quote
 
 INTERCEPT = "intercept"
+#: Variation that is this small a share of a column's values is rounding error.
+_ROUNDING = 1e-14
 
 
 @dataclass(frozen=True)
@@ -35,18 +37,27 @@ class Factor:
         call = parse_call(self.text, rows.columns)
         return call.apply(_numbers(rows, call), self.state)
 
+    def columns_and_degree(self, names: Collection[str]) -> tuple[set[str], int]:
+        """Which of the columns `names` it reads, and its degree as a polynomial."""
+        if self.state is None:
+            return {self.text}, 1
+        call = parse_call(self.text, names)
+        return set(call.columns.values()), call.degree
+
 
 @dataclass(frozen=True)
 class Feature:
     """One column of the design: a product of (factor, part) pairs, less `center`, over `scale`.
 
-    A part is one level of a category or one column of a basis. The empty product is the intercept.
+    A part is one level of a category or one column of a basis. The empty product is the intercept. From the result
+    are subtracted the features that `lower` names, each times its number.
     """
 
     name: str
     parts: tuple[tuple[int, int], ...] = ()
     center: float = 0.0
     scale: float = 1.0
+    lower: tuple[tuple[str, float], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -101,10 +112,9 @@ class Design:
         """The design with an intercept first, no constant features, and all but dummies scaled on these rows."""
         features, constant = [Feature(INTERCEPT)] * intercept, []
         for feature, column in zip(self.features, self.matrix(rows).T, strict=True):
-            # Rounding error alone is no variation.
-            if np.ptp(column) <= 1e-14 * np.abs(column).max():
+            if is_constant(column):
                 constant.append(feature.name)
-            elif all(self.factors[i].levels is not None for i, _ in feature.parts):
+            elif not self.is_numeric(feature):
                 features.append(feature)
             else:
                 center, scale = center_and_scale(column, frequency)
@@ -112,6 +122,84 @@ class Design:
         if constant:
             notices.append(f"Left out {listing(constant)}: constant over the training rows.")
         return replace(self, features=tuple(features))
+
+    def is_numeric(self, feature: Feature) -> bool:
+        """Whether the feature holds a quantity, as opposed to the intercept or a 0/1 column of categories."""
+        return any(self.factors[i].levels is None for i, _ in feature.parts)
+
+    def is_quantity(self, feature: Feature) -> bool:
+        """Whether the feature holds no category and no spline, which are zero on most rows by design."""
+        factors = [self.factors[i] for i, _ in feature.parts]
+        return bool(factors) and all(each.levels is None and not each.text.startswith("bs(") for each in factors)
+
+    def free_of_lower_terms(
+        self, rows: pd.DataFrame, notices: list[str], frequency: np.ndarray | None = None
+    ) -> "Design":
+        """A standardised design in which each product or power keeps only what its lower terms leave unexplained.
+
+        The features span what they did. But moving an input's origin adds only lower terms to a product, so the new
+        features do not depend on that origin, and nor does a prior on their weights. A term is lower than another if
+        its degree is smaller and it reads no other column.
+        """
+        terms = self._terms(list(rows.columns))
+        if all(degree < 2 for _, degree in terms):
+            return self
+        matrix = self.matrix(rows)
+        root = np.ones(len(rows)) if frequency is None else np.sqrt(frequency)
+        features = dict(enumerate(self.features))
+        for (names, degree), members in sorted(terms.items(), key=lambda term: term[0][1]):
+            lower = [j for (read, less), some in terms.items() if read <= names and 0 < less < degree for j in some]
+            lower = [j for j in lower if j in features]
+            numeric = [j for j in members if self.is_numeric(features[j])]
+            if not (lower and numeric):
+                continue
+            basis = np.c_[np.ones(len(rows)), matrix[:, lower]]
+            fitted = np.linalg.lstsq(basis * root[:, None], matrix[:, numeric] * root[:, None])[0]
+            for j, shares in zip(numeric, fitted.T, strict=True):
+                feature = features.pop(j)
+                left = matrix[:, j] - basis @ shares
+                size = np.abs(matrix[:, j] + feature.center / feature.scale).max()
+                if np.ptp(left) <= _ROUNDING * len(shares) * size:
+                    notices.append(
+                        f"Left out {quote(feature.name)}: on the training rows its lower terms determine it, to "
+                        "within rounding. For high powers of large numbers, use poly()."
+                    )
+                    continue
+                sd = center_and_scale(left, frequency)[1]
+                matrix[:, j] = left / sd
+                features[j] = replace(
+                    feature,
+                    center=feature.center + feature.scale * float(shares[0]),
+                    scale=feature.scale * sd,
+                    lower=tuple(zip([features[i].name for i in lower], (shares[1:] / sd).tolist(), strict=True)),
+                )
+        return replace(self, features=tuple(features[j] for j in sorted(features)))
+
+    def _terms(self, names: Collection[str]) -> dict[tuple[frozenset[str], int], list[int]]:
+        """The features' positions, by the columns that they read and their degree."""
+        factors = [factor.columns_and_degree(names) for factor in self.factors]
+        terms: dict[tuple[frozenset[str], int], list[int]] = {}
+        for j, feature in enumerate(self.features):
+            read = frozenset(name for i, _ in feature.parts for name in factors[i][0])
+            terms.setdefault((read, sum(factors[i][1] for i, _ in feature.parts)), []).append(j)
+        return terms
+
+    def _subtraction(self) -> np.ndarray:
+        """The matrix that, from the right, subtracts each feature's `lower` ones."""
+        position = {feature.name: j for j, feature in enumerate(self.features)}
+        matrix = np.eye(len(self.features))
+        # A lower term has fewer lower terms of its own, so this order completes it before it is used.
+        for feature in sorted((each for each in self.features if each.lower), key=lambda each: len(each.lower)):
+            names, shares = zip(*feature.lower, strict=True)
+            matrix[:, position[feature.name]] -= matrix[:, [position[name] for name in names]] @ shares
+        return matrix
+
+    def from_unscaled(self) -> tuple[np.ndarray, np.ndarray]:
+        """`(A, c)` such that the features are `P @ A + c`, where P holds the bare products of their parts."""
+        centers = np.array([feature.center for feature in self.features])
+        scales = np.array([feature.scale for feature in self.features])
+        matrix = self._subtraction() / scales[:, None]
+        return matrix, -centers @ matrix
 
     def quantities(self, names: Collection[str]) -> list[str]:
         """Those of the columns `names` that it reads as numbers."""
@@ -135,7 +223,11 @@ class Design:
                     f"Row {rows.index[row]}: expected {quote(feature.name)} to be finite, got {column[row]}. "
                     "Correct the row, or change the formula."
                 )
-        return matrix
+        return matrix @ self._subtraction() if any(feature.lower for feature in self.features) else matrix
+
+
+def is_constant(column: np.ndarray) -> bool:
+    return bool(np.ptp(column) <= _ROUNDING * np.abs(column).max())
 
 
 def offsets(calls: Sequence[str], rows: pd.DataFrame) -> np.ndarray:

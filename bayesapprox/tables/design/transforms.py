@@ -34,6 +34,7 @@ _OPERATORS: dict[type, Callable[..., np.ndarray]] = {
 # For each basis: the keyword that gives its number of columns, and that number's range.
 _BASES = {"poly": ("degree", 1, 10), "bs": ("df", 3, 50)}
 TRANSFORMS = ("C", "center", "scale", *_BASES, *_ELEMENTWISE)
+_MOST_SKEW = 1e4
 
 Values = Mapping[str, np.ndarray]
 
@@ -124,6 +125,11 @@ class Call:
             # Before version 3 of the encoding, poly() gave the plain powers.
             return ((x - center) / scale) ** np.arange(1, self.size + 1)
 
+    @property
+    def degree(self) -> int:
+        """As a polynomial in its columns, or in functions of them: 3 for I(a^2 * b), and 1 for log(a) or a basis."""
+        return _degree(self.argument) if self.name in ("I", "center", "scale") else 1
+
     def _argument(self, values: Values) -> np.ndarray:
         def value(node: ast.expr) -> np.ndarray:
             match node:
@@ -141,6 +147,23 @@ class Call:
 
         with np.errstate(all="ignore"):
             return value(self.argument)
+
+
+def _degree(node: ast.expr) -> int:
+    match node:
+        case ast.Constant():
+            return 0
+        case ast.UnaryOp(operand=inner) | ast.Call(func=ast.Name(id="I"), args=[inner]):
+            return _degree(inner)
+        case ast.BinOp(op=ast.Add() | ast.Sub(), left=left, right=right):
+            return max(_degree(left), _degree(right))
+        case ast.BinOp(op=ast.Mult(), left=left, right=right):
+            return _degree(left) + _degree(right)
+        case ast.BinOp(op=ast.Div(), left=left, right=right) if not _degree(right):
+            return _degree(left)
+        case ast.BinOp(op=ast.Pow(), left=left, right=ast.Constant(value=int(power) | float(power))) if power % 1 == 0:
+            return _degree(left) * int(power)
+    return int(any(isinstance(part, ast.Name) for part in ast.walk(node)))
 
 
 def _recurrence(x: np.ndarray, degree: int) -> list[float]:
@@ -180,3 +203,14 @@ def center_and_scale(x: np.ndarray, frequency: np.ndarray | None = None) -> tupl
     frequency = frequency / min(frequency.mean(), 1)  # weights that add up to 1 do not make one row of many
     mean = np.average(x / size, weights=frequency)
     return float(size * mean), float(size * np.sqrt(frequency @ (x / size - mean) ** 2 / (frequency.sum() - 1)))
+
+
+def skew_factor(x: np.ndarray, frequency: np.ndarray | None = None) -> float:
+    """The sd of the values over twice their interquartile range, or 1 if that is less, as it is for most columns.
+
+    Where a few far values make the sd, a slope for each sd overstates the effect among all the other rows.
+    """
+    low, high = np.quantile(x, [0.25, 0.75], method="inverted_cdf", weights=frequency)
+    if high == low:
+        return 1.0
+    return float(np.clip(center_and_scale(x, frequency)[1] / (2 * (high - low)), 1, _MOST_SKEW))
