@@ -107,6 +107,12 @@ class TableFlags(ReadingFlags):
             )
         from bayesapprox.tables.problem import from_table
 
+        problem = from_table(self.file, tempering=tempering or "energy", **self.options())
+        terminal.say(terminal.paragraphs([*problem.assumptions, *problem.notices]) + "\n", aside=aside)
+        return Subject(problem.posterior, problem.X_test, problem.y_test, problem.test_rows)
+
+    def options(self) -> dict[str, Any]:
+        """The arguments of `from_table` by name, but for its source and the temperature."""
         parsed: dict[str, Any] = {
             "features": listed(self.features),
             "categorical": listed(self.categorical) or (),
@@ -119,9 +125,8 @@ class TableFlags(ReadingFlags):
         given = vars(self) | parsed
         if any([given.pop("data"), given.pop("power")]):
             raise ValueError("--data and --power go with --model FILE.stan, which takes no table. Leave out either.")
-        problem = from_table(given.pop("file"), tempering=tempering or "energy", **given)
-        terminal.say(terminal.paragraphs([*problem.assumptions, *problem.notices]) + "\n", aside=aside)
-        return Subject(problem.posterior, problem.X_test, problem.y_test, problem.test_rows)
+        del given["file"]
+        return given
 
     def as_typed(self) -> list[str]:
         """The arguments that give these flags again."""

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from bayesapprox.core.errors import NotApplicable, NotConverged
-from bayesapprox.methods.point import MAP
+from bayesapprox.inference.optimise.mode import find_mode
 from bayesapprox.models import Ridge
 from bayesapprox.models.base import Model
 from bayesapprox.models.frequencies import Fractional
@@ -114,8 +114,9 @@ def likelihood_widening(
         return np.ones(k)
     wide = Ridge((PILOT_WIDTH * sds[: k - cuts]) ** -2.0)
     posterior = Posterior(model, X, y, wide, frequency=None if (counts == 1).all() else Fractional(counts))
+    searched = posterior.metered().unconstrained(jacobian=False)
     try:
-        w = MAP().fit(posterior).mean
+        w = searched.to_declared(find_mode(searched, np.random.default_rng(0)).w)
     except (NotApplicable, NotConverged):  # the rows then say nothing clearly
         return np.ones(k)
     hessian = -posterior.hessian(w)

@@ -95,7 +95,7 @@ def test_many_coefficients_give_way_to_the_screen(run, monkeypatch):
     table = pd.DataFrame(X[:, 1:]).add_prefix("x")
     table.assign(y=3 * table.x37 + X[:, 0]).to_csv("t.csv", index=False)
     out = run("compare", "t.csv", "--target", "y", "--methods", "map,closed-form", "--betas", "1").out
-    assert len(out.splitlines()) == 30 and "are shown, of 41" in out and re.search(r"\n  x37 +[23]\.", out)
+    assert len(out.splitlines()) == 30 and "are shown, of 42" in out and re.search(r"\n  x37 +[23]\.", out)
 
 
 def test_a_shortcut_that_is_found_ok_is_not_advised_against():

@@ -16,8 +16,6 @@ from bayesapprox.tables.reading import binary, delimited
 from bayesapprox.tables.reading.cells import EXACT, MISSING, as_labels, is_gap, is_number, is_respelled, parse_columns
 from bayesapprox.tables.reading.layout import find_table
 
-Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
-
 _UNREADABLE: dict[bytes | tuple[bytes, ...], str] = {
     b"\xd0\xcf\x11\xe0": "an old (.xls) or password-protected workbook. Save it as .xlsx or CSV",
     b"\x1f\x8b": "a gzip archive. Unpack it first",
@@ -104,6 +102,9 @@ class Sheet:
         return {column for name in names for column in matches(str(name), self.names)}
 
 
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Sheet
+
+
 def with_whole_numbers(frame: pd.DataFrame) -> pd.DataFrame:
     """With integers in each column of floats that are all whole, so that 2007 is not written 2007.0."""
     floats = frame.select_dtypes("float").items()
@@ -142,6 +143,8 @@ def read_sheet(
         header_row: The row of column names, counted from 1 as an editor or a spreadsheet shows it.
         sheet: A workbook's sheet, by name or by position from 1. By default the one with the most cells.
     """
+    if isinstance(source, Sheet):
+        return source
     if isinstance(source, pd.DataFrame):
         return Sheet(source, typed=True)
     if decimal not in (None, ".", ","):
