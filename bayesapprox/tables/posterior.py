@@ -36,6 +36,12 @@ class TablePosterior(Posterior):
     def remember(self, encoding: Encoding, assumptions: Sequence[str], notices: Sequence[str]) -> "TablePosterior":
         return self._with(encoding=encoding, assumptions=tuple(assumptions), notices=tuple(notices))
 
+    def with_data(self, /, **named: Any) -> Posterior:
+        raise ValueError(
+            "This posterior's scaling, levels and default prior were learned from its table, so other data need their "
+            "own. Call from_table on them; compare_many takes a function that does so."
+        )
+
     @property
     def _summed_data(self) -> tuple[Array, Rows, float]:
         is_linear = isinstance(self.model, OutputModel) and type(self.model.architecture) is Linear

@@ -23,7 +23,7 @@ ROWS = pd.DataFrame(
 CURVE = 0.1 * ROWS.x * (ROWS.arm == "b") + 0.02 * ROWS.x**2 + 0.1 * ROWS.x * ROWS.z
 TARGETS = {
     "least-squares": CURVE + RNG.normal(size=90),
-    "logistic": 1 * (CURVE > RNG.logistic(size=90)),
+    "logistic": 1 * (RNG.logistic(size=90) < CURVE),
     "poisson": RNG.poisson(np.exp(CURVE)),
     "ordinal": np.digitize(CURVE + RNG.logistic(size=90), [-0.5, 1]),
     "softmax": np.digitize(CURVE + RNG.logistic(size=90), [-0.5, 1]),
@@ -53,7 +53,7 @@ def moved(model, formula, shift, **options):
 def test_an_inputs_origin_does_not_change_the_posterior(model, formula, shift):
     model = "logistic" if model == "softmax" and "offset" in formula else model
     here, there = moved(model, formula, 0), moved(model, formula, shift)
-    assert there.X == approx(here.X, abs=1e-6)
+    assert np.abs(there.X - here.X).max() < 1e-6
     assert there.regularizer.strength == approx(here.regularizer.strength, rel=1e-3)
 
 
