@@ -2,6 +2,9 @@
 
 The prior, and then the likelihood, is raised to a power near 1 by reweighting draws. The sensitivity is the rate at
 which a quantity's distribution then moves, in cumulative Jensen–Shannon distance for each doubling of the power.
+
+A power leaves a uniform prior unchanged. So where the prior alone ends a weight's range, a greater power also moves
+that edge inwards, by two of the weight's sds for each unit of the power.
 """
 
 import math
@@ -9,6 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bayesapprox.core import policy
 from bayesapprox.core.capabilities import HasPrior
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
@@ -16,6 +20,7 @@ from bayesapprox.fits.quantities import Quantities
 from bayesapprox.inference.groups import groups_of
 from bayesapprox.numerics.arrays import Array, first_few
 from bayesapprox.numerics.draws import normalise
+from bayesapprox.posteriors.bridge import Bridged
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,6 +30,8 @@ _POWER, _LEAST_EVENTS = 1.01, 40
 SENSITIVE = 0.05
 _MOST_SUSPECTS, _PROBES = 50, 33
 _FAR_OFFSET = 3  # sds
+#: In sds of the weight: how far an edge moves for each unit of the power, and the distance over which it is smoothed.
+_EDGE_MOVES, _EDGE_SMOOTHING = 2.0, 0.25
 _REMARKS = {
     "prior-driven": "The prior on {} drives {}: the data say little there, so another prior would give another answer.",
     "conflict": "The prior on {} moves {}, as the data do. Check that this prior is meant.",
@@ -62,12 +69,46 @@ def _without_effects(posterior: Density, W: Array) -> Array:
     return W
 
 
+def _edges(posterior: Density, W: Array) -> dict[int, Array]:
+    """For each weight whose draws reach an edge of the prior, a term (k,) whose power moves that edge."""
+    sd = W.std(0)
+    found: dict[int, Array] = {}
+    for side in -1, 1:
+        outermost = W[(side * W).argmax(0), np.arange(W.shape[1])]
+        beyond = outermost + side * _EDGE_SMOOTHING * sd
+        for j in np.flatnonzero(_only_the_prior_forbids(posterior, W, beyond, side) & (sd > 0)).tolist():
+            gaps = np.abs(W[:, j] - outermost[j]) / (_EDGE_SMOOTHING * sd[j])
+            found[j] = found.get(j, 0) - _EDGE_MOVES / _EDGE_SMOOTHING * np.exp(-gaps)
+    return found
+
+
+def _only_the_prior_forbids(posterior: Density, W: Array, beyond: Array, side: int) -> Array:
+    """Whether each weight's value in `beyond` (d,), which lies below or above its draws, is ruled out by a choice."""
+    low, high = posterior.bounds.low, posterior.bounds.high
+    outside = (beyond < low) | (beyond > high)
+    if isinstance(posterior, Bridged):
+        # Another library's likelihood is unknown outside the prior's support. Zero ends a scale or a rate, and ±1 end
+        # a probability or a correlation, so only other bounds are taken for a choice.
+        is_share = np.isin(low, (-1, 0)) & (high == 1)
+        return outside & ~is_share & ((low if side < 0 else high) != 0)
+    split = _with_prior(posterior)
+    prior, likelihood = split.prior(), split.without_prior()
+    forbidden = np.zeros(len(beyond), bool)
+    # A prior that is given as a function may end without any declared bound.
+    for j in np.flatnonzero(outside | (len(beyond) <= policy.MODERATE)):
+        point = W[[(side * W[:, j]).argmax()]]
+        point[0, j] = beyond[j]
+        forbidden[j] = prior.values(point)[0] == -np.inf and likelihood.values(point)[0] > -np.inf
+    return forbidden
+
+
 def power_scaling(quantities: Quantities, W: Array) -> "pd.DataFrame":
     """From draws (k, d)."""
     import pandas as pd
 
     posterior, values = _with_prior(quantities.posterior), quantities(W)
-    prior = _sensitivity(posterior.prior().values(_without_effects(quantities.posterior, W)), values)
+    log_prior = posterior.prior().values(_without_effects(quantities.posterior, W))
+    prior = _sensitivity(log_prior + sum(_edges(quantities.posterior, W).values()), values)
     likelihood = _sensitivity(posterior.without_prior().values(W), values)
     diagnosis = np.where(prior >= SENSITIVE, _diagnosis(likelihood), "")
     columns = {"prior": prior, "likelihood": likelihood, "diagnosis": diagnosis}
@@ -82,6 +123,8 @@ def remarks(quantities: Quantities, W: Array) -> list[str]:
     """Sentences on the quantities that a weight's own prior moves, which name that weight. From draws (k, d)."""
     posterior, values = _with_prior(quantities.posterior), quantities(W)
     terms = _own_priors(posterior.prior(), _without_effects(quantities.posterior, W), values)
+    for weight, edge in _edges(quantities.posterior, W).items():
+        terms[weight] = terms.get(weight, 0) + edge
     if not terms:
         return []
     each = np.column_stack(list(terms.values()))

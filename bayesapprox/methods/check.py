@@ -144,10 +144,12 @@ def check_intervals(
 def _by_importance(sampler: ImportanceSampler, judged: "_Judged", budget: float) -> Shifts | None:
     """None if the weights are too uneven to tell."""
     least = max(_LEAST_EFFECTIVE, _LEAST_EFFECTIVE_PER_WEIGHT * len(judged.density.space))
+    first = len(sampler)
     while sampler.effective_size >= least:
         reliable = sampler.pareto_k <= PARETO_LIMIT
         shifts = judged.shifts(sampler.sample(judged.values), provisional=not reliable)
-        if reliable and shifts.is_clear:
+        # Where a fit is off, points that were drawn about it may not have reached the posterior's tail.
+        if reliable and shifts.is_clear and (len(sampler) > first or shifts.error <= WARNS_FROM):
             return shifts
         if len(sampler) >= _ENOUGH_POINTS:
             if shifts.error > WARNS_FROM:
