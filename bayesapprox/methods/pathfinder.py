@@ -1,7 +1,8 @@
 """Pathfinder (Zhang, Carpenter, Gelman and Vehtari 2022): Gaussians along optimisers' paths, importance-weighted.
 
-It departs from the paper in two ways. The bound is estimated at only some of the iterates, on shared nodes. And a draw
-is weighted against the mixture of all the paths' Gaussians, which gives steadier weights than its own Gaussian does.
+It departs from the paper in three ways. The climbs and their estimates of the curvature are in units of the weights'
+widths. The bound is estimated at only some of the iterates, on shared nodes. And a draw is weighted against the mixture
+of all the paths' Gaussians, which gives steadier weights than its own Gaussian does.
 """
 
 from collections import deque
@@ -39,7 +40,7 @@ class Pathfinder:
 
     At each iterate, L-BFGS's own estimate Σ of the inverse Hessian gives N(w + Σ∇log P, Σ). A path keeps the one with
     the highest evidence lower bound. It needs a gradient but no mode, and works in coordinates without bounds.
-    The fit warns if `diagnostics["pareto_k"]` exceeds 0.7.
+    The fit warns if `diagnostics["pareto_k"]` exceeds 0.7, or if its own check finds its intervals out.
     """
 
     paths: int = 4

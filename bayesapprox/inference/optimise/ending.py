@@ -64,7 +64,7 @@ def _highest_above(density: Density, stop: Stop, points: Array) -> Array | None:
 # Maxima on a bound.
 
 
-def _keeps_the_maximum(density: Density) -> bool:
+def keeps_the_maximum(density: Density) -> bool:
     """Whether these are coordinates without bounds in which a maximum on a bound lies infinitely far away."""
     return isinstance(density, Unconstrained) and not density._jacobian
 
@@ -75,7 +75,7 @@ def onto_bounds(density: Density, w: Array) -> tuple[Array, Array]:
     Along such a weight the declared weights come to rest, and the density rises to a finite limit.
     """
     held = np.zeros(len(w), bool)
-    if not _keeps_the_maximum(density):
+    if not keeps_the_maximum(density):
         return w, held
     come = w - density.init
     for j in np.flatnonzero(np.abs(come) > _FAR):
@@ -105,7 +105,7 @@ def off_a_bound(density: Density, stop: Stop, held: Array) -> Array | None:
 
 def _corner(density: Density, mode: Mode, held: Array) -> Mode:
     at_bound = (mode.w <= density.bounds.low) | (mode.w >= density.bounds.high)
-    at_bound = held & (at_bound | (_keeps_the_maximum(density) & (density.l1 == 0)))
+    at_bound = held & (at_bound | (keeps_the_maximum(density) & (density.l1 == 0)))
     if isinstance(mode.curvature, Dense):
         root = mode.curvature.root.copy()
         root[held, held] = np.nan_to_num(climb.exact_widths(density, mode.w, held), posinf=1)
@@ -199,7 +199,7 @@ def _asymptote(density: Density, stop: Stop, shape: Shape) -> Mode | None:
 
 def _way_come(density: Density, stop: Stop) -> Array:
     come = stop.w - density.space.init
-    return come * stop.free if _keeps_the_maximum(density) else come
+    return come * stop.free if keeps_the_maximum(density) else come
 
 
 def _level_asymptote(density: Density, stop: Stop) -> Mode | None:

@@ -24,7 +24,7 @@ _WITHOUT_A_MODE = "Sampling and mean-field-vi need no mode."
 #: What a user should know when the mode of all the weights at once is missing or of no use.
 FOR_A_HIERARCHY = (
     "If the model is a hierarchy, use marginal-laplace, which integrates the effects out first, as INLA and lme4 do. "
-    "Only the joint mode of all the weights is at fault here."
+    "This is about the joint mode of all the weights, and is no verdict on them."
 )
 
 
@@ -85,12 +85,11 @@ def _no_mode(likelihood: bool, fault: str, reason: str, improper: bool) -> NotAp
 @np.errstate(all="ignore")
 def _keeps_its_mass(density: Density, end: Mode) -> bool:
     """Whether the way that never falls is endless and does not narrow, so that the mass along it is infinite."""
-    if isinstance(density, Unconstrained) and not density._jacobian:
+    if ending.keeps_the_maximum(density):
         return False
     far = end.w + 30 * end.onward
-    narrowing = np.nan_to_num(
-        np.log(climb.exact_widths(density, end.w) / climb.exact_widths(density, far)), nan=0, neginf=0, posinf=0
-    )
+    ratios = climb.exact_widths(density, end.w) / climb.exact_widths(density, far)
+    narrowing = np.nan_to_num(np.log(ratios), nan=0, neginf=0, posinf=0)
     return climb.height(density, far) - end.height > narrowing.clip(0).sum() - 3
 
 
