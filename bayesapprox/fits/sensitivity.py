@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 _POWER, _LEAST_EVENTS = 1.01, 40
 #: The paper's threshold, which for a Gaussian is a shift of about 0.3 sd when the power doubles.
 SENSITIVE = 0.05
+#: A quantity that moves by fewer sds than this for each unit of the power is far from `SENSITIVE`, which is about 0.4.
+_NEGLIGIBLE = 0.1
 _MOST_SUSPECTS, _PROBES = 50, 33
 _FAR_OFFSET = 3  # sds
 #: In sds of the weight: how far an edge moves for each unit of the power, and the distance over which it is smoothed.
@@ -128,6 +130,8 @@ def remarks(quantities: Quantities, W: Array) -> list[str]:
     if not terms:
         return []
     each = np.column_stack(list(terms.values()))
+    if _influence(values, each.sum(1, keepdims=True)).max() < _NEGLIGIBLE:
+        return []
     prior = _sensitivity(each.sum(1), values)
     if not (prior >= SENSITIVE).any():
         return []

@@ -185,7 +185,8 @@ def check_at_mode(
         warnings.append(f"The look for other modes and far tails ran out of its budget.{_advice()}")
     others = [each for each in search.heavy if each is not mode][:_MOST_MODES]
     fit = fit.with_checks(density, warnings, {"mass_elsewhere": elsewhere})
-    fit = check_intervals(fit, density, [mode, *others], rng, budget)
+    # A fit that is known to leave out a mode needs only a rough figure.
+    fit = check_intervals(fit, density, [mode, *others], rng, 0 if elsewhere > _MOST_ELSEWHERE else budget)
     if (
         fit.diagnostics.get("interval_error", 0) > _FAR_OUT
         and elsewhere <= _MOST_ELSEWHERE
