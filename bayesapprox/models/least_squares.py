@@ -1,5 +1,7 @@
 """Least squares, and its posterior in closed form."""
 
+from typing import Any
+
 import numpy as np
 from scipy.special import gammaln
 
@@ -63,10 +65,10 @@ class LeastSquares(Regression):
         counts = temperatures.likelihood * rows.counts
 
         # Each is a triangle R with y as its last column, so that its part of the energy is ½|R · (w, −1)|².
-        data = _triangle(rows.X, y - rows.side.get("offset", 0.0), np.sqrt(counts) / sd)
+        data = triangle(rows.X, y - rows.side.get("offset", 0.0), np.sqrt(counts) / sd)
         prior = np.sqrt(power * strength)[:, None] * np.c_[np.eye(d), center]
         typical_noise = self._spread if noise and not noise.relative else 1.0
-        R = np.linalg.qr(np.vstack([data / typical_noise, prior]), mode="r")
+        R: Any = np.linalg.qr(np.vstack([data / typical_noise, prior]), mode="r")
         curvature = Spectrum.from_root(R[:d, :d])
         if curvature.flat.any():
             raise NotApplicable(f"The posterior is improper: {curvature.describe(self.space.names)}. Add a Ridge.")
@@ -105,9 +107,9 @@ class LeastSquares(Regression):
         return Conjugate(mean, basis, log_z - power * noise.inner(mean[None])[0], marginal=marginal)
 
 
-def _triangle(X: Array, y: Array, weights: Array) -> Array:
+def triangle(X: Array, y: Array, weights: Array) -> Array:
     """R (d + 1, d + 1) of the QR decomposition of the weighted rows of [X, y], found a block of rows at a time."""
-    R = np.zeros((X.shape[1] + 1,) * 2)
+    R: Any = np.zeros((X.shape[1] + 1,) * 2)
     for part in blocks(len(y), X.shape[1], 2**20):
         R = np.linalg.qr(np.vstack([np.c_[X[part], y[part]] * weights[part, None], R]), mode="r")
     return R

@@ -2,10 +2,13 @@
 
 import hashlib
 import json
+import math
 import os
+import re
 import secrets
+import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +19,11 @@ PathLike = str | os.PathLike[str]
 
 #: In an output folder: for each command, the SHA-256 of every file that it wrote there.
 LEDGER = ".bayesapprox.json"
+
+_TEMPORARY = re.compile(r"\.bayesapprox-[0-9a-f]{12}\.tmp")
+_ABANDONED_AFTER = 24 * 3600  # seconds
+_LOCK_ATTEMPTS = 50
+_LOCK_PAUSE = 0.01  # seconds
 
 
 def write(path: PathLike, contents: bytes) -> None:
@@ -42,21 +50,55 @@ def check_folder(path: Path, argument: str) -> None:
 def _staged(files: Mapping[Path, bytes]) -> Iterator[dict[Path, Path]]:
     """Each file's contents on disk beside it, under a temporary name."""
     staged: dict[Path, Path] = {}
-    try:
+    with ExitStack() as cleanup:
+        for folder in {path.parent for path in files}:
+            cleanup.enter_context(_writing_in(folder))
         for path, contents in files.items():
             temporary = path.with_name(f".bayesapprox-{secrets.token_hex(6)}.tmp")
             try:
                 with temporary.open("xb") as file:
                     staged[path] = temporary
+                    cleanup.callback(temporary.unlink, missing_ok=True)
                     file.write(contents)
                     file.flush()
                     os.fsync(file.fileno())
             except OSError as error:
                 raise OSError(error.errno, error.strerror, str(path)) from None
         yield staged
-    finally:
-        for temporary in staged.values():
-            temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def _writing_in(folder: Path) -> Iterator[None]:
+    """Remove the temporary files that killed saves left in the folder, and keep other saves from removing ours.
+
+    Every save holds a shared lock on its folder, which the system releases if the process dies. So whoever can lock the
+    folder exclusively knows that its temporary files are abandoned. Where there are no such locks, only old ones are.
+    """
+    _remove_temporaries(folder, older_than=_ABANDONED_AFTER)
+    with ExitStack() as held:
+        with suppress(ImportError, OSError):
+            import fcntl
+
+            descriptor = os.open(folder, os.O_RDONLY)
+            held.callback(os.close, descriptor)
+            with suppress(OSError):
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                _remove_temporaries(folder, older_than=-math.inf)
+            # Another save holds the exclusive lock only for a moment, but another program might never let go.
+            for _ in range(_LOCK_ATTEMPTS):
+                with suppress(BlockingIOError):
+                    fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                    break
+                time.sleep(_LOCK_PAUSE)
+        yield
+
+
+def _remove_temporaries(folder: Path, older_than: float) -> None:
+    with suppress(OSError):
+        for name in filter(_TEMPORARY.fullmatch, os.listdir(folder)):
+            with suppress(OSError):
+                if time.time() - (folder / name).lstat().st_mtime > older_than:
+                    (folder / name).unlink()
 
 
 def _replace(path: Path, temporary: Path | None) -> None:

@@ -5,6 +5,7 @@ import pandas as pd
 
 from bayesapprox.core.density import Density
 from bayesapprox.fits.approximation import Approximation
+from bayesapprox.inference.groups import has_groups
 from bayesapprox.numerics import draws
 from bayesapprox.numerics.arrays import Array, blocks, fraction
 from bayesapprox.tables.posterior import TablePosterior
@@ -46,7 +47,9 @@ def ratios(table: pd.DataFrame, posterior: Density) -> pd.DataFrame:
 
 
 def group_effects(fit: Approximation, level: float = 0.9) -> dict[str, pd.DataFrame]:
-    """For each group term, such as "intercept|g": the same columns, with a row a group."""
+    """For each group term, such as "intercept|g": the same columns, with a row a group. Empty without groups."""
+    if not has_groups(fit.posterior):
+        return {}
     (points, weights), space, tables = fit.nodes, fit.posterior.space, {}
     for name, values in fit.posterior.variables(points).items():
         if values.ndim == 2:

@@ -16,6 +16,7 @@ from bayesapprox.inference.optimise.mode import find_mode
 from bayesapprox.models import Ridge
 from bayesapprox.models.base import Model
 from bayesapprox.models.frequencies import Fractional
+from bayesapprox.models.least_squares import triangle
 from bayesapprox.models.noise import NoiseEnergy
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.posteriors.posterior import Posterior
@@ -81,13 +82,13 @@ class LinearPilot(Pilot):
     def fit(cls, X: Array, y: Array, counts: Array, sds: Array, noise: Array | float | None = None) -> "LinearPilot":
         """`X` (n, k) holds the features, whose priors have the `sds` (k,). `noise` is None where it is not known."""
         root = np.sqrt(counts) / (1.0 if noise is None else noise)
-        triangle = np.linalg.qr(np.c_[X, y] * root[:, None], mode="r")
-        left, singular, right = np.linalg.svd(triangle[:, :-1] * sds, full_matrices=False)
+        R = triangle(X, y, root)
+        left, singular, right = np.linalg.svd(R[:, :-1] * sds, full_matrices=False)
         seen = singular > singular[0] * np.finfo(float).eps * max(X.shape)
-        projected = (left.T @ triangle[:, -1]) * seen
+        projected = (left.T @ R[:, -1]) * seen
         # Weights that add up to 1 do not make one row of many.
         freedom = max(counts.sum(), len(y)) - seen.sum()
-        residual_sd = float(np.linalg.norm(triangle[:, -1] - left @ projected) / np.sqrt(freedom)) if freedom else 0.0
+        residual_sd = float(np.linalg.norm(R[:, -1] - left @ projected) / np.sqrt(freedom)) if freedom else 0.0
 
         estimate = projected / np.where(seen, singular, 1)
         if noise is None and not freedom:
