@@ -38,7 +38,8 @@ class Softmax(OutputModel):
         super()._bind_architecture(X, outputs)
         if self.architecture.gives_probabilities:
             raise ValueError(
-                f"{type(self).__name__} takes logits, but the module ends in a sigmoid or a softmax. Remove that step."
+                f"{type(self).__name__} takes logits, but the module returns probabilities or their logarithms. "
+                "Remove its last sigmoid or softmax."
             )
 
     def _scores(self, F: Array, beta: float) -> Array:

@@ -62,6 +62,10 @@ class Network(Architecture, ABC):
         Those are (c, units, uses). A layer is used once for each row, or for each patch of each image, row after row.
         """
 
+    def last_layer(self) -> slice | None:
+        """Where its weights lie, even if it is none of the `layers`. None if that cannot be told."""
+        return self.layers[-1].span
+
     def other_spans(self) -> list[slice]:
         """Where each parameter lies that is in none of the `layers`."""
         return []
