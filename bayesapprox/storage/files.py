@@ -58,7 +58,7 @@ def _staged(files: Mapping[Path, bytes]) -> Iterator[dict[Path, Path]]:
             try:
                 with temporary.open("xb") as file:
                     staged[path] = temporary
-                    cleanup.callback(temporary.unlink, missing_ok=True)
+                    cleanup.callback(partial(temporary.unlink, missing_ok=True))
                     file.write(contents)
                     file.flush()
                     os.fsync(file.fileno())
