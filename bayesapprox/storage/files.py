@@ -50,21 +50,24 @@ def check_folder(path: Path, argument: str) -> None:
 def _staged(files: Mapping[Path, bytes]) -> Iterator[dict[Path, Path]]:
     """Each file's contents on disk beside it, under a temporary name."""
     staged: dict[Path, Path] = {}
-    with ExitStack() as cleanup:
+    with ExitStack() as locks:
         for folder in {path.parent for path in files}:
-            cleanup.enter_context(_writing_in(folder))
-        for path, contents in files.items():
-            temporary = path.with_name(f".bayesapprox-{secrets.token_hex(6)}.tmp")
-            try:
-                with temporary.open("xb") as file:
-                    staged[path] = temporary
-                    cleanup.callback(partial(temporary.unlink, missing_ok=True))
-                    file.write(contents)
-                    file.flush()
-                    os.fsync(file.fileno())
-            except OSError as error:
-                raise OSError(error.errno, error.strerror, str(path)) from None
-        yield staged
+            locks.enter_context(_writing_in(folder))
+        try:
+            for path, contents in files.items():
+                temporary = path.with_name(f".bayesapprox-{secrets.token_hex(6)}.tmp")
+                try:
+                    with temporary.open("xb") as file:
+                        staged[path] = temporary
+                        file.write(contents)
+                        file.flush()
+                        os.fsync(file.fileno())
+                except OSError as error:
+                    raise OSError(error.errno, error.strerror, str(path)) from None
+            yield staged
+        finally:
+            for temporary in staged.values():
+                temporary.unlink(missing_ok=True)
 
 
 @contextmanager
