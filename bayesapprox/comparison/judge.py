@@ -7,8 +7,9 @@ from functools import partial
 import numpy as np
 
 from bayesapprox.comparison.advice import advise
+from bayesapprox.comparison.ladder import best_reference
+from bayesapprox.comparison.metrics.base import Distance
 from bayesapprox.comparison.outside import Outside, belongs
-from bayesapprox.comparison.references import best_reference
 from bayesapprox.comparison.references.base import Reference
 from bayesapprox.comparison.references.given import Given
 from bayesapprox.comparison.rounds import Cell, Plan, Round
@@ -20,10 +21,9 @@ from bayesapprox.core.errors import NotApplicable, NotConverged, OutOfTime
 from bayesapprox.core.findings import Findings
 from bayesapprox.core.undefined import nearest_undefined
 from bayesapprox.core.waiting import ticking
-from bayesapprox.core.wording import COMPARING
+from bayesapprox.core.wording import COMPARING, option
 from bayesapprox.fits.approximation import Approximation
 from bayesapprox.fits.predictive import Predictive
-from bayesapprox.inference.groups import has_groups
 from bayesapprox.inference.mcmc.sampler import Judged
 from bayesapprox.models.inputs import Rows
 
@@ -61,14 +61,21 @@ def _judge(done: Round, plan: Plan, report: Callable[[str, int], None]) -> None:
         with ticking(partial(report, cell.method), plan.deadline):
             _fit(cell, plan, density)
     report("reference", 0)
-    if fitted := [cell for cell in done.cells if cell.fit and cell.verdict == "unsure"]:
+    fitted = [cell for cell in done.cells if cell.fit and cell.verdict == "unsure"]
+    if plan.only_if_warned and len(fitted) == len(done.cells) and not any(cell.notes for cell in fitted):
+        return
+    if fitted or plan.for_estimates:
         try:
             with ticking(partial(report, "reference"), plan.deadline):
                 _settle(done, fitted, plan, density)
         except (NotApplicable, NotConverged, ValueError) as error:
-            done.reference, done.reference_kind, done.reference_note = None, "none", ""
+            done.reference = None
+            done.reference_kind = "none"
+            done.reference_note = "" if fitted else f"There is no reference. {error}"
             for cell in fitted:
-                cell.verdict, cell.measured = "unsure", None
+                cell.verdict = "unsure"
+                cell.measured = None
+                cell.verdicts = []
                 cell.notes.insert(0, f"There is no reference to judge it by. {error}")
 
 
@@ -103,19 +110,40 @@ def _fit(cell: Cell, plan: Plan, density: Density) -> None:
 
 def _settle(done: Round, cells: list[Cell], plan: Plan, density: Density) -> None:
     rng = np.random.default_rng(plan.stream(density, "reference"))
-    reference: Reference | None = None
+    start = time.perf_counter()
+    reference: Reference
     if plan.reference and belongs(plan.reference, density.beta, density.tempering):
         reference = Given(plan.reference, density, rng)
-    reference = reference or best_reference(density, plan.max_evaluations, rng, _judged(plan, density))
+    else:
+        for_quantiles = plan.metric.place == "quantity"
+        reference = best_reference(density, plan.max_evaluations, rng, _judged(plan, density), for_quantiles)
     undefined = nearest_undefined(density, density.findings.undefined, *reference.fit.nodes)
     if undefined and undefined.cuts_mass and not reference.has(Cause.UNDEFINED):
         density.findings.doubts.append(Doubt(Cause.UNDEFINED, undefined.message))
     aside = undefined.message if undefined and not undefined.cuts_mass else None
+    rough = None
     try:
         distance = give_verdicts(cells, plan, reference, density)
+        rough = _how_rough(distance, plan)
     finally:  # the rows that were settled before a stop keep their reference
-        _record(done, reference, aside)
+        _record(done, reference, aside, rough, time.perf_counter() - start)
     advise(done, plan, distance, density)
+
+
+def _how_rough(distance: Distance, plan: Plan) -> str | None:
+    """A warning for a reference that is less precise than the question, in the metric's unit or in its weights."""
+    reference = distance.reference
+    error = distance.own_error(plan.metric.worst)
+    remedy = "Give a longer one." if reference.kind == "given" else f"A large {option('max_evaluations')} may help."
+    if error > policy.ROUGH_ERROR * plan.tolerance:
+        return (
+            f'The reference is rough: its own error by "{plan.metric.name}" is about {error:.2g}, where the tolerance '
+            f"is {plan.tolerance:g}. {remedy}"
+        )
+    ess = reference.fit.diagnostics.get("ess", np.inf)
+    if ess < policy.STANDARD.ess:
+        return f"Its effective sample size is only {ess:.0f}, so its intervals are rough."
+    return None
 
 
 def _judged(plan: Plan, density: Density) -> Judged | None:
@@ -123,7 +151,7 @@ def _judged(plan: Plan, density: Density) -> Judged | None:
     if quantities := plan.subject.quantities:
         are_weights = not quantities.chosen and len(quantities.names) == len(density.space)
         return None if are_weights else Judged(quantities, quantities.names)
-    if plan.metric.place != "input" or density.concave or has_groups(density) or plan.subject.rows is None:
+    if plan.metric.place != "input" or density.concave or plan.subject.rows is None:
         return None
     return judged_predictions(density, plan.subject.rows, plan.subject.places)
 
@@ -136,10 +164,12 @@ def judged_predictions(density: Density, rows: Rows, places: Sequence[str]) -> J
     return Judged(lambda W: start.distributions(W, rows).log_prob(y), [places[i] for i in some])
 
 
-def _record(done: Round, reference: Reference, aside: str | None) -> None:
-    fit, doubts = reference.fit, list(dict.fromkeys(doubt.message for doubt in reference.doubts))
-    done.reference_kind, done.reference_in_doubt = reference.kind, bool(reference.doubt)
+def _record(done: Round, reference: Reference, aside: str | None, rough: str | None, seconds: float) -> None:
+    doubts = list(dict.fromkeys(doubt.message for doubt in reference.doubts))
+    done.reference_kind = reference.kind
+    done.reference_in_doubt = bool(reference.doubt)
     done.reference_note = " ".join(filter(None, [reference.note, aside, *doubts]))
-    if not doubts and (ess := fit.diagnostics.get("ess", np.inf)) < policy.STANDARD.ess:
-        doubts = [f"Its effective sample size is only {ess:.0f}, so its intervals are rough."]
-    done.reference = fit.labelled(fit.method, *doubts)
+    done.reference = reference.fit.labelled(reference.fit.method, *doubts, *filter(None, [rough]))
+    if reference.kind != "given":
+        cost = {"evaluations": reference.evaluations, "seconds": seconds}
+        done.reference.diagnostics = reference.fit.diagnostics | cost

@@ -33,6 +33,10 @@ class Plan:
     seed: int
     #: When to stop, as from `time.time`.
     deadline: float = np.inf
+    #: Whether the reference's estimates are wanted, so that it is built even if no method gives a fit.
+    for_estimates: bool = False
+    #: Whether to do without a reference if every method gives a fit that has no warning.
+    only_if_warned: bool = False
 
     def stream(self, density: Density, purpose: str) -> int:
         """A seed of its own for each piece of work, whatever else is in the sweep."""
@@ -52,12 +56,15 @@ class Cell:
     evaluations: float = 0  # NaN for a fit made elsewhere
     seconds: float = 0.0
     notes: list[str] = field(default_factory=list)
+    #: Where weights or quantities are judged, the verdict on each of them alone.
+    verdicts: list[str] = field(default_factory=list)
 
     def refuse(self, error: Exception) -> None:
         self.verdict = "inapplicable" if isinstance(error, NotApplicable | DivergentIntegral) else "failed"
         ours = isinstance(error, NotApplicable | ValueError | RuntimeError)
         self.notes.insert(0, str(error) if ours and str(error) else f"{type(error).__name__}: {error}")
         self.measured = None
+        self.verdicts = []
 
 
 @dataclass

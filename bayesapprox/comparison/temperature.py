@@ -8,8 +8,8 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from bayesapprox.comparison.judge import judged_predictions
+from bayesapprox.comparison.ladder import best_reference
 from bayesapprox.comparison.progress import Progress, reporter
-from bayesapprox.comparison.references import best_reference
 from bayesapprox.comparison.sweep import as_betas, held_out
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable, NotConverged

@@ -11,7 +11,7 @@ from bayesapprox.comparison.references.given import check_against_density
 from bayesapprox.comparison.rounds import Cell, Plan
 from bayesapprox.core import policy
 from bayesapprox.core.density import Density
-from bayesapprox.core.doubts import Cause, Doubt
+from bayesapprox.core.doubts import Cause, Doubt, unchecked
 from bayesapprox.core.errors import NotConverged
 from bayesapprox.core.findings import standing
 from bayesapprox.core.policy import SURE
@@ -41,9 +41,9 @@ def give_verdicts(cells: list[Cell], plan: Plan, reference: Reference, density: 
         for cell in cells:
             _decide(cell, distance, plan, density)
         cells = [cell for cell in cells if cell.measured]
-        if not _refined(
-            [cell.measured for cell in cells if cell.measured and cell.verdict == "unsure"], distance, plan
-        ):
+        if reference.provisional and any(_could_be_ok(cell, plan) for cell in cells):
+            reference.check_thoroughly()
+        elif not (_refined_for_a_call(cells, reference, plan) or _refined_as_the_answer(cells, distance, plan)):
             break
     for cell in cells:
         if cell.verdict == "unsure" and cell.measured:
@@ -54,28 +54,46 @@ def give_verdicts(cells: list[Cell], plan: Plan, reference: Reference, density: 
     return distance
 
 
-def _unchecked() -> Doubt:
-    spent = f"The evaluations ran out before the reference was fully checked. Raise {option('max_evaluations')}."
-    return Doubt(Cause.UNCHECKED, spent)
+def _is_open(cell: Cell) -> bool:
+    """Whether it is unsure, and more draws could settle it. None show that two probabilities are both nearly zero."""
+    assert cell.measured
+    return cell.verdict == "unsure" and (cell.measured.error > 0 or cell.measured.ceiling < np.inf)
 
 
-def _refined(open_calls: list[Measurement], distance: Distance, plan: Plan) -> bool:
+def _could_be_ok(cell: Cell, plan: Plan) -> bool:
+    """Whether the row could; or one of its quantities, where a reader will look at each."""
+    quantities = plan.subject.quantities
+    if _is_open(cell) or not (quantities and cell.measured):
+        return _is_open(cell)
+    is_listed = quantities.chosen or len(quantities.names) <= policy.LISTED_QUANTITIES
+    return is_listed and "unsure" in cell.verdicts
+
+
+def _refined_for_a_call(cells: list[Cell], reference: Reference, plan: Plan) -> bool:
     """Improve the reference if that could settle a call soon. False if it was left as it is."""
-    reference, tolerance = distance.reference, plan.tolerance
-    # No number of draws shows that two probabilities are both as small as they seem.
-    open_calls = [measured for measured in open_calls if measured.error > 0 or measured.ceiling < np.inf]
-    if reference.provisional and open_calls:
-        if not (refined := reference.refine()) and not reference.doubt:
-            reference.added_doubts = [*reference.added_doubts, _unchecked()]
-        return refined
-    if noisy := [measured for measured in open_calls if _is_noisy(measured, policy.THIN_MARGIN * tolerance)]:
-        close = all(abs(measured.error - tolerance) + measured.se < tolerance / 2 for measured in noisy)
-        growth = min(_growth(measured, tolerance) for measured in noisy)
-        most_cost = policy.CLOSE_CALL_COST if close else policy.NOISY_CALL_COST
-        return reference.refine(float(np.clip(1.3 * growth, 1.7, 3)), most_cost)
-    # A lattice that integrates smooth functions well may still be too coarse to read quantiles off.
-    coarse = reference.kind == "quadrature" and plan.metric.place == "quantity"
-    return coarse and distance.noise() > policy.THIN_MARGIN * tolerance and reference.refine()
+    tolerance = plan.tolerance
+    open_calls = [cell.measured for cell in cells if cell.measured and _is_open(cell)]
+    noisy = [measured for measured in open_calls if _is_noisy(measured, policy.THIN_MARGIN * tolerance)]
+    if not noisy:
+        return False
+    close = all(abs(measured.error - tolerance) + measured.se < policy.CLOSE_CALL * tolerance for measured in noisy)
+    growth = min(_growth(measured, tolerance) for measured in noisy)
+    return reference.refine(_one_step(growth), policy.CLOSE_CALL_COST if close else policy.NOISY_CALL_COST)
+
+
+def _refined_as_the_answer(cells: list[Cell], distance: Distance, plan: Plan) -> bool:
+    """If no fit is ok, users are handed the reference. Improve it until its own error is well inside the tolerance."""
+    if any(cell.verdict == "ok" for cell in cells):
+        return False
+    # A finer lattice gains so much for so little that it aims higher.
+    share = policy.PUBLISHED_LATTICE_ERROR if distance.reference.kind == "quadrature" else policy.PUBLISHED_ERROR
+    growth = (distance.own_error(plan.metric.worst) / (share * plan.tolerance)) ** 2
+    return growth > 1 and distance.reference.refine(_one_step(growth), policy.PUBLISHING_COST)
+
+
+def _one_step(growth: float) -> float:
+    """A little more than seems needed, but not so much at once that a noisy estimate of the need wastes work."""
+    return float(np.clip(1.3 * growth, 1.7, 3))
 
 
 def _growth(measured: Measurement, tolerance: float) -> float:
@@ -90,14 +108,14 @@ def _why_unsure(cell: Cell, reference: Reference, tolerance: float) -> str:
     if measured.ceiling == np.inf or measured.error + SURE * measured.se <= tolerance:
         return "A probability is too near to 0 or 1 for the draws to resolve. Judge the quantity behind the event."
     if _is_noisy(measured, policy.NOISY_MARGIN * tolerance):
-        if spent := reference.kind == "sampling" and reference.fit.diagnostics["evaluations"]:
+        if spent := reference.evaluations:
             remedy += f" to about {float(f'{spent * max(_growth(measured, tolerance), 2):.1g}'):,.0f}"
         return f"The reference is too noisy to decide; {remedy}."
     if isinstance(cell.fit, Draws) and cell.fit.from_nodes and SURE * measured.floor > policy.NOISY_MARGIN * tolerance:
         return "The fit has too few draws to decide; ask its library for more."
     if cell.fit and len(cell.fit.parts(2)) > 1 and SURE * measured.floor > policy.NOISY_MARGIN * tolerance:
         return "The fit has too few members to decide; give it more."
-    if abs(measured.error - tolerance) > tolerance / 2:
+    if abs(measured.error - tolerance) > policy.CLOSE_CALL * tolerance:
         return "Its distance from the reference could be integrated only roughly."
     return "Too close to the tolerance to call."
 
@@ -119,11 +137,23 @@ def _decide(cell: Cell, distance: Distance, plan: Plan, density: Density) -> Non
         cell.refuse(error)
         return
     reference = distance.reference
-    doubts = reference.doubts + [_unchecked()] * reference.provisional
+    doubts = reference.doubts + [unchecked()] * reference.provisional
     # That evidence takes evaluations, so it is sought only where it would decide.
     decisive = verdict(measured, plan.tolerance, doubts, True) != verdict(measured, plan.tolerance, doubts, False)
     contradicted = decisive and _is_contradicted(cell, plan, density)
     cell.measured, cell.verdict = measured, verdict(measured, plan.tolerance, doubts, contradicted)
+    if plan.metric.place != "input":
+        cell.verdicts = _each_verdict(measured, cell.verdict, plan.tolerance, doubts)
+
+
+def _each_verdict(measured: Measurement, of_row: str, tolerance: float, doubts: list[Doubt]) -> list[str]:
+    """Of each place alone. A row is judged at its worst place, so it is ok only if all are, and off if that one is."""
+    if of_row == "ok":
+        return ["ok"] * len(measured.each)
+    verdicts = [verdict(place, tolerance, doubts) for place in measured.places()]
+    if of_row == "off":
+        verdicts[measured.each.argmax()] = "off"
+    return verdicts
 
 
 def _is_contradicted(cell: Cell, plan: Plan, density: Density) -> bool:

@@ -5,6 +5,8 @@ from enum import Enum, auto
 
 import numpy as np
 
+from bayesapprox.core.wording import option
+
 
 class Cause(Enum):
     #: The density does not fall off in some direction, or may not.
@@ -34,3 +36,9 @@ class Doubt:
     message: str
     weights_only: bool = False
     height: float = np.inf
+
+
+def unchecked() -> Doubt:
+    """The doubt about a reference that has not had all the checks that an ok needs."""
+    message = f"The evaluations ran out before the reference was fully checked. Raise {option('max_evaluations')}."
+    return Doubt(Cause.UNCHECKED, message)

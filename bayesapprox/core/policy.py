@@ -15,6 +15,42 @@ THIN_MARGIN, NOISY_MARGIN = 0.1, 0.2
 #: Without `max_evaluations`, a close call may multiply the reference's cost by this; and one that is likely to be
 #: settled, since only noise keeps it open, by this.
 CLOSE_CALL_COST, NOISY_CALL_COST = 3.0, 8.0
+#: A distance within this share of the tolerance from it is a close call.
+CLOSE_CALL = 0.5
+#: A reference is not refined unless its variance can be divided by this at least.
+LEAST_GROWTH = 1.3
+#: The reference's own error, as a share of the tolerance: what it aims at where it is the answer, and the most that
+#: goes without a warning. Reaching the first may multiply its cost by `PUBLISHING_COST`.
+PUBLISHED_ERROR, ROUGH_ERROR = 0.4, 0.6
+PUBLISHING_COST = 6.0
+#: What a lattice aims at instead.
+PUBLISHED_LATTICE_ERROR = 0.15
+#: Under the metric "weights", an sd counts as at most this many mean absolute deviations from the median. A Gaussian's
+#: is 1.25 of them. A little mass very far away could otherwise make any fit seem close.
+MOST_SD_PER_DEVIATION = 2.0
+#: Where a row is off, up to this many quantities that nobody chose still get the checks that their own ok needs.
+LISTED_QUANTITIES = 20
+#: Draws contradict a density beyond this many standard errors. It is far out because three functions of every weight
+#: are tried, some of them skewed.
+CONTRADICTION_ERRORS = 5.5
+#: With n draws that never met an event, its probability may still be this many in n.
+UNSEEN_EVENTS = 3
+
+# Weighted points.
+
+#: Importance weights are trusted if the Pareto shape of their tail is under the first figure. The shape ignores their
+#: scale, so they are also trusted if none is more than the second figure times their mean.
+MOST_PARETO_K, BOUNDED_WEIGHT = 0.6, 8.0
+#: No point may hold more of the mass than this many draws of its effective sample would.
+MOST_DRAWS_IN_A_POINT = 20.0
+#: The least effective sample size for each point, below which chains cost less: with a gradient, and without.
+LEAST_EFFICIENCY, LEAST_EFFICIENCY_WITHOUT_GRADIENT = 0.1, 0.05
+#: Weighted points have missed some mass if tempered sampling surely finds a log integral that is greater by this.
+MISSED_LOG_MASS = 0.05
+#: Lattices are refined until the logs of their integrals agree to this.
+LATTICE_AGREEMENT = 5e-4
+#: A lattice has missed some mass if a profile has found this share of it outside.
+BEYOND_THE_LATTICE = 1e-6
 
 # Mixing.
 
@@ -30,6 +66,12 @@ UNMIXED_R_HAT, UNMIXED_ESS = 1.03, 600
 GIVEN_R_HAT, GIVEN_ESS = 1.05, 100
 #: Chains that disagree this much on the log density itself are not in the same region.
 LOST_R_HAT = 1.1
+#: The share of transitions that may diverge. A place that cannot be entered holds about that share of the mass.
+MOST_DIVERGENT = 1e-3
+#: A chain that stays put in more of its transitions than this is stuck. A healthy one does so in a few per cent.
+MOST_STAYED = 0.5
+#: Below this E-BFMI the energy mixes poorly (Betancourt 2016), unless a long run has given it this ESS all the same.
+LEAST_BFMI, ENOUGH_ENERGIES = 0.3, 400
 
 # Mass.
 
@@ -37,17 +79,25 @@ LOST_R_HAT = 1.1
 HEAVY_SHARE = 1e-4
 #: Nothing is followed more nats than this below the mode: a level stretch there would need 10⁴³ sds to matter.
 DEPTH = 100.0
+#: Modes are copies of each other if they differ by less than this many sds in all that is judged.
+SAME_MODE = 0.1
+#: Among more modes than this, the search gives up listing them.
+MOST_MODES = 96
+#: The most points of a grid over a level region, where a batch is cheap and where it is not. A larger one is a doubt.
+MOST_CELLS, MOST_SLOW_CELLS = 300_000, 40_000
 
 # Numbers of weights. They change the effort, and never which evidence counts.
 
-#: Up to here, a lattice is cheaper than sampling.
-TINY = 3
+#: Up to the first, a lattice is cheaper than any sample. Up to the second, it is cheaper than chains.
+PLANE, TINY = 2, 3
 #: Up to here, every weight is profiled, and even a hundred modes can be listed.
 FEW = 10
 #: Up to here, a Hessian at every step is affordable: for Newton's method, for profiles, and in tempered sampling.
 MODERATE = 100
 #: Up to here, a few d × d arrays are: for independent proposals, and to take the funnels out of a hierarchy.
 MANY = DENSE_LIMIT
+#: Up to here, importance sampling is tried about a single mode.
+MOST_FOR_IMPORTANCE = 2 * MANY
 
 
 @dataclass(frozen=True)
@@ -64,5 +114,9 @@ STANDARD, THOROUGH = Effort(patience=16, ess=1000), Effort(patience=32, ess=4000
 BRIEF_PATIENCE = 8
 #: The gradients that one climb or one profile may take in a method's own checks: a base, and more for each weight.
 QUICK_LOOK, QUICK_LOOK_PER_WEIGHT = 600, 60
+#: The evaluations after which walkers that mix at all have shown it.
+TRIAL_BUDGET = 60_000
+#: The effective sample size times the weights, beyond which a reference is not refined, for the sake of memory.
+MOST_NUMBERS = 2e7
 #: A reference's evaluations without `max_evaluations`: where they come cheaply or with gradients, and otherwise.
 BUDGET, SLOW_BUDGET = 2_000_000, 500_000

@@ -1,11 +1,11 @@
 """A heavy-tailed mixture that can be sampled, evaluated and fitted: the proposal of every sampler here."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaln
+from scipy.special import chdtri, gammaln, ndtr, ndtri
 
 from bayesapprox.numerics.arrays import Array, blocks
 from bayesapprox.numerics.curvature import Dense
@@ -13,6 +13,14 @@ from bayesapprox.numerics.draws import log_sum_exp, moments, normalise
 from bayesapprox.numerics.spectrum import gaussian_log_volume
 
 _WIDER = 1.4
+#: The normal scores at which the quantiles of a chi-squared distribution are tabulated.
+_SCORES = np.linspace(-7, 7, 701)
+
+
+@lru_cache(maxsize=64)
+def _log_chi_squared(df: float) -> Array:
+    """Interpolating in this table is a hundred times as fast as inverting the distribution."""
+    return np.log(chdtri(df, ndtr(_SCORES)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,9 +70,32 @@ class StudentMixture:
         variance[heavy] = heavy_spread / rng.chisquare(heavy_df, len(heavy))
         z = rng.standard_normal((count, self.means.shape[1]))
         z *= np.sqrt(variance)[:, None]
+        several = len(self.weights) > 1
+        which = (
+            rng.choice(len(self.weights), count, p=self.weights / self.weights.sum()) if several else np.zeros(count)
+        )
+        return self._placed(z, which)
+
+    def from_levels(self, levels: Array) -> Array:
+        """Points (n, d) from uniform `levels` (n, d + 1), which may be quasi-random.
+
+        The first level picks a component and one of its two parts. What is left of that level gives the radius.
+        """
+        edges = np.append(0, np.cumsum(np.outer(self.weights, [1 - self.defence, self.defence]))) / self.weights.sum()
+        cell = np.searchsorted(edges[1:-1], levels[:, 0], side="right")
+        within = (levels[:, 0] - edges[cell]) / (edges[cell + 1] - edges[cell])
+        which, part = np.divmod(cell, 2)
+        scores = ndtri(within.clip(0, 1))
+        z = ndtri(levels[:, 1:])
+        for index, (df, spread, _) in enumerate(self._tails):
+            log_chi_squared = np.interp(scores[part == index], _SCORES, _log_chi_squared(df))
+            z[part == index] *= np.sqrt(spread) * np.exp(-log_chi_squared / 2)[:, None]
+        return self._placed(z, which)
+
+    def _placed(self, z: Array, which: Array) -> Array:
+        """Whitened points (n, d), each carried to the component that `which` (n,) names."""
         if len(self.weights) == 1:
             return self.means[0] + z @ self.roots[0].T
-        which = rng.choice(len(self.weights), count, p=self.weights / self.weights.sum())
         for k in np.unique(which):
             z[which == k] = z[which == k] @ self.roots[k].T
         return self.means[which] + z
@@ -90,10 +121,10 @@ class StudentMixture:
     def gradient(self, x: Array) -> Array:
         z, squares, logs = self._parts(x)
         shares = normalise(np.vstack(logs), axis=0)[0].reshape(2, *squares.shape)
-        pull: Any = sum(
+        strength: Any = sum(
             share * (df + x.shape[1]) / (s + squares) for share, (df, s, _) in zip(shares, self._tails, strict=True)
         )
-        return -((pull[..., None] * z) @ self._whiteners).sum(0)
+        return -((strength[..., None] * z) @ self._whiteners).sum(0)
 
     @cached_property
     def local_curvature(self) -> Dense:

@@ -52,7 +52,7 @@ RECORDS: dict[str, tuple[type, str]] = {
         "beta tempering cells reference reference_kind reference_note reference_in_doubt beyond "
         "for_intervals intervals events remarks stopped",
     ),
-    "cell": (Cell, "method verdict fit measured log_loss evaluations seconds notes"),
+    "cell": (Cell, "method verdict fit measured log_loss evaluations seconds notes verdicts"),
     "measurement": (Measurement, "error se each floor ceiling"),
 }
 #: Models and priors are kept as the arguments that made them, under their public names, which never change.

@@ -28,7 +28,7 @@ def marked(rows):
     judged = rows.verdict.isin(["ok", "off", "unsure"])
     # There is no distance to an improper posterior, and unsure is a true verdict on it.
     clear = judged & ~rows.kind.isin(IMPROPER) & ((size < 1 / _CLEAR) | (size > _CLEAR))
-    sampled = judged & (rows.reference == "sampling") & np.isfinite(rows.error - rows.true_error)
+    sampled = judged & rows.reference.isin(["importance", "sampling"]) & np.isfinite(rows.error - rows.true_error)
     se = np.hypot(rows.error_se, rows.true_error_se.fillna(0))
     evidence = rows.evidence_error.abs() > np.fmax(_NATS, _ERRORS * rows.evidence_se)
     return rows.assign(

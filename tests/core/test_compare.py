@@ -102,7 +102,7 @@ def test_a_noisy_references_bias_is_corrected_and_owned_up_to():
 
 def test_a_sampled_reference_shares_no_draws_with_the_row_that_it_judges():
     result = ba.compare(ba.Posterior(ba.Logistic(), *logistic_data(80, 5), ba.Ridge(1)), "emcee", 1)
-    assert result.table[["verdict", "reference"]].iloc[0].tolist() == ["ok", "sampling"]
+    assert result.table[["verdict", "reference"]].iloc[0].tolist() == ["ok", "importance"]
     assert not np.intersect1d(result.fit("emcee").nodes[0], result.reference().nodes[0]).size
 
 

@@ -9,6 +9,7 @@ from pytest import approx
 from scipy import special, stats
 
 import bayesapprox as ba
+from bayesapprox.core import policy
 from bayesapprox.core.errors import Improper, NoMode
 from bayesapprox.core.findings import Findings
 from bayesapprox.inference.optimise import climb
@@ -312,11 +313,11 @@ def test_a_plain_off_is_cheap_and_an_ok_is_not():
     assert plain.table.verdict[0] == "off"
     assert len(calls) < 40_000
     assert plain.reference().diagnostics["ess"] >= 1000
-    assert "Tempered" not in str(plain)
     lenient = ba.compare(density, "laplace", 1, tolerance=1)
     assert lenient.table.verdict[0] == "ok"
     assert lenient.reference().diagnostics["ess"] >= 4000
-    assert "Tempered" in str(lenient)
+    few, many = (int(result.round().reference_note.split()[0]) for result in (plain, lenient))
+    assert few < policy.THOROUGH.patience <= many  # the climbs from wide starts
 
 
 def test_ridges_between_modes_are_no_funnel():

@@ -7,7 +7,7 @@ from pytest import approx
 from scipy import optimize, special, stats
 
 import bayesapprox as ba
-from bayesapprox.comparison.references import best_reference
+from bayesapprox.comparison.ladder import best_reference
 from bayesapprox.inference.groups.multilevel import Multilevel
 from bayesapprox.inference.groups.optimum import Cholesky
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.special import chdtri
 
 from bayesapprox.comparison.references.base import Reference
 from bayesapprox.core import policy
@@ -41,11 +42,22 @@ class Subject:
 
 @dataclass(frozen=True, eq=False)
 class Measurement:
+    """A distance with its standard error."""
+
     error: float
     se: float
-    each: Array  # the distance at each input, or for each weight
-    floor: float = 0.0  # the part of `se` that a better reference would not remove
-    ceiling: float = 0.0  # how large the distance may be at a place whose own error is greater than `se`
+    #: The distance at each input, weight or quantity, without any correction for the reference's noise.
+    each: Array
+    #: The part of `se` that a better reference would not remove.
+    floor: float = 0.0
+    #: How large the distance may be at a place whose own error is greater than `se`.
+    ceiling: float = 0.0
+    #: The `error`, `se` and `ceiling` of each place alone, (3, places). A saved file does not keep them.
+    by_place: Array | None = None
+
+    def places(self) -> list["Measurement"]:
+        assert self.by_place is not None
+        return [Measurement(error, se, np.empty(0), 0.0, ceiling) for error, se, ceiling in self.by_place.T.tolist()]
 
 
 class Distance(ABC):
@@ -77,10 +89,17 @@ class Distance(ABC):
     def replicates(self) -> Array:
         return np.array([self.profile(replicate) for replicate in self.reference.replicates])
 
-    def noise(self) -> float:
-        """The largest standard error of any feature of the reference's own profile."""
-        gaps = self.gaps(self.profile(self.reference.fit))
-        return float(gaps.std(0).max() / np.sqrt(max(len(gaps) - 1, 1)))
+    def own_error(self, worst: bool) -> float:
+        """How far its noise typically puts the reference from the truth: at its noisiest place, or on average."""
+        gaps = self.gaps(self.replicates.mean(0))
+        degrees = len(gaps) - 1
+        if not degrees:
+            return 0.0
+        distances = np.array([(self.signs(noise) * noise).sum(0) for noise in gaps - gaps.mean(0)])
+        errors = np.sqrt(np.square(distances).mean(0) / degrees)
+        # Each is judged from a few replicates, so the largest of many is this much too large by chance.
+        by_chance = np.sqrt(chdtri(degrees, 1 / (len(errors) + 1)) / degrees)
+        return float(errors.max() / max(by_chance, 1) if worst else errors.mean())
 
     def measure(self, fit: Approximation, worst: bool) -> Measurement:
         """The distance averaged over the places, or at the worst of them."""
@@ -97,27 +116,34 @@ class Distance(ABC):
 
     def _estimate(self, gaps: Array, worst: bool) -> Measurement:
         count, gap = len(gaps), gaps.mean(0)
-
-        def witness(gap: Array) -> Array:
-            signs = self.signs(gap)
-            each = (signs * gap).sum(0)
-            return signs * (np.arange(len(each)) == each.argmax()) if worst else signs / len(each)
-
-        each, floors = (self.signs(gap) * gap).sum(0), self.floor(gap)
-        upper = float(each.max() if worst else each.mean())
+        each = (self.signs(gap) * gap).sum(0)
+        floors = self.floor(gap)
+        upper = each.max() if worst else each.mean()
         floor = float(floors[each.argmax()] if worst else np.linalg.norm(floors) / len(floors))
+        no_ceilings = np.zeros(len(each))
         if count == 1:
-            return Measurement(upper, floor, each, floor)
+            return Measurement(float(upper), floor, each, floor, by_place=np.array([each, floors, no_ceilings]))
+        # For each replicate and place: the distance without that replicate, and its own gap along the same signs.
         others = (count * gap - gaps) / (count - 1)
-        witnesses = [witness(rest) for rest in others]
-        held_out = np.array([(w * own).sum() for w, own in zip(witnesses, gaps, strict=True)])
-        without = np.array([(w * rest).sum() for w, rest in zip(witnesses, others, strict=True)])
-        lower = min(max(held_out.mean(), 0.0), upper)
-        scatter = max((count - 1) * without.var(), held_out.var(ddof=1) / count)
-        scatter *= (count - 1) / max(count - 3, 0.1)  # judged from so few replicates, the error is Student's t
-        return Measurement(
-            (upper + lower) / 2, float(np.sqrt(scatter + ((upper - lower) / 3) ** 2 + floor**2)), each, floor
-        )
+        signs = np.array([self.signs(rest) for rest in others])
+        without = (signs * others).sum(1)
+        held_out = (signs * gaps).sum(1)
+        by_place = np.array([*_debiased(each, held_out, without, floors), no_ceilings])
+        if worst:
+            places = np.arange(count), without.argmax(1)
+            error, se = _debiased(upper, held_out[places], without[places], floor)
+        else:
+            error, se = _debiased(upper, held_out.mean(1), without.mean(1), floor)
+        return Measurement(float(error), float(se), each, floor, by_place=by_place)
+
+
+def _debiased(upper: Array, held_out: Array, without: Array, floor: Array | float) -> tuple[Array, Array]:
+    """The estimate of a distance and its standard error. The replicates lie along the first axis."""
+    count = len(held_out)
+    lower = np.clip(held_out.mean(0), 0, np.maximum(upper, 0))
+    variance = np.maximum((count - 1) * without.var(0), held_out.var(0, ddof=1) / count)
+    variance = variance * (count - 1) / max(count - 3, 0.1)  # judged from so few replicates, the error is Student's t
+    return (upper + lower) / 2, np.sqrt(variance + ((upper - lower) / 3) ** 2 + floor**2)
 
 
 def or_constant(spread: Array, size: Array) -> Array:

@@ -6,13 +6,11 @@ import numpy as np
 from scipy.special import ndtri
 
 from bayesapprox.comparison.metrics.base import Distance, Measurement, Metric, largest, misfit, or_constant
-from bayesapprox.core.policy import SURE
-from bayesapprox.fits.approximation import Approximation, Point
+from bayesapprox.core.policy import SURE, UNSEEN_EVENTS
+from bayesapprox.fits.approximation import Approximation, Gaussian, Point
 from bayesapprox.fits.quantities import Quantities, central
 from bayesapprox.numerics.arrays import Array
 
-#: With n draws that never met an event, its probability may still be this many in n.
-_UNSEEN = 3
 #: What a lattice counts as, in draws; and the probability that stands for a point estimate's "never".
 _LATTICE_DRAWS, _NEVER = 100_000, 1e-12
 
@@ -32,14 +30,12 @@ class IntervalDistance(Distance):
 
     @cached_property
     def _values(self) -> tuple[Array, Array]:
-        points, weights = self.reference.fit.refined().nodes
-        return self.quantities(points), weights
+        return self.quantities.tabulated(*self.reference.fit.refined().nodes)
 
     @cached_property
     def events(self) -> Array:
         """Which quantities are true or false, those given as 0 and 1 included."""
-        values = self._values[0]
-        return self.quantities.events | ((values == 0) | (values == 1)).all(0)
+        return self.quantities.events_among(self._values[0])
 
     def _summarised(self, values: Array, weights: Array) -> Array:
         return np.where(self.events, weights @ (np.abs(values) > 1e-9), central(values, weights, self.subject.level))
@@ -62,9 +58,27 @@ class IntervalDistance(Distance):
     def profile(self, fit: Approximation) -> Array:
         """The low end, the median and the high end (3, m); for an event, its probability three times."""
         if fit not in self._profiles:
-            points, weights = self._resolved(fit).nodes
-            self._profiles[fit] = self._summarised(self.quantities(points), weights)
+            if self._has_exact_quantiles(fit):
+                levels = 0.5 + np.array([-0.5, 0, 0.5]) * self.subject.level
+                self._profiles[fit] = fit.quantiles(levels)[:, self._columns].clip(-1e300, 1e300)
+            else:
+                self._profiles[fit] = self._summarised(*self.quantities.tabulated(*self._resolved(fit).nodes))
         return self._profiles[fit]
+
+    @cached_property
+    def _columns(self) -> list[int]:
+        """Which weight each quantity is; or nothing, unless all are weights."""
+        posterior = self.reference.fit.posterior
+        points = self.reference.fit.refined().nodes[0]
+        column_of = {value: column for column, value in enumerate(points[0].tolist())}
+        columns = [column_of.get(value, 0) for value in self._values[0][0].tolist()]
+        are_weights = np.array_equal(points[:, columns], self._values[0]) and not self.events.any()
+        # A function of the user's may equal a weight only where the reference has been.
+        are_named = all(isinstance(given, str) for given in self.quantities.given.values())
+        return columns if are_weights and are_named and not posterior.space.blocks else []
+
+    def _has_exact_quantiles(self, fit: Approximation) -> bool:
+        return isinstance(fit, Gaussian) and bool(self._columns)
 
     def _resolved(self, fit: Approximation) -> Approximation:
         return fit.refined() if self.events.any() else fit
@@ -72,7 +86,7 @@ class IntervalDistance(Distance):
     def _draws(self, fit: Approximation) -> float:
         """How many independent draws its probabilities rest on."""
         if isinstance(fit, Point):
-            return _UNSEEN / _NEVER
+            return self.quantities.random_draws or UNSEEN_EVENTS / _NEVER
         if fit.from_nodes:
             return self._resolved(fit).size
         if fit.exact and "ess" not in fit.diagnostics:
@@ -86,7 +100,7 @@ class IntervalDistance(Distance):
 
     def _probit(self, p: Array, draws: float) -> tuple[Array, Array]:
         """Of probabilities (m,), with their binomial standard errors. 0 and 1 are moved in as far as they may be."""
-        least = min(_UNSEEN / draws, 0.1)
+        least = min(UNSEEN_EVENTS / draws, 0.1)
         p = np.where(p < _NEVER, least, np.where(p > 1 - _NEVER, 1 - least, p))
         return ndtri(p), np.sqrt(2 * np.pi * p * (1 - p) / draws) * np.exp(ndtri(p) ** 2 / 2)
 
@@ -119,19 +133,28 @@ class IntervalDistance(Distance):
 
     def measure(self, fit: Approximation, worst: bool) -> Measurement:
         self._draws_profiled = draws = self._draws(fit)
-        found, own = super().measure(fit, worst), self.profile(fit)[0]
-        place, (gaps, rare, own_se) = found.each.argmax(), self._event_gaps(own, draws)
+        found = super().measure(fit, worst)
+        assert found.by_place is not None
+        own, exact = self.profile(fit)[0], self.exact[0]
+        gaps, binomial_se, own_se = self._event_gaps(own, draws)
         # The replicates show too little scatter where few of them met a rare event.
-        rare = rare * self.events * (self.reference.kind != "quadrature")
-        end = self._probit(np.array([0.5 + self.subject.level / 2]), draws)[1] / self._normal_width
-        own_se *= (own > _NEVER) & (own < 1 - _NEVER)  # a bound allows for that error already
-        floor = np.where(self.events, own_se, end)[place] * np.sqrt(max(1, np.log(len(own)) / 2))
-        floor *= fit.from_nodes and found.error > 0
-        se = float(np.hypot(max(found.se, rare[place] * (found.error > 0)), floor))
-        unseen = (np.minimum(own, self.exact[0]) < _NEVER) | (np.maximum(own, self.exact[0]) > 1 - _NEVER)
-        ceiling = np.where(unseen, np.inf, np.abs(gaps) + SURE * rare)[self.events].max(initial=0)
-        is_reference = self.reference.kind == "closed-form" and fit.exact and not found.error
-        return Measurement(found.error, se, found.each, float(floor), 0.0 if is_reference else float(ceiling))
+        binomial_se = np.where(self.events & (self.reference.kind != "quadrature"), binomial_se, 0)
+        # A fit that is read off nodes has their error too, unless a bound on its probability allows for that already.
+        end_se = self._probit(np.array([0.5 + self.subject.level / 2]), draws)[1] / self._normal_width
+        floors = np.where(self.events, own_se * ((own > _NEVER) & (own < 1 - _NEVER)), end_se)
+        floors = floors * ((fit.from_nodes or self.quantities.random) and not self._has_exact_quantiles(fit))
+        unseen = (np.minimum(own, exact) < _NEVER) | (np.maximum(own, exact) > 1 - _NEVER)
+        ceilings = np.where(self.events, np.where(unseen, np.inf, np.abs(gaps) + SURE * binomial_se), 0)
+        if self.reference.kind == "closed-form" and fit.exact and not found.error:
+            ceilings[:] = 0
+        errors, ses, _ = found.by_place
+        ses = np.hypot(np.maximum(ses, binomial_se * (errors > 0)), floors * (errors > 0))
+
+        place = found.each.argmax()
+        # The largest of many errors of the nodes is larger than a typical one.
+        floor = float(floors[place] * np.sqrt(max(1, np.log(len(own)) / 2)) * (found.error > 0))
+        se = float(np.hypot(max(found.se, binomial_se[place] * (found.error > 0)), floor))
+        return Measurement(found.error, se, found.each, floor, float(ceilings.max()), np.array([errors, ses, ceilings]))
 
     def fault(self, fit: Approximation, place: int) -> str:
         own, exact = self.profile(fit)[:, place], self.exact[:, place]

@@ -5,29 +5,53 @@ from functools import cached_property
 import numpy as np
 
 from bayesapprox.comparison.metrics.base import Distance, Metric, cells, misfit, or_constant
+from bayesapprox.core import policy
 from bayesapprox.fits.approximation import Approximation, Draws, Gaussian
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.draws import DENSE_LIMIT
 
 
 class WeightDistance(Distance):
-    """Each weight's Wasserstein-1 distance, ∫|F − F_ref|, in the reference's standard deviations."""
+    """Each weight's Wasserstein-1 distance, ∫|F − F_ref|, in the reference's standard deviations.
+
+    A little mass very far away can make an sd as large as it likes. So an sd counts as at most twice the mean absolute
+    deviation from the median, which is itself the distance of the best point estimate.
+    """
 
     @cached_property
-    def _grid(self) -> tuple[Array, Array]:
+    def _quantiles(self) -> Array:
+        """The edges (cells, d) at which distribution functions are compared."""
         fit = self.reference.fit
-        sd = fit.sd()
-        spread = np.diff(fit.quantiles(np.array([0.16, 0.84])), axis=0)[0] / 2
         # Fewer cells among many weights hold the replicates' profiles to some tens of megabytes.
-        count = 400 if len(sd) <= DENSE_LIMIT else 100
-        grid = fit.quantiles(cells(count)[1])
+        count = 400 if len(fit.posterior.names) <= DENSE_LIMIT else 100
+        return fit.quantiles(np.append(cells(count)[1], 0.5))
+
+    @cached_property
+    def _grid(self) -> Array:
+        quantiles = self._quantiles[:-1]
         # The valley between two modes holds no quantile, yet a fit may lie there.
-        grid = np.sort(np.vstack([grid, np.linspace(grid[0], grid[-1], count // 4)]), axis=0)
-        return grid, or_constant(np.where(np.isfinite(sd), sd, spread), grid[len(grid) // 2])
+        return np.sort(np.vstack([quantiles, np.linspace(quantiles[0], quantiles[-1], len(quantiles) // 4)]), axis=0)
+
+    def _deviation(self, fit: Approximation) -> Array:
+        """The mean distance of each weight from the reference's median."""
+        points, weights = _marginals(fit)
+        return weights @ np.abs(points - self._quantiles[-1])
+
+    @cached_property
+    def _is_capped(self) -> Array:
+        fit = self.reference.fit
+        return ~(fit.sd() <= policy.MOST_SD_PER_DEVIATION * self._deviation(fit))
+
+    @cached_property
+    def _unit(self) -> Array:
+        fit = self.reference.fit
+        unit = np.where(self._is_capped, policy.MOST_SD_PER_DEVIATION * self._deviation(fit), fit.sd())
+        return or_constant(unit, self._quantiles[-1])
 
     def profile(self, fit: Approximation) -> Array:
         """∫F over each cell of the grid, with ∫F below it and ∫(F − 1) above it."""
-        (points, weights), (grid, sd) = _marginals(fit), self._grid
+        points, weights = _marginals(fit)
+        grid, sd = self._grid, self._unit
         features, middle = np.empty((len(grid) + 1, len(sd))), grid[len(grid) // 2]
         for j, (values, edges) in enumerate(zip((points - middle).T, (grid - middle).T, strict=True)):
             cell = np.searchsorted(edges, values)
@@ -37,16 +61,18 @@ class WeightDistance(Distance):
         return features / sd
 
     @cached_property
-    def _sd_errors(self) -> Array:
-        """By what fraction each replicate would change each sd, (replicates, d)."""
+    def _unit_errors(self) -> Array:
+        """By what fraction each replicate would change each unit, (replicates, d)."""
         fits, mean = self.reference.replicates, self.reference.fit.mean
         variances = np.array([fit.sd() ** 2 + (fit.mean - mean) ** 2 for fit in fits])
         with np.errstate(invalid="ignore"):
-            return np.nan_to_num(variances / variances.mean(0) - 1) / 2
+            deviations = np.array([self._deviation(fit) for fit in fits])
+            of_deviations = deviations / deviations.mean(0) - 1
+            return np.nan_to_num(np.where(self._is_capped, of_deviations, (variances / variances.mean(0) - 1) / 2))
 
     def gaps(self, profile: Array) -> Array:
         gaps = self.replicates - profile
-        return gaps - gaps.mean(0) * self._sd_errors[:, None]
+        return gaps - gaps.mean(0) * self._unit_errors[:, None]
 
     def fault(self, fit: Approximation, place: int) -> str:
         return misfit(*(each.quantiles(np.array([0.05, 0.5, 0.95]))[:, place] for each in (fit, self.reference.fit)))

@@ -8,7 +8,7 @@ from bayesapprox.fits.approximation import Approximation
 
 
 class Reference(ABC):
-    """`fit` is the mean of the `replicates`; an exact reference is its own only replicate."""
+    """`fit` pools the `replicates`. An exact reference is its own only replicate."""
 
     kind: str
     fit: Approximation
@@ -17,8 +17,10 @@ class Reference(ABC):
     #: What its own evidence leaves open, and what the methods and the density have added.
     own_doubts: Sequence[Doubt] = ()
     added_doubts: Sequence[Doubt] = ()
-    #: Whether it has so far done only what a plain `off` needs. `refine` then does the rest.
+    #: Whether it has so far done only what an `off` needs. `check_thoroughly` does the rest.
     provisional = False
+    #: The evaluations of the density that it has taken.
+    evaluations = 0
 
     @property
     def doubts(self) -> list[Doubt]:
@@ -32,6 +34,10 @@ class Reference(ABC):
     def has(self, cause: Cause) -> bool:
         return any(doubt.cause is cause and not doubt.weights_only for doubt in self.doubts)
 
+    def check_thoroughly(self) -> None:
+        """Do all that an `ok` needs. Whatever it cannot finish becomes a doubt."""
+        self.provisional = False
+
     def refine(self, growth: float = 4.0, most_cost: float = float("inf")) -> bool:
         """Divide its variance by `growth`, within its budget and within `most_cost` times what it first took.
 
@@ -44,4 +50,26 @@ class Exact(Reference):
     kind, note = "closed-form", "The reference is exact."
 
     def __init__(self, fit: Approximation) -> None:
-        self.fit, self.replicates = fit, [fit]
+        self.fit = fit
+        self.replicates = [fit]
+
+
+class Rung(Reference):
+    """A reference that tests itself, and that more evaluations can improve."""
+
+    #: The effective sample size of what is judged.
+    ess = float("inf")
+    #: The evaluations behind its present points, without the search or the tuning before them.
+    cost: float
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether it has failed its own test, so that another rung should be tried."""
+        return self.has(Cause.UNMIXED) or self.has(Cause.SAMPLER)
+
+    def reach(self, min_ess: float, limit: float) -> None:
+        """Go on until it has that effective sample size, or the density's meter is at `limit`."""
+
+    def grow(self, growth: float, limit: float) -> None:
+        """Divide its variance by `growth`, unless the density's meter reaches `limit` first."""
+        self.reach(growth * self.ess, limit)

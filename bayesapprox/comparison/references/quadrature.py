@@ -6,11 +6,13 @@ gives an unbiased sum, so the scatter of several is an honest error. Each is als
 a lattice has few distinct values, and quantiles read off them would be coarse.
 """
 
+from contextlib import suppress
 from itertools import product
 
 import numpy as np
 
-from bayesapprox.comparison.references.base import Reference
+from bayesapprox.comparison.references.base import Rung
+from bayesapprox.core import policy
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotConverged
 from bayesapprox.fits.approximation import Draws
@@ -22,8 +24,11 @@ from bayesapprox.numerics.spectrum import gaussian_log_volume
 
 _STRETCH = 3.0  # the lattice is even for about this many sds
 _REACH = 50.0  # in lattice units: ten million sds
-_QUANTILE_ERROR = 0.02  # sds: users publish the reference's intervals, even where no verdict needs them so exact
-_SPARE = 15_000  # evaluations that are worth spending on those intervals alone
+#: Users publish the reference's intervals, even where no verdict needs them. So their ends are refined to this error,
+#: in sds, where that takes no more than so many evaluations.
+_QUANTILE_ERROR, _SPARE = 0.02, 8000
+#: The evaluations that a lattice may take where some mass lies far from every mode.
+_BESIDE_SLICES = 150_000
 _NEGLIGIBLE = 21.0  # nats below the heaviest node
 
 
@@ -64,7 +69,7 @@ def lattice(
     return np.concatenate(points), np.concatenate(logs)
 
 
-class Quadrature(Reference):
+class Quadrature(Rung):
     """Shifted lattices over every mode found, refined until they agree with each other and with coarser ones."""
 
     kind = "quadrature"
@@ -72,30 +77,33 @@ class Quadrature(Reference):
     def __init__(self, search: ModeSearch, budget: float) -> None:
         self._density, self._modes, self._rng = search.density, search.mixture(slices=False), search.rng
         # Where there are slices the shape is far from a ball, and sampling from them is the quicker way.
-        self._limit = self._density.meter.spent + min(budget, 10 * _SPARE if search.slices else budget)
-        self._step, self._cost, self._log_z = (0.5, 1.0, 1.4)[len(self._density.space) - 1], 0, np.inf
-        self.note = search.describe()
-        while self._sum() > 5e-4:
+        self._limit = self._density.meter.spent + min(budget, _BESIDE_SLICES if search.slices else budget)
+        self._step, self.cost, self._log_z = (0.5, 1.0, 1.4)[len(self._density.space) - 1], 0, np.inf
+        while self._sum() > policy.LATTICE_AGREEMENT:
             self._step /= 1.5
         # A lattice stops growing in a deep valley, beyond which there may be a plateau.
         nodes = self._density.from_declared(self.fit.nodes[0])
         beyond = [part.log_mass for part in search.slices if ((part.w < nodes.min(0)) | (part.w > nodes.max(0))).any()]
-        if max(beyond, default=-np.inf) > self._log_z + np.log(1e-6):
+        if max(beyond, default=-np.inf) > self._log_z + np.log(policy.BEYOND_THE_LATTICE):
             raise NotConverged("some mass lies beyond the lattice")
-        spare = _SPARE if self._density.batched else _SPARE / 5
-        while self._cost * 1.5 ** nodes.shape[1] < spare and self._quantile_error() > _QUANTILE_ERROR and self.refine():
-            pass
+        spare = _SPARE if self._density.batched else _SPARE / 3
+        with suppress(NotConverged):
+            while self.cost * 1.5 ** nodes.shape[1] < spare and self._quantile_error() > _QUANTILE_ERROR:
+                self._step /= 1.5
+                self._sum()
 
     def _quantile_error(self) -> float:
         """The largest standard error of an end of a weight's 90% interval, in sds."""
         ends = np.array([each.quantiles(np.array([0.05, 0.95])) for each in self.replicates])
-        return float((ends.std(0, ddof=1) / self.fit.sd()).max() / np.sqrt(len(ends)))
+        sd = self.fit.sd()
+        varies = sd > 1e-12 * np.abs(self.fit.mean)
+        return float((ends.std(0, ddof=1)[:, varies] / sd[varies]).max(initial=0) / np.sqrt(len(ends)))
 
     def _sum(self) -> float:
         """Build the lattices at the present step, and return the largest disagreement in log Z."""
         meter, d, count = self._density.meter, len(self._density.space), 4
         before = meter.spent
-        if self._cost * 1.5**d > self._limit - before:
+        if self.cost * 1.5**d > self._limit - before:
             raise NotConverged("the lattice would need too many nodes")
         # Evenly spaced shifts make the lattices of one weight, which cannot turn, into one finer lattice.
         shifts = (self._rng.random(d) + np.arange(count)[:, None] / count) % 1 - 0.5
@@ -110,16 +118,14 @@ class Quadrature(Reference):
         points, logs = (np.concatenate(part) for part in zip(*kept, strict=True))
         self.fit = Draws.weighted(self._density, points, logs, method="reference", exact=True)
         change = max(log_z.std(ddof=1), abs(log_z.mean() - self._log_z) / 10)
-        self._log_z, self._cost = log_z.mean(), meter.spent - before
+        self._log_z, self.cost = log_z.mean(), meter.spent - before
         return change
 
-    def refine(self, growth: float = 4.0, most_cost: float = np.inf) -> bool:
+    def grow(self, growth: float, limit: float) -> None:
+        """Its error falls so fast with the step that one finer lattice serves for any `growth`."""
         self._step /= 1.5
-        try:
+        with suppress(NotConverged):
             self._sum()
-        except NotConverged:
-            return False
-        return True
 
 
 def _pruned(points: Array, logs: Array) -> tuple[Array, Array]:

@@ -43,6 +43,7 @@ class Chains:
     judged: Mixing
     density_r_hat: float
     description: str  # what a chain is, for ArviZ
+    statistics: dict[str, Array]  # of each draw, (chains, k), by the names in ArviZ's sample_stats
 
     @property
     def ess(self) -> float:

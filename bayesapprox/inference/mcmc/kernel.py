@@ -36,5 +36,9 @@ class Kernel(ABC):
         """The faults that it has seen in its own moves."""
         return []
 
+    def statistics(self, kept: Array) -> dict[str, Array]:
+        """By ArviZ's names, what it knows of the moves numbered `kept` (k,) since it was tuned: each (chains, k)."""
+        return {}
+
     def diagnostics(self) -> dict[str, float]:
         return {}

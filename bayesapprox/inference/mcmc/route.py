@@ -1,4 +1,4 @@
-"""From a density to chains and their doubts. `Emcee`, `NUTS` and the reference all go this way."""
+"""From a search to the starts of chains, and from chains to their doubts, for the samplers and the reference."""
 
 from dataclasses import replace
 
@@ -13,32 +13,8 @@ from bayesapprox.inference.mcmc.chains import Chains
 from bayesapprox.inference.mcmc.nuts.kernel import Nuts
 from bayesapprox.inference.mcmc.sampler import Judged, Sampler
 from bayesapprox.inference.probes.search import ModeSearch
-from bayesapprox.inference.probes.survey import is_network
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.curvature import LowRank
-from bayesapprox.numerics.draws import normalise
-from bayesapprox.posteriors.networks import network_of
-
-#: Where independent draws from the modes' Gaussians are accepted this often, they cost less than trajectories.
-_ACCEPTED, _PILOT = 0.4, 256
-_SAME = 0.1  # sds by which modes may differ in what is judged, and still be copies of each other
-
-
-def suits_nuts(search: ModeSearch) -> bool:
-    """Whether trajectories are the better kernel. They do not cross between modes, where the ensembles jump."""
-    density, d = search.density, len(search.density.space)
-    if not density.has_gradient or search.improper:
-        return False
-    if search.no_mode or d > policy.MANY or (not search.saturated and d > policy.FEW):
-        return True
-    if d <= policy.MODERATE and (search.is_in_pieces or density.declared.concave):
-        return False
-    if d <= policy.FEW and density.batched:  # a batch of hundreds of walkers costs little more than one of eight chains
-        return False
-    proposal = search.mixture()
-    points = proposal.sample(_PILOT, search.rng)
-    weights = np.nan_to_num(normalise(density.values(points) - proposal.log_prob(points))[0])
-    return np.minimum.outer(weights, weights).sum() / _PILOT < _ACCEPTED
 
 
 def nuts(search: ModeSearch, budget: float, judged: Judged | None = None, timed: bool = False) -> Nuts:
@@ -50,11 +26,8 @@ def nuts(search: ModeSearch, budget: float, judged: Judged | None = None, timed:
     met = [points[density.values(points).argmax()] for points in search.met if len(points)]
     chosen = _most_unlike(modes, count, density, judged)
     chosen, met = (chosen * count)[:count] if complete else chosen, met[: count - len(chosen)]
-    if network := network_of(density):
-        fresh = [network.fresh_start(search.rng) for _ in range(policy.REPLICATES)]
-        met += [np.append(w, density.init[len(w) :]) for w in fresh]
     with density.meter.allowing(budget):
-        return Nuts(density, search.rng, chosen, met, timed)
+        return Nuts(density, search.rng, chosen, met + search.fresh_starts, timed)
 
 
 def _is_near_the_mass(search: ModeSearch) -> bool:
@@ -86,7 +59,7 @@ def _at(modes: list[Mode], density: Density, judged: Judged | None) -> Array:
 def doubts(search: ModeSearch, sampler: Sampler, chains: Chains) -> list[Doubt]:
     """Every reason to distrust the chains, apart from their mixing."""
     density, points = search.density, chains.draws.reshape(-1, chains.draws.shape[2])
-    if search.no_mode and not is_network(density):
+    if search.no_mode and not search.fresh_starts:
         (level,) = density.values(points[-1:])
         search.look_at_tails(Mode(points[-1], level, LowRank.diagonal(points.std(0) + 1e-100), "slice"), False)
     found, some = search.doubts, density.to_declared(points[:: -(-len(points) // 500)])
@@ -104,4 +77,4 @@ def _modes_agree(search: ModeSearch, sampler: Sampler, W: Array) -> bool:
     if not sampler.kernel.jumps:
         return True  # chains that began in the least alike would otherwise be in doubt for not mixing
     spread = np.ptp(_at(search.heavy, search.density, sampler.judged), axis=0)
-    return len(search.heavy) > 1 and bool((spread <= _SAME * sampler.judged.series(W).std(0)).all())
+    return len(search.heavy) > 1 and bool((spread <= policy.SAME_MODE * sampler.judged.series(W).std(0)).all())

@@ -117,4 +117,5 @@ class Sampler:
         stride = max(1, int(chain[..., 0].size / (2 * max(judged.ess, weights.ess, 4000))))  # it loses next to nothing
         draws = chain[::-stride, :, :d][::-1].swapaxes(0, 1)
         draws = draws.reshape(kernel.replicates, -1, d) if kernel.pooled else draws.copy()
-        return Chains(draws, weights, judged, level, kernel.description)
+        kept = self._steps - 1 - self._thin * stride * np.arange(len(chain[::-stride]))[::-1]
+        return Chains(draws, weights, judged, level, kernel.description, kernel.statistics(kept))

@@ -14,17 +14,19 @@ from bayesapprox.core.mode import Mode
 from bayesapprox.inference.optimise import climb
 from bayesapprox.inference.optimise.mode import find_mode, local_mode
 from bayesapprox.inference.probes import starts, tails
+from bayesapprox.inference.probes.levels import LevelRegion, level_regions
 from bayesapprox.inference.probes.profile import BULK, Profile, Slice, fit_slice, trace
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.curvature import Dense
 from bayesapprox.numerics.draws import log_sum_exp, normalise
 from bayesapprox.numerics.mixture import StudentMixture
 
-_MOST_MODES = 96
 _NEGLIGIBLE = 1e-7  # a mode with less than this share of the mass, by a rough estimate, is not worth an exact climb
 _NEAR = 4.5  # sds from a mode, within which its own Gaussian stands for the density
 _VALLEY = 5.0  # nats: a dip that trajectories seldom cross
 _IN_STEP = 8  # climbs that share each batch of evaluations
+#: A thorough search among few weights looks at this many points of the wide region, and climbs from the most promising.
+_SCREENED, _SCREENED_IN_BATCHES = 1024, 4096
 
 
 def climb_budget(density: Density) -> float:
@@ -59,6 +61,12 @@ class ModeSearch:
         self.met: list[Array] = []
         #: The weights that have more peaks than a scan could resolve.
         self.unresolved: list[int] = []
+        #: The level regions that a grid has covered.
+        self.covered: list[LevelRegion] = []
+        #: Where chains should start, if the modes cannot be listed.
+        self.fresh_starts: list[Array] = []
+        #: The climbs that ended far below every mode.
+        self._stranded = 0
         self._doubts: list[Doubt] = []
         self._minor: list[Mode] = []
         self._symmetries: list[Array] = []
@@ -80,10 +88,15 @@ class ModeSearch:
                 points.append(density.declared.unconstrained().to_declared(mode.w[None]))
             elif _distances(self.modes, mode.w).min() > 0.3:
                 self.modes.append(mode)
-        with np.errstate(all="ignore"):
-            places = [density.from_declared(np.unique(each, axis=0)) for each in points]
-        self.met += [each[np.isfinite(each).all(1)] for each in places]
+        for batch in points:
+            self.meet(batch)
         return self
+
+    @np.errstate(all="ignore")
+    def meet(self, W: Array) -> None:
+        """Take note of places (k, d), in the declared coordinates, for the next run to examine."""
+        places = self.density.from_declared(np.unique(W, axis=0))
+        self.met.append(places[np.isfinite(places).all(1)])
 
     def begin(self, budget: float = np.inf) -> "ModeSearch":
         """Climb from `init`, unless a mode is known already. If there is none, a slice at `init` stands in."""
@@ -123,6 +136,11 @@ class ModeSearch:
         return len(self.heavy) + (bool(self.slices) and self._beyond_a_valley) > 1 or bool(self.unresolved)
 
     @property
+    def is_rugged(self) -> bool:
+        """Whether climbs end in more than one place, so that they may have stopped short of where the mass is."""
+        return len(self.modes + self._minor) > 1 or self._stranded > self.climbs / _IN_STEP
+
+    @property
     def log_total(self) -> float:
         """A rough log of the density's integral."""
         return float(log_sum_exp(_log_masses(self.modes + self.slices)))
@@ -147,6 +165,8 @@ class ModeSearch:
         count = len(self.heavy)
         what = f"{count} mode{'s' * (count > 1)} with mass" if count else "the mass spread far from any mode"
         found = f"{self.climbs} climbs from scans and wide starts found {what}"
+        if self.covered:
+            found += f", also on a grid over {' and '.join(self.covered[-1].names)}"
         if self.unresolved:
             return f"{found}, and {self.density.names[self.unresolved[0]]} has more peaks than a scan could resolve."
         if not self.saturated:
@@ -169,7 +189,7 @@ class ModeSearch:
             points += map(_summits, self.look_at_tails(first, thorough=False))
         if len(first.w) <= 3 * policy.FEW:
             with self._within(max(budget, 2**12)):
-                points.append(starts.scan(self.density, first, region, 32, 512)[0])
+                points.append(starts.scan(self.density, first, region, 32, 512).peaks)
         with self._within(3 * budget):
             self._climb(self._unknown(np.vstack([first.w, *points]))[:4])
             self._climb(self._random_starts(4, region))
@@ -192,8 +212,9 @@ class ModeSearch:
             self._survey(region := starts.wide(self.density, self.heaviest))
             while self.met:
                 self.examine(self.met.pop())
-            if d <= policy.TINY:
-                self.examine(region.sample(int(min(4096 if self.density.batched else 256, budget / 8)), self.rng))
+            if d <= policy.FEW and patience >= policy.THOROUGH.patience:
+                count = _SCREENED_IN_BATCHES if self.density.batched and self.is_rugged else _SCREENED
+                self.examine(region.sample(int(min(count, budget / 8)), self.rng))
             # Among many modes, a run of repeats is likely even while some are unseen.
             while self._quiet < patience + 3 * (len(self.heavy) - 1) and self.climbs < most and self._may_go_on:
                 self._quiet = 0 if self._climb(self._random_starts(_IN_STEP, region)) else self._quiet + _IN_STEP
@@ -250,7 +271,7 @@ class ModeSearch:
     def _may_go_on(self) -> bool:
         """Among more than a few weights, it is hopeless to list the modes once most climbs reach a new one."""
         hopeless = len(self.density.space) > policy.FEW and len(self.modes) > max(_IN_STEP / 2, 0.4 * self.climbs)
-        return len(self.modes) <= _MOST_MODES and not hopeless and self.density.meter.spent < self._limit
+        return len(self.modes) <= policy.MOST_MODES and not hopeless and self.density.meter.spent < self._limit
 
     def _add(self, mode: Mode) -> None:
         self.modes.append(mode)
@@ -264,16 +285,45 @@ class ModeSearch:
             self._surveyed.append(centre)
             self.slices, found = [], self.look_at_tails(centre, thorough=True)
             self._necks += [profile for profile in found if profile.is_a_neck]
-            peaks = np.empty((0, d := len(centre.w)))
+            d = len(centre.w)
+            scanned = starts.Scan(np.empty((0, d)), [], [])
             if self._scans:
                 least = 512 if d <= policy.TINY else 128 if d <= policy.FEW else 64
                 sizes = (least, 2**15) if self.density.batched else (64 if d <= policy.FEW else 32, 2**12)
-                peaks, self.unresolved = starts.scan(self.density, centre, region, *sizes)
-            self._work_through(self._unknown(np.vstack([*map(_summits, found), peaks])))
+                scanned = starts.scan(self.density, centre, region, *sizes)
+                self.unresolved = scanned.unresolved
+            self._work_through(self._unknown(np.vstack([*map(_summits, found), scanned.peaks])))
+            if self.heaviest.log_mass <= centre.log_mass + 1 and self._every_tail:
+                for level in level_regions(self.density, centre, scanned.flattening):
+                    self._search_level(level, centre)
             if self.heaviest.log_mass <= centre.log_mass + 1:
-                self._cover(found, centre)
+                self._add_slices(found, centre)
 
-    def _cover(self, found: list[Profile], centre: Mode) -> None:
+    @np.errstate(all="ignore")
+    def _search_level(self, region: LevelRegion, centre: Mode) -> None:
+        """Cover a level region with a grid, and climb from its summits. One that is too large for that is a doubt."""
+        density = self.density
+        most = policy.MOST_CELLS if density.batched else policy.MOST_SLOW_CELLS
+        if region.cells <= min(most, density.meter.left / 2):
+            summits = region.summits()
+            self.covered.append(region)
+            self._climb(self._unknown(density.from_declared(region.density.to_declared(summits))))
+            return
+        # A region that only seems level along the lines through the mode leads climbs back to the known modes.
+        points = region.density.to_declared(region.at(self.rng.random((2 * _IN_STEP, len(region.levels)))))
+        ends, heights = climb.together(density, density.from_declared(points), centre.curvature, 0.0, self._is_done)
+        possible = heights > -np.inf
+        returned = [_distances(self.modes, end).min() < _NEAR for end in ends[possible]]
+        if sum(returned) < len(returned) / 2:
+            self.doubt(
+                Cause.MISSING_MASS,
+                f"The density is level along {' and '.join(region.names)}, over a region that could hold "
+                f"{region.cells:.1g} peaks as narrow as the one found. That is too many to search, so narrow the "
+                "bounds or the prior.",
+                centre,
+            )
+
+    def _add_slices(self, found: list[Profile], centre: Mode) -> None:
         """Add slices along the weight whose variance owes most to places far from every mode, if it owes much."""
         worst, start, weight, sd = 0.0, None, 0, centre.curvature.sd()
         for profile in found:
@@ -352,6 +402,7 @@ class ModeSearch:
         """The mode at the end of a climb, if it is new and matters. A lighter one is kept too."""
         best = self.heaviest.height
         lowest = best - 40 - 5 * min(len(w), policy.MODERATE)
+        self._stranded += bool(-np.inf < height < lowest)
         if height < lowest or not self._may_go_on or self._is_done(w, height) or self._is_joined(w, height):
             return None
         if height < best - 5 and len(w) <= policy.MODERATE:
@@ -374,13 +425,15 @@ class ModeSearch:
             level = mode.kind in ("ridge", "endless") and mode.height > best - deepest
             weighed = mode.kind == "spike" and any(neck.leads_to(mode.w) for neck in self._necks)
             if (level or mode.height > best + 1e-3) and not weighed:
-                astray = f"One start led to a place that is no mode, yet may hold much of the mass: {mode.reason}."
-                self.doubt(Cause.MISSING_MASS, astray, mode)
+                message = f"One start led to a place that is no mode, yet may hold much of the mass: {mode.reason}."
+                self.doubt(Cause.MISSING_MASS, message, mode)
             return None
         if self._is_joined(mode.w, mode.height):
             return None
         self._add(mode)
-        if len(self.modes) > _MOST_MODES and self.shares.min() < policy.HEAVY_SHARE / 10:  # make room for heavier ones
+        if (
+            len(self.modes) > policy.MOST_MODES and self.shares.min() < policy.HEAVY_SHARE / 10
+        ):  # make room for heavier ones
             self._minor.append(self.modes.pop(self.shares.argmin()))
         return mode if mode in self.heavy else None
 

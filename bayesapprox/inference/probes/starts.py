@@ -61,12 +61,22 @@ def at_init(density: Density) -> Mode:
     return Mode(init, climb.height(density, init), LowRank.diagonal(width), "slice")
 
 
-def scan(density: Density, mode: Mode, region: Region, least: int, most: int) -> tuple[Array, list[int]]:
-    """The peaks (k, d) met along each weight's line through the mode, highest first, and the lines that had too many.
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """What the weights' lines through a mode showed."""
 
-    A line begins with `least` points, and gets twice as many for as long as that shows more peaks.
-    """
-    d, peaks, tops, unresolved = len(mode.w), [], [], []
+    #: The peaks (k, d) that were met, highest first.
+    peaks: Array
+    #: The weights whose lines had more peaks than could be resolved.
+    unresolved: list[int]
+    #: The weights along which the density falls less and less steeply, and so may level off.
+    flattening: list[int]
+
+
+def scan(density: Density, mode: Mode, region: Region, least: int, most: int) -> Scan:
+    """Each line begins with `least` points, and gets twice as many for as long as that shows more peaks."""
+    d = len(mode.w)
+    peaks, tops, unresolved, flattening = [], [], [], []
     centres, widths = region.centre, region.width
     for j in range(d):
         levels, heights, count = np.empty(0), np.empty(0), 0
@@ -83,6 +93,8 @@ def scan(density: Density, mode: Mode, region: Region, least: int, most: int) ->
                 unresolved.append(j)
                 break
             count, fresh = len(found), (levels + 0.5 / len(levels)) % 1
+        if _flattens(places[order] - mode.w[j], mode.height - heights[order]):
+            flattening.append(j)
         if 1 < d <= policy.MODERATE and len(found) >= _MANY_PEAKS:
             points, heights = _others_following(density, mode, j, points, heights)
             found = order[_peaks(heights[order])]
@@ -93,7 +105,17 @@ def scan(density: Density, mode: Mode, region: Region, least: int, most: int) ->
             found = order[_peaks(heights[order])]
         peaks.append(points[found])
         tops.append(heights[found])
-    return np.concatenate(peaks)[np.argsort(-np.concatenate(tops))], unresolved
+    return Scan(np.concatenate(peaks)[np.argsort(-np.concatenate(tops))], unresolved, flattening)
+
+
+def _flattens(offsets: Array, depths: Array) -> bool:
+    """Whether the mean slope from the mode falls by a third on the way out. Under log-concavity it never falls.
+
+    The `offsets` from the mode are in ascending order.
+    """
+    slopes = depths / np.abs(offsets)
+    sides = slopes[offsets < 0][::-1], slopes[offsets > 0]
+    return any((side < np.maximum.accumulate(side) / 1.5).any() for side in sides)
 
 
 def _places(density: Density, j: int, centre: float, width: float, levels: Array) -> Array:

@@ -6,6 +6,7 @@ from bayesapprox.core import policy
 from bayesapprox.core.density import Density
 from bayesapprox.core.doubts import Cause
 from bayesapprox.inference.explore.funnels import Noncentred, without_funnels
+from bayesapprox.inference.explore.scale_families import without_non_normal_funnels
 from bayesapprox.inference.probes import tails
 from bayesapprox.inference.probes.search import ModeSearch, climb_budget
 from bayesapprox.posteriors.networks import network_of
@@ -22,8 +23,12 @@ def explored(
     """A search of a density without constraints, in coordinates without funnels. Its `density` is the one to sample."""
     if is_network(density) and not for_ensembles:
         search = ModeSearch(density, rng).without_a_mode("A network's modes are too many to list, so none was sought.")
+        network = network_of(density)
+        assert network
+        fresh = [network.fresh_start(rng) for _ in range(policy.REPLICATES)]
+        search.fresh_starts = [np.append(w, density.init[len(w) :]) for w in fresh]
         return search.take_findings() if take_findings else search
-    search = ModeSearch(without_funnels(density, rng), rng)
+    search = ModeSearch(without_non_normal_funnels(density, rng) or without_funnels(density, rng), rng)
     for neck in search.density.endless_necks() if isinstance(search.density, Noncentred) else ():
         search.doubt(Cause.IMPROPER, tails.why_improper(search.density, neck), neck.slices[-1])
     if take_findings:

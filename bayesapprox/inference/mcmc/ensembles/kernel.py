@@ -4,9 +4,8 @@ import numpy as np
 
 from bayesapprox.core import policy
 from bayesapprox.core.density import Density
-from bayesapprox.core.doubts import Cause, Doubt
-from bayesapprox.core.errors import NotConverged
-from bayesapprox.inference.mcmc.ensembles.annealing import anneal
+from bayesapprox.core.doubts import Doubt
+from bayesapprox.inference.mcmc.ensembles.annealing import Annealed, anneal
 from bayesapprox.inference.mcmc.ensembles.tuning import Tuning
 from bayesapprox.inference.mcmc.ensembles.walkers import Walkers
 from bayesapprox.inference.mcmc.kernel import Kernel
@@ -19,7 +18,7 @@ from bayesapprox.posteriors.predicts import Predicts
 _WALKERS = 32
 _MANY_ROWS = 1000  # of data, beyond which a batch saves little
 _RETUNE = 6  # a run that must grow by more than this factor is worth more as further tuning
-_ASTRAY = 10  # nats of log Z by which a tempered run falls short when it has missed where the mass is
+_MISSED = 10  # nats of log Z by which a tempered run falls short when it has missed where the mass is
 
 
 def _walkers(density: Density, ensembles: int, tempered: bool) -> int:
@@ -35,6 +34,21 @@ def _particles(density: Density) -> int:
     if isinstance(declared, Predicts) and len(declared.y) > _MANY_ROWS:
         return _WALKERS
     return (4 if density.batched else 2) * _WALKERS
+
+
+def temper(search: ModeSearch, budget: float) -> Annealed:
+    """Independent runs of tempered sampling from the prior, or from far around the mode where that is flat.
+
+    Particles that the modes do not explain lead the search to new ones. Raises NotConverged beyond the `budget`.
+    """
+    density = search.density
+    region, init = starts.wide(density, search.heaviest), starts.at_init(density)
+    wide = StudentMixture.diagonal(region.centre, region.width)
+    wide = wide.blended(StudentMixture.diagonal(init.w, init.curvature.sd()), 0.15)
+    with density.meter.allowing(budget):
+        annealed = anneal(density, wide, policy.REPLICATES, _particles(density), search.rng)
+        search.examine(np.unique(np.concatenate(annealed.particles), axis=0))
+    return annealed
 
 
 class Ensembles(Kernel):
@@ -57,7 +71,7 @@ class Ensembles(Kernel):
         proposal = proposal or StudentMixture.diagonal(start.mean((0, 1)), start.std((0, 1)))
         self.density, self.replicates = density, len(start)
         self.walkers = Walkers(density, start, proposal, rng, budget)
-        self.tuning, self._unchecked = Tuning(self.walkers, proposal), list[Doubt]()
+        self.tuning = Tuning(self.walkers, proposal)
         self.walkers.target.calls = self.walkers.target.undefined = 0
 
     @classmethod
@@ -71,34 +85,17 @@ class Ensembles(Kernel):
         return cls(density, start, search.rng, budget, proposal)
 
     @classmethod
-    def tempered(cls, search: ModeSearch, count: int, budget: float) -> "Ensembles":
-        """Each starts where its own run of tempered sampling from the prior ended, and so owes nothing to the modes.
-
-        Particles that the modes do not explain lead the search to new ones.
-        """
-        density, d, limit = search.density, len(search.density.space), search.density.meter.spent + budget
-        region, init = starts.wide(density, search.heaviest), starts.at_init(density)
-        wide = StudentMixture.diagonal(region.centre, region.width)
-        wide = wide.blended(StudentMixture.diagonal(init.w, init.curvature.sd()), 0.15)
-        try:
-            with density.meter.allowing(0.6 * budget):
-                annealed = anneal(density, wide, count, _particles(density), search.rng)
-                search.examine(np.unique(np.concatenate(annealed.particles), axis=0))
-        except NotConverged:
-            kernel = cls.around(search, count, limit - density.meter.spent)
-            unfinished = "Tempered sampling from a wide start did not finish within its budget."
-            kernel._unchecked = [Doubt(Cause.UNCHECKED, unfinished)]
-            return kernel
-        start, proposal = annealed.particles[:, : _walkers(density, count, tempered=True)], search.mixture()
+    def tempered(cls, search: ModeSearch, annealed: Annealed, budget: float) -> "Ensembles":
+        """Each starts where one run of tempered sampling from a wide start ended, and so owes nothing to the modes."""
+        density, d, count = search.density, len(search.density.space), len(annealed.particles)
+        start, proposal = annealed.particles[:, : _walkers(density, count, tempered=True)].copy(), search.mixture()
         # Walkers on a peak that holds nothing would stay there, since the proposal never goes near it.
-        astray = annealed.log_z < max(annealed.log_z.max(), search.log_total - d / 2) - _ASTRAY
-        start[astray] = proposal.sample(start[..., 0].size, search.rng).reshape(start.shape)[astray]
+        missed = annealed.log_z < max(annealed.log_z.max(), search.log_total - d / 2) - _MISSED
+        start[missed] = proposal.sample(start[..., 0].size, search.rng).reshape(start.shape)[missed]
         # Where the mass is far from every mode, the tempered run's own fit is the better proposal.
         points = np.concatenate(start)
-        far = np.median(annealed.proposal.log_prob(points) - proposal.log_prob(points)) > 10 + d and not astray.all()
-        kernel = cls(density, start, search.rng, limit - density.meter.spent, annealed.proposal if far else proposal)
-        kernel.note = f"Tempered sampling from a wide start ran {count} times."
-        return kernel
+        far = np.median(annealed.proposal.log_prob(points) - proposal.log_prob(points)) > 10 + d and not missed.all()
+        return cls(density, start, search.rng, budget, annealed.proposal if far else proposal)
 
     @property
     def proposal(self) -> StudentMixture:
@@ -121,4 +118,4 @@ class Ensembles(Kernel):
 
     def doubts(self) -> list[Doubt]:
         self.walkers.target.refuse_if_often_undefined()
-        return self._unchecked
+        return []

@@ -4,7 +4,7 @@ import emcee
 import numpy as np
 
 from bayesapprox.core import policy
-from bayesapprox.inference.mcmc.ensembles import gaps
+from bayesapprox.inference.importance import gaps
 from bayesapprox.inference.mcmc.ensembles.moves import Differential, Independent, Leapfrog, Move
 from bayesapprox.inference.mcmc.ensembles.surrogate import Surrogate
 from bayesapprox.inference.mcmc.ensembles.walkers import Walkers

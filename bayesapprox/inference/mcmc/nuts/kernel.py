@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from bayesapprox.core import policy
 from bayesapprox.core.density import Density
 from bayesapprox.core.doubts import Cause, Doubt
 from bayesapprox.core.mode import Mode
@@ -15,14 +16,8 @@ from bayesapprox.inference.mcmc.nuts.trajectories import MAX_DEPTH
 from bayesapprox.inference.mcmc.nuts.warmup import CHAINS, Warmup
 from bayesapprox.numerics.arrays import Array
 
-#: A place that cannot be entered holds about as much of the mass as the share of transitions that diverge at it.
-_MOST_DIVERGENT = 1e-3
-#: A chain that stays put in more of its transitions than this is stuck; a healthy one does so in a few percent.
-_MOST_STAYED = 0.5
-#: Below this E-BFMI the energy mixes poorly (Betancourt 2016), unless a long run has given it this ESS all the same.
-_LEAST_BFMI, _ENOUGH_ENERGIES = 0.3, 400
 #: Chains that stay put this often, in a run that must grow by this factor, linger where their steps must be split.
-_STICKY, _SLOW = 0.02, 4
+_OFTEN_STAYED, _SLOW = 0.02, 4
 #: How many times the step size is halved before its faults are reported.
 _RETRIES = 2
 
@@ -67,13 +62,19 @@ class Nuts(Kernel):
         return np.dstack([trace.draws, trace.values])[:, thin - 1 :: thin].swapaxes(0, 1)
 
     def retuned(self, chain: Array, shortfall: float) -> bool:
-        sticky = not self._retries and shortfall > _SLOW and np.dstack(self._blocks)[2].mean() > _STICKY
-        if self._retries >= _RETRIES or not (sticky or self._step_faults()):
+        lingers = not self._retries and shortfall > _SLOW and np.dstack(self._blocks)[2].mean() > _OFTEN_STAYED
+        if self._retries >= _RETRIES or not (lingers or self._step_faults()):
             return False
         smaller, depth = StepSize(self.settings.step_sizes[0].size / 2), min(self.settings.depth + 1, MAX_DEPTH)
         self.settings = replace(self.settings, step_sizes=[smaller] * CHAINS, depth=depth)
         self._retries, self._blocks = self._retries + 1, []
         return True
+
+    def statistics(self, kept: Array) -> dict[str, Array]:
+        energies, diverged, _ = np.dstack(self._blocks)
+        # A draw is marked if any transition since the last draw that was kept has diverged.
+        divergences = np.diff(np.cumsum(diverged, axis=1)[:, kept], prepend=0)
+        return {"energy": energies[:, kept], "diverging": divergences > 0}
 
     def diagnostics(self) -> dict[str, float]:
         energies, diverged, _ = np.dstack(self._blocks)
@@ -82,7 +83,10 @@ class Nuts(Kernel):
 
     def doubts(self) -> list[Doubt]:
         faults, bfmi, energies = self._step_faults(), self.diagnostics()["bfmi"], np.dstack(self._blocks)[0]
-        if bfmi < _LEAST_BFMI and Mixing.of(energies.T[..., None], ["energy"], CHAINS).ess < _ENOUGH_ENERGIES:
+        if (
+            bfmi < policy.LEAST_BFMI
+            and Mixing.of(energies.T[..., None], ["energy"], CHAINS).ess < policy.ENOUGH_ENERGIES
+        ):
             faults.append(
                 f"The chains' energy mixes poorly (E-BFMI {bfmi:.2f}), so they may have missed a funnel's neck or a "
                 "heavy tail."
@@ -92,11 +96,11 @@ class Nuts(Kernel):
     def _step_faults(self) -> list[str]:
         """The reasons for doubt that a smaller step might remove."""
         (_, diverged, stayed), faults = np.dstack(self._blocks), []
-        if diverged.mean() > _MOST_DIVERGENT:
+        if diverged.mean() > policy.MOST_DIVERGENT:
             faults.append(
                 f"{diverged.mean():.1%} of the chains' transitions diverged, so part of the posterior may be missing. "
                 "The usual causes are a funnel, which a non-centred form removes, and bounds that were not declared."
             )
-        if stuck := int((stayed.mean(1) > _MOST_STAYED).sum()):
+        if stuck := int((stayed.mean(1) > policy.MOST_STAYED).sum()):
             faults.append(f"{stuck} of the {CHAINS} chains got stuck, and stayed put in most of their transitions.")
         return faults

@@ -1,0 +1,1 @@
+"""Importance sampling: heavy-tailed proposals, and weighted independent points that test themselves."""

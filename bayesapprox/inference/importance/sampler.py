@@ -1,0 +1,212 @@
+"""Weighted independent points from a heavy-tailed proposal, in independent replicates.
+
+Each replicate is the same Sobol sequence under a random digital shift of its own, so their scatter is an honest error.
+A short pilot run comes first. If its weights are nearly even it is kept, and otherwise the proposal learns from it.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from bayesapprox.core import policy
+from bayesapprox.core.density import Density
+from bayesapprox.inference.importance import gaps
+from bayesapprox.inference.importance.axes import Stretched
+from bayesapprox.inference.probes.search import ModeSearch
+from bayesapprox.numerics.arrays import Array, blocks
+from bayesapprox.numerics.diagnostics import pareto_smooth
+from bayesapprox.numerics.draws import normalise, resample
+from bayesapprox.numerics.mixture import StudentMixture
+
+#: Each replicate grows by a multiple of this many points, which keeps a Sobol sequence balanced.
+_BLOCK = 64
+_BITS = 30
+#: The share of the points that a proposal about one mode spends on its far tails.
+_DEFENCE = 0.05
+#: A proposal whose effective sample is this share of its points has nothing more to learn.
+_EFFICIENT = 0.8
+#: Where the log weights of the pilot have a greater sd than this, no adaptation will make them even.
+_HOPELESS_SPREAD = 4.0
+#: Adaptation has at most this many rounds, and ends when one multiplies the efficiency by less than this.
+_ROUNDS, _WORTHWHILE_GAIN = 4, 1.1
+#: The share of an adapted proposal that stays as it was first given, so that no mode or tail is forgotten.
+_ANCHORED = 0.2
+_MOST_COMPONENTS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class WeightedPoints:
+    """`points` (replicates, k, d) of `density` that were drawn from `proposal`, with the log density at each.
+
+    `shifts` (replicates, d + 1) are the digital shifts of the replicates' Sobol sequences.
+    """
+
+    density: Density
+    proposal: StudentMixture
+    shifts: Array
+    points: Array
+    heights: Array
+    log_weights: Array
+
+    @classmethod
+    def drawn(
+        cls, density: Density, proposal: StudentMixture, count: float, rng: np.random.Generator
+    ) -> "WeightedPoints":
+        """At least `count` points in all."""
+        d = len(density.space)
+        shifts = rng.integers(2**_BITS, size=(policy.REPLICATES, d + 1), dtype=np.uint32)
+        nothing = np.empty((policy.REPLICATES, 0))
+        return cls(density, proposal, shifts, np.empty((policy.REPLICATES, 0, d)), nothing, nothing).extended(count)
+
+    def __len__(self) -> int:
+        return self.log_weights.size
+
+    @np.errstate(all="ignore")
+    def extended(self, count: float, most: float = np.inf) -> "WeightedPoints":
+        """With more points of the same sequences: at least `count` in all, unless that is more than `most`."""
+        replicates, start, d = self.points.shape
+        stop = _BLOCK * int(min(np.ceil(count / replicates / _BLOCK), most / replicates / _BLOCK))
+        if stop <= start:
+            return self
+        digits = _sobol_digits(d + 1, 1 << (stop - 1).bit_length())[start:stop] ^ self.shifts[:, None]
+        points = self.proposal.from_levels((digits.reshape(-1, d + 1) + 0.5) / 2**_BITS)
+        heights = np.concatenate([self.density.values(points[part]) for part in blocks(len(points), d, 2**18)])
+        log_weights = np.nan_to_num(heights - self.proposal.log_prob(points), nan=-np.inf, neginf=-np.inf)
+        return replace(
+            self,
+            points=np.concatenate([self.points, points.reshape(replicates, -1, d)], axis=1),
+            heights=np.hstack([self.heights, heights.reshape(replicates, -1)]),
+            log_weights=np.hstack([self.log_weights, log_weights.reshape(replicates, -1)]),
+        )
+
+    @cached_property
+    def weights(self) -> Array:
+        """Of all the points, replicate after replicate. They sum to 1, unless the density is zero at every point."""
+        return np.nan_to_num(normalise(self.log_weights.ravel())[0])
+
+    @property
+    def log_integral(self) -> float:
+        return float(normalise(self.log_weights.ravel())[1] - np.log(len(self)))
+
+    @property
+    def ess(self) -> float:
+        """Kish's effective sample size. It gives no credit for the evenness of a Sobol sequence."""
+        return float(1 / (self.weights @ self.weights)) if self.weights.any() else 0.0
+
+    @property
+    def efficiency(self) -> float:
+        return self.ess / len(self)
+
+    @cached_property
+    def pareto_k(self) -> float:
+        return pareto_smooth(self.log_weights.ravel())[1]
+
+    @property
+    def is_reliable(self) -> bool:
+        """Whether the weights have a tail light enough for the replicates' scatter to be the error."""
+        heaviest = self.weights.max()
+        if not np.isfinite(self.log_weights.max(1)).all() or heaviest * self.ess > policy.MOST_DRAWS_IN_A_POINT:
+            return False
+        return heaviest * len(self) <= policy.BOUNDED_WEIGHT or self.pareto_k <= policy.MOST_PARETO_K
+
+
+@lru_cache(maxsize=8)
+def _sobol_digits(d: int, count: int) -> Array:
+    """The first points (count, d) of one scrambled Sobol sequence, as integers."""
+    from scipy.stats import qmc
+
+    return (qmc.Sobol(d, bits=_BITS, rng=0).random(count) * 2**_BITS).astype(np.uint32)
+
+
+def piloted(search: ModeSearch) -> WeightedPoints:
+    """A first sample from the best proposal that can be fitted to what the search has found."""
+    density, rng = search.density, search.rng
+    d = len(density.space)
+    pilot_size = _BLOCK * policy.REPLICATES
+    mixture = search.mixture()
+    if len(mixture.weights) > 1:
+        sample = WeightedPoints.drawn(density, mixture, 2 * pilot_size, rng)
+        return _adapted(sample, rng) if d <= gaps.MOST_WEIGHTS else sample
+    standard = StudentMixture(np.ones(1), np.zeros((1, d)), np.eye(d)[None], _DEFENCE)
+    whitened = Stretched.whitened(density, search.heaviest)
+    sample = WeightedPoints.drawn(whitened, standard, pilot_size, rng)
+    if sample.efficiency > _EFFICIENT or (d > gaps.MOST_WEIGHTS and not _spread(sample) < _HOPELESS_SPREAD):
+        return sample
+    sample = WeightedPoints.drawn(whitened.fitted(), standard, 2 * pilot_size, rng)
+    return _adapted(sample, rng)
+
+
+def _spread(sample: WeightedPoints) -> float:
+    """The sd of the log weights, judged from their upper half."""
+    median, upper = np.quantile(sample.log_weights, [0.5, 0.84], method="lower")
+    return float(upper - median) if median > -np.inf else np.inf
+
+
+def _adapted(sample: WeightedPoints, rng: np.random.Generator) -> WeightedPoints:
+    """A fresh sample from a proposal that has learned from this one, for as long as that pays."""
+    density, anchor = sample.density, sample.proposal
+    is_few = len(density.space) <= gaps.MOST_WEIGHTS
+    fitted = anchor
+    for index in range(_ROUNDS):
+        if sample.efficiency > _EFFICIENT or not sample.ess:
+            break
+        if not is_few:
+            proposal = _regressed(sample)
+        elif len(anchor.weights) <= _MOST_COMPONENTS:
+            fitted = _refitted(fitted, sample, grow=index > 0, rng=rng)
+            proposal = fitted.blended(anchor, _ANCHORED)
+        else:
+            break
+        fresh = WeightedPoints.drawn(density, proposal, 4 * _BLOCK * policy.REPLICATES, rng)
+        gain = fresh.efficiency / sample.efficiency
+        if gain > 1:
+            sample = fresh
+        if gain < _WORTHWHILE_GAIN:
+            break
+    if not is_few or sample.efficiency > _EFFICIENT or not sample.ess or density.declared.concave:
+        return sample
+    # Weights can show only the gaps that a point has fallen into, so walk out along any ridge as well.
+    chosen = resample(sample.weights, 4 * _BLOCK, rng)
+    visited = np.column_stack([np.concatenate(sample.points)[chosen], sample.heights.ravel()[chosen]])
+    proposal = gaps.filled(density, sample.proposal, visited, rng)
+    return sample if proposal is sample.proposal else WeightedPoints.drawn(density, proposal, len(sample), rng)
+
+
+def _refitted(mixture: StudentMixture, sample: WeightedPoints, grow: bool, rng: np.random.Generator) -> StudentMixture:
+    """By steps of EM on the weighted points, with more components if it may `grow` and they can be fitted."""
+    d = mixture.means.shape[1]
+    # Truncating the weights keeps a single heavy point from collapsing a component (Ionides 2008).
+    weights = np.minimum(sample.weights, len(sample) ** -0.5)
+    effective = weights.sum() ** 2 / (weights @ weights)
+    points = np.concatenate(sample.points)[resample(weights, len(sample), rng)]
+    size = len(mixture.weights)
+    room = min(int(effective / (30 + d * (d + 3))), _MOST_COMPONENTS) - size
+    if grow and room > 0:
+        mixture = mixture.split(points, min(room, size))
+    return mixture.refitted(points, effective, iterations=1 if len(mixture.weights) == 1 else 4)
+
+
+def _regressed(sample: WeightedPoints) -> StudentMixture:
+    """Among many weights: a diagonal proposal, moved and scaled by regressing the log weights on each coordinate.
+
+    The weighted moments would be far noisier. A coefficient that is within its noise is left out.
+    """
+    proposal = sample.proposal
+    mean, sd = proposal.means[0], np.diag(proposal.roots[0])
+    z = (np.concatenate(sample.points) - mean) / sd
+    squares = np.square(z).mean(1)
+    typical = np.abs(squares - 1) < 4 * np.sqrt(2 / z.shape[1])  # this leaves out the points of the far tails
+    z, log_weights = z[typical], sample.log_weights.ravel()[typical]
+    floor = np.median(log_weights) - 4 * _spread(sample)
+    if not np.isfinite(floor):
+        return proposal
+    residuals = np.maximum(log_weights, floor)
+    residuals -= residuals.mean()
+    # These two Hermite polynomials are orthonormal under the proposal, so each coefficient is a mean.
+    coefficients = np.array([residuals @ z, residuals @ (z**2 - 1) / np.sqrt(2)]) / len(z)
+    noise = residuals.var() / len(z)
+    slope, curvature = coefficients * (1 - 2 * noise / (coefficients**2 + 1e-300)).clip(0)
+    variance = 1 / (1 - np.sqrt(2) * curvature).clip(0.5, 1.5)
+    moved = mean + sd * variance * slope
+    return replace(proposal, means=moved[None], roots=np.diag(sd * np.sqrt(variance))[None])
