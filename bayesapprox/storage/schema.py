@@ -53,7 +53,7 @@ RECORDS: dict[str, tuple[type, str]] = {
         "for_intervals intervals events remarks stopped",
     ),
     "cell": (Cell, "method verdict fit measured log_loss evaluations seconds notes verdicts"),
-    "measurement": (Measurement, "error se each floor ceiling"),
+    "measurement": (Measurement, "error se each floor ceiling by_place"),
 }
 #: Models and priors are kept as the arguments that made them, under their public names, which never change.
 MODELS: dict[str, type] = {name: getattr(models, name) for name in models.__all__}

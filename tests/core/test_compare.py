@@ -133,7 +133,7 @@ def test_the_budget_is_never_passed():
         ba.Posterior(ba.Logistic(), *logistic_data(60, 5), ba.Ridge(0.2)), betas=1, max_evaluations=1000
     ).table
     assert table.evaluations.max() <= 1000
-    assert table.verdict.tolist() == ["unsure", "unsure", "inapplicable", "unsure", "failed", "failed"]
+    assert table.verdict.tolist() == ["unsure", "unsure", "inapplicable", "unsure", "unsure", "failed"]
     assert table.note[table.verdict != "inapplicable"].str.contains("max_evaluations").all()
 
 

@@ -151,7 +151,7 @@ def exact_sd(log_likelihood, sds):
 
 def errors_of_mean(reference, values):
     """In Monte Carlo standard errors, for a function of the sd whose exact mean is zero."""
-    means = np.array([values(each.nodes[0][:, 1]).mean() for each in reference.replicates])
+    means = np.array([each.nodes[1] @ values(each.nodes[0][:, 1]) for each in reference.replicates])
     return abs(means.mean()) / stats.sem(means)
 
 

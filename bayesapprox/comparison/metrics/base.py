@@ -52,7 +52,7 @@ class Measurement:
     floor: float = 0.0
     #: How large the distance may be at a place whose own error is greater than `se`.
     ceiling: float = 0.0
-    #: The `error`, `se` and `ceiling` of each place alone, (3, places). A saved file does not keep them.
+    #: The `error`, `se` and `ceiling` of each place alone, (3, places).
     by_place: Array | None = None
 
     def places(self) -> list["Measurement"]:
