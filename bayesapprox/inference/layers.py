@@ -14,7 +14,7 @@ from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.models.architectures import sandwich
 from bayesapprox.models.inputs import Rows
-from bayesapprox.models.network import Layer
+from bayesapprox.models.network import Layer, Network
 from bayesapprox.models.outputs import OutputModel
 from bayesapprox.numerics.arrays import Array, blocks
 from bayesapprox.numerics.curvature import BlockDiagonal, Curvature, Dense, Kronecker, LowRank
@@ -29,18 +29,37 @@ Block = tuple[Array, Curvature]
 def check_layers(density: Density, last_layer: bool, factored: bool) -> None:
     """Refuse, before any training, what the curvatures below cannot serve."""
     network = any_network(density)
-    if network is None or not network.layers:
+    if network is None or not (network.layers or (last_layer and not factored)):
         raise NotApplicable("This curvature needs a network with linear or convolutional layers: an MLP or a Torch.")
     if density.declared.bounds.bounded[: len(network.space)].any():
         raise NotApplicable("This curvature needs a prior that leaves the network's weights without bounds.")
-    for layer in network.layers[-last_layer:]:
-        size = max(layer.units, layer.inputs) if factored else layer.span.stop - layer.span.start
+    if last_layer:
+        _check_last_layer(network, factored)
+    for layer in network.layers[-last_layer:] if factored else ():
+        size = max(layer.units, layer.inputs)
         if size > _MOST_IN_A_FACTOR:
-            remedy = "Leave that layer out of weights=." if factored else 'Add curvature="kronecker".'
             raise NotApplicable(
                 f"A layer of {layer.units:,} × {layer.inputs:,} weights needs a matrix of {size:,} rows, and the limit "
-                f"is {_MOST_IN_A_FACTOR:,}. {remedy}"
+                f"is {_MOST_IN_A_FACTOR:,}. Leave that layer out of weights=."
             )
+
+
+def _check_last_layer(network: Network, factored: bool) -> None:
+    span = network.last_layer()
+    if span is None:
+        raise NotApplicable(
+            "The module's last layer cannot be told from the others. Name it in Torch's weights=, and use Laplace()."
+        )
+    if factored and not span.start <= network.layers[-1].span.start < span.stop:
+        raise NotApplicable(
+            "The module's last layer is not a plain linear layer or convolution, so it has no Kronecker factors. Leave "
+            'out curvature="kronecker".'
+        )
+    if not factored and (size := span.stop - span.start) > _MOST_IN_A_FACTOR:
+        raise NotApplicable(
+            f"The last layer's {size:,} weights need a matrix of as many rows, and the limit is "
+            f'{_MOST_IN_A_FACTOR:,}. Add curvature="kronecker".'
+        )
 
 
 class Layerwise:
@@ -83,7 +102,8 @@ class Layerwise:
 
     def last_layer(self, curvature: str) -> BlockDiagonal:
         """The last layer's part of the "hessian", of the "gauss-newton" curvature, or of that one's "diagonal"."""
-        span = self.network.layers[-1].span
+        span = self.network.last_layer()
+        assert span
         if curvature == "diagonal":
             return self._joined([self._diagonal(span), *self._own_block()])
         A = np.diag(self._prior[span])

@@ -185,7 +185,7 @@ def test_frozen_parameters_stay_as_trained():
         (lambda: F.relu, "takes a torch.nn.Module"),
         (nn.Tanh, "no parameters"),
         (lambda: nn.LazyLinear(3), "lazy layers"),
-        (lambda: nn.Linear(5, 3), r"fails on inputs of shape \(3, 4\)"),
+        (lambda: nn.Linear(5, 3), r"fails on inputs of shape \(4, 4\)"),
         (lambda: nn.Linear(4, 2), "one logit for each of the 3 classes"),
         (lambda: nn.Sequential(nn.Linear(4, 3), nn.Softmax(1)), "takes logits"),
         (lambda: nn.RNN(4, 3), "returns a tuple"),

@@ -7,7 +7,7 @@ import copy
 import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
@@ -18,7 +18,7 @@ from torch import Tensor
 from torch.func import functional_call, vmap
 
 from bayesapprox.models.network import Layer
-from bayesapprox.models.pytorch.trace import Call, Trace
+from bayesapprox.models.pytorch.trace import Call, ExactEmbeddings, Trace
 from bayesapprox.numerics.arrays import Array, first_few
 
 #: `functional_call` lends the weights to the module for as long as it runs.
@@ -39,6 +39,8 @@ class Module:
     input_type: type = np.float64
     #: Whether it drew random numbers when it was last `traced`.
     is_random = False
+    #: Whether it has been seen to need `ExactEmbeddings`, which slows every call a little.
+    _mends_embeddings = False
 
     def __init__(self, module: Any, weights: Sequence[str] | None) -> None:
         if not isinstance(module, torch.nn.Module):
@@ -84,10 +86,14 @@ class Module:
         pieces = zip(shapes.items(), w.split_with_sizes(list(map(math.prod, shapes.values()))), strict=True)
         return {name: piece if len(shape) == 1 else piece.view(shape) for (name, shape), piece in pieces}
 
+    def _mended(self) -> AbstractContextManager[Any]:
+        return ExactEmbeddings() if self._mends_embeddings else nullcontext()
+
     def _run(self, parameters: dict[str, Tensor], inputs: Tensor) -> Tensor:
         """(n, units)."""
         lent = {alias: parameters[name] for alias, name in self._aliases.items()}
-        return functional_call(self.module, lent, inputs, tie_weights=False).reshape(len(inputs), -1)
+        with self._mended():
+            return functional_call(self.module, lent, inputs, tie_weights=False).reshape(len(inputs), -1)
 
     def _mapped(self, function: Callable[..., Tensor], *batches: Tensor) -> Tensor:
         if self._can_vmap and len(batches[0]) > 1:
@@ -106,13 +112,28 @@ class Module:
         inputs = self._inputs(X)
         with _recording(False), torch.random.fork_rng(devices=[]):
             state = torch.get_rng_state()
-            with Trace() as trace:
+            with Trace() as trace, ExactEmbeddings() as embeddings:
                 output = self.module(inputs)
+            self._mends_embeddings |= embeddings.was_needed
             self.is_random = not torch.equal(state, torch.get_rng_state())
         return trace.calls, inputs, output
 
     def uncertain(self) -> dict[Tensor, slice]:
         return {self.module.get_parameter(name): span for name, span in self.spans.items()}
+
+    def fixed_and_uncertain(self) -> dict[Tensor, str | None]:
+        """Every parameter and buffer, with its name if it is uncertain."""
+        fixed = dict.fromkeys([*self.module.parameters(), *self.module.buffers()])
+        return fixed | {self.module.get_parameter(name): name for name in self.spans}
+
+    def at_random_parameters(self, X: Array, scale: float, rng: np.random.Generator) -> Array:
+        """The outputs (n, units) with every parameter, fixed or not, drawn with this sd."""
+        drawn = {name: _tensor(rng.normal(0, scale, old.shape)) for name, old in self.module.named_parameters()}
+        try:
+            with _recording(False), self._mended():
+                return functional_call(self.module, drawn, self._inputs(X)).reshape(len(X), -1).numpy()
+        except Exception:  # The user's forward may refuse such parameters in any way, which shows nothing.
+            return np.full((len(X), 1), np.nan)
 
     def _matrix_name(self, layer: Layer) -> str:
         return next(name for name, span in self.spans.items() if span == layer.matrix)
@@ -121,7 +142,7 @@ class Module:
         """What feeds a layer before which no weight is uncertain, (n, inputs)."""
         matrix = self.module.get_parameter(self._matrix_name(layer))
         inputs = self._inputs(X)
-        with _recording(False), Trace(lambda call: call.weight is matrix) as trace:
+        with _recording(False), Trace(lambda call: call.weight is matrix) as trace, self._mended():
             self.module(inputs)
         return trace.calls[0].args[0].reshape(len(X), -1).numpy()
 
@@ -158,7 +179,8 @@ class Module:
         with _recording(True):
             twin, weights, parameters = self._twin
             weights[:] = w
-            outputs = twin(self._inputs(X))
+            with self._mended():
+                outputs = twin(self._inputs(X))
 
         def pullback(gradients: Array) -> Array:
             if not outputs.requires_grad:

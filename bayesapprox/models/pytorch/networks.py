@@ -3,8 +3,8 @@
 import copy
 import math
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import accumulate
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -15,41 +15,93 @@ from bayesapprox.models.architectures import Architecture
 from bayesapprox.models.inputs import Inputs
 from bayesapprox.models.mlp import FullyConnected
 from bayesapprox.models.network import ALL, Layer, Network
-from bayesapprox.models.pytorch import trace
+from bayesapprox.models.pytorch import checks, trace
 from bayesapprox.models.pytorch.module import Module
 from bayesapprox.numerics.arrays import Array, blocks
 from bayesapprox.numerics.bounds import Bounds
 
 _MOST_NAMES = 2**17  # held as strings; ten million would take a gigabyte
+#: Every module is traced on so many rows, both together and alone.
+_TRACED_ROWS = 4
+#: One that runs through autograd is checked on more, as far as their activations are few enough.
+_MOST_ROWS, _MOST_ACTIVATIONS = 64, 2**22
 
 
 def bound(module: Module, inputs: Inputs, X: Array, outputs: Sequence[str]) -> Network:
     """The network for these inputs, once a few rows have shown that the module can serve."""
     if not inputs.width:
         raise ValueError("A Torch module needs inputs, but X has none.")
-    module, every_class = copy.copy(module), outputs[0] != ""  # only Softmax names its outputs
-    rows = X[[0, len(X) // 2, -1]]
-    calls, given, output = _tried(module, inputs.shaped(rows), whole_numbers=not (rows % 1).any())
-    _check_shape(output, len(rows), len(outputs) + every_class, every_class)
-    _check_rows(module, inputs.shaped(rows), output)
-    layers = trace.layers(calls, module.uncertain(), len(rows))
+    module = copy.copy(module)
+    every_class = outputs[0] != ""  # Only Softmax names its outputs.
+    rows = inputs.shaped(checks.varied_rows(X, _TRACED_ROWS))
+    calls, given, output = _tried(module, rows, whole_numbers=not (rows % 1).any())
+    checks.check_shape(output, len(rows), len(outputs) + every_class, every_class)
+    checks.check_not_random(module)
+    alone = [_tried(module, row[None])[0] for row in rows]
+    layers = trace.layers(calls, alone, module.uncertain())
     covered = sum(layer.span.stop - layer.span.start for layer in layers.values()) == len(module.start)
     network: Converted | Differentiated
     if covered and (activation := trace.fully_connected(calls, layers, output, every_class)):
+        # These layers are known to treat rows alone and to have their gradient, so a large body is run no further.
         first = next(iter(layers))
         has_body = not trace.only_reshapes(calls[: calls.index(first)], given, first.args[0])
         network = Converted(list(layers.values()), activation, has_body)
     else:
-        network = Differentiated(list(layers.values()), calls, len(rows))
+        head, last_call = _head(module, calls, rows)
+        # A layer that runs after the head has no effect on the output.
+        used = [layer for call, layer in layers.items() if calls.index(call) <= last_call]
+        network = Differentiated(used, head, calls, len(rows))
         network.smooth = trace.is_smooth(calls, module.uncertain())
-    network.module, network.inputs = module, inputs
-    network.outputs, network.every_class = len(outputs), every_class
+    network.module = module
+    network.inputs = inputs
+    network.outputs = len(outputs)
+    network.every_class = every_class
     network.module_activations = max(trace.activations(calls) // len(rows), 1)
     network.space = _space(module)
-    network.gives_probabilities = trace.last_step(calls) in ("sigmoid", "softmax")
     if isinstance(network, Differentiated):
-        _check_gradient(network, rows)
+        more = checks.varied_rows(X, int(np.clip(_MOST_ACTIVATIONS // network.activations, len(rows), _MOST_ROWS)))
+        checks.check_rows(module, inputs.shaped(more))
+        checks.check_gradient(network, module, more)
+        network.gives_probabilities = checks.gives_probabilities(module, rows)
     return network
+
+
+def _head(module: Module, calls: list[trace.Call], rows: Array) -> tuple[slice | None, int]:
+    """The weights of the last layer, however it is written, and the place of the call at which they meet the data.
+
+    That is the last call to bring in a matrix that moves the output, or a vector longer than the output. A bias of the
+    same submodule may come in later. The span is None if these parameters do not lie together among the weights.
+    """
+    start = module.start
+    outputs = module(start[None], rows)
+    rng = np.random.default_rng(0)
+
+    def moves_output(names: Iterable[str]) -> bool:
+        w = start.copy()
+        for span in map(module.spans.__getitem__, names):
+            w[span] += rng.standard_normal(span.stop - span.start)
+        return not np.array_equal(module(w[None], rows), outputs)
+
+    def mixes_features(name: str) -> bool:
+        return len(module.shapes[name]) > 1 or math.prod(module.shapes[name]) > outputs.shape[1]
+
+    later: set[str] = set()
+    for place, names in reversed(trace.entries(calls, module.fixed_and_uncertain())):
+        if not moves_output(names):
+            continue
+        if any(map(mixes_features, names)):
+            owners = {name.rpartition(".")[0] for name in names}
+            biases = {name for name in later if name.rpartition(".")[0] in owners}
+            return _joined(module, names | biases) or _joined(module, names), place
+        later |= names
+    return _joined(module, later), len(calls)
+
+
+def _joined(module: Module, names: Collection[str]) -> slice | None:
+    """The span of these parameters, if no other lies between them."""
+    spans = [span for name, span in module.spans.items() if name in names]
+    together = spans and all(before.stop == after.start for before, after in pairwise(spans))
+    return slice(spans[0].start, spans[-1].stop) if together else None
 
 
 class FromModule(Network):
@@ -93,10 +145,14 @@ class Differentiated(FromModule):
 
     _most_activations = 2**20
 
-    def __init__(self, layers: list[Layer], calls: list[trace.Call], rows: int) -> None:
+    def __init__(self, layers: list[Layer], head: slice | None, calls: list[trace.Call], rows: int) -> None:
+        self._head = head
         self.layers = layers
         self.activations = max(trace.activations(calls) // rows, 1)
         self.operations = max(trace.operations(calls) // rows, 1)
+
+    def last_layer(self) -> slice | None:
+        return self._head
 
     def _predict(self, W: Array, X: Array) -> Array:
         return self._from_units(self.module(W, self.inputs.shaped(X)))
@@ -145,61 +201,7 @@ def _tried(module: Module, rows: Array, whole_numbers: bool = False) -> tuple[li
         if whole_numbers and "indices" in str(error):
             module.input_type = np.int64
             return _tried(module, rows)
-        raise ValueError(
-            f"The module fails on inputs of shape {rows.shape}. It must take any number of rows of X as its one "
-            f"argument, in float64, and treat each row alone. It raised {type(error).__name__}: {error}"
-        ) from error
-
-
-def _check_shape(output: Any, rows: int, units: int, every_class: bool) -> None:
-    if not isinstance(output, torch.Tensor) or output.dtype != torch.float64:
-        kind = f"a tensor of {output.dtype}" if isinstance(output, torch.Tensor) else f"a {type(output).__name__}"
-        raise ValueError(
-            f"The module must return one tensor, of the type of its inputs, but returns {kind}. Wrap it in a module "
-            "that returns the outputs alone, and remove any cast."
-        )
-    if output.shape[:1] != (rows,) or output.numel() != rows * units:
-        advice = (
-            f"Softmax takes one logit for each of the {units} classes. If y lacks the last classes, name them all "
-            "with labels=; for a single logit, use Logistic."
-            if every_class
-            else "This model takes one output a row. For one logit a class, use Softmax."
-        )
-        raise ValueError(f"For {rows} rows the module returns shape {tuple(output.shape)}, not {rows, units}. {advice}")
-    if not output.isfinite().all():
-        raise ValueError("The module gives NaN or ∞ at its own weights. Check them, and the scale of X.")
-
-
-def _check_rows(module: Module, rows: Array, output: torch.Tensor) -> None:
-    if module.is_random:
-        raise ValueError(
-            "The module draws random numbers even in evaluation mode, so its weights have no one likelihood. Let that "
-            "step follow self.training. To judge MC dropout itself, use Approximation.from_predictions."
-        )
-    alone, together = _tried(module, rows[-1:])[2].ravel(), output[-1].ravel()
-    if alone.shape != together.shape or (alone - together).abs().max() > 1e-8 * output.abs().max():
-        raise ValueError(
-            "The module's output at a row depends on the other rows of the batch, or on earlier calls, so the "
-            "likelihood is no sum over rows. A BatchNorm needs track_running_stats=True."
-        )
-
-
-def _check_gradient(network: Differentiated, rows: Array) -> None:
-    rng, step = np.random.default_rng(0), 1e-7
-    w = network.space.init + 1e-3 * rng.standard_normal(len(network.space))  # off any kink that it began on
-    try:
-        F, pullback = network.forward(w[None], rows)
-        gradient = pullback(mix := rng.standard_normal(F.shape))[0]
-    except RuntimeError as error:
-        raise ValueError(f"Torch cannot differentiate the module: {error}") from error
-    direction = rng.standard_normal(len(w)) / np.sqrt(len(w))
-    ahead, behind = (network((w + sign * step * direction)[None], rows) for sign in (1, -1))
-    slope, rounding = np.sum(mix * (ahead - behind)) / (2 * step), 1e-13 * np.abs(F).sum() / step
-    if abs(slope - gradient @ direction) > 1e-2 * np.linalg.norm(gradient) / np.sqrt(len(w)) + rounding:
-        raise ValueError(
-            "The module's gradient does not match its outputs, as happens after detach() or under no_grad(). Remove "
-            "that, or list in weights= only the parameters that come after it."
-        )
+        raise checks.failure(rows, error) from error
 
 
 def _space(module: Module) -> Space:

@@ -1,5 +1,6 @@
 """What a module does, read from the torch functions that it calls, and so whichever way its code is written."""
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -79,6 +80,28 @@ class Trace(TorchFunctionMode):
         return call.result
 
 
+class ExactEmbeddings(TorchFunctionMode):
+    """Inside it, an embedding has the gradient of its output.
+
+    PyTorch gives the padding row no gradient, may scale the others by their frequency, and applies `max_norm` by
+    overwriting the weights. `was_needed` says whether any of that was asked for.
+    """
+
+    was_needed = False
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is not torch.nn.functional.embedding:
+            return function(*args, **(kwargs or {}))
+        options = inspect.signature(function).bind(*args, **(kwargs or {})).arguments
+        vectors = function(options["input"], options["weight"])
+        self.was_needed |= options.get("padding_idx") is not None
+        self.was_needed |= any(options.get(name) for name in ("max_norm", "scale_grad_by_freq", "sparse"))
+        if most := options.get("max_norm"):
+            norms = torch.linalg.vector_norm(vectors, options.get("norm_type", 2), -1, keepdim=True)
+            return vectors * torch.where(norms > most, most / (norms + 1e-7), 1)  # The constant is PyTorch's own.
+        return vectors
+
+
 def _tensors(value: Any) -> Iterator[Tensor]:
     if isinstance(value, Tensor):
         yield value
@@ -107,8 +130,39 @@ def operations(calls: list[Call]) -> int:
     return activations(calls) + sum(call.result.numel() * call.args[1][0].numel() for call in products)
 
 
-def layers(calls: list[Call], uncertain: Mapping[Tensor, slice], rows: int) -> dict[Call, Layer]:
-    """In order, the linear layers and convolutions whose matrix is uncertain and is used nowhere else."""
+def entries(calls: list[Call], parameters: Mapping[Tensor, str | None]) -> list[tuple[int, set[str]]]:
+    """The places of the calls at which uncertain parameters meet the data, each with the names of those parameters.
+
+    `parameters` has None for one that is fixed. What is computed from parameters alone, as a transpose or a normalised
+    matrix is, stands for them.
+    """
+    made_of = {tensor: {name} if name else set() for tensor, name in parameters.items()}
+    found = []
+    for place, call in enumerate(calls):
+        given = list(_tensors([call.args, list(call.keywords.values())]))
+        names = {name for tensor in given for name in made_of.get(tensor, ())}
+        if given and all(tensor in made_of for tensor in given):
+            made_of |= dict.fromkeys(_tensors(call.result), names)
+            continue
+        for tensor in _tensors(call.result):  # A call may overwrite its first argument with data.
+            made_of.pop(tensor, None)
+        if names:
+            found.append((place, names))
+    return found
+
+
+def layers(calls: list[Call], alone: list[list[Call]], uncertain: Mapping[Tensor, slice]) -> dict[Call, Layer]:
+    """In order, the linear layers and convolutions whose matrix is uncertain and is used nowhere else.
+
+    Their inputs must come row after row, each as it is among the calls that its row makes `alone`.
+    """
+
+    def is_by_row(call: Call) -> bool:
+        given = call.args[0].flatten()
+        parts = [each.args[0].flatten() for row in alone for each in row if each.weight is call.weight]
+        if len(parts) != len(alone) or any(len(part) * len(parts) != len(given) for part in parts):
+            return False
+        return bool((torch.cat(parts) - given).abs().max() <= 1e-8 * given.abs().max())
 
     def own_span(tensor: Tensor | None) -> slice | None:
         used_once = tensor in uncertain and sum(call.takes(tensor) for call in calls) == 1
@@ -116,7 +170,7 @@ def layers(calls: list[Call], uncertain: Mapping[Tensor, slice], rows: int) -> d
 
     found = {}
     for call in calls:
-        if (matrix := own_span(call.weight)) and len(call.args[0]) == rows:
+        if (matrix := own_span(call.weight)) and is_by_row(call):
             bias = own_span(call.bias)
             bias = bias if bias and bias.start == matrix.stop else slice(matrix.stop, matrix.stop)
             found[call] = Layer(len(call.args[1]), call.args[1][0].numel(), matrix, bias)
@@ -132,11 +186,6 @@ def only_reshapes(calls: list[Call], given: Tensor, result: Tensor) -> bool:
     return given is result
 
 
-def last_step(calls: list[Call]) -> str:
-    """The name of the last call that computes anything."""
-    return next((call.name for call in reversed(calls) if not _reshapes(call)), "")
-
-
 def _reshapes(call: Call) -> bool:
     """`x[:, 0]` of a single column does too."""
     one_column = call.name == "getitem" and call.result.numel() == call.args[0].numel() == len(call.args[0])
@@ -145,7 +194,7 @@ def _reshapes(call: Call) -> bool:
 
 def fully_connected(calls: list[Call], found: dict[Call, Layer], output: Tensor, every_class: bool) -> str | None:
     """The activation, if all that happens from the first layer on is that one between plain linear layers."""
-    if not found or any(call.name != "linear" or call.args[0].ndim != 2 for call in found):
+    if not found or any(call.name != "linear" or call.args[0].shape[:-1] != (len(output),) for call in found):
         return None
     if any(call.bias is not None and not layer.has_bias for call, layer in found.items()):
         return None
