@@ -97,12 +97,19 @@ def test_missing_values_stay_in_place(read):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le", "utf-16-be"])
 @pytest.mark.parametrize(
-    "rows", ["x,y\n€71,9\n€24,1\n€71,4\n", "T (°C),y\n5°,8\n21°,9\n20°,9\n", "°C\r\n95\r\n", "é\r1\r"]
+    "rows", ["x,y\n€71,9\n€24,1\n€71,4\n", "T (°C),y\n5°,8\n21°,9\n20°,9\n", "°C\r\n95\r\n", "é\r1\r2\r"]
 )
 def test_short_files_that_look_little_like_prose(read, rows, encoding):
     found, expected = read(rows.encode(encoding)), read(rows, encoding="utf-8")
     pd.testing.assert_frame_equal(found.frame, expected.frame)
     assert any("Windows-1252" in notice for notice in found.notices) == (encoding == "cp1252")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_unmarked_utf_16_that_is_too_short_to_tell_is_refused(read, encoding):
+    with pytest.raises(ValueError, match="pass encoding"):
+        read("é\r1\r".encode(encoding))
+    assert read("é\r1\r".encode(encoding), encoding=encoding).frame.to_dict("list") == {"é": [1]}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])

@@ -3,11 +3,10 @@
 import csv
 import io
 import itertools
-import math
 import re
 from collections.abc import Iterator
 
-from charset_normalizer import from_bytes
+import chardet
 
 from bayesapprox.core.wording import option
 from bayesapprox.tables import limits
@@ -15,7 +14,8 @@ from bayesapprox.tables.names import quote, tidy
 from bayesapprox.tables.reading.cells import is_number, is_word
 from bayesapprox.tables.reading.layout import Row
 
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+#: A table holds too little prose to tell one code page from another, so the commonest is the only one on offer.
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _NO_SEPARATOR = "\x1f"
 _EXCEL_HINT = re.compile(r'"?sep=([^\w\s"]|\t)"?[,;\t ]*(?=\n|$)', re.I)
@@ -24,7 +24,7 @@ _CONTROL = re.compile(r"[\0-\x08\x0e-\x19\x1c-\x1f]")
 
 def decode(data: bytes, encoding: str | None) -> tuple[str, list[str]]:
     """The file's text, with every line ending in "\\n", and a notice if the encoding was a guess."""
-    chosen = encoding or _detect_encoding(data)
+    chosen = encoding or _detected_encoding(data)
     try:
         text = data.decode(chosen)
     except LookupError:
@@ -70,13 +70,9 @@ def split(text: str, separator: str | None) -> tuple[list[Row], str]:
     return list(_rows(text, separator)), separator
 
 
-def _detect_encoding(data: bytes) -> str:
-    # The library ranks readings by how much they look like prose, which puts "âœ“" above "✓" in a table.
-    # A wrong reading loses the line breaks or splits characters in two, so the right one has the shortest lines.
-    readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
-    texts = ((name, data.decode(name)) for reading in readings for name in reading.could_be_from_charset)
-    lengths = {name: len(text) / breaks for name, text in texts if (breaks := text.count("\n") + text.count("\r"))}
-    return min(lengths, key=lengths.__getitem__, default="utf-8")
+def _detected_encoding(data: bytes) -> str:
+    found = chardet.detect(data, max_bytes=limits.FILE_BYTES, include_encodings=_ENCODINGS, compat_names=False)
+    return found["encoding"] or "utf-8"
 
 
 def _rows(text: str, separator: str) -> Iterator[Row]:
