@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -409,6 +410,9 @@ def _checked(density: Density, values: Any, name: str, *ndim: int) -> Array:
 class Draws(Approximation):
     """`chains` (chains, k, d) in the user's coordinates, and `weights` (chains · k,) unless all are equal."""
 
+    #: A sampler's statistics of each draw, (chains, k), by ArviZ's names.
+    sample_stats: Mapping[str, Array] = MappingProxyType({})
+
     def __init__(self, density: Density, chains: Array, weights: Array | None, **labels: Any) -> None:
         super().__init__(density, **labels)
         self.chains, self.weights = density.to_declared(chains), weights
@@ -422,7 +426,9 @@ class Draws(Approximation):
     def sampled(cls, density: Density, chains: Chains, diagnostics: Any = (), **labels: Any) -> Self:
         """From one of our samplers."""
         found = {"ess": chains.ess, "r_hat": chains.r_hat, **dict(diagnostics)}
-        return cls(density, chains.draws, None, diagnostics=found, exact=True, sampler=chains.description, **labels)
+        fit = cls(density, chains.draws, None, diagnostics=found, exact=True, sampler=chains.description, **labels)
+        fit.sample_stats = chains.statistics
+        return fit
 
     @cached_property
     def nodes(self) -> tuple[Array, Array]:  # type: ignore[override]

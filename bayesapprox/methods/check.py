@@ -91,6 +91,9 @@ def check_intervals(
     if found:
         figures["interval_error"] = found[-1].error
         warnings += _sentences(found[-1], gauge)
+    # Only a fit that is itself importance-weighted comes with a Pareto k. A high one is then the likely cause.
+    if warnings and (k := fit.diagnostics.get("pareto_k", 0)) > PARETO_LIMIT:
+        warnings.insert(0, f"The importance weights cannot be trusted: Pareto k is {k:.2f}, above {PARETO_LIMIT}.")
     return fit.with_checks(density, warnings, figures)
 
 

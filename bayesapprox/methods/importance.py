@@ -8,13 +8,12 @@ from scipy.special import ndtri
 
 from bayesapprox.core.density import Density
 from bayesapprox.core.mode import Mode
-from bayesapprox.core.wording import either
 from bayesapprox.fits.approximation import Approximation, Draws
 from bayesapprox.methods import check, evidence, expansion
 from bayesapprox.methods.base import working
 from bayesapprox.numerics.arrays import Array, Seed, generator
 from bayesapprox.numerics.curvature import LowRank
-from bayesapprox.numerics.diagnostics import PARETO_LIMIT, pareto_smooth
+from bayesapprox.numerics.diagnostics import pareto_smooth
 from bayesapprox.numerics.draws import DENSE_LIMIT, log_sum_exp
 
 #: The draws that are weighted, unless that would make more than so many numbers.
@@ -30,7 +29,8 @@ class Importance:
     def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
         density, rng = working(posterior).unconstrained(), generator(seed)
         mode, warnings = expansion.smooth_mode(density, rng, DENSE_LIMIT)
-        return check.check_at_mode(reweighted(density, [mode], rng, self.name, warnings), density, mode, rng)
+        fit = reweighted(density, [mode], rng, self.name, warnings)
+        return check.check_at_mode(fit, density, mode, rng)
 
 
 @np.errstate(all="ignore")
@@ -47,14 +47,13 @@ def reweighted(
     ]
     ratios = density.values(points) - log_sum_exp(np.array(terms), axis=0)
     weights, k = pareto_smooth(ratios)
-    untrusted = f"The importance weights cannot be trusted: Pareto k is {k:.2f}, above {PARETO_LIMIT}."
     heaviest = max(gaussians, key=lambda each: each.log_mass)
     return Draws(
         density,
         points[None],
         weights,
         method=method,
-        warnings=[*warnings, *[untrusted + either(" Use a sampler.", "")] * (k > PARETO_LIMIT)],
+        warnings=warnings,
         diagnostics={"pareto_k": k},
         log_evidence=evidence.known(density, log_sum_exp(ratios) - np.log(len(points)), heaviest),
     )

@@ -40,7 +40,7 @@ class Pathfinder:
 
     At each iterate, L-BFGS's own estimate Σ of the inverse Hessian gives N(w + Σ∇log P, Σ). A path keeps the one with
     the highest evidence lower bound. It needs a gradient but no mode, and works in coordinates without bounds.
-    The fit warns if `diagnostics["pareto_k"]` exceeds 0.7, or if its own check finds its intervals out.
+    The fit warns if its intervals are out, and names `diagnostics["pareto_k"]` as the cause if that exceeds 0.7.
     """
 
     paths: int = 4

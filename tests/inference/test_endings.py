@@ -68,6 +68,32 @@ def test_a_maximum_on_or_beside_a_bound(d, peak):
     assert peak == 0 or any("bound of w0" in warning for warning in fit.warnings) == (peak < 0)
 
 
+def test_several_weights_on_bounds_beside_weights_at_zero():
+    centre = np.append([-1.0, -2.0], np.zeros(148))
+    bounds = [(0, None)] * 2 + [None] * 148
+    density = ba.LogDensity(
+        lambda W: -np.square(W - centre).sum(1) / 2,
+        np.append([1.0, 1.0], np.zeros(148)),
+        gradient=lambda W: centre - W,
+        bounds=bounds,
+        batched=True,
+    )
+    fit = ba.MAP().fit(density)
+    assert fit.mean == approx(0, abs=1e-8)
+    assert "bound of w0, w1" in fit.warnings[0]
+
+
+@pytest.mark.parametrize("d", [4, 150])
+def test_a_very_wide_direction_is_not_called_improper(d):
+    """The data fix only the sum of the first two weights, whose prior has an sd of 10⁵."""
+    precision = np.eye(d)
+    precision[:2, :2] = 1 + 1e-10 * np.eye(2)
+    density = ba.LogDensity(
+        lambda W: -np.vecdot(W @ precision, W) / 2, np.ones(d), gradient=lambda W: -W @ precision, batched=True
+    )
+    assert ba.Laplace(diagnose=False).fit(density).sd()[:2] == approx(1e5 / np.sqrt(2), rel=0.02)
+
+
 @pytest.mark.parametrize("groups", [30, 88, 200])
 def test_a_funnel_is_refused_for_few_evaluations(groups):
     y = np.random.default_rng(0).normal(0, 1.1, groups)

@@ -24,6 +24,8 @@ _ROUNDS = 30, 100, 300, 1000, 3000
 _TOLERANCE, _FINE_TOLERANCE = 1e-4, 1e-7
 #: A climb on which some width has shrunk by this factor is far down the neck of a funnel, which has no end.
 _COLLAPSED = 1e-10
+#: A weight of less than this many widths cannot be told from zero.
+_NOTHING = 1e-20
 
 
 def height(density: Density, w: Array) -> float:
@@ -123,6 +125,8 @@ def quasi_newton(
         same_widths = np.abs(np.log(widths / before)).max() < np.log(10)
         if (widths < _COLLAPSED * widest).any() or (many and finished and same_widths):
             break
+    # Later steps are taken relative to each weight's size, so one that has decayed to nothing must be exactly zero.
+    u = np.where(np.abs(u) < _NOTHING * widths, 0, u)
     return u if free is density else free.to_declared(u)
 
 

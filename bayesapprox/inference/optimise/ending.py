@@ -238,6 +238,8 @@ def _plateau(density: Density, stop: Stop, shape: Shape) -> Mode:
         (lengths < 1e-2)
         | ((density.values(ends) == -np.inf) & (lengths < np.inf))
         | (not density.smooth and lengths.max() < 1)
+        # Without the whole spectrum, a direction along which the density falls at all may be a very wide peak.
+        | (not isinstance(shape.curvature, Dense) and lengths.max() < np.inf)
     )
     if not walled.all():
         return Mode(stop.w, stop.height, shape.curvature, "ridge", reason)

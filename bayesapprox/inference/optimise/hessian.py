@@ -60,7 +60,8 @@ class Hessian:
         longer = 100
         probe = _signs(1, len(self.w), rng)
         change = self.times(probe) - Hessian(self.density, self.w, longer * self.scale).times(probe) / longer**2
-        chosen = np.argsort(-np.abs(change[0]) * (self.scale > 0))[: min(count, np.count_nonzero(self.scale))]
+        free = np.flatnonzero(self.scale)
+        chosen = free[np.argsort(-np.abs(change[0, free]))[:count]]
         axes = 1.0 * (chosen[:, None] == np.arange(len(self.w)))
         return axes * self.scale / np.sqrt(np.vecdot(axes, self.times(axes)))[:, None]
 

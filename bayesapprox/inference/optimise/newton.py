@@ -18,6 +18,8 @@ _CONVERGED = 1e-6
 NOISY = 1e-3
 #: Among many weights: the most Hessians that are taken, and the iterations of L-BFGS between two of them.
 _MOST_HESSIANS, _ITERATIONS_BETWEEN = 5, 200
+#: Up to this many weights, a direction that seems flat is measured again from the whole spectrum.
+_MOST_FOR_SPECTRUM = 1000
 #: Among many weights, the number that are tested for a kink.
 _SUSPECTS = 4
 
@@ -59,8 +61,18 @@ class Stop:
 def newton(density: Density, start: Array, iterations: int = 200, held: Array | None = None) -> Stop:
     """Newton's method within the bounds and the current orthant of the L1 part. The weights `held` (d,) stay."""
     movable = np.ones(len(start), bool) if held is None else ~held
-    if is_large(density) and not density.space.constrained:
-        return _with_few_hessians(density, start, min(iterations, _MOST_HESSIANS - 1), movable)
+    if not is_large(density) or density.space.constrained:
+        return _with_every_hessian(density, start, iterations, movable)
+    iterations = min(iterations, _MOST_HESSIANS - 1)
+    stop = _with_few_hessians(density, start, iterations, movable)
+    seems_flat = stop.shape is not None and len(stop.shape.level) and stop.shape.negative is None
+    if seems_flat and len(start) <= _MOST_FOR_SPECTRUM:
+        return _with_every_hessian(density, stop.w, iterations, movable)
+    return stop
+
+
+def _with_every_hessian(density: Density, start: Array, iterations: int, movable: Array) -> Stop:
+    """Each step maximises the quadratic model within the bounds, and is shortened until it gains."""
     w = start
     level = height(density, start)
     previous_gain = np.inf
