@@ -57,7 +57,8 @@ class Approximation(ABC):
 
     `posterior` is what it approximates, `method` names what made it, `warnings` holds a sentence for each diagnostic
     that objects, and `diagnostics` the figures behind them. `verdict` is what the comparison that it came from found:
-    "ok", "off" or "unsure", or None if it was never judged.
+    "ok", "off" or "unsure", or None if it was never judged. `note` is a sentence on how it was made, such as the split
+    that MarginalLaplace used.
     """
 
     #: Whether its predictive is one known distribution, and not a mixture over weights.
@@ -78,10 +79,12 @@ class Approximation(ABC):
         exact: bool = False,
         sampler: str | None = None,
         verdict: str | None = None,
+        note: str = "",
     ) -> None:
         """`exact`: it is the posterior itself, up to Monte Carlo error. `sampler` says what its chains are, if ours."""
         self.posterior, self.method, self.exact, self.sampler = density.declared.unmetered(), method, exact, sampler
         self.verdict = verdict
+        self.note = note
         self._given_warnings = _listed(warnings)
         self._undefined = [] if sampler else list(density.findings.undefined)  # a sampler counts its own
         self.diagnostics, self._given_evidence = dict(diagnostics or {}), log_evidence

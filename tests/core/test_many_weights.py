@@ -93,8 +93,8 @@ def centred_hierarchy(d):
         return (2 - d) * W[:, 0] - (np.exp(2 * W[:, 0]) + spread + np.square(y - W[:, 1:]).sum(1)) / 2
 
     def gradient(W):
-        pull = W[:, 1:] * np.exp(-2 * W[:, :1])
-        return np.c_[2 - d - np.exp(2 * W[:, 0]) + (pull * W[:, 1:]).sum(1), y - W[:, 1:] - pull]
+        slope = W[:, 1:] * np.exp(-2 * W[:, :1])
+        return np.c_[2 - d - np.exp(2 * W[:, 0]) + (slope * W[:, 1:]).sum(1), y - W[:, 1:] - slope]
 
     return density(log_prob, gradient, np.zeros(d))
 

@@ -104,8 +104,10 @@ def test_much_noise_is_named():
     assert max(monte_carlo_errors(ba.Emcee(500).fit(density), MEAN, SD)) < 4
 
 
-@pytest.mark.parametrize("bend", [5, 100])
-def test_a_curved_ridge_is_no_kink(bend):
-    fit = ba.Laplace().fit(ba.LogDensity(lambda w: -(w[0] ** 2) / 8 - (w[1] - bend * w[0] ** 2) ** 2 / 2, [0.3, 1]))
+@pytest.mark.parametrize("curvature", [5, 100])
+def test_a_curved_ridge_is_no_kink(curvature):
+    fit = ba.Laplace().fit(
+        ba.LogDensity(lambda w: -(w[0] ** 2) / 8 - (w[1] - curvature * w[0] ** 2) ** 2 / 2, [0.3, 1])
+    )
     assert fit.cov == approx(np.diag([4, 1]), abs=0.01)
     assert "intervals are off" in " ".join(fit.warnings)

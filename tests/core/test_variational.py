@@ -71,8 +71,8 @@ def test_a_hierarchy_that_starts_far_from_its_data_is_fitted_cheaply():
 
     def gradient(W):
         mean, log_sd, a = W[:, :1], W[:, 1:2], W[:, 2:]
-        pull = (a - mean) * np.exp(-2 * log_sd)
-        return np.c_[pull.sum(1), (pull * (a - mean)).sum(1) - 29, (y - a) / 4 - pull]
+        slope = (a - mean) * np.exp(-2 * log_sd)
+        return np.c_[slope.sum(1), (slope * (a - mean)).sum(1) - 29, (y - a) / 4 - slope]
 
     density = ba.LogDensity(log_prob, np.zeros(32), gradient=gradient, batched=True).metered()
     fit = ba.Variational("mean-field").fit(density)
