@@ -6,14 +6,20 @@ from typing import Any
 from bayesapprox.core.density import Density
 from bayesapprox.core.registry import registered
 from bayesapprox.inference.groups import has_groups
+from bayesapprox.inference.latent.split import looks_hierarchical
+from bayesapprox.inference.probes.survey import is_network
 from bayesapprox.methods.base import Method
+from bayesapprox.methods.laplace import Laplace
+from bayesapprox.methods.marginal_laplace import MarginalLaplace
+from bayesapprox.methods.mcmc import Emcee
 from bayesapprox.numerics.arrays import one_of
-from bayesapprox.posteriors.networks import network_of
+from bayesapprox.posteriors.networks import is_too_large, network_of
 
 BY_NAME: dict[str, Method] = registered(__name__, "METHODS")
 DEFAULT = "map", "mle", "closed-form", "laplace", "taylor", "emcee"
 #: Above this many weights emcee takes far longer than the reference, and the variational fits take its place.
 _MANY, _DEFAULT_FOR_MANY = 128, (*DEFAULT[:-1], "mean-field-vi", "low-rank-vi")
+_MARGINAL = "marginal-laplace", "corrected-marginal-laplace"
 _DEFAULT_FOR_NETWORKS = "map", "ensemble", "last-layer-laplace", "kronecker-laplace", "linearised-gauss-newton-laplace"
 
 
@@ -33,12 +39,33 @@ def as_method(given: Any) -> Method:
 
 
 def default_for(posterior: Density | None) -> tuple[str, ...]:
-    if posterior is not None and has_groups(posterior):
-        return (*DEFAULT, "marginal-laplace")
-    if posterior is not None and network_of(posterior):
+    """The names of the methods that suit it."""
+    if posterior is None:
+        return DEFAULT
+    if has_groups(posterior):
+        return "map", "mle", *_MARGINAL
+    if network_of(posterior):
         return _DEFAULT_FOR_NETWORKS
-    many = posterior is not None and posterior.has_gradient and len(posterior.space) > _MANY
-    return _DEFAULT_FOR_MANY if many else DEFAULT
+    if looks_hierarchical(posterior.metered().unconstrained()):
+        return "mean-field-vi", *_MARGINAL
+    return _DEFAULT_FOR_MANY if posterior.has_gradient and len(posterior.space) > _MANY else DEFAULT
+
+
+def default_quantities(posterior: Density) -> list[str] | None:
+    """What is judged if the user does not say. With groups it is the single numbers, such as coefficients and sds,
+    since a predictive hardly depends on the sds."""
+    if not has_groups(posterior):
+        return None
+    return [name for name, values in posterior.variables(posterior.init[None]).items() if values.ndim == 1]
+
+
+def stand_in_for(posterior: Density, needs_evidence: bool) -> Method | None:
+    """What stands for a posterior with no closed form when β is chosen. None where only the reference will do."""
+    if is_too_large(posterior) or (is_network(posterior) and needs_evidence):
+        return Laplace(curvature="kronecker")
+    if is_network(posterior):
+        return None
+    return MarginalLaplace(corrected=True) if has_groups(posterior) else Emcee()
 
 
 def labelled(methods: Any, posterior: Density | None = None) -> dict[str, Method]:

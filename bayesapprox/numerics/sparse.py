@@ -126,6 +126,13 @@ def inverse_roots(matrices: Array) -> Array:
     return roots
 
 
+def _times(vectors: Array, matrices: Array) -> Array:
+    """Vectors (…, k, a) times their own matrices (k, a, b), with one matrix product for each of the k."""
+    *batch, k, a = vectors.shape
+    stacked = vectors.reshape(math.prod(batch), k, a).swapaxes(0, 1)
+    return (stacked @ matrices).swapaxes(0, 1).reshape(*batch, max(k, len(matrices)), matrices.shape[2])
+
+
 @dataclass(frozen=True, eq=False)
 class Sparse(Curvature):
     """k curvatures A = LDLᵀ, with B = L⁻ᵀD^−½. Vectors are (…, k, d), and `sd` and `log_volume` have k rows."""
@@ -138,7 +145,7 @@ class Sparse(Curvature):
     def draw(self, z: Array) -> Array:
         x, dense = np.array(z, float), self.pattern.dense
         if len(dense):
-            x[..., dense] = (self.root @ x[..., dense, None])[..., 0]
+            x[..., dense] = _times(x[..., dense], self.root.mT)
         for stage in reversed(self.pattern.stages):
             own = x.take(stage.pivots, -1) * self.values.take(stage.diagonal, -1)
             if len(stage.edges):
@@ -154,7 +161,7 @@ class Sparse(Curvature):
                 x -= scatter(self.values.take(stage.edges, -1) * own.take(stage.owner, -1), stage.other, x.shape[-1])
             x[..., stage.pivots] = own * self.values.take(stage.diagonal, -1)
         if len(dense):
-            x[..., dense] = (x[..., None, dense] @ self.root)[..., 0, :]
+            x[..., dense] = _times(x[..., dense], self.root)
         return x
 
     def multiply(self, v: Array) -> Array:
@@ -184,3 +191,47 @@ class Sparse(Curvature):
     def log_volume(self) -> Array:  # type: ignore[override]
         scales = [self.values.take(stage.diagonal, -1) for stage in self.pattern.stages]
         return np.log(np.hstack([*scales, np.diagonal(self.root, 0, 1, 2)]) * np.sqrt(2 * np.pi)).sum(1)
+
+
+@dataclass(frozen=True, eq=False)
+class Bordered:
+    """k curvatures of q variables that are coupled sparsely, followed by a border of p that may touch all the rest.
+
+    It is held as a root B of the inverse, as a `Curvature` is, and vectors are (…, k, q + p). B is triangular, so the
+    border's last variables depend only on the last standard normals.
+    """
+
+    inner: Sparse
+    cross: Array  # (k, p, q): the block between the two, pulled back by `inner`
+    root: Array  # (k, p, p): B of the border, with the others integrated out
+
+    @classmethod
+    @np.errstate(all="ignore")
+    def factor(cls, inner: Sparse, cross: Array, corner: Array) -> "Bordered":
+        """From the matrix's own blocks, `cross` (k, p, q) and `corner` (k, p, p). NaN unless it is positive
+        definite."""
+        pulled = inner.pullback(cross.swapaxes(0, 1)).swapaxes(0, 1)
+        return cls(inner, pulled, inverse_roots(corner - pulled @ pulled.mT))
+
+    def draw(self, z: Array) -> Array:
+        """B z."""
+        q = self.cross.shape[2]
+        border = _times(z[..., q:], self.root.mT)
+        return np.concatenate([self.inner.draw(z[..., :q] - _times(border, self.cross)), border], axis=-1)
+
+    def pullback(self, gradient: Array) -> Array:
+        """Bᵀ gradient."""
+        q = self.cross.shape[2]
+        inner = self.inner.pullback(gradient[..., :q])
+        border = _times(gradient[..., q:] - _times(inner, self.cross.mT), self.root)
+        return np.concatenate([inner, border], axis=-1)
+
+    def sd(self) -> Array:
+        """√diag A⁻¹, (k, q + p)."""
+        followed = self.inner.draw((self.root.mT @ self.cross).swapaxes(0, 1))
+        inner = np.sqrt(np.square(self.inner.sd()) + np.square(followed).sum(0))
+        return np.hstack([inner, np.linalg.norm(self.root, axis=2)])
+
+    def log_volume(self) -> Array:
+        """log ∫exp(−½ wᵀAw)dw, (k,)."""
+        return self.inner.log_volume() + np.log(np.diagonal(self.root, 0, 1, 2) * np.sqrt(2 * np.pi)).sum(1)

@@ -225,8 +225,14 @@ def test_the_default_verdict_covers_the_sd():
     result = ba.compare(intercepts(ba.Logistic(ba.Grouped("g")), binary(150, 2, 3), ba.Ridge(0.1)), betas=1)
     table = result.table.set_index("method")
     assert table.verdict["marginal-laplace"] == "off" and SD in table.note["marginal-laplace"]
-    assert set(table.verdict[["closed-form", "laplace", "taylor", "emcee"]]) == {"inapplicable"}
-    assert table.evaluations[["laplace", "taylor", "emcee"]].sum() == 0
+    assert table.verdict["corrected-marginal-laplace"] == "ok"
+    assert "inapplicable" not in set(table.verdict)
+
+
+def test_methods_that_need_a_joint_mode_refuse_groups_at_once():
+    posterior = intercepts(ba.Logistic(ba.Grouped("g")), binary(10, 2, 3), ba.Ridge(0.1))
+    table = ba.compare(posterior, ["closed-form", "laplace", "taylor", "emcee"], betas=1).table
+    assert set(table.verdict) == {"inapplicable"} and table.evaluations.sum() == 0
 
 
 def test_marginal_laplace_says_why_it_does_not_apply():

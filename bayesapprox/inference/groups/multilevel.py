@@ -13,6 +13,7 @@ import numpy as np
 from scipy.sparse import csc_array
 
 from bayesapprox.core.density import Density
+from bayesapprox.core.errors import NotApplicable
 from bayesapprox.core.space import Space
 from bayesapprox.inference.groups import groups_of
 from bayesapprox.models.frequencies import merged
@@ -58,6 +59,14 @@ class Multilevel:
         self.slots = self.pattern.slots(self.places[first], self.places[second])
         #: About how many numbers one setting of the weights takes to work with.
         self.footprint = self.slots.size + self.pattern.footprint + self.p * self.q
+
+    def refuse_kinks(self) -> None:
+        """For the methods that integrate the effects out."""
+        if self.model.roughness or self.model.smoothed(1.0) is not None:
+            raise NotApplicable(
+                "This energy's curvature is not continuous, so Laplace's method cannot integrate the group effects "
+                "out. Use a smooth family, such as student-t, or sample with nuts."
+            )
 
     def weights(self, coefficients: Array, outer: Array, z: Array) -> Array:
         """The posterior's own weights (k, d)."""
@@ -138,13 +147,17 @@ class Multilevel:
 
     def curvature(self, loadings: Array, H: Array) -> Sparse:
         """Of z given all else: MᵀHM + precision, for row curvatures H (k, outputs, outputs, n)."""
+        return self.pattern.factor(self.entries(loadings, H))
+
+    def entries(self, loadings: Array, H: Array) -> Array:
+        """Of `curvature`, by slot."""
         self.meter.charge(len(H) * len(self.values))
         (first, second), output = self.pairs, self.groups.output
         between = H[:, 0] if self.groups.outputs == 1 else H[:, output[first], output[second]]
         products = loadings[:, first] * loadings[:, second] * between
         entries = scatter(products.reshape(len(H), -1), self.slots.ravel(), len(self.pattern))
         entries[:, self.pattern.diagonal] += self.precision
-        return self.pattern.factor(entries)
+        return entries
 
     def information(self, H: Array) -> Array:
         """XᵀHX, (k, p, p)."""
@@ -159,11 +172,22 @@ class Multilevel:
 
     def joint(self, loadings: Array, H: Array, effects: Sparse, prior: Array) -> "Joint":
         """The curvature of the coefficients and z together, from that of z and the coefficients' `prior` one."""
+        cross = effects.pullback(self.cross(loadings, H).swapaxes(0, 1)).swapaxes(0, 1)
+        return Joint(effects, cross, inverse_roots(self.information(H) + prior - cross @ cross.swapaxes(1, 2)))
+
+    def cross(self, loadings: Array, H: Array) -> Array:
+        """XᵀHM, the curvature between the coefficients and z: (k, p, q)."""
         self.meter.charge(len(H) * self.p)
         by_row = ((loadings * self.by_effect(H[:, :, a])).reshape(len(H), -1) for a in range(self.groups.outputs))
-        crossed = np.vstack([self._inputs_by_group @ each.T for each in by_row]).reshape(self.p, self.q, len(H))
-        cross = effects.pullback(crossed.swapaxes(1, 2)).swapaxes(0, 1)
-        return Joint(effects, cross, inverse_roots(self.information(H) + prior - cross @ cross.swapaxes(1, 2)))
+        crossed = np.vstack([self._inputs_by_group @ each.T for each in by_row])
+        return crossed.reshape(self.p, self.q, len(H)).transpose(2, 0, 1)
+
+    @property
+    def rough_fit(self) -> Array:
+        """All the weights (d,), with the coefficients of `start`, modest sds and no effects."""
+        sds = np.minimum(self.typical_sds / 2, self.groups.group_sd)
+        outer = np.r_[self.groups.scales_of(np.diag(sds)[None])[0], self.outer.init[self.s :]]
+        return self.weights(self.start[0][None], outer[None], np.zeros((1, self.q)))[0]
 
     @cached_property
     @np.errstate(all="ignore")

@@ -32,11 +32,7 @@ class Objective(ABC):
     """The log marginal likelihood plus any log prior, at points (k, p + m): the coefficients, then coordinates v."""
 
     def __init__(self, problem: Multilevel) -> None:
-        if problem.model.roughness or problem.model.smoothed(1.0) is not None:
-            raise NotApplicable(
-                "This energy's curvature is not continuous, so Laplace's method cannot integrate the group effects "
-                "out. Use a smooth family, such as student-t, or sample with nuts."
-            )
+        problem.refuse_kinks()
         self.problem, self.p = problem, problem.p
         #: The outputs at the best point so far, from which the search for the effects starts.
         self.near: Array | None = None
@@ -121,22 +117,6 @@ class Objective(ABC):
             if slope < max(aim, _ENOUGH / 10) or best < before + _NO_LOSS:
                 break
         return point, -found.fun, slope
-
-
-class Unbounded(Objective):
-    """v are the outer weights' coordinates without constraints, and the objective is a density over them."""
-
-    @property
-    def start(self) -> Array:
-        problem = self.problem
-        sds = np.minimum(problem.typical_sds / 2, problem.groups.group_sd)
-        outer = np.r_[problem.groups.scales_of(np.diag(sds)[None])[0], problem.outer.init[problem.s :]]
-        return np.r_[problem.start[0], problem.outer.transform.unconstrain(outer)]
-
-    def unpack(self, v: Array) -> tuple[Array, Array, Array]:
-        transform = self.problem.outer.transform
-        outer = transform.constrain(v)
-        return outer, self.problem.groups.roots(outer[:, : self.problem.s]), transform.log_jacobian(v)
 
 
 class Cholesky(Objective):

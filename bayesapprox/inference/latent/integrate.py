@@ -1,0 +1,205 @@
+"""The integral over θ, and draws from the mixture of the field's distributions that it weights."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.interpolate import PchipInterpolator
+from scipy.special import ndtr
+
+from bayesapprox.core.errors import NotConverged
+from bayesapprox.inference.latent import corrections
+from bayesapprox.inference.latent.marginal import Marginal, climb
+from bayesapprox.inference.latent.surrogate import KNOTS, Copula, Surrogate, ranks
+from bayesapprox.numerics import draws
+from bayesapprox.numerics.arrays import Array
+
+LEVELS = np.array([0.05, 0.5, 0.95])
+#: A scan along a hyperparameter ends this many nats down, or after this many steps.
+_DEPTH, _MOST_STEPS = 8.0, 16
+#: A scan has gone far after this many spans. One that fails sooner shows in the share of the nodes that are lost.
+_FAR = 4.0
+#: A scan that finds a place this many nats above the peak has found another, and the climb begins again there.
+_HIGHER, _MOST_CLIMBS = 1.5, 4
+#: Nodes are added until a round of them moves no interval by more than this share of its width, or for this many
+#: rounds. If the last still moved one by a larger share, there is no answer.
+_SETTLED, _MOST_ROUNDS, _UNSETTLED = 0.015, 7, 0.3
+#: The gradients in a Hessian, from which a round has fewer nodes.
+_COSTLY = 50
+#: The share of the nodes at which the field may fail to be integrated out.
+_MOST_LOST = 0.25
+_LOST = "At many values of the hyperparameters the latent field is too far from Gaussian to integrate out. Use nuts."
+#: The draws, and the numbers that they may hold where the weights are many.
+_MOST_DRAWS, _LEAST_DRAWS, _NUMBERS = 8192, 512, 2**23
+#: The mixture's components, and the evaluations that they may take beyond the least number.
+_MOST_COMPONENTS, _LEAST_COMPONENTS, _EVALUATIONS = 512, 16, 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Tail:
+    """Where a scan along the hyperparameter at `place` ended: at an `offset` from the peak in its spans, and `depth`
+    nats below its highest point."""
+
+    place: int
+    offset: float
+    depth: float
+
+
+@dataclass(frozen=True, eq=False)
+class Integrated:
+    """The posterior of θ. `error` is how far the last round of nodes moved an interval, in its widths."""
+
+    marginal: Marginal
+    surrogate: Surrogate
+    nodes: int
+    error: float
+    #: Of the scans that went far, the one that fell least.
+    shallowest: Tail | None
+    #: The evaluations that a node takes.
+    cost: float
+
+
+@np.errstate(all="ignore")
+def integrate(marginal: Marginal, rng: np.random.Generator) -> Integrated:
+    """Scan along each hyperparameter, and then add nodes wherever the surrogate puts mass, until it no longer
+    changes."""
+    meter = marginal.structure.density.meter
+    for _ in range(_MOST_CLIMBS):
+        nodes, values, margins, tails = _scans(marginal)
+        if np.nanmax(values) < marginal.height + _HIGHER:
+            break
+        marginal = climb(marginal.moved_to(nodes[np.nanargmax(values)]))
+
+    m, unit_rows = len(marginal.theta), marginal.root / np.linalg.norm(marginal.root, axis=1, keepdims=True)
+    copula = Copula.through(margins, unit_rows @ unit_rows.T)
+    surrogate = Surrogate.fitted(copula, nodes, values, rng)
+    least = 16 if marginal.structure.cost < _COSTLY else 8
+    count, intervals = _power_of_two(np.clip(8 * m, least, 128)), surrogate.quantiles(LEVELS)
+    for _ in range(_MOST_ROUNDS):
+        added, spent = surrogate.spread_nodes(count, rng), meter.spent
+        nodes, values = np.vstack([nodes, added]), np.append(values, marginal(added))
+        if np.isnan(values).mean() > _MOST_LOST:
+            raise NotConverged(_LOST)
+        surrogate = Surrogate.fitted(surrogate.refitted_copula(), nodes, values, rng)
+        before, intervals = intervals, surrogate.quantiles(LEVELS)
+        error = float((np.abs(intervals - before) / (intervals[2] - intervals[0])).max())
+        if error < _SETTLED:
+            break
+    if not error < _UNSETTLED:
+        raise NotConverged(f"The integral over the hyperparameters did not settle in {len(nodes):,} nodes. Use nuts.")
+    shallowest = min((tail for tail in tails if abs(tail.offset) > _FAR), key=lambda tail: tail.depth, default=None)
+    return Integrated(marginal, surrogate, len(nodes), error, shallowest, (meter.spent - spent) / count)
+
+
+def _scans(peak: Marginal) -> tuple[Array, Array, Array, list[Tail]]:
+    """Along each hyperparameter both ways, while the others follow as they would in a Gaussian.
+
+    Returns the nodes (j, m), the first of which is the peak; their values; each margin's quantiles at KNOTS, as the
+    scans suggest them; and the scans' ends.
+    """
+    covariance = peak.root @ peak.root.T
+    m, sds = len(covariance), np.sqrt(np.diag(covariance))
+    axes, signs = np.tile(np.arange(m), 2), np.repeat([-1.0, 1.0], m)
+    nodes, values = [peak.theta[None]], [peak.integral.log_marginal]
+    profiles = [{0.0: values[0][0]} for _ in range(m)]
+    tails = [Tail(axis, 0.0, 0.0) for axis in axes]
+    distances, going = np.zeros(2 * m), np.arange(2 * m)
+    for _ in range(_MOST_STEPS):
+        along = axes[going]
+        distances[going] += np.minimum(np.maximum(2 * sds[along], distances[going] / 2), 2.5 * peak.spans[along])
+        offsets = signs[going] * distances[going]
+        # Beyond three sds the Gaussian says nothing of how the others follow.
+        points = peak.theta + (offsets / sds[along]).clip(-3, 3)[:, None] * covariance[along] / sds[along, None]
+        points[np.arange(len(going)), along] = peak.theta[along] + offsets
+        nodes.append(points)
+        values.append(peak(points))
+        for scan, axis, offset, value in zip(going, along, offsets, values[-1], strict=True):
+            if not np.isnan(value):
+                profiles[axis][offset] = value
+                tails[scan] = Tail(axis, offset / peak.spans[axis], max(profiles[axis].values()) - value)
+        going = np.array([scan for scan in going[~np.isnan(values[-1])] if tails[scan].depth < _DEPTH], int)
+        if not len(going):
+            break
+    margins = np.column_stack([_margin(profile, sd) for profile, sd in zip(profiles, sds, strict=True)])
+    return np.vstack(nodes), np.concatenate(values), peak.theta + margins, tails
+
+
+def _margin(profile: dict[float, float], sd: float) -> Array:
+    """The quantiles at KNOTS of a density whose logarithm is known at a few offsets from the peak."""
+    offsets = np.array(sorted(profile))
+    if offsets[0] == 0 or offsets[-1] == 0:
+        return sd * KNOTS
+    heights = np.array([profile[offset] for offset in offsets])
+    grid = np.linspace(offsets[0], offsets[-1], 400)
+    log_densities = PchipInterpolator(offsets, (heights - heights.max()).clip(-4 * _DEPTH))(grid)
+    return draws.quantiles(grid[:, None], draws.normalise(log_densities)[0], ndtr(KNOTS))[:, 0]
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Equally weighted `points` (count, d) without constraints, from a mixture of `components`.
+
+    At the share `lost` of those, the field's mode was not found. `dependence` (n,) is that of `Integral`, averaged.
+    """
+
+    points: Array
+    components: int
+    lost: float
+    dependence: Array
+
+
+@np.errstate(all="ignore")
+def sample(integrated: Integrated, rng: np.random.Generator) -> Sample:
+    """A Latin hypercube in every hyperparameter and whitened coordinate, whose intervals have little noise.
+
+    Each component takes one stratum of each hyperparameter. Its draws of θ fill those strata, and its draws of the
+    field come from its middle, moved by a regression of the field's mean on θ.
+    """
+    marginal, surrogate = integrated.marginal, integrated.surrogate
+    structure = marginal.structure
+    d, hyper, field = len(structure.density.space), structure.hyper, structure.field
+    count = int(np.clip(2 ** np.floor(np.log2(_NUMBERS / d)), _LEAST_DRAWS, _MOST_DRAWS))
+    k = min(_components(integrated), count // 2)
+    each, m = count // k, len(hyper)
+
+    strata = rng.permutation(surrogate.strata(k, rng))
+    within = ranks(rng.standard_normal((each, k, m)) @ surrogate.copula.root.T)
+    places = surrogate.quantiles((np.arange(count) + 0.5) / count)
+    theta = places[strata * each + within, np.arange(m)]
+    middles = places[strata * each + each // 2, np.arange(m)]
+
+    points = draws.latin_nodes(d, count, rng).reshape(each, k, d)
+    means, found, dependence = np.empty((k, len(field))), np.empty(k, bool), np.zeros(len(field))
+    for part, modes, integral in marginal.batches(middles, smooth=False):
+        found[part] = np.isfinite(integral.log_marginal)
+        integral = replace(integral, dependence=np.nan_to_num(integral.dependence))
+        t = corrections.whitened_draws(integral, points[:, part, field])
+        means[part] = modes.points[:, field]
+        points[:, part, field] = means[part] + modes.curvature.draw(t)
+        dependence += integral.dependence[found[part]].sum(0) / k
+    if 1 - found.mean() > _MOST_LOST:
+        raise NotConverged(_LOST)
+
+    def features(theta: Array) -> Array:
+        scores = surrogate.copula.scores(theta).clip(-3.5, 3.5)
+        return np.hstack([scores, scores**2]) if k > 4 * m else scores
+
+    at_middles = features(middles)
+    slopes = np.linalg.lstsq(at_middles[found] - at_middles[found].mean(0), means[found])[0]
+    for layer, own in zip(points, theta, strict=True):
+        layer[:, field] += (features(own) - at_middles) @ slopes
+        layer[:, hyper] = own
+    points = (points if found.all() else points[:, found]).reshape(-1, d)
+    rng.shuffle(points)
+    return Sample(points, k, float(1 - found.mean()), dependence)
+
+
+def _components(integrated: Integrated) -> int:
+    """Few will do where θ is known so well that the field changes little with it."""
+    peak, intervals = integrated.marginal, integrated.surrogate.quantiles(LEVELS)
+    m, widest = len(peak.theta), ((intervals[2] - intervals[0]) / peak.spans).max()
+    wanted = min(60 * m * widest, _MOST_COMPONENTS, _EVALUATIONS / integrated.cost / 2)
+    return _power_of_two(max(wanted, _LEAST_COMPONENTS, min(8 * m, 60 * m * widest), 4 * m))
+
+
+def _power_of_two(least: float) -> int:
+    return 2 ** int(np.ceil(np.log2(least)))

@@ -1,0 +1,225 @@
+"""Dividing the weights into hyperparameters θ and a latent field x that is nearly Gaussian given θ.
+
+θ begins as the few weights that have constraints, such as sds, correlations and length scales. A weight then joins it
+if moving that weight changes the field's curvature much, as a log sd does, or a coefficient among small binary groups.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesapprox.core.density import Density
+from bayesapprox.core.errors import NotApplicable, NotConverged
+from bayesapprox.inference.groups import has_groups
+from bayesapprox.inference.latent import corrections
+from bayesapprox.inference.latent.conditional import Conditional, first_mode
+from bayesapprox.inference.latent.grouped import Analytic
+from bayesapprox.inference.latent.marginal import Marginal, climb
+from bayesapprox.inference.latent.restarts import other_peaks
+from bayesapprox.inference.latent.structure import Differenced, Structure
+from bayesapprox.numerics.arrays import Array, first_few
+
+#: A variable with more elements than this is taken for effects, and not for hyperparameters.
+_FEW_ELEMENTS = 10
+#: A hierarchy has at least this many effects.
+_LEAST_EFFECTS = 5
+#: The most hyperparameters that can be integrated over, and the most that coefficients are allowed to make up.
+_MOST_HYPERPARAMETERS, _MOST_WITH_COEFFICIENTS = 20, 6
+#: How much a weight's sd changes the field's whitened Hessian, in the Frobenius norm: from the first it is better in θ,
+#: and from the second it must be.
+_NOTICEABLE, _LARGE = 0.25, 1.2
+_PROBE_PAIRS, _PROBE_STEP = 24, 0.2
+#: The most numbers in the field's Hessian: about 5,000 weights that all share terms.
+_LARGEST_HESSIAN = 3 * 10**7
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """The highest `peak` that was found, and the share of the mass that `others` seem to hold."""
+
+    peak: Marginal
+    others: tuple[Marginal, ...]
+    share_elsewhere: float
+
+    def describe(self) -> str:
+        structure = self.peak.structure
+        hyper, field = (_listed(structure.density.names, which) for which in (structure.hyper, structure.field))
+        return f"Hyperparameters, integrated on nodes: {hyper}. Latent field, integrated by Laplace's method: {field}."
+
+
+def variable_of(name: str) -> str:
+    """The variable to which a weight belongs: `theta` for `theta[3]`, and `x|g` for a group's standardised effect."""
+    variable = re.sub(r"\[.*\]$| \(coordinate \d+\)$", "", name)
+    return re.sub(r"^z\((.*\|.*)\)$", r"\1", variable)
+
+
+def looks_hierarchical(density: Density) -> bool:
+    """Whether a density without constraints seems to have a latent field, as a rule by its pattern alone."""
+    sizes, rng = _variable_sizes(density), np.random.default_rng(0)
+    if len(sizes) <= _LEAST_EFFECTS:
+        return False
+    try:
+        whole = _unsplit(density, sizes <= _FEW_ELEMENTS, rng)
+        effects = whole.split(np.empty(0, int)).pattern.size
+        scales = np.count_nonzero(_constraints(density)[0] & whole.shared)
+        # Where all the weights share terms, a single scale is only a regression's noise.
+        if effects < _LEAST_EFFECTS or not whole.shared.any():
+            return scales > 1 and sizes.max() > _FEW_ELEMENTS
+        return scales > 0 or len(find_split(density, rng, None, corrected=False).peak.theta) > 0
+    except (NotApplicable, NotConverged):
+        return False
+
+
+@np.errstate(all="ignore")
+def find_split(density: Density, rng: np.random.Generator, latent: Sequence[str] | None, corrected: bool) -> Split:
+    """Of a density without constraints. `latent` names variables that must lie in the field."""
+    named, sizes = _named(density, latent), _variable_sizes(density)
+    few, scalars = sizes <= _FEW_ELEMENTS, sizes == 1
+    whole = _unsplit(density, few, rng)
+    hyper = _first_hyperparameters(whole, scalars, named)
+    allowed = ~named & (whole.shared | (scalars & (scalars.sum() <= _MOST_HYPERPARAMETERS)))
+    point, spans, seed = whole.start, np.ones(len(few)), int(rng.integers(2**62))
+    search: tuple[tuple[Marginal, ...], float] | None = None
+    while True:
+        structure = _within_limits(whole, hyper)
+        structure, modes = first_mode(structure, point)
+        peak = None
+        if modes.found[0] and len(hyper):
+            peak = climb(Marginal.about(structure, modes, spans[hyper], seed, corrected and structure.is_independent))
+            if search is None:  # while the coefficients are in the field, where they are cheap to search
+                peak, *others = other_peaks(peak, rng)
+                masses = np.exp([other.log_mass - peak.log_mass for other in others])
+                search = tuple(others), float(masses.sum() / (1 + masses.sum()))
+            structure, modes = peak.structure, peak.modes
+        influence, sds = _influence(structure, modes, rng)
+        candidates = allowed if modes.found[0] else ~named & few
+        joining = _joining(influence * candidates[structure.field], len(hyper), bool(modes.found[0]))
+        if not len(joining):
+            break
+        spans[structure.field[joining]] = np.maximum(sds[joining], 1) if peak else 1
+        hyper = np.sort(np.append(hyper, structure.field[joining]))
+        if peak:
+            whole, point = structure, modes.points[0]
+    if peak and search:
+        if corrected != peak.corrected:
+            peak = peak.with_correction(corrected) if peak.is_gaussian else climb(peak.with_correction(corrected))
+        return Split(peak, *search)
+    if modes.found[0]:
+        raise NotApplicable(
+            "No weight sets the spread of the others, so there is no latent field to integrate out. Use laplace."
+        )
+    raise NotConverged(
+        f"The latent field ({_listed(density.names, structure.field)}) has no mode that could be found, so it is far "
+        "from Gaussian. Name the effects with latent=, or sample with nuts."
+    )
+
+
+def _variable_sizes(density: Density) -> Array:
+    """For each weight, the number of elements in its variable."""
+    variables = [variable_of(name) for name in density.names]
+    counts = Counter(variables)
+    return np.array([counts[variable] for variable in variables])
+
+
+def _named(density: Density, latent: Sequence[str] | None) -> Array:
+    """Which weights the user put in the field, by their variable's name or their own."""
+    wanted, variables = set(latent or ()), [variable_of(name) for name in density.names]
+    for name in sorted(wanted - {*variables, *density.names})[:1]:
+        known = first_few(dict.fromkeys(variables), 20)
+        raise ValueError(
+            f"latent names {name!r}, which is not among the model's parameters: {known}. Name those that it declares, "
+            "and not what it computes from them."
+        )
+    named = np.array([name in wanted or own in wanted for name, own in zip(density.names, variables, strict=True)])
+    if named.all():
+        raise ValueError(
+            "latent names every parameter. Leave out the hyperparameters, such as the sds, or use laplace."
+        )
+    return named
+
+
+def _unsplit(density: Density, few: Array, rng: np.random.Generator) -> Structure:
+    if not density.has_gradient:
+        raise NotApplicable("It needs the log density's gradient. Give LogDensity a gradient, or use laplace.")
+    if has_groups(density):
+        return Analytic(density)
+    if density.declared.concave:
+        raise NotApplicable("This model has no groups, nor any weight that sets the spread of others. Use laplace.")
+    if density.roughness:
+        raise NotApplicable(f"Laplace's method needs a smooth density, but {density.roughness}. Sample with nuts.")
+    return Differenced(density, few, rng)
+
+
+def _first_hyperparameters(whole: Structure, scalars: Array, named: Array) -> Array:
+    if named.any() and np.count_nonzero(~named) <= _FEW_ELEMENTS:
+        return np.flatnonzero(~named)
+    if whole.required.any():
+        return np.flatnonzero(whole.required)
+    constrained, between_bounds = _constraints(whole.density)
+    candidates = constrained & ~named & (whole.shared | scalars)
+    # Where there are too many, some are effects with constraints, or coefficients with uniform priors.
+    for narrowed in (whole.shared, ~between_bounds):
+        if candidates.sum() > _FEW_ELEMENTS + 2:
+            candidates &= narrowed
+    return np.flatnonzero(candidates & (candidates.sum() <= _MOST_HYPERPARAMETERS))[: len(candidates) - 1]
+
+
+def _constraints(density: Density) -> tuple[Array, Array]:
+    """Which coordinates stand for weights with constraints, and which of those for a weight between two bounds."""
+    space = density.declared.space
+    if not space.blocks:
+        return space.bounds.bounded, space.bounds.interval
+    u = density.init + np.random.default_rng(0).uniform(0.1, 0.2, len(density.init))
+    # A weight without constraints is its own coordinate.
+    return ~np.isin(u, density.to_declared(u[None])), np.zeros(len(u), bool)
+
+
+def _within_limits(whole: Structure, hyper: Array) -> Structure:
+    if len(hyper) > _MOST_HYPERPARAMETERS:
+        raise NotApplicable(
+            f"Over {_MOST_HYPERPARAMETERS} weights set the spread of the others, which is too many to integrate on "
+            "nodes."
+            " Sample with nuts."
+        )
+    structure = whole.split(hyper)
+    if structure.footprint > _LARGEST_HESSIAN:
+        raise NotApplicable(
+            f"Thousands of the latent field's {len(structure.field):,} weights share terms with each other, so its "
+            "Hessian is too large. Use low-rank-vi, or sample with nuts."
+        )
+    return structure
+
+
+def _influence(structure: Structure, modes: Conditional, rng: np.random.Generator) -> tuple[Array, Array]:
+    """How much each weight of the field changes the whitened Hessian as it moves by its sd, and that sd: both (n,).
+
+    The gradient's second difference along a normal vector t is T[t, t, ·], for the third derivatives T. Its variance
+    along a direction is twice the squared norm of the Hessian's change in that direction.
+    """
+    curvature, t = modes.curvature, rng.standard_normal((_PROBE_PAIRS, 1, len(structure.field)))
+    points = _PROBE_STEP * np.concatenate([np.zeros(t[:1].shape), t, -t])
+    gradients = corrections.evaluated(structure, modes, points)[1][..., structure.field]
+    second = gradients[1 : _PROBE_PAIRS + 1] + gradients[_PROBE_PAIRS + 1 :] - 2 * gradients[0]
+    moves = curvature.draw(curvature.pullback(second / _PROBE_STEP**2))[:, 0]
+    sds = curvature.sd()[0]
+    return np.nan_to_num(moves.std(0) / np.sqrt(2) / sds, nan=0, posinf=1e100), sds
+
+
+def _joining(influence: Array, present: int, has_mode: bool) -> Array:
+    """The places in the field of the weights that should join the `present` hyperparameters."""
+    order = np.argsort(-influence)[:-1]
+    if not len(order) or not influence[order[0]] > (_NOTICEABLE if has_mode else 0):
+        return order[:0]
+    # While one scale is in the field, it makes the other weights seem influential too.
+    if not has_mode or not present or influence[order[0]] > _LARGE:
+        return order[:1]
+    return order[influence[order] > _NOTICEABLE][: max(_MOST_WITH_COEFFICIENTS - present, 0)]
+
+
+def _listed(names: Sequence[str], which: Array) -> str:
+    counts = Counter(variable_of(names[j]) for j in np.sort(which))
+    single = {variable_of(names[j]): names[j] for j in which}
+    return first_few(f"{name} ({count:,})" if count > 1 else single[name] for name, count in counts.items())
