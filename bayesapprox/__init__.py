@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from bayesapprox import models
+from bayesapprox.comparison.many.result import ManyComparisons
+from bayesapprox.comparison.many.run import compare_many
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.comparison.scores import cross_validate, score
 from bayesapprox.comparison.sweep import compare
@@ -62,6 +64,7 @@ __all__ = [
     "Laplace",
     "LaplaceMixture",
     "LogDensity",
+    "ManyComparisons",
     "MarginalLaplace",
     "NotApplicable",
     "NotConverged",
@@ -73,6 +76,7 @@ __all__ = [
     "choose_beta",
     "coefficients",
     "compare",
+    "compare_many",
     "cross_validate",
     "datasets",
     "from_numpyro",

@@ -115,7 +115,8 @@ def lines_of(ax, method):
 def test_every_figure_names_the_convention_and_each_method(plot, problem):
     result = result_of(problem)
     text = words(drawn(plot, result))
-    assert '"energy" tempering' in text
+    mentions_beta = plot is plots.error_vs_beta or set(result.table.beta) != {1}
+    assert ('"energy" tempering' in text) == mentions_beta
     for row in result.table.itertuples():
         assert f"| {row.method}{': inapplicable' * (row.verdict == 'inapplicable')} |" in text
 

@@ -12,13 +12,13 @@ import typer
 import bayesapprox as ba
 from bayesapprox.cli import memory, terminal
 from bayesapprox.cli.flags import Json, Subject, TableFlags, betas_from, flag, listed, with_shared_flags
+from bayesapprox.cli.runs import Run
 from bayesapprox.comparison import metrics
+from bayesapprox.comparison.planning import as_betas
 from bayesapprox.comparison.scores import Scores
-from bayesapprox.comparison.sweep import Interrupted, as_betas
 from bayesapprox.methods import BY_NAME, labelled
 from bayesapprox.numerics.arrays import fraction, positive, whole
 from bayesapprox.posteriors.predicts import Predicts
-from bayesapprox.storage import files
 from bayesapprox.tables.names import listing
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def compare(
     table: TableFlags,
     context: typer.Context,
     betas: Annotated[
-        str | None, flag("A,B", f"The values of beta, the inverse temperature. By default, {_BETAS}.")
+        str | None, flag("A,B", f"The values of beta, the inverse temperature. By default, {_BETAS}; with --each, 1.")
     ] = None,
     methods: Annotated[str | None, flag("A,B", f"Any of: {', '.join(BY_NAME)}. By default, the usual ones.")] = None,
     tempering: Annotated[
@@ -44,11 +44,15 @@ def compare(
     max_seconds: Annotated[float | None, flag("S", "Stop then, and give what is settled.")] = None,
     folds: Annotated[int | None, flag("K", "Score the methods by cross-validation over K folds.")] = None,
     out: Annotated[Path | None, flag("DIR", "A folder for the report, the table, the figures and the fits.")] = None,
-    jobs: Annotated[int, flag("N", "How many processes share the values of beta; -1 for one on each core.")] = 1,
+    jobs: Annotated[int, flag("N", "How many processes share the work; -1 for one on each core.")] = 1,
     checkpoint: Annotated[
-        Path | None, flag("DIR", "Where finished values of beta are kept, to resume from. By default, inside --out.")
+        Path | None, flag("DIR", "Where finished work is kept, to resume from. By default, inside --out.")
     ] = None,
     level: Annotated[float, flag("SHARE", "The probability inside each interval.")] = 0.9,
+    each: Annotated[
+        str | None, flag("COLUMN", "Fit the rows of each label in this column apart; or, given a folder, each file.")
+    ] = None,
+    judged: Annotated[int | None, flag("N", "With --each: judge only a random N data sets, and fit the rest.")] = None,
     verbose: Annotated[bool, typer.Option("--verbose", help="Print every beta's table, note and coefficient.")] = False,
     json: Json = False,
 ) -> None:
@@ -58,38 +62,45 @@ def compare(
     from bayesapprox.tables.coefficients import coefficient_names
 
     _check(listed(methods), level, max_evaluations, {"--tolerance": tolerance, "--max-seconds": max_seconds})
-    temperings, grid = listed(tempering) or None, as_betas(betas_from(_BETAS if betas is None else betas))
-    folder = files.Folder(out, "compare") if out else None
-    unfinished = out / ".unfinished" if out and not checkpoint else None
+    temperings = listed(tempering) or None
+    grid = as_betas(betas_from((_BETAS if each is None else "1") if betas is None else betas))
+    run = Run(out, checkpoint, shlex.join(["bayesapprox", *context.obj]))
+    options: dict[str, Any] = {"methods": listed(methods), "level": level, "tolerance": tolerance}
+    options |= {"max_seconds": max_seconds, "n_jobs": jobs}
+    if each is not None:
+        from bayesapprox.cli.each import compare_each
+
+        unsuited: dict[str, Any] = {"--folds": folds, "--max-evaluations": max_evaluations, "--test": table.test}
+        unsuited |= {"--holdout": table.holdout or None, "--metric": None if metric == "intervals" else metric}
+        _check_each(unsuited, temperings, judged)
+        only = temperings[0] if temperings else None
+        return compare_each(table, each, only, run, json, betas=grid, judged=judged, **options)
+    if judged is not None:
+        raise ValueError("--judged chooses among the data sets of --each. Give that too, or leave it out.")
     # Whatever a user's own model prints must not end up in the JSON.
     with contextlib.redirect_stdout(sys.stderr if json else sys.stdout):
         problem = table.problem(temperings[0] if temperings else None, aside=not verbose)
         if betas is None and problem.posterior.no_tempering:
             grid = [1.0]
         chosen = labelled(listed(methods), problem.posterior)
-        if folder:
-            folder.check(_file_names(chosen))
+        if out:  # naming the figures imports matplotlib
+            run.check(_file_names(chosen))
         memory.check(problem.posterior, chosen, len(grid) * len(temperings or [None]), problem.test_rows)
         rows = int(problem.posterior.rows.counts.sum()) if isinstance(problem.posterior, Predicts) else 0
         if folds is not None and not 2 <= folds <= rows:
             raise ValueError(f"Expected --folds to be from 2 to the {rows:,} rows that are predicted, got {folds}.")
-        result, interrupted = _settled(
+        result = run.settled(
+            ba.compare,
             problem.posterior,
-            chosen,
-            grid,
+            betas=grid,
             temperings=temperings,
             X_test=problem.X_test,
             y_test=problem.y_test,
             metric=metric,
             quantities=coefficient_names(problem.posterior) if table.file and metric == "intervals" else None,
-            level=level,
-            tolerance=tolerance,
             max_evaluations=max_evaluations,
-            max_seconds=max_seconds,
             seed=table.seed,
-            n_jobs=jobs,
-            checkpoint=checkpoint or unfinished,
-            progress=True,
+            **options,
         )
         stopped = any(done.stopped for done in result.rounds)
         if stopped and folds is not None:
@@ -98,26 +109,17 @@ def compare(
         terminal.say(terminal.paragraphs(contents.doubts) if json else printout(contents, verbose))
     if json:
         terminal.say_json(result.records())
-    if out and folder and not interrupted:  # a run that was broken off does not replace a finished one's files
-        from bayesapprox.storage.checkpoint import discard
-
-        with contextlib.redirect_stdout(sys.stderr):
-            folder.write(_files(contents, shlex.join(["bayesapprox", *context.obj])))
-        if unfinished and not stopped:
-            discard(unfinished)
-        terminal.say(f"\nWrote {out / 'report.html'}, with the table, the figures and the fits beside it.", aside=True)
-    if stopped and (kept := checkpoint or unfinished) and kept.exists():
-        terminal.say(f"\nThe same command resumes from {kept}.", aside=True)
-    if interrupted:
-        raise typer.Exit(130)
+    run.finish(lambda: _files(contents, run.command), "the table, the figures and the fits", stopped)
 
 
-def _settled(*arguments: Any, **options: Any) -> tuple[ba.Comparison, bool]:
-    """What `compare` settled, and whether Ctrl-C ended it."""
-    try:
-        return ba.compare(*arguments, **options), False
-    except Interrupted as stop:
-        return stop.result, True
+def _check_each(unsuited: dict[str, Any], temperings: list[str] | None, judged: int | None) -> None:
+    for name, value in unsuited.items():
+        if value is not None:
+            raise ValueError(f"--each judges the intervals of each data set's own fit, and takes no {name}.")
+    if temperings and len(temperings) > 1:
+        raise ValueError(f"With --each, expected one --tempering, got {listing(temperings)}.")
+    if judged is not None:
+        whole(judged, "--judged")
 
 
 def _file_names(methods: Iterable[str]) -> list[str]:

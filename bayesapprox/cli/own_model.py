@@ -29,6 +29,10 @@ class OwnPosterior:
     y_test: Any
 
 
+class NeedsTable(ValueError):
+    """The model is one of y given X, and has no data of its own."""
+
+
 def names_a_file(model: str) -> bool:
     return ":" in model or model.endswith(".py") or BY_NAME["Stan"].recognises(model)
 
@@ -42,18 +46,23 @@ def load_own_model(given: str, remedy: str | None = None) -> tuple[Model, Any]:
     return model, found.get("regularizer")
 
 
-def load_own_posterior(given: str, **flags: Any) -> OwnPosterior:
-    """FILE.stan; or FILE.py:NAME, a posterior or another library's model. The `flags` that are set go to its bridge."""
+def load_own_posterior(given: str, example: dict[str, Any] | None = None, /, **flags: Any) -> OwnPosterior:
+    """FILE.stan; or FILE.py:NAME, a posterior or another library's model. The `flags` that are set go to its bridge.
+
+    A function whose file gives it no arguments is called with the `example`.
+    """
     model: Any
     model, found = (given, {}) if BY_NAME["Stan"].recognises(given) else _find(given)
     if isinstance(model, Model):
-        raise ValueError(f"{quote(given)} is a model without data. Give a table too, as FILE, and its --target.")
+        raise NeedsTable(f"{quote(given)} is a model without data. Give a table too, as FILE, and its --target.")
     bridge = None if isinstance(model, Density) else bridge_for(model)
     taken = signature(bridge.open).parameters if bridge else ()
     options = {name: value for name, value in flags.items() if value is not None}
     if unused := [name for name in options if name not in taken]:
         raise ValueError(f"{option(unused[0])} does not apply to {quote(given)}. Leave it out.")
     options |= {name: found[name] for name in _IN_THE_FILE if name in found and name in taken}
+    if example and "kwargs" in taken and not {"args", "kwargs"} & options.keys():
+        options["kwargs"] = example
     posterior = _opened(bridge, model, options, given) if bridge else model
     return OwnPosterior(posterior, found.get("X_test"), found.get("y_test"))
 

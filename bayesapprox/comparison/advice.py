@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayesapprox.comparison import metrics
+from bayesapprox.comparison.display import varies
 from bayesapprox.comparison.families import Trials, beyond_a_gaussian, family_of
 from bayesapprox.comparison.metrics.base import Distance
 from bayesapprox.comparison.metrics.intervals import IntervalDistance
@@ -22,26 +23,40 @@ from bayesapprox.methods.laplace import Laplace
 from bayesapprox.numerics.bounds import Bounds
 
 _MOST_FOR_SENSITIVITY = 100  # quantities; of more, some would be flagged by chance
+_MOST_NAMED = 5
 
 
 def advise(done: Round, plan: Plan, distance: Distance, density: Density) -> None:
     """Add to the round's notes and remarks."""
     off = [cell for cell in done.cells if cell.verdict == "off"]
+    if isinstance(distance, IntervalDistance):
+        done.intervals = {cell.method: distance.profile(cell.fit) for cell in done.cells if cell.fit and cell.measured}
+        done.intervals["reference"] = distance.exact
+        done.events = distance.events
     for cell in off:
         assert cell.fit and cell.measured
         place = int(cell.measured.each.argmax())
         name = plan.subject.places[place]
         where = f"at {name}" if plan.metric.place == "input" else f"for {name!r}"
-        cell.notes.insert(0, f"It is worst {where}: {distance.fault(cell.fit, place)}.")
+        cell.notes.insert(0, f"It is worst {where}: {distance.fault(cell.fit, place)}.{_where_ok(done, cell, plan)}")
+    if plan.for_estimates:  # the rest takes further fits, which one of many data sets is not worth
+        return
     if not distance.reference.doubt:
         _try_families(off, Trials(done.cells, plan, distance, density))
         _try_bounds(off, plan, distance, density)
     if isinstance(distance, IntervalDistance):
-        done.intervals = {cell.method: distance.profile(cell.fit) for cell in done.cells if cell.fit and cell.measured}
-        done.intervals["reference"], done.events = distance.exact, distance.events
         done.remarks = _prior_remarks(distance, density)
     elif plan.metric.place == "input":
         _look_beyond(done, plan, distance, density)
+
+
+def _where_ok(done: Round, cell: Cell, plan: Plan) -> str:
+    """A sentence on the quantities that a fit which is off still gets right, if there are any."""
+    places = range(len(cell.verdicts)) if done.events is None else np.flatnonzero(varies(done))
+    good = [plan.subject.places[j] for j in places if cell.verdicts[j] == "ok"]
+    if len(good) > _MOST_NAMED:
+        return f" It is ok for {len(good):,} of the {len(places):,}."
+    return f" It is ok for {', '.join(map(repr, good))}." if good else ""
 
 
 def _try_families(off: list[Cell], trials: Trials) -> None:

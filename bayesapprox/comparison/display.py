@@ -4,7 +4,8 @@ import html
 import shutil
 import textwrap
 import unicodedata
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,9 +18,10 @@ _DIAGNOSTICS = {
     "ess": "effective sample size {:,.0f}",
     "r_hat": "R-hat {:.3f}",
     "pareto_k": "Pareto k {:.2f}",
-    "third_order": "third-order term {:.2f}",
+    "interval_error": "interval error {:.2f}",
     "mass_elsewhere": "mass at other modes {:.2f}",
 }
+_ROUNDING = 1e-12
 
 
 class TextTable(NamedTuple):
@@ -41,15 +43,16 @@ class TextTable(NamedTuple):
             tag, scope = ("th", ' scope="col"') if header else ("td", "") if column else ("th", ' scope="row"')
             return f'<{tag}{scope} class="{html.escape(kind)}">{html.escape(text)}</{tag}>'
 
-        head, *body = (
+        lines = [
             f"<tr>{''.join(cell(text, j, i == 0) for j, text in enumerate(row))}</tr>"
             for i, row in enumerate(self.rows)
-        )
+        ]
+        table = ""
+        if lines:
+            parts = f"<thead>{lines[0]}</thead><tbody>{''.join(lines[1:])}</tbody>"
+            table = f'<div class="scroll" tabindex="0"><table>{parts}</table></div>'
         notes = "".join(f'<p class="note">{html.escape(note)}</p>' for note in self.notes)
-        return (
-            f'<div class="panel"><h3>{html.escape(self.title)}</h3><div class="scroll" tabindex="0"><table>'
-            f"<thead>{head}</thead><tbody>{''.join(body)}</tbody></table></div>{notes}</div>"
-        )
+        return f'<div class="panel"><h3>{html.escape(self.title)}</h3>{table}{notes}</div>'
 
 
 def paragraphs(sentences: Iterable[str], indent: str = "  ") -> str:
@@ -87,8 +90,41 @@ def fraction(beta: float) -> str:
     return f"1/{1 / beta:g}" if power < 0 and power == round(power) else f"{beta:.4g}"
 
 
+def alike(values: np.ndarray, spread: float) -> list[str]:
+    """Numbers with the decimals that tell them apart on the scale of `spread`."""
+    if not 1e-6 < spread < 1e12:
+        return [f"{value:.5g}" for value in values]
+    return [f"{value:,.{max(0, 2 - int(np.floor(np.log10(spread))))}f}" for value in values]
+
+
+def percent(level: float) -> str:
+    return f"{100 * level:g}%"
+
+
+def probability(p: float) -> str:
+    """Never rounded to a certainty."""
+    return "<0.0001" if p < 5e-5 else ">0.9999" if p > 1 - 5e-5 else f"{p:.4f}"
+
+
+def is_tempered(result: Rounds) -> bool:
+    """Whether there is anything to say of β. A run of ordinary Bayes alone does not mention it."""
+    return len(result.rounds) > 1 or result.rounds[0].beta != 1
+
+
 def temperature(done: Round) -> str:
     return f'β = {done.beta:g}, "{done.tempering}" tempering'
+
+
+def at_temperature(result: Rounds, done: Round) -> str:
+    """The words to put after a title, if any are needed."""
+    return f" at {temperature(done)}" if is_tempered(result) else ""
+
+
+def reference_cost(done: Round, unit: str) -> float:
+    """In "evaluations" or "seconds". NaN if there is no reference, or if it was made elsewhere."""
+    if done.reference is None or done.reference_kind == "given":
+        return np.nan
+    return done.reference.diagnostics.get(unit, np.nan)
 
 
 def grids(result: Rounds) -> list[TextTable]:
@@ -99,18 +135,22 @@ def grids(result: Rounds) -> list[TextTable]:
     tables, lead = [], result.round()
     for tempering in dict.fromkeys(done.tempering for done in result.rounds):
         rounds = [done for done in result.rounds if done.tempering == tempering]
-        rows = [["method", *(f"β = {fraction(done.beta)}" for done in rounds)]]
+        rows = [["method", *(f"β = {fraction(done.beta)}" if is_tempered(result) else "verdict" for done in rounds)]]
         words, leads = len(rows[0]), tempering == lead.tempering
         rows[0] += [f"error{f' at {fraction(lead.beta)}' * (len(rounds) > 1)}", "evaluations"] * leads
         for leading, *row in zip(lead.cells, *(done.cells for done in rounds), strict=True):
             if leading.verdict != "inapplicable" or any(cell.fit or cell.verdict == "failed" for cell in row):
                 said = [cell.verdict.replace("inapplicable", "n/a") for cell in row]
                 rows.append([leading.method, *said, *[_error(leading), _cost(leading)[0]] * leads])
+        if leads and any(cost := _reference_cost(lead)):
+            rows.append(["reference", *[""] * (len(rounds) + 1), cost[0]])
         title = f"Is each method within {result.tolerance:g} of the reference?"
         title += f' β ≠ 1 is by "{tempering}" tempering.' * any(done.beta != 1 for done in rounds)
         unfitted: dict[str, list[str]] = {}  # the β that were stopped or have no fit, by the first open row's reason
         for done in rounds:
-            cells = [cell for cell in done.cells if cell.notes and (cell.verdict == "unsure" or not done.stopped)]
+            cells = [
+                cell for cell in done.cells if cell.notes and (cell.verdict in ("unsure", "failed") or not done.stopped)
+            ]
             if cells and done is not lead and (done.stopped or not any(cell.fit for cell in done.cells)):
                 unfitted.setdefault(cells[0].notes[0], []).append(fraction(done.beta))
         notes = tuple(f"At β = {', '.join(betas)}: {reason}" for reason, betas in unfitted.items())
@@ -135,6 +175,55 @@ def _cost(cell: Cell) -> list[str]:
     return [f"{cell.evaluations:,}", f"{cell.seconds:.3f}"] if cell.fit and cell.evaluations >= 0 else ["", ""]
 
 
+def _reference_cost(done: Round) -> list[str]:
+    evaluations, seconds = reference_cost(done, "evaluations"), reference_cost(done, "seconds")
+    return [f"{evaluations:,.0f}" if evaluations >= 0 else "", f"{seconds:.3f}" if seconds >= 0 else ""]
+
+
+def quantity_verdicts(result: Rounds, places: Sequence[str], level: float, most: int | None) -> TextTable | None:
+    """For each of the `places` that were judged: the reference's interval, and each method's verdict on it.
+
+    Constants are left out. Of more than `most`, single numbers come before the elements of long vectors, and the
+    worst before the others.
+    """
+    done = result.round()
+    if done.events is None:
+        return None
+    low, median, high = done.intervals["reference"]
+    cells = [cell for cell in done.cells if cell.measured and cell.verdicts]
+    errors = np.max([np.zeros(len(places)), *(cell.measured.each for cell in cells if cell.measured)], axis=0)
+    varying = np.flatnonzero(varies(done))
+    shown = sorted(varying[leading(places, errors)[varying].argsort()][:most])
+    rows = [["quantity", *(cell.method for cell in cells), "median", f"{percent(level)} interval"]]
+    for j in shown:
+        middle, start, end = alike(np.array([median[j], low[j], high[j]]), (high[j] - low[j]) / 3)
+        estimate = [f"probability {probability(median[j])}", ""] if done.events[j] else [middle, f"{start} to {end}"]
+        rows.append([places[j], *(cell.verdicts[j] for cell in cells), *estimate])
+    title = f"Quantities{at_temperature(result, done)}: each method's verdict, and the reference's interval"
+    notes = [f"The reference is in doubt, and so are these. {done.reference_note}"] * done.reference_in_doubt
+    if len(shown) < len(varying):
+        notes.append(f"{len(shown)} are shown, of {len(varying):,}: the shortest variables first, and then the worst.")
+    return TextTable(title, rows, 1 + len(cells), tuple(notes)) if shown else None
+
+
+def varies(done: Round) -> np.ndarray:
+    """Whether each of the quantities that were judged is more than a constant."""
+    low, _, high = done.intervals["reference"]
+    return done.events | has_width(low, high)
+
+
+def has_width(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Whether each interval is wider than rounding would make it, as that of a correlation matrix's 1 is not."""
+    return high - low > _ROUNDING * np.maximum(np.abs(low), np.abs(high))
+
+
+def leading(names: Sequence[str], errors: np.ndarray) -> np.ndarray:
+    """Each name's rank for a reader: by the length of the variable that it belongs to, and then by its error."""
+    variables = [name.partition("[")[0] for name in names]
+    lengths = Counter(variables)
+    return np.lexsort([-errors, np.array([lengths[variable] for variable in variables])]).argsort()
+
+
 def verdicts(result: Rounds, *, diagnostics: bool = False) -> list[TextTable]:
     """A table for each temperature, the leading one first. A note is numbered, and written where it first applies.
 
@@ -154,7 +243,10 @@ def verdicts(result: Rounds, *, diagnostics: bool = False) -> list[TextTable]:
             loss = [f"{cell.log_loss:.4f}" if cell.fit else ""] * scored
             notes = marks([*notes_on(cell), _checks(cell) * diagnostics])
             rows.append([cell.method, cell.verdict, *errors, *loss, *_cost(cell), notes])
-        title = f"{temperature(done)}; reference: {done.reference_kind}"
+        if any(cost := _reference_cost(done)):
+            rows.append(["reference", *[""] * (4 + scored), *cost, ""])
+        opening = f"{temperature(done)}; reference" if is_tempered(result) else "Reference"
+        title = f"{opening}: {done.reference_kind}"
         plain = done.reference_kind in ("closed-form", "none") or result.posterior.concave
         if done.reference_note and (diagnostics or not plain):
             title += f" [{marks([done.reference_note])}]"
@@ -163,10 +255,10 @@ def verdicts(result: Rounds, *, diagnostics: bool = False) -> list[TextTable]:
 
 
 def notes_on(cell: Cell) -> list[str]:
-    """Its notes, less a Gaussian's doubts of itself once it is found ok."""
+    """Its notes, less a shortcut's doubts of itself once it is found ok."""
     fit, idle = cell.fit, set[str]()
-    is_gaussian = isinstance(fit, Transformed) or (fit and "third_order" in fit.diagnostics)
-    if fit and is_gaussian and cell.verdict == "ok" and np.isfinite(cell.evaluations):
+    checks_itself = isinstance(fit, Transformed) or (fit and "interval_error" in fit.diagnostics)
+    if fit and checks_itself and cell.verdict == "ok" and np.isfinite(cell.evaluations):
         idle = set(fit.warnings) - set(fit.model.caveats if isinstance(fit.posterior, Predicts) else ())
     return [note for note in cell.notes if note not in idle]
 

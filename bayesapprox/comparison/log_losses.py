@@ -71,6 +71,10 @@ def _loss(fit: Approximation, rows: Rows, y: Array, note: str) -> _Loss:
 
 
 def _independent_groups(fit: Approximation) -> list[Approximation]:
+    if isinstance(fit, Draws) and fit.exact and fit.weights is not None and "ess" in fit.diagnostics:
+        points, weights = fit.nodes  # of importance sampling, whose points are independent
+        some = [slice(start, None, _GROUPS) for start in range(_GROUPS)]
+        return [Draws.weighted(fit.posterior, points[part], np.log(weights[part]), method=fit.method) for part in some]
     if isinstance(fit, Optima):  # each β has members from other starts
         independent = fit.chains.swapaxes(0, 1)
     elif isinstance(fit, Draws) and fit.sampler and fit.weights is None:

@@ -8,8 +8,8 @@ from typing import Any
 
 from bayesapprox.comparison.rounds import Cell, Round
 
-#: Told the steps done, the steps in all, and what is running.
-Progress = Callable[[int, int, str], None]
+#: Told the steps done, the steps in all if that is known, and what is running.
+Progress = Callable[[int, int | None, str], None]
 
 _QUIET = 3.0  # seconds: work that is quicker shows nothing unasked, and a log gets no more lines than this apart
 
@@ -20,7 +20,7 @@ class Reporter:
     def __init__(self, tell: Progress = lambda done, total, what: None) -> None:
         self._tell = tell
 
-    def __call__(self, done: int, total: int, what: str) -> None:
+    def __call__(self, done: int, total: int | None, what: str) -> None:
         self._tell(done, total, what)
 
     def settled(self, line: str) -> None:
@@ -50,7 +50,7 @@ class _OnScreen(Reporter):
         self._task = self._stack.enter_context(bar).add_task("")
         return bar
 
-    def __call__(self, done: int, total: int, what: str) -> None:
+    def __call__(self, done: int, total: int | None, what: str) -> None:
         now = time.monotonic()
         if is_long := now - self._began > _QUIET:
             while self._lines:
@@ -60,7 +60,7 @@ class _OnScreen(Reporter):
             self._bar.update(self._task, completed=done, total=total, description=what)
         elif now - self._last > _QUIET:
             self._last = now
-            self._console.print(f"[{done}/{total}] {what}", soft_wrap=True)
+            self._console.print(what if total is None else f"[{done}/{total}] {what}", soft_wrap=True)
 
     def settled(self, line: str) -> None:
         self._lines.append(line)

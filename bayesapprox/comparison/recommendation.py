@@ -2,14 +2,20 @@
 
 import numpy as np
 
-from bayesapprox.comparison.display import fraction
+from bayesapprox.comparison.display import fraction, is_tempered, reference_cost
 from bayesapprox.comparison.rounds import Cell, Round, Rounds
 from bayesapprox.core.wording import either
+from bayesapprox.fits.approximation import Approximation
+
+#: A method that costs more than this share of the reference saves nothing worth its error.
+_MOST_COST = 0.8
 
 
 def headline(result: Rounds) -> str:
-    """What `best` gives, in a few words."""
+    """What to do, in a few words."""
     lead = result.round()
+    if lead.recommended and _saves_nothing(lead, lead.recommended):
+        return f"Just sample, with {lead.recommended.method}." if _samples(lead.recommended) else "Just sample."
     if lead.recommended:
         predicts_only = result.measure.place == "input" and lead.for_intervals != lead.recommended.method
         return f"Use {lead.recommended.method}{' for predictions' * predicts_only}."
@@ -18,35 +24,93 @@ def headline(result: Rounds) -> str:
     return "No answer can be trusted yet."
 
 
-def recommend(result: Rounds) -> str:
-    return " ".join([at_leading_beta(result), *_elsewhere(result, result.round())])
+def recommend(result: Rounds, *, in_python: bool = True) -> str:
+    """Without `in_python`, it is for a reader who does not hold the result."""
+    return " ".join([at_leading_beta(result, in_python=in_python), *_elsewhere(result, result.round())])
 
 
-def at_leading_beta(result: Rounds) -> str:
-    lead, metric = result.round(), result.measure
-    standard = f"within {result.tolerance:g} ({metric.description}) of the reference, judged on {result.judged}"
-    convention = "(ordinary Bayes)" if lead.beta == 1 else f'under "{lead.tempering}" tempering'
-    opening, cheapest = f"At β = {fraction(lead.beta)} {convention}", lead.cheapest
+def at_leading_beta(result: Rounds, *, in_python: bool = True) -> str:
+    lead = result.round()
+    cheapest = lead.cheapest
     if all(cell.verdict == "inapplicable" for cell in lead.cells):
-        return f"{opening}, no method applies."
+        return _opened(result, "no method applies.")
+    standard = _standard(result)
     if cheapest is None:
-        sentences = [f"{opening}, no method is surely {standard}.", *_next_step(lead)]
-    elif metric.place == "input":
+        sentences = [_opened(result, f"no method is surely {standard}."), *_next_step(lead, in_python)]
+    elif result.measure.place == "input":
         purpose = "predictions" if lead.for_intervals == cheapest.method else "point predictions"
-        first = (
-            f"{opening}, {cheapest.method} is the cheapest method that is good enough for {purpose}: it is {standard}"
-        )
-        sentences = [f"{first}{_limits(result, lead, cheapest)}.", _for_intervals(lead, cheapest)]
+        first = f"{cheapest.method} is the cheapest method that is good enough for {purpose}: it is {standard}"
+        sentences = [_opened(result, f"{first}{_limits(result, lead, cheapest)}."), _for_intervals(lead, cheapest)]
     else:
-        sentences = [f"{opening}, {cheapest.method} is the cheapest method that is good enough: it is {standard}."]
-    return " ".join([*sentences, *lead.remarks])
+        first = f"{cheapest.method} is the cheapest method that is good enough: it is {standard}."
+        sentences = [_opened(result, first)]
+    return " ".join([*sentences, *_saving(lead), *lead.remarks])
 
 
-def _next_step(done: Round) -> list[str]:
+def with_verdict(cell: Cell, result: Rounds) -> Approximation:
+    """A copy of the cell's fit that carries its verdict, and a warning unless that is "ok"."""
+    assert cell.fit
+    reason = cell.notes[0] if cell.notes else ""
+    if cell.verdict == "ok":
+        warnings = []
+    elif cell.verdict == "off" and cell.measured:
+        found = f"A comparison found it off, with an error of {cell.measured.error:.2g}"
+        warnings = [f"{found}: it is not {_standard(result)}. {reason}".strip()]
+    else:
+        warnings = [f"A comparison could not show it to be {_standard(result)}. {reason}".strip()]
+    fit = cell.fit.labelled(cell.method, *warnings)
+    fit.verdict = cell.verdict
+    return fit
+
+
+def _standard(result: Rounds) -> str:
+    return f"within {result.tolerance:g} ({result.measure.description}) of the reference, judged on {result.judged}"
+
+
+def _opened(result: Rounds, sentence: str) -> str:
+    """The sentence, after the leading β if there is any tempering."""
+    if not is_tempered(result):
+        return f"For this posterior, {sentence}"
+    lead = result.round()
+    convention = "(ordinary Bayes)" if lead.beta == 1 else f'under "{lead.tempering}" tempering'
+    return f"At β = {fraction(lead.beta)} {convention}, {sentence}"
+
+
+def _samples(cell: Cell) -> bool:
+    return bool(cell.fit and cell.fit.sampler)
+
+
+def _saves_nothing(done: Round, cell: Cell) -> bool:
+    if done.reference_kind == "closed-form":
+        return False
+    return _samples(cell) or cell.evaluations > _MOST_COST * reference_cost(done, "evaluations")
+
+
+def _saving(done: Round) -> list[str]:
+    """What the recommended method saves, in evaluations, since those are the same from one run to the next."""
+    cell = done.recommended
+    cost = reference_cost(done, "evaluations")
+    if cell is None or done.reference_kind == "closed-form":
+        return []
+    if _samples(cell):
+        return [f"Since {cell.method} is a sampler, no shortcut saves anything here: just sample."]
+    if not (cost > 0 and cell.evaluations > 0):
+        return []
+    costs = f"{cell.evaluations:,.0f} evaluations, against the reference's {cost:,.0f}"
+    if _saves_nothing(done, cell):
+        return [f"Fitting {cell.method} took {costs}, so it saves next to nothing: just sample."]
+    return [f"Fitting {cell.method} took {costs}: {float(f'{cost / cell.evaluations:.2g}'):,g} times fewer."]
+
+
+def _next_step(done: Round, in_python: bool) -> list[str]:
     unsure = [cell for cell in done.cells if cell.verdict == "unsure"]
     sentences = [f"Undecided: {', '.join(cell.method for cell in unsure)}. {unsure[0].notes[0]}"] if unsure else []
     if done.reference and not done.reference_in_doubt:
-        return [*sentences, f"Use the reference itself, which is already computed{either(': best() returns it', '')}."]
+        where = either(": best() returns it", "") * in_python
+        sentences.append(f"Use the reference itself, which is already computed{where}.")
+        if not unsure and done.reference_kind not in ("closed-form", "given"):
+            sentences.append("On data like these, just sample.")
+        return sentences
     return sentences or [f"The reference is in doubt too. {done.reference_note}"] * done.reference_in_doubt
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from bayesapprox.comparison import display, metrics
 from bayesapprox.comparison.log_losses import log_losses
-from bayesapprox.comparison.recommendation import recommend
+from bayesapprox.comparison.recommendation import recommend, with_verdict
 from bayesapprox.comparison.rounds import Cell, Round, Rounds
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable, NotConverged
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from bayesapprox.comparison.scores import Scores
+
+_MOST_QUANTITIES = 10
 
 
 class Comparison(Rounds):
@@ -52,26 +54,7 @@ class Comparison(Rounds):
 
     def records(self) -> list[dict[str, Any]]:
         """The rows of `table`."""
-        return [
-            {
-                "beta": done.beta,
-                "tempering": done.tempering,
-                "method": cell.method,
-                "verdict": cell.verdict,
-                "error": cell.measured.error if cell.measured else np.nan,
-                "error_se": cell.measured.se if cell.measured else np.nan,
-                "worst_error": float(cell.measured.each.max()) if cell.measured else np.nan,
-                "metric": self.metric,
-                "tolerance": self.tolerance,
-                "reference": done.reference_kind,
-                "log_loss": cell.log_loss,
-                "evaluations": cell.evaluations,
-                "seconds": cell.seconds,
-                "note": " ".join(display.notes_on(cell)),
-            }
-            for done in self.rounds
-            for cell in done.cells
-        ]
+        return [record(done, cell, self.metric, self.tolerance) for done in self.rounds for cell in done.cells]
 
     @cached_property
     def table(self) -> "pd.DataFrame":
@@ -86,12 +69,19 @@ class Comparison(Rounds):
 
         return pd.DataFrame(self.records())
 
+    def mark_fits(self) -> None:
+        """Let each fit carry its verdict, so that it is not lost when the fit is exported or saved alone."""
+        for done in self.rounds:
+            for cell in done.cells:
+                if cell.fit:
+                    cell.fit = with_verdict(cell, self)
+
     def _cell(self, method: str, beta: float | None, tempering: str | None) -> Cell:
         cells = {cell.method: cell for cell in self.round(beta, tempering).cells}
         return cells[one_of(method, list(cells), "method")]
 
     def fit(self, method: str, beta: float | None = None, *, tempering: str | None = None) -> Approximation:
-        """The Approximation behind a row."""
+        """The Approximation behind a row. It carries its `verdict`, and a warning unless that is "ok"."""
         cell = self._cell(method, beta, tempering)
         if cell.fit is None:
             raise NotApplicable(f"{method} has no fit at this β. {' '.join(cell.notes)}")
@@ -113,23 +103,28 @@ class Comparison(Rounds):
         if (cell := done.recommended) and cell.fit:
             return cell.fit
         if done.reference is None or done.reference_in_doubt:
-            reason = done.reference_note or next((cell.notes[0] for cell in done.cells if cell.notes), "")
+            reason = done.reference_note or _first_reason(done)
             raise NotConverged(f"No method is ok at β = {done.beta:g}, and no reference can be trusted. {reason}")
         return done.reference
 
     def intervals(self, beta: float | None = None, *, tempering: str | None = None) -> "pd.DataFrame":
-        """Under the metric "intervals": for each `quantity` and `method`, the reference first, the `verdict` and the
-        `low` end, `median` and `high` end at `level`. Where `is_event`, all three are its probability."""
+        """Under the metric "intervals": for each `quantity` and `method`, the reference first, the `verdict` on that
+        quantity alone, and the `low` end, `median` and `high` end at `level`. Where `is_event`, all three are its
+        probability."""
         import pandas as pd
 
         done = self.round(beta, tempering)
+        if self.measure.place != "quantity":
+            raise NotApplicable("No intervals were judged. Pass quantities= or metric='intervals'.")
         if done.events is None:
-            raise NotApplicable("No intervals were judged at this β. Pass quantities= or metric='intervals'.")
-        verdicts = {"reference": ""} | {cell.method: cell.verdict for cell in done.cells}
+            raise NotApplicable(f"No intervals could be judged at β = {done.beta:g}. {_first_reason(done)}")
+        # A comparison that an earlier release saved has only each method's verdict on all the quantities.
+        verdicts = {"reference": [""] * len(self.places)}
+        verdicts |= {cell.method: cell.verdicts or [cell.verdict] * len(self.places) for cell in done.cells}
         rows = [
-            (name, method, verdict, *done.intervals[method][:, j], bool(done.events[j]))
+            (name, method, verdicts[method][j], *done.intervals[method][:, j], bool(done.events[j]))
             for j, name in enumerate(self.places)
-            for method, verdict in verdicts.items()
+            for method in verdicts
             if method in done.intervals
         ]
         return pd.DataFrame(rows, columns=["quantity", "method", "verdict", "low", "median", "high", "is_event"])
@@ -177,8 +172,36 @@ class Comparison(Rounds):
 
     def __repr__(self) -> str:
         closing = display.paragraphs([*self.posterior.describe(), self.recommendation], indent="")
-        return "\n\n".join([*map(str, display.verdicts(self)), closing])
+        return "\n\n".join([*map(str, self._tables()), closing])
+
+    def _tables(self) -> list[display.TextTable]:
+        quantities = display.quantity_verdicts(self, self.places, self.level, _MOST_QUANTITIES)
+        return [*display.verdicts(self), *filter(None, [quantities])]
 
     def _repr_html_(self) -> str:
-        tables = "".join(table.html() for table in display.verdicts(self))
+        tables = "".join(table.html() for table in self._tables())
         return f'<div class="tex2jax_ignore mathjax_ignore"><p>{html.escape(self.recommendation)}</p>{tables}</div>'
+
+
+def record(done: Round, cell: Cell, metric: str, tolerance: float) -> dict[str, Any]:
+    """A row of a comparison's table."""
+    return {
+        "beta": done.beta,
+        "tempering": done.tempering,
+        "method": cell.method,
+        "verdict": cell.verdict,
+        "error": cell.measured.error if cell.measured else np.nan,
+        "error_se": cell.measured.se if cell.measured else np.nan,
+        "worst_error": float(cell.measured.each.max()) if cell.measured else np.nan,
+        "metric": metric,
+        "tolerance": tolerance,
+        "reference": done.reference_kind,
+        "log_loss": cell.log_loss,
+        "evaluations": cell.evaluations,
+        "seconds": cell.seconds,
+        "note": " ".join(display.notes_on(cell)),
+    }
+
+
+def _first_reason(done: Round) -> str:
+    return next((cell.notes[0] for cell in done.cells if cell.notes), "")

@@ -1,50 +1,43 @@
 """`compare`: methods × β, each judged against the best reference."""
 
-import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, closing, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesapprox.comparison import metrics
-from bayesapprox.comparison.metrics.base import Metric, Subject
-from bayesapprox.comparison.outside import adopted, belongs, is_of, with_outside_fits
-from bayesapprox.comparison.parallel import Temperature, finished_rounds
+from bayesapprox.comparison.jobs import Work, Workers
+from bayesapprox.comparison.judge import Report, judge
+from bayesapprox.comparison.planning import Temperature, planned, samples
 from bayesapprox.comparison.progress import Progress, Steps, reporter
+from bayesapprox.comparison.proof import near_the_start
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.comparison.rounds import Cell, Plan, Round
-from bayesapprox.core.calls import check_workers
+from bayesapprox.core import calls
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.core.waiting import announced
 from bayesapprox.core.wording import either, option
-from bayesapprox.fits.approximation import Approximation, Point
-from bayesapprox.fits.quantities import Quantities, QuantitiesGiven
-from bayesapprox.inference.groups import has_groups
-from bayesapprox.methods import labelled
-from bayesapprox.methods.base import as_density
+from bayesapprox.fits.quantities import QuantitiesGiven
 from bayesapprox.methods.closed_form import ClosedForm
-from bayesapprox.models.inputs import Rows, warn_if_misaligned
-from bayesapprox.models.supports import Classes
-from bayesapprox.numerics.arrays import Array, fraction, one_of, positive, whole
-from bayesapprox.posteriors.networks import refuse_if_too_large
-from bayesapprox.posteriors.predicts import Predicts
+from bayesapprox.numerics.arrays import Array, positive
 
 if TYPE_CHECKING:
     from bayesapprox.storage.checkpoint import Checkpoint
 
-_SAMPLING = 20_000  # evaluations
+#: About the fewest evaluations that a reference or a sampler takes, which is for a small and nearly Gaussian posterior.
+_LEAST_SAMPLING = 7000
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C during `compare`. Its `result` holds what was settled."""
+    """Ctrl-C during `compare` or `compare_many`. Its `result` holds what was settled."""
 
-    def __init__(self, result: Comparison) -> None:
+    def __init__(self, result: Any) -> None:
         super().__init__()
         self.result = result
 
@@ -73,7 +66,8 @@ def compare(
     """Fit each method at each β, and say which are within `tolerance` of the exact answer, and at what cost.
 
     methods: names or method objects, in a list or a dict by label. The default is MAP, MLE, closed form, Laplace,
-        Taylor and emcee. In a dict, a value may be a fit made elsewhere, in any form that `from_draws` takes.
+        Taylor and emcee, which then has a budget. In a dict, a value may be a fit made elsewhere, in any form
+        that `from_draws` takes.
     betas: the default is `posterior.beta` × (1/16, 1/4, 1, 4, 16).
     temperings: conventions to sweep side by side. The default is the posterior's own.
     X_test: the inputs (m, p) at which predictives are compared. The default is the training inputs, thinned if many.
@@ -98,54 +92,68 @@ def compare(
     progress: by default, a run of more than a few seconds shows each verdict as it comes, in a terminal or a notebook.
         True shows it in a log too, and False nowhere. A function is told (steps done, steps in all, what is running).
     """
-    deadline = np.inf if max_seconds is None else time.time() + positive(max_seconds, "max_seconds")
-    posterior = as_density(posterior).declared
-    if reference is None and max_evaluations is None:
-        refuse_if_too_large(posterior)
-    chosen, seed = labelled(with_outside_fits(methods, posterior), posterior), whole(seed, "seed", least=0)
-    temperatures = _temperatures(posterior, betas, temperings)
-    if metric is None and quantities is None and has_groups(posterior):  # a predictive hardly depends on their sd
-        quantities = [name for name, values in posterior.variables(posterior.init[None]).items() if values.ndim == 1]
-    measure = _metric(posterior, "intervals" if metric is None and quantities is not None else metric, X_test)
-    X, places, described, test = _inputs(posterior, X_test, y_test)
-    rows = (
-        test[0] if test else posterior.model.prepare(X) if isinstance(posterior, Predicts) and X is not None else None
-    )
-    subject = Subject(rows, None, fraction(level, "level"), places if measure.place == "input" else posterior.names)
-    if measure.place == "quantity":
-        derived = Quantities(posterior, quantities)
-        subject = replace(subject, quantities=derived, places=derived.names)
-        some = ", ".join(map(repr, derived.names)) if len(derived.names) <= 3 else f"{len(derived.names):,} quantities"
-        described = f"the {100 * level:g}% interval{'s' * (len(derived.names) > 1)} of {some}"
-    elif quantities is not None:
-        raise ValueError(
-            f'quantities are judged by the metric "intervals", not by {metric!r}. Leave out one of the two.'
-        )
-    plan = Plan(
+    deadline = deadline_after(max_seconds)
+    calls.check_workers(n_jobs, executor)
+    sweep = planned(
         posterior,
-        chosen,
-        measure,
-        measure.tolerance if tolerance is None else positive(tolerance, "tolerance"),
-        subject,
-        test,
-        _checked_reference(reference, posterior, temperatures),
-        None if max_evaluations is None else whole(max_evaluations, "max_evaluations"),
-        seed,
+        methods,
+        betas,
+        temperings=temperings,
+        X_test=X_test,
+        y_test=y_test,
+        quantities=quantities,
+        level=level,
+        metric=metric,
+        tolerance=tolerance,
+        reference=reference,
+        max_evaluations=max_evaluations,
+        seed=seed,
     )
-    check_workers(n_jobs, executor)
-    folder = None
-    if checkpoint is not None:
-        from bayesapprox.storage.checkpoint import Checkpoint
-
-        folder = Checkpoint(checkpoint, plan)
-    rounds = _sweep(replace(plan, deadline=deadline), temperatures, n_jobs, executor, folder, progress)
-    targets = test[1] if test else None
-    result = Comparison(
-        posterior, rounds, measure.name, plan.tolerance, X, described, seed, subject.level, subject.places, targets
-    )
+    kept = open_checkpoint(checkpoint, sweep.plan)
+    rounds = _sweep(replace(sweep.plan, deadline=deadline), sweep.temperatures, n_jobs, executor, kept, progress)
+    result = sweep.result(rounds)
+    result.mark_fits()
     if any(done.stopped == "interrupt" for done in rounds):
         raise Interrupted(result)
     return result
+
+
+def deadline_after(max_seconds: float | None) -> float:
+    """When to stop, as from `time.time`."""
+    return np.inf if max_seconds is None else time.time() + positive(max_seconds, "max_seconds")
+
+
+def open_checkpoint(folder: str | PathLike[str] | None, work: Any) -> "Checkpoint | None":
+    if folder is None:
+        return None
+    from bayesapprox.storage.checkpoint import Checkpoint
+
+    return Checkpoint(folder, work)
+
+
+@dataclass(frozen=True)
+class _Temperatures(Work):
+    """Each job is a temperature, and its result a round. `report` hears of its steps, if it runs in this process."""
+
+    plan: Plan
+    journals: Mapping[Temperature, Path]
+    report: Report = lambda *_: None
+
+    def run(self, job: Temperature) -> Round:
+        while True:
+            with suppress(calls.StaleJournal), calls.journalled(self.journals.get(job)):
+                return judge(self.plan, *job, self.report)
+
+    def lost(self, job: Temperature, reason: str) -> Round:
+        cells = [Cell(label, "failed", notes=[reason]) for label in self.plan.methods]
+        return Round(*job, cells, stopped="lost")
+
+    def trial(self) -> Array:
+        return near_the_start(self.plan.posterior)
+
+    def shared(self) -> dict[str, Any]:
+        parts = vars(self.plan.posterior).items()
+        return {name: part for name, part in parts if not isinstance(part, float | int | str | None)}
 
 
 def _sweep(
@@ -156,21 +164,28 @@ def _sweep(
     checkpoint: "Checkpoint | None",
     progress: bool | Progress | None,
 ) -> list[Round]:
-    rounds = {at: kept for at in temperatures if checkpoint and (kept := checkpoint.find(*at))}
+    rounds = {at: kept for at in temperatures if checkpoint and (kept := checkpoint.find_round(plan, *at))}
     pending = [at for at in temperatures if at not in rounds]
     pending.sort(key=lambda at: abs(np.log(at[0] / plan.posterior.beta)))  # most users wait for the posterior's own β
     journals = {at: checkpoint.journal(*at) for at in pending} if checkpoint else {}
+    has_workers = executor is not None or n_jobs != 1
     with _announced(plan, len(pending), n_jobs, executor), reporter(progress) as tell, suppress(KeyboardInterrupt):
         steps = Steps(tell, len(plan.methods) + 1, len(temperatures), len(rounds))
-        if rounds or executor or n_jobs != 1:
+        if rounds or has_workers:
             steps.say(f"resuming, with {len(rounds)} of {len(temperatures)} done" if rounds else "starting")
-        with closing(finished_rounds(plan, pending, n_jobs, executor, steps.report, journals)) as finished:
+        # Several temperatures are shared out whole. A single one stays here, and shares out its batches instead.
+        if has_workers and len(pending) > 1:
+            workers = Workers(_Temperatures(plan, journals), n_jobs, executor)
+        else:
+            workers = Workers(_Temperatures(plan, journals, steps.report))
+            workers.enter_context(calls.shared(n_jobs, executor))
+        with workers, closing(workers.results(pending)) as finished:
             for done in finished:
                 rounds[done.beta, done.tempering] = done
                 if done.stopped == "interrupt":
                     break
                 if checkpoint and not done.stopped:
-                    checkpoint.keep(done)
+                    checkpoint.keep_round(plan, done)
                 steps.finished(done)
         if len(rounds) == len(temperatures):
             steps.say("done")
@@ -178,118 +193,32 @@ def _sweep(
 
 
 def _announced(plan: Plan, rounds: int, n_jobs: int, executor: Executor | None) -> AbstractContextManager[None]:
-    posterior, names = plan.posterior, [method.name for method in plan.methods.values()]
-    # What sampling an easy posterior takes. With many weights it takes leapfrog steps, about d^¼ of them for each draw.
-    sampled = (
-        1
-        + names.count("nuts")
-        + names.count("emcee") * (not has_groups(posterior))
-        - (plan.reference is not None or _is_conjugate(posterior))
+    """Warn of a long wait, and name only those arguments that would shorten it."""
+    needs_a_reference = plan.reference is None and not has_closed_form(plan.posterior)
+    runs = needs_a_reference + sum(map(samples, plan.methods.values()))
+    evaluations = rounds * runs * min(_LEAST_SAMPLING, plan.max_evaluations or np.inf)
+    # At a single β, workers take the single calls of a function, and never a part of a batch.
+    most_workers = rounds if rounds > 1 else 1 if plan.posterior.batched else np.inf
+    ways = []
+    if n_jobs != 1:
+        evaluations /= min(calls.worker_count(n_jobs), most_workers)
+    elif most_workers > 1:
+        ways.append(either("n_jobs", "--jobs"))
+    if rounds > 1:
+        ways.append(f"fewer {option('betas')}")
+    if runs > needs_a_reference:
+        ways.append(f"{option('methods')} that do not sample")
+    ways.append(option("max_seconds"))
+    # The size of a cluster is not known, and with a deadline the user has already said how long to wait.
+    if executor is not None or plan.deadline < np.inf:
+        evaluations = 0
+    return announced(
+        plan.posterior, evaluations, "the comparison", f"To shorten it, give {', or '.join(ways)}.", depth=2
     )
-    each = min(_SAMPLING * max(1, len(posterior.names) / 8) ** 0.25, plan.max_evaluations or np.inf)
-    cores = n_jobs if n_jobs > 0 else os.cpu_count() or 1
-    ways = [either("n_jobs", "--jobs")] * (n_jobs == 1 and not executor) + [f"fewer {option('betas')}"] * (rounds > 1)
-    ways += [f"fewer {option('methods')}"] * (len(names) > 1) + [option("max_seconds")] * (plan.deadline == np.inf)
-    remedy = f"To shorten it, give {', or '.join(ways)}." * bool(ways)
-    return announced(posterior, max(rounds * sampled * each / cores, 1), "the comparison", remedy, depth=2)
 
 
-def _is_conjugate(posterior: Density) -> bool:
+def has_closed_form(posterior: Density) -> bool:
     try:
         return ClosedForm().fit(posterior).exact
     except NotApplicable:
         return False
-
-
-def as_betas(betas: Any) -> list[float]:
-    """Distinct positive numbers, ascending."""
-    listed = betas.tolist() if isinstance(betas, np.ndarray) else betas
-    listed = [listed] if isinstance(listed, str) or not isinstance(listed, Iterable) else list(listed)
-    if not listed:
-        raise ValueError("betas is empty. Give at least one number above 0, or None for the default.")
-    return sorted({positive(beta, "Each beta") for beta in listed})
-
-
-def _temperatures(posterior: Density, betas: Any, temperings: Any) -> list[Temperature]:
-    if betas is None and temperings is None and posterior.no_tempering:
-        betas = posterior.beta
-    betas = as_betas(posterior.beta * 4.0 ** np.arange(-2, 3) if betas is None else betas)
-    listed = (
-        [posterior.tempering] if temperings is None else [temperings] if isinstance(temperings, str) else temperings
-    )
-    allowed = posterior.temperings
-    conventions = dict.fromkeys(one_of(tempering, allowed, "tempering") for tempering in listed)
-    if not conventions:
-        raise ValueError(f"temperings is empty. Choose from: {', '.join(allowed)}.")
-    return [(beta, tempering) for tempering in conventions for beta in betas]
-
-
-def _metric(posterior: Density, name: str | None, X_test: Any) -> Metric:
-    support = posterior.model.support if isinstance(posterior, Predicts) else None
-    if isinstance(posterior, Predicts) and posterior.model.support.scalar:
-        has_inputs = X_test is not None or posterior.model.predicts_every_row
-        offered, default, what = list(metrics.BY_NAME), "mean-tv" if has_inputs else "weights", "metric"
-    else:
-        offered, default = [key for key, each in metrics.BY_NAME.items() if each.place != "input"], "weights"
-        what = "metric for a y that is a vector" if support else "metric for a density without a model"
-    metric = metrics.BY_NAME[one_of(default if name is None else name, offered, what)]
-    if metric.classes_only and not isinstance(support, Classes):
-        raise ValueError(f'"{name}" compares class probabilities, and y here is no class. Use "max-tv".')
-    return metric
-
-
-def _inputs(posterior: Density, X_test: Any, y_test: Any) -> tuple[Array | None, tuple[str, ...], str, Any]:
-    """The inputs to judge at, a name for each, a phrase for them all, and the test rows with their targets."""
-    if not isinstance(posterior, Predicts):
-        if X_test is not None or y_test is not None:
-            raise ValueError(
-                f"This density takes no X_test or y_test, since it has no predictive: {posterior.no_predictive}."
-            )
-        return None, (), "", None
-    model = posterior.model
-    if X_test is None and model.inputs.width:
-        if y_test is not None:
-            raise ValueError("y_test needs the inputs that go with it. Pass X_test too.")
-        n, most = int(posterior.rows.counts.sum()), 200 if model.batched or model.has_hessian else 50
-        some, labels = (
-            posterior.some_rows(most),
-            range(len(posterior.y)) if posterior.row_labels is None else posterior.row_labels,
-        )
-        described = f"the {n} training inputs" if n <= most else f"{most} of the {n:,} training inputs"
-        return posterior.X[some], tuple(f"training row {labels[i]}" for i in some), described, None
-    X, test = held_out(posterior, X_test, y_test)
-    if not model.inputs.width:
-        return X, ("the distribution of y",) * len(X), "the distribution of y", test
-    labels = X_test.index if hasattr(X_test, "columns") else range(len(X))
-    described = "the test input" if len(X) == 1 else f"the {len(X):,} test inputs"
-    return X, tuple(f"test row {label}" for label in labels), described, test
-
-
-def held_out(posterior: Predicts, X_test: Any, y_test: Any) -> tuple[Array, tuple[Rows, Array] | None]:
-    """The test inputs (m, p); and, if there are targets, the prepared rows with those."""
-    model = posterior.model
-    warn_if_misaligned(X_test=X_test, y_test=y_test)
-    X = model.inputs.parse(X_test, "X_test")
-    if y_test is None:
-        return X, None
-    y = model.read_targets(y_test, "y_test")
-    model.support.check(y, "y_test")
-    if model.inputs.width and len(y) != len(X):
-        raise ValueError(f"y_test must have one value for each of the {len(X)} rows of X_test, but has {len(y)}.")
-    return X, (model.prepare(X), y)
-
-
-def _checked_reference(reference: Any, posterior: Density, temperatures: list[Temperature]) -> Approximation | None:
-    if reference is None:
-        return None
-    reference = adopted(reference, posterior, "reference")
-    if isinstance(reference, Point) or not reference.has_weights:
-        raise ValueError(f"reference must be an Approximation with some spread, got {reference!r}. Give a chain.")
-    own = reference.posterior
-    if not any(belongs(reference, *temperature) for temperature in temperatures):
-        raise ValueError(
-            f"reference is for β = {own.beta:g} under {own.tempering!r}, which this sweep does not include."
-        )
-    if not is_of(reference, posterior):
-        raise ValueError("reference was fitted to another model or prior: its density differs. Build it on this one.")
-    return reference

@@ -9,8 +9,8 @@ from scipy.optimize import minimize_scalar
 
 from bayesapprox.comparison.judge import judged_predictions
 from bayesapprox.comparison.ladder import best_reference
+from bayesapprox.comparison.planning import as_betas, held_out
 from bayesapprox.comparison.progress import Progress, reporter
-from bayesapprox.comparison.sweep import as_betas, held_out
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable, NotConverged
 from bayesapprox.fits.approximation import Approximation
@@ -33,6 +33,7 @@ from bayesapprox.posteriors.predicts import Predicts
 if TYPE_CHECKING:
     import pandas as pd
 
+_MORE_RESIDUALS = 3  # the mean of 1/noise² needs that many to settle
 #: Each criterion's score, of which more is better.
 CRITERIA = {
     "loo": "leave-one-out log score",
@@ -106,7 +107,8 @@ def choose_beta(
 
     by: "loo" or "held-out" (on `X_test` and `y_test`), the log predictive score, under any convention. "evidence",
         log(Z_W / Z_H), under "energy" alone. "safebayes", under "likelihood" alone: the sum over rows, in their order
-        and from the second on, of the mean of log G(yᵢ) under the posterior from the rows before.
+        and from the second on (with a learned noise, from when that is known), of the mean of log G(yᵢ) under the
+        posterior from the rows before.
     betas: the default is `posterior.beta` × 2^(−5 … 5), and with a closed form the optimum between them is found too.
     method: what stands for the posterior. The default is the closed form where there is one, and otherwise emcee,
         or with groups marginal-laplace. For a network it is `compare`'s reference, at `posterior.beta` × 4^(−2 … 2);
@@ -209,10 +211,11 @@ def _safebayes(posterior: Predicts, method: Method, seed: int) -> _Point:
     """A fit is carried from row to row by reweighting, and made afresh once its weights grow uneven."""
     rows, terms, variance = posterior.expansion(), [], 0.0
     notes: list[str] = []
-    if len(rows) < 3:
-        raise NotApplicable("SafeBayes needs at least three rows.")
+    first = _first_scored(posterior, rows)
+    if len(rows) < first + 2:
+        raise NotApplicable(f"SafeBayes needs at least {first + 2} rows here.")
     fit: Approximation | None = None
-    for i, row in enumerate(rows[1:, None], 1):
+    for i, row in enumerate(rows[first:, None], first):
         if fit is None:
             fit = method.fit(posterior.on_expanded(rows[:i]), seed)
             W, weights = fit.nodes
@@ -226,7 +229,20 @@ def _safebayes(posterior: Predicts, method: Method, seed: int) -> _Point:
         weights = normalise(log_weights)[0]
         if method.name == "closed-form" or len(W) == 1 or not 1 / (weights @ weights) > effective / 2:
             fit = None
-    return _Point(terms + posterior.log_jacobian(posterior.y[rows[1:]]), float(np.sqrt(variance)), notes)
+    return _Point(terms + posterior.log_jacobian(posterior.y[rows[first:]]), float(np.sqrt(variance)), notes)
+
+
+def _first_scored(posterior: Predicts, rows: Array) -> int:
+    """How many rows come before the first score. While they leave no residuals, a learned noise may be zero."""
+    if getattr(posterior.model, "noise", None) != "learn":
+        return 1
+    X = posterior.rows.X[rows]
+    y = posterior.y[rows] - posterior.rows[rows].side.get("offset", 0.0)
+    for count in range(2, len(rows)):
+        residuals = y[:count] - X[:count] @ np.linalg.lstsq(X[:count], y[:count])[0]
+        if np.abs(residuals).max() > 1e-8 * np.ptp(y):
+            return count + _MORE_RESIDUALS
+    return len(rows)
 
 
 def _table(points: dict[float, _Point], best: float, by: str, tempering: str) -> "pd.DataFrame":

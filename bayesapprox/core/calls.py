@@ -10,11 +10,12 @@ import inspect
 import math
 import os
 import platform
+import signal
 import statistics
 import threading
 import time
 import timeit
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextvars import ContextVar
@@ -26,6 +27,7 @@ from typing import Any
 import numpy as np
 
 from bayesapprox.core.parcels import Parcel
+from bayesapprox.core.records import RecordFile
 from bayesapprox.core.wording import either
 from bayesapprox.numerics.arrays import Array
 
@@ -39,6 +41,8 @@ _TASK_OVERHEAD, _MOST_TASKS = 0.004, 64
 #: One batch in this many is cut more finely than experience advises.
 _RETRY = 8
 _MOST_JOURNAL_BYTES = 2**29
+#: On resuming, one in this many of a journal's values is computed again.
+_RECOMPUTED = 16
 
 
 def _here(out: Array, function: Callable[..., Any], W: Array, arguments: tuple[Any, ...]) -> None:
@@ -93,19 +97,49 @@ def check_workers(n_jobs: Any, executor: Any) -> None:
         raise ValueError("n_jobs and executor are two ways to spread the work. Give one of them.")
 
 
+def worker_count(n_jobs: int) -> int:
+    """How many processes `n_jobs` stands for."""
+    from joblib import effective_n_jobs
+
+    return effective_n_jobs(n_jobs)
+
+
+def this_worker() -> Hashable:
+    return platform.node(), os.getpid(), threading.get_ident()
+
+
+@contextlib.contextmanager
+def local_workers(n_jobs: int) -> Iterator[Executor]:
+    """Processes that start with the first task, leave Ctrl-C to this one, and end with the block or with this one."""
+    from joblib.externals.loky import ProcessPoolExecutor
+
+    one_thread = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+    executor = ProcessPoolExecutor(worker_count(n_jobs), initializer=_serve, initargs=(os.getpid(),), env=one_thread)
+    try:
+        yield executor
+    finally:
+        executor.shutdown(kill_workers=True)
+
+
+def _serve(parent: int) -> None:
+    def end_with_the_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if os.getppid() == parent:  # on Windows a launcher may stand between the two
+        threading.Thread(target=end_with_the_parent, daemon=True).start()
+
+
 @contextlib.contextmanager
 def shared(n_jobs: int, executor: Executor | None) -> Iterator[None]:
     """Inside the block, batches of a slow function are shared among `n_jobs` processes or an `executor`'s workers."""
     with contextlib.ExitStack() as stack:
         if executor is None and n_jobs != 1:
-            from joblib import effective_n_jobs
-            from joblib.externals.loky import ProcessPoolExecutor
-
-            n_jobs = effective_n_jobs(n_jobs)  # its processes start with the first task, if there is one
-            one_thread = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
-            executor = stack.enter_context(ProcessPoolExecutor(n_jobs, env=one_thread))
-        if executor is not None:
-            stack.enter_context(_filled_by(_Workers(executor, n_jobs if n_jobs > 1 else None)))
+            stack.enter_context(_filled_by(_Workers(stack.enter_context(local_workers(n_jobs)), worker_count(n_jobs))))
+        elif executor is not None:
+            stack.enter_context(_filled_by(_Workers(executor, None)))
         yield
 
 
@@ -175,45 +209,55 @@ def _on_a_worker(
 ) -> tuple[Array, Hashable, float]:
     """The values, who computed them, and in how many seconds."""
     start = time.perf_counter()
-    with parcel.opened(again=True) as function:
+    with parcel.opened() as function:
         values = _computed(function, shape, arguments, W)
-    return values, (platform.node(), os.getpid(), threading.get_ident()), time.perf_counter() - start
+    return values, this_worker(), time.perf_counter() - start
+
+
+class StaleJournal(BaseException):
+    """Values were read from a journal that the function has since contradicted. It is now empty: begin again.
+
+    Like Ctrl-C, it is not to be caught by a method as a failure of its own.
+    """
 
 
 @contextlib.contextmanager
 def journalled(path: Path | None) -> Iterator[None]:
     """Inside the block a slow function's values are kept in a file, and those already there are not computed again.
 
-    One seed asks for the same points in the same order, so a stopped run catches up at once and goes on from there.
+    One seed asks for the same points in the same order, so a stopped run soon catches up and goes on from there.
     """
     with _filled_by(_Journal(path, _FILLER.get())) if path else contextlib.nullcontext():
         yield
 
 
 class _Journal:
-    """The file is a run of pairs of arrays: the digest of a batch, and its values."""
+    """It holds each batch's values under the digest of its points.
+
+    The function may read a file that has changed, and the change may show in one region only. So a share of the old
+    values is computed again, from the first to the last.
+    """
 
     def __init__(self, path: Path, inner: Filler) -> None:
-        self._path, self._inner, self._size = path, inner, 0
-        self._kept: dict[bytes, Array] = {}
-        self._confirmed: set[Hashable] = set()
-        self._functions: dict[Hashable, tuple[int, Any]] = {}  # its place in the order of first calls, and itself
-        with contextlib.suppress(OSError, ValueError, EOFError), path.open("rb") as file:
-            while True:  # until the end, or a record that a kill cut short
-                key, values = np.load(file, allow_pickle=False), np.load(file, allow_pickle=False)
-                self._kept[key.tobytes()], self._size = values, file.tell()
+        self._records = RecordFile(path)
+        self._inner = inner
+        self._resumes = bool(self._records)
+        #: Each function's place in the order of first calls. Holding the function keeps its id its own.
+        self._functions: dict[Hashable, tuple[int, Any]] = {}
+        #: How many of each function's values have been read back.
+        self._replayed: Counter[int] = Counter()
 
     def __call__(self, out: Array, function: Callable[..., Any], W: Array, arguments: tuple[Any, ...]) -> None:
         number = self._functions.setdefault(_identity(function), (len(self._functions), function))[0]
-        key = self._key(number, W, arguments) if self._kept else b""
-        if (values := self._kept.get(key)) is not None and self._still_holds(values, out, function, W, arguments):
-            out[:] = values
+        key = self._key(number, W, arguments) if self._resumes else b""
+        if self._read_back(key, out) and self._still_holds(number, out, function, W, arguments):
             return
         start = time.perf_counter()
         self._inner(out, function, W, arguments)
-        if time.perf_counter() - start > SLOW_CALL * math.prod(W.shape[:-1]) and self._size < _MOST_JOURNAL_BYTES:
+        is_slow = time.perf_counter() - start > SLOW_CALL * math.prod(W.shape[:-1])
+        if is_slow and self._records.size < _MOST_JOURNAL_BYTES:
             with contextlib.suppress(OSError):  # a worker on another machine may not see the folder
-                self._append(key or self._key(number, W, arguments), out)
+                self._records.append(key or self._key(number, W, arguments), out.tobytes())
 
     @staticmethod
     def _key(number: int, W: Array, arguments: tuple[Any, ...]) -> bytes:
@@ -222,19 +266,23 @@ class _Journal:
             digest.update(part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode())
         return digest.digest()
 
-    def _still_holds(self, values: Array, out: Array, function: Any, W: Array, arguments: tuple[Any, ...]) -> bool:
-        """Each function is called once more, since it may read a file that has changed."""
-        if _identity(function) not in self._confirmed:
-            _here(out[:1], function, W[:1], arguments)
-            self._confirmed.add(_identity(function))
-            if not np.array_equal(out[:1], values[:1], equal_nan=True):
-                self._kept, self._size = {}, 0
-        return bool(self._kept) and values.shape == out.shape
+    def _read_back(self, key: bytes, out: Array) -> bool:
+        kept = self._records.get(key)
+        if kept is None or len(kept) != out.nbytes:
+            return False
+        out[:] = np.frombuffer(kept, out.dtype).reshape(out.shape)
+        return True
 
-    def _append(self, key: bytes, values: Array) -> None:
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        with self._path.open("ab") as file:
-            file.truncate(self._size)
-            np.save(file, np.frombuffer(key, np.uint8))
-            np.save(file, np.ascontiguousarray(values))
-        self._size = self._path.stat().st_size
+    def _still_holds(self, number: int, kept: Array, function: Any, W: Array, arguments: tuple[Any, ...]) -> bool:
+        some = slice(-self._replayed[number] % _RECOMPUTED, None, _RECOMPUTED)
+        found = np.empty_like(kept[some])
+        if len(found):
+            self._inner(found, function, W[some], arguments)
+        if np.array_equal(found, kept[some], equal_nan=True):
+            self._replayed[number] += len(W)
+            return True
+        self._records.clear()
+        self._resumes = False
+        if self._replayed:
+            raise StaleJournal
+        return False

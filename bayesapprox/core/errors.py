@@ -38,3 +38,9 @@ class UnknownNormaliser(NotApplicable, ValueError):
             or 'This model knows its Z_E only at β = 1, and tempering="energy" needs it at every β. Use '
             'tempering="posterior" or "likelihood", which keep G at β = 1.'
         )
+
+
+def reason_for(error: Exception) -> str:
+    """An exception as a note. Its type is named unless the message was written to stand alone."""
+    stands_alone = isinstance(error, NotApplicable | ValueError | RuntimeError) and str(error)
+    return str(error) if stands_alone else f"{type(error).__name__}: {error}"

@@ -27,31 +27,39 @@ class Parcel(NamedTuple):
     @classmethod
     def of(cls, work: Any, trial: Callable[[Any], Array]) -> "Parcel":
         """`trial(work)` gives some numbers here, and must give the same wherever the parcel is opened."""
-        import cloudpickle
-
-        jax = sys.modules.get("jax")
-
-        class Pickler(cloudpickle.Pickler):
-            def reducer_override(self, value: Any) -> Any:
-                if jax and isinstance(value, jax.Array) and value.dtype.itemsize > 4 and _is_numeric(value):
-                    return _jax_array, (np.asarray(value),)
-                return super().reducer_override(value)
-
-        file, expected = io.BytesIO(), trial(work)
+        expected = trial(work)
         try:
-            Pickler(file).dump((work, trial, expected))
+            contents = dumps((work, trial, expected))
         except (TypeError, pickle.PicklingError) as error:
             raise ValueError(
                 f"The posterior or a method cannot be sent to a worker ({error}). Open files and locks inside your "
                 f"function, or leave out {either('n_jobs and executor', '--jobs')}."
             ) from error
-        return cls(file.getvalue(), bool(jax and jax.config.jax_enable_x64))
+        jax = sys.modules.get("jax")
+        return cls(contents, bool(jax and jax.config.jax_enable_x64))
 
     @contextlib.contextmanager
-    def opened(self, *, again: bool = False) -> Iterator[Any]:
-        """The work, under the sender's settings. If it will be opened `again`, it is kept and proved only once."""
+    def opened(self) -> Iterator[Any]:
+        """The work, under the sender's settings. A process keeps it, and so compiles and proves it only once."""
         with _settings(self.x64):
-            yield (_kept if again else _proved)(self.contents)
+            yield _proved(self.contents)
+
+
+def dumps(value: Any) -> bytes:
+    """A pickle that holds the user's closures, and JAX's arrays at their full precision."""
+    import cloudpickle
+
+    jax = sys.modules.get("jax")
+
+    class Pickler(cloudpickle.Pickler):
+        def reducer_override(self, value: Any) -> Any:
+            if jax and isinstance(value, jax.Array) and value.dtype.itemsize > 4 and _is_numeric(value):
+                return _jax_array, (np.asarray(value),)
+            return super().reducer_override(value)
+
+    file = io.BytesIO()
+    Pickler(file).dump(value)
+    return file.getvalue()
 
 
 def _is_numeric(array: Any) -> bool:
@@ -75,13 +83,16 @@ def _settings(x64: bool) -> contextlib.AbstractContextManager:
     return jax.enable_x64(True)
 
 
+@lru_cache(maxsize=4)
 @np.errstate(all="ignore")
 def _proved(contents: bytes) -> Any:
     work, trial, expected = pickle.loads(contents)
     found = trial(work)
+    if found.shape != expected.shape:  # the worker could not even build the model
+        found = np.full(expected.shape, np.nan)
     wrong = ~np.isclose(found, expected, _RELATIVE, _ABSOLUTE, equal_nan=True)
     # A random function differs even from itself, and nothing can be proved about it.
-    if wrong.any() and np.array_equal(found, trial(work), equal_nan=True):
+    if wrong.any() and (np.isnan(found).all() or np.array_equal(found, trial(work), equal_nan=True)):
         raise ValueError(
             f"A worker computes another density than this process does: {found[wrong][0]:.12g} in place of "
             f"{expected[wrong][0]:.12g}. The model depends on something that was not sent, such as a setting, a "
@@ -89,6 +100,3 @@ def _proved(contents: bytes) -> Any:
             f"{either('n_jobs and executor', '--jobs')}."
         )
     return work
-
-
-_kept = lru_cache(maxsize=4)(_proved)

@@ -4,6 +4,8 @@ Unless the user sets a deadline, clocks never change a result.
 """
 
 import contextlib
+import ctypes
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -18,6 +20,9 @@ from bayesapprox.core.meter import LISTENER
 #: Work that is expected to take this many seconds is announced. Estimates are for easy posteriors, so it is set low.
 ANNOUNCED_FROM = 20.0
 _TICK = 2.0  # seconds between reports of progress
+#: The sizes of the batches that are timed for a forecast, and the most seconds to spend on one.
+_TIMED_BATCHES, _MOST_TIMING = (1, 1, 8, 64, 64), 1.0
+_GRACE = 1.0  # seconds after a deadline in which work may still stop by itself
 _ANNOUNCED = ContextVar("announced", default=False)
 
 
@@ -27,9 +32,11 @@ def announced(density: Density, evaluations: float, what: str, remedy: str, dept
 
     `depth` counts the calls between the user's code and the block.
     """
-    if not _ANNOUNCED.get() and (each := _seconds_each(density, ANNOUNCED_FROM / evaluations)) is not None:
-        seconds = each * evaluations
-        span = f"{seconds:.0f} seconds" if seconds < 90 else f"{seconds / 60:,.0f} minutes"
+    each = None
+    if evaluations > 0 and not _ANNOUNCED.get():
+        each = _seconds_each(density, ANNOUNCED_FROM / evaluations)
+    if each is not None:
+        span = duration(each * evaluations)
         warnings.warn(
             f"One evaluation of this density takes {each * 1000:.3g} ms, so {what} will take about {span} if the "
             f"posterior is nearly Gaussian, and several times that if not. {remedy}",
@@ -42,15 +49,24 @@ def announced(density: Density, evaluations: float, what: str, remedy: str, dept
         _ANNOUNCED.reset(token)
 
 
+def duration(seconds: float) -> str:
+    """In seconds, minutes or hours."""
+    if seconds < 90:
+        return f"{max(seconds, 2):.0f} seconds"
+    return f"{seconds / 60:.0f} minutes" if seconds < 90 * 60 else f"{seconds / 3600:,.1f} hours"
+
+
 def _seconds_each(density: Density, quick: float) -> float | None:
     """The time of one evaluation, unless it is under `quick`. The first may include compiling, so it is tried again."""
-    free, each = density.unmetered().unconstrained(), np.inf
-    for _ in range(3):
-        # A single call has an overhead that a batch shares, but a slow function should not be called eight times.
-        W = np.tile(free.init, (8 if free.batched or each < 0.01 else 1, 1))
+    free = density.unmetered().unconstrained()
+    each = np.inf
+    for size in _TIMED_BATCHES:
+        # A single call has an overhead that a batch shares, but a slow function should not be called many times.
+        W = np.tile(free.init, (size if each * size < _MOST_TIMING else 1, 1))
         start = time.perf_counter()
         free.values(W)
-        if (each := min(each, (time.perf_counter() - start) / len(W))) < quick:
+        each = min(each, (time.perf_counter() - start) / len(W))
+        if each < quick:
             return None
     return each
 
@@ -77,3 +93,19 @@ def ticking(report: Callable[[int], None], deadline: float = np.inf) -> Iterator
         yield
     finally:
         LISTENER.reset(token)
+
+
+@contextlib.contextmanager
+def cut_off(deadline: float) -> Iterator[None]:
+    """Raise OutOfTime in the block soon after the `deadline`, even inside a Python function that never returns."""
+    if deadline == np.inf:
+        yield
+        return
+    target = ctypes.c_ulong(threading.get_ident()), ctypes.py_object(OutOfTime)
+    timer = threading.Timer(deadline + _GRACE - time.time(), ctypes.pythonapi.PyThreadState_SetAsyncExc, target)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesapprox.comparison.sweep import held_out
+from bayesapprox.comparison.planning import held_out
 from bayesapprox.core.errors import NotApplicable, NotConverged
 from bayesapprox.lectures.energy_loss import EnergyLoss, energies, every_class
 from bayesapprox.methods.point import MAP

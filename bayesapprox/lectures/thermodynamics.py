@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesapprox.comparison.sweep import as_betas
+from bayesapprox.comparison.planning import as_betas
 from bayesapprox.core.capabilities import log_prior_mass
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable

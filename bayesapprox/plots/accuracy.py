@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from bayesapprox.comparison.display import temperature
-from bayesapprox.comparison.judge import Cell, Round
+from bayesapprox.comparison.display import at_temperature, reference_cost
 from bayesapprox.comparison.result import Comparison
+from bayesapprox.comparison.rounds import Cell, Round
 from bayesapprox.numerics.arrays import Array, one_of
 from bayesapprox.plots.canvas import GREY, PALE, Panel, absent, beta_axis, literal, logarithmic
 from bayesapprox.plots.inputs import Units, checked_units, chosen_input, varying, with_data
@@ -49,7 +49,8 @@ def error_vs_cost(
 ) -> Figure:
     """Each method's error against its `cost`: "evaluations" of the density, or "seconds".
 
-    Large markers are at the β nearest the posterior's own, and small ones at the others.
+    Large markers are at the β nearest the posterior's own, and small ones at the others. The dashed line is the
+    reference's cost at that β: a method to its right saves nothing.
     """
     least = {"evaluations": 1, "seconds": 1e-5}[one_of(cost, ("evaluations", "seconds"), "cost")]
     rounds, lead, panel = _rounds(result, tempering), result.round(None, tempering), Panel(ax)
@@ -62,6 +63,9 @@ def error_vs_cost(
             _draw_errors(panel, method, costs, cells, _floor(result), sizes)
     panel.ax.set_xscale("log")
     costs = np.array([getattr(cell, cost) for done in rounds for cell in done.cells if cell.measured])
+    if (of_reference := reference_cost(lead, cost)) > 0:
+        panel.entries["the reference's cost"] = panel.ax.axvline(of_reference, color=GREY, linestyle="--", lw=1.2)
+        costs = np.append(costs, of_reference)
     spent = np.maximum(costs[~np.isnan(costs)], least).tolist() or [least]
     panel.ax.set_xlim(min(spent) / 2, max(spent) * 2)
     logarithmic(panel.ax.xaxis)
@@ -70,7 +74,7 @@ def error_vs_cost(
         panel.entries["small: at the other β"] = Line2D([], [], color=GREY, marker="o", markersize=4, linestyle="")
     _explain_hollow(panel, rounds)
     x_label = "evaluations of the density" if cost == "evaluations" else "seconds"
-    title = f"Error against cost at {temperature(lead)}\n{_judged(result, rounds)}"
+    title = f"Error against cost{at_temperature(result, lead)}\n{_judged(result, rounds)}"
     return panel.finish(title, x_label, result.measure.description)
 
 
@@ -129,7 +133,7 @@ def where(
         else:
             panel.entries |= absent(cell.method, _why([cell]))
     _error_axis(panel, result)
-    title = f"Where each method errs at {temperature(done)}\n{_judged(result, [done])}"
+    title = f"Where each method errs{at_temperature(result, done)}\n{_judged(result, [done])}"
     return panel.finish(
         title,
         label if x_label is None else x_label,

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bayesapprox.comparison.display import temperature
+from bayesapprox.comparison.display import at_temperature
 from bayesapprox.comparison.judge import Round
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.fits.approximation import Approximation
@@ -54,8 +54,8 @@ def predictive(
     (posterior, judged), done = with_data(result), result.round(beta, tempering)
     (centre, scale), y_units = checked_units(x_units, "x_units"), checked_units(y_units, "y_units")
     column, level, panel = chosen_input(result, along), fraction(level, "level"), Panel(ax)
-    title, classes = f"The predictive at {temperature(done)}", isinstance(posterior.model.support, Classes)
-    if along is None and not _can_be_sliced(posterior):
+    title, classes = f"The predictive{at_temperature(result, done)}", isinstance(posterior.model.support, Classes)
+    if along is None and not can_be_sliced(posterior):
         y_label = _row_by_row(panel, done, posterior, level, y_units, y_label)
         return panel.finish(title, "training rows, in order of their predictions", y_label or "y")
     if column is None:
@@ -88,7 +88,7 @@ def predictive(
     return panel.finish(title, name + f" ({', '.join(held)})" * bool(held), y_label or "y")
 
 
-def _can_be_sliced(posterior: Predicts) -> bool:
+def can_be_sliced(posterior: Predicts) -> bool:
     """Whether there is anything to predict between the training rows. There is not between the codes of groups."""
     if has_groups(posterior):
         return False

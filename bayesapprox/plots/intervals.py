@@ -2,11 +2,12 @@
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from bayesapprox.comparison.display import temperature
+from bayesapprox.comparison.display import at_temperature, leading, varies
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.plots.canvas import GREY, PALE, literal, panels, root
@@ -21,8 +22,9 @@ _MOST, _WIDE = 6, 3
 def intervals(
     result: Comparison, beta: float | None = None, *, tempering: str | None = None, axes: Any = None
 ) -> Figure:
-    """A panel for each quantity that the "intervals" metric judged, or for the six worst, and a row for each method.
+    """A panel for each quantity that the "intervals" metric judged, and a row for each method.
 
+    Of more than six, single numbers come before the elements of vectors, and the worst before the others.
     The marker is the median, or an event's probability, and the reference's interval is shaded behind them all.
     `axes` holds one Axes a quantity, or is a blank Figure.
     """
@@ -30,19 +32,22 @@ def intervals(
         raise NotApplicable('This figure needs a comparison with quantities, or with the metric "intervals".')
     done, errors = result.round(beta, tempering), result.errors(beta, tempering=tempering)
     if errors.empty:
-        raise NotApplicable(f"No method was judged at {temperature(done)}. {' '.join(done.cells[0].notes)}")
+        raise NotApplicable(f"No method was judged{at_temperature(result, done)}. {' '.join(done.cells[0].notes)}")
     table = result.intervals(beta, tempering=tempering)
-    shown = table[table.quantity.isin(errors.max(axis=1).nlargest(_MOST).index)].groupby("quantity", sort=False)
+    ranks = leading(result.places, errors.max(axis=1).to_numpy())
+    order = np.lexsort([ranks, ~varies(done)])  # a constant is drawn only if there is nothing else
+    names = [result.places[j] for j in order[: np.clip(varies(done).sum(), 1, _MOST)]]
+    shown = table[table.quantity.isin(names)].groupby("quantity", sort=False)
     wide = 2 if len(shown) == 4 else min(len(shown), _WIDE)
     ours, grid = panels(axes, len(shown), wide, (3.1, 0.7 + 0.27 * table.method.nunique()))
     for i, (ax, (name, rows)) in enumerate(zip(grid, shown, strict=True)):
         _draw(ax, rows)
         labels = [literal(row.method + f": {row.verdict}" * (row.method != "reference")) for row in rows.itertuples()]
-        ax.set_yticks(range(len(rows)), labels if i % wide == 0 or not ours else [""] * len(rows))
+        ax.set_yticks(range(len(rows)), labels if i % wide == 0 or not ours else list(rows.verdict))
         ax.set_xlabel(literal(f"P({name})" if rows.is_event.any() else str(name), 32))
     if ours:
-        which = f", for the {len(shown)} worst of {len(errors):,}" * (len(shown) < len(errors))
-        title = f"Medians and {100 * result.level:g}% intervals at {temperature(done)}{which}"
+        which = f", for {len(shown)} of {len(errors):,}" * (len(shown) < len(errors))
+        title = f"Medians and {100 * result.level:g}% intervals{at_temperature(result, done)}{which}"
         root(grid[0]).suptitle(title, fontsize="medium")
     return root(grid[0])
 

@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from bayesapprox.comparison.display import temperature
+from bayesapprox.comparison.display import at_temperature
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.fits.approximation import Approximation
@@ -43,7 +43,7 @@ def corner(
     done, names = result.round(beta, tempering), result.posterior.names
     fits, reference = {cell.method: cell.fit for cell in done.cells if cell.fit}, drawable_reference(done)
     if not fits:
-        raise NotApplicable(f"No method has a fit at {temperature(done)}. {' '.join(done.cells[0].notes)}")
+        raise NotApplicable(f"No method has a fit{at_temperature(result, done)}. {' '.join(done.cells[0].notes)}")
     drawn = list(filter(None, [reference, *fits.values()]))
     shown = _strayed(drawn) if weights is None else _named(weights, names)
     quantiles = np.array([draws.quantiles(fit.nodes[0][:, shown], fit.nodes[1], _ENDS) for fit in drawn])
@@ -63,7 +63,7 @@ def corner(
     scaled = isinstance(result.posterior, TablePosterior) and result.posterior.standardised
     which = "The" if len(shown) == len(names) else f"{len(shown)} of {len(names):,}"
     which += " standardised" * scaled + " weights"
-    title = f"{which} at {temperature(done)}" + "\nOutlines hold 90% of the mass" * (len(shown) > 1)
+    title = f"{which}{at_temperature(result, done)}" + "\nOutlines hold 90% of the mass" * (len(shown) > 1)
     grid[0, 0].set_title(title, loc="left", fontsize="medium")
     legend(grid[0, 0], entries, loc="upper left", bbox_to_anchor=(1.04, 1), ncols=1 + (len(shown) > 2))
     return root(grid[0, 0])

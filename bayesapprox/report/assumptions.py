@@ -10,7 +10,7 @@ def assumptions(posterior: Density) -> list[str]:
     if isinstance(posterior, Bridged):
         return posterior.describe()
     if not isinstance(posterior, Posterior):
-        return [f"A log density with no model of the data, raised to the power β. Weights: {len(posterior.names):,}."]
+        return [f"A log density with no model of the data. Weights: {len(posterior.names):,}."]
     prior = posterior.regularizer
     named = "flat" if prior is None else getattr(prior, "__name__", repr(prior))
     named = "your own" if " at 0x" in named or named == "<lambda>" else named

@@ -3,23 +3,15 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
 import pandas as pd
 
-from bayesapprox.comparison.display import TextTable
+from bayesapprox.comparison.display import TextTable, has_width, leading, quantity_verdicts
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.comparison.scores import Scores
-from bayesapprox.core.wording import option
-from bayesapprox.fits import sensitivity
 from bayesapprox.fits.approximation import Point
-from bayesapprox.fits.quantities import Quantities
-from bayesapprox.inference.groups import has_groups
-from bayesapprox.report.display import alike, percent, probability
 from bayesapprox.report.estimates import Estimates
-from bayesapprox.tables.coefficients import coefficient_names
 from bayesapprox.tables.posterior import TablePosterior
-
-_MOST_FOR_SENSITIVITY = 100  # coefficients; of more, some would be flagged by chance
+from bayesapprox.tables.prior_remarks import prior_remarks
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,47 +50,29 @@ class Contents:
         done = self.result.round()
         if not (self.table and done.reference) or done.reference_in_doubt or self.result.measure.place == "quantity":
             return []
-        # With groups, the prior holds the distribution of their effects, which is meant to matter.
-        if has_groups(self.table) or len(names := coefficient_names(self.table)) > _MOST_FOR_SENSITIVITY:
-            return []
-        quantities, W = Quantities(done.reference.posterior, names), done.reference.sample(4000)
-        found = sensitivity.remarks(quantities, W)
-        on_slopes = any(repr(slope) in sentence for slope in self.table.slopes for sentence in found)
-        return found + [f"{option('prior_sd')} sets the prior's width on the slopes."] * on_slopes
+        return prior_remarks(done.reference)
 
     def coefficient_table(self, most: int | None, rest: str = "") -> TextTable | None:
         """At most `most` rows. `rest` says where the others are."""
         if (estimates := self.estimates) is None:
             return None
-        done, table = self.result.round(), estimates.coefficients
+        done = self.result.round()
         doubt = [f"The reference is in doubt, and so are these. {done.reference_note}"] * done.reference_in_doubt
         notes = doubt or list(estimates.fit.warnings)
         notes += [" ".join(self.prior_remarks)] * bool(self.prior_remarks)
-        table, left_out = estimates.surest(most) if self.table else self._worst(table, most)
+        table, left_out = estimates.surest(most) if self.table else self._leading(estimates.coefficients, most)
         return estimates.text_table(table, notes + [f"{left_out} {rest}".strip()] * bool(left_out))
 
     def quantity_table(self, most: int | None) -> TextTable | None:
-        """The quantities that were judged, less those that the coefficients' table has."""
-        done = self.result.round()
-        if done.events is None or self.estimates is None:
-            return None
-        table = self.result.intervals().query("method == 'reference'").set_index("quantity")
-        table, left_out = self._worst(table.drop(self.estimates.coefficients.index, errors="ignore"), most)
-        rows = [["quantity", "median", f"{percent(self.result.level)} interval"]]
-        for row in table.itertuples():
-            median, low, high = alike(np.array([row.median, row.low, row.high]), (row.high - row.low) / 3)
-            cells = [f"probability {probability(row.median)}", ""] if row.is_event else [median, f"{low} to {high}"]
-            rows.append([str(row.Index), *cells])
-        title = f"Quantities at β = {done.beta:g}, by the reference ({done.reference_kind})"
-        return TextTable(title, rows, notes=(left_out,) * bool(left_out)) if len(table) else None
+        """The quantities that were judged, with each method's verdict on each."""
+        return quantity_verdicts(self.result, self.result.places, self.result.level, most)
 
-    def _worst(self, table: pd.DataFrame, most: int | None) -> tuple[pd.DataFrame, str]:
-        """At most `most` rows, and a sentence if some were left out. A long vector never crowds out a scalar."""
+    def _leading(self, table: pd.DataFrame, most: int | None) -> tuple[pd.DataFrame, str]:
+        """At most `most` of the weights that are not constant, and a sentence if some were left out."""
+        if table.sd.any():
+            table = table[has_width(table.low.to_numpy(), table.high.to_numpy())]
         if most is None or len(table) <= most:
             return table, ""
-        errors = self.result.errors().max(axis=1).reindex(table.index).astype(float)
-        variables = table.index.str.split("[").str[0]
-        keys = {"unjudged": errors.isna(), "size": variables.map(variables.value_counts()), "error": -errors}
-        chosen = pd.DataFrame(keys).sort_values(list(keys), kind="stable").index[:most]
-        order = "those that were judged come first, then" if errors.isna().nunique() > 1 else "first come"
-        return table[table.index.isin(chosen)], f"{most} are shown, of {len(table):,}; {order} the shortest variables."
+        errors = self.result.errors().max(axis=1).reindex(table.index).astype(float).fillna(0)
+        shown = table[leading(list(table.index), errors.to_numpy()) < most]
+        return shown, f"{most} are shown, of {len(table):,}: the shortest variables first."

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from bayesapprox.comparison.display import TextTable, temperature
+from bayesapprox.comparison.display import TextTable, alike, at_temperature, percent, probability
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.comparison.scores import Scores
 from bayesapprox.tables.names import quote
@@ -12,22 +12,6 @@ from bayesapprox.tables.predictions import prediction_table, target_of
 #: The most test rows whose predictions are shown one by one.
 FEW_ROWS = 3
 _CHANCE = "chance of "
-
-
-def alike(values: np.ndarray, spread: float) -> list[str]:
-    """Numbers with the decimals that tell them apart on the scale of `spread`."""
-    if not 1e-6 < spread < 1e12:
-        return [f"{value:.5g}" for value in values]
-    return [f"{value:,.{max(0, 2 - int(np.floor(np.log10(spread))))}f}" for value in values]
-
-
-def percent(level: float) -> str:
-    return f"{100 * level:g}%"
-
-
-def probability(p: float) -> str:
-    """Never rounded to a certainty."""
-    return "<0.0001" if p < 5e-5 else ">0.9999" if p > 1 - 5e-5 else f"{p:.4f}"
 
 
 def predictions(result: Comparison, rows: pd.DataFrame | None) -> list[TextTable]:
@@ -43,7 +27,7 @@ def predictions(result: Comparison, rows: pd.DataFrame | None) -> list[TextTable
         place = ", ".join(f"{name} = {_plain(value)}" for name, value in rows.iloc[i].items()) or "any row"
         found = pd.DataFrame([table.iloc[i] for _, _, table in tables])
         cells = (_numbers if "sd" in found else _classes)(found, f"{percent(result.level)} interval")
-        title = f"Predicted {target_of(result.posterior).name} at {place} ({temperature(done)})"
+        title = f"Predicted {target_of(result.posterior).name} at {place}{at_temperature(result, done)}"
         names = [["method", "verdict"], *([name, verdict] for name, verdict, _ in tables)]
         lines = [first + rest for first, rest in zip(names, cells, strict=True)]
         panels.append(TextTable(title, lines, words=2, notes=_disagreement(lines) if done.reference else ()))
@@ -89,7 +73,9 @@ def scores(found: Scores) -> TextTable:
     names = {"log_loss": "log loss", "log_loss_gap": "above the best", "accuracy": "accuracy", "rmse": "RMSE"}
     names = {key: name for key, name in (names | {"coverage": f"{found.level:.0%} coverage"}).items() if key in table}
     rows = [[row["method"], *(_with_error(row[key], row[f"{key}_se"]) for key in names)] for _, row in table.iterrows()]
-    title = f'Scores on {found.data} (β = {table.beta[0]:g}, "{table.tempering[0]}" tempering)'
+    title = f"Scores on {found.data}"
+    if table.beta[0] != 1:
+        title += f' (β = {table.beta[0]:g}, "{table.tempering[0]}" tempering)'
     notes = tuple(f"{row.method}: {row.note}" for row in table.itertuples() if row.note)
     return TextTable(title, [["method", *names.values()], *rows], notes=notes)
 

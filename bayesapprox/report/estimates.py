@@ -6,12 +6,10 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from bayesapprox.comparison.display import TextTable
+from bayesapprox.comparison.display import TextTable, alike, percent
 from bayesapprox.comparison.model_check import ModelCheck, check_model
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.fits.approximation import Approximation, Point
-from bayesapprox.inference.groups import has_groups
-from bayesapprox.report.display import alike, percent
 from bayesapprox.report.remedies import remedy
 from bayesapprox.tables.coefficients import coefficients, group_effects, ratios
 from bayesapprox.tables.design.formula import parse_call
@@ -71,7 +69,8 @@ class Estimates:
 
     def text_table(self, shown: pd.DataFrame, notes: list[str]) -> TextTable:
         """Of some rows of `coefficients`."""
-        title = f"{'Coefficients' if self.table else 'Weights'} at β = {self.fit.posterior.beta:g}, by {self.source}"
+        beta = self.fit.posterior.beta
+        title = f"{'Coefficients' if self.table else 'Weights'}{f' at β = {beta:g}' * (beta != 1)}, by {self.source}"
         if self.table:
             title += f", from {self.table.rows.counts.sum():,.0f} rows"
         return TextTable(title, _rows(shown, self.level), notes=(*self._meaning(), *notes))
@@ -124,7 +123,7 @@ class Estimates:
     @cached_property
     def groups(self) -> dict[str, pd.DataFrame]:
         """The groups' own effects, by term."""
-        return group_effects(self.fit, self.level) if has_groups(self.fit.posterior) else {}
+        return group_effects(self.fit, self.level)
 
     def files(self) -> dict[str, bytes]:
         """The coefficients, and any groups' effects, by file name."""

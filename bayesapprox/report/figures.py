@@ -10,13 +10,14 @@ from matplotlib.figure import Figure
 from bayesapprox import plots
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.core.errors import NotApplicable
-from bayesapprox.inference.groups import has_groups
+from bayesapprox.plots.curves import can_be_sliced
 from bayesapprox.plots.inputs import chosen_input
+from bayesapprox.posteriors.predicts import Predicts
 from bayesapprox.report.contents import Contents
 from bayesapprox.tables.problem import TablePosterior
 
 CAPTIONS = {
-    "intervals": "Each method's interval, beside the reference's, which is shaded. A verdict covers all the panels.",
+    "intervals": "Each method's interval, beside the reference's, which is shaded. Each panel has its own verdicts.",
     "predictive-check": "The model against the rows that it was fitted to. Many points outside the band show a misfit.",
     "error-vs-beta": "Each method's error as β changes. A method is good enough where it lies below the tolerance.",
     "error-vs-cost": "Error against cost. The best buy is the leftmost large marker below the tolerance.",
@@ -47,8 +48,8 @@ def pictures(contents: Contents) -> tuple[dict[str, bytes], list[str]]:
         if len({done.beta for done in result.rounds}) > 1:
             wanted["error-vs-beta"] = partial(plots.error_vs_beta, result, tempering=result.round().tempering)
         wanted["error-vs-cost"] = partial(plots.error_vs_cost, result)
-    if result.inputs is not None:
-        along = {} if has_groups(result.posterior) else x_axis  # groups are drawn row by row
+    if result.inputs is not None and isinstance(result.posterior, Predicts):
+        along = x_axis if can_be_sliced(result.posterior) else {}  # otherwise it is drawn row by row
         wanted["predictive"] = partial(plots.predictive, result, **along, **y_axis)
     if result.measure.place != "input":
         wanted["where"] = partial(plots.where, result)
@@ -72,7 +73,7 @@ def _axes(result: Comparison) -> tuple[dict[str, Any], dict[str, Any]]:
         return {}, {}
     encoding, column = result.posterior.encoding, chosen_input(result, None)
     y_axis = {"y_units": (encoding.target.center, encoding.target.scale), "y_label": encoding.target.modelled}
-    if column is None or column >= len(encoding.names):
+    if column is None or column >= len(encoding.names) or encoding.design.features[column].lower:
         return {}, y_axis
     feature = encoding.design.features[column]
     return {"along": column, "x_units": (feature.center, feature.scale), "x_label": feature.name}, y_axis

@@ -3,14 +3,14 @@
 import base64
 import platform
 from importlib.metadata import version
-from importlib.resources import files as package_files
+from typing import Any
 
 import jinja2
 import pandas as pd
 from markupsafe import Markup
 
-from bayesapprox.comparison.display import error, fraction, verdicts
-from bayesapprox.comparison.recommendation import headline
+from bayesapprox.comparison.display import error, fraction, is_tempered, verdicts
+from bayesapprox.comparison.recommendation import headline, recommend
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.comparison.scores import Scores
 from bayesapprox.report import display, figures
@@ -20,14 +20,17 @@ from bayesapprox.storage import files
 from bayesapprox.tables.names import printable
 
 _LIBRARIES = "bayesapprox", "numpy", "scipy", "emcee", "pandas"
-_MOST_ROWS, _MOST_GROUPS, _MOST_EFFECTS = 40, 20, 4
-_MEANINGS = {
+#: The rows of a table's coefficients and of the quantities judged; and of any other weights, and of each group term.
+_MOST_ROWS, _MOST_WEIGHTS, _MOST_GROUPS = 40, 12, 20
+_MOST_EFFECTS = 4
+MEANINGS = {
     "map": "the single most probable set of weights, with no allowance for their uncertainty",
     "mle": "the single set of weights that fits the data best, with no prior and no allowance for their uncertainty",
     "closed-form": "the exact answer, which this model gives by a formula",
     "laplace": "a bell curve about the most probable weights",
     "taylor": "a bell curve about the most probable weights, corrected for skew",
     "marginal-laplace": "a bell curve for the groups' effects, averaged over how much the groups may differ",
+    "corrected-marginal-laplace": "a bell curve for the groups' effects, skewed and averaged over their spread",
     "mean-field-vi": "the nearest bell curve in which the weights are independent",
     "low-rank-vi": "the nearest bell curve in which the weights share a few correlations",
     "full-vi": "the nearest bell curve, with all its correlations",
@@ -55,20 +58,24 @@ def render(contents: Contents, command: str | None = None) -> dict[str, bytes]:
     result, posterior, table = contents.result, contents.result.posterior, contents.table
     lead, scores = result.round(), contents.scores
     conventions = list(dict.fromkeys(done.tempering for done in result.rounds))
-    page = _template().render(
+    explains_tempering = is_tempered(result) and len(posterior.temperings) > 1
+    page = filled(
+        "page.html",
         result=result,
         lead=lead,
         headline=headline(result),
+        recommendation=recommend(result, in_python=False),
+        tempered=is_tempered(result),
         subject=table.encoding.target.name if table else None,
-        meanings=_MEANINGS,
+        meanings=MEANINGS,
         grids={name: [done for done in result.rounds if done.tempering == name] for name in conventions},
         predictions=display.predictions(result, contents.test_rows),
         scores=display.scores(scores) if scores else None,
         pictures={name: base64.b64encode(png).decode() for name, png in pictures.items()},
         captions=figures.CAPTIONS,
         missing=missing,
-        coefficients=contents.coefficient_table(_MOST_ROWS),
-        quantities=contents.quantity_table(_MOST_ROWS),
+        coefficients=contents.coefficient_table(_MOST_ROWS if table else _MOST_WEIGHTS),
+        quantities=contents.quantity_table(_MOST_ROWS if len(result.places) <= _MOST_ROWS else _MOST_WEIGHTS),
         doubts=contents.doubts,
         clearest=contents.clearest(_MOST_EFFECTS),
         groups=contents.estimates.group_tables(_MOST_GROUPS) if contents.estimates else [],
@@ -76,16 +83,17 @@ def render(contents: Contents, command: str | None = None) -> dict[str, bytes]:
         table=table,
         assumptions=[
             *(table.assumptions if table else assumptions(posterior)),
-            *(f'"{name}" tempering: {_TEMPERINGS[name]}' for name in conventions if len(posterior.temperings) > 1),
+            *(f'"{name}" tempering: {_TEMPERINGS[name]}' for name in conventions if explains_tempering),
         ],
         command=command,
-        versions=[f"Python {platform.python_version()}", *(f"{name} {version(name)}" for name in _LIBRARIES)],
     )
-    return {"report.html": page.encode(), **{f"{name}.png": png for name, png in pictures.items()}}
+    return {"report.html": page, **{f"{name}.png": png for name, png in pictures.items()}}
 
 
-def _template() -> jinja2.Template:
+def filled(template: str, **values: Any) -> bytes:
+    """A page from one of this folder's templates. Whatever text the `values` hold stays text."""
     environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -97,4 +105,5 @@ def _template() -> jinja2.Template:
         "fraction": fraction,
         "table": lambda table: Markup(printable(table.html())),
     }
-    return environment.from_string(package_files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
+    versions = [f"Python {platform.python_version()}", *(f"{name} {version(name)}" for name in _LIBRARIES)]
+    return environment.get_template(template).render(versions=versions, **values).encode()

@@ -41,11 +41,15 @@ def _screen(contents: Contents, rows: int | None, effects: int, tables: Sequence
     result = contents.result
     answer = paragraphs([f"{headline(result)} {at_leading_beta(result)}"], indent="")
     warnings = paragraphs(f"Warning: {doubt}" for doubt in contents.doubts)
-    coefficients = contents.coefficient_table(rows, "--verbose prints them all.")
+    # A table's quantities are its coefficients, and the notes on the methods say for which of those each is ok.
+    quantities = contents.quantity_table(rows) if rows is None or not contents.table else None
+    coefficients = None
+    if contents.table or not quantities:
+        coefficients = contents.coefficient_table(rows, "--verbose prints them all.")
     return _joined(
         [
             _joined([answer, warnings], "\n"),
-            contents.quantity_table(rows),
+            quantities,
             _joined([paragraphs(contents.clearest(effects)), coefficients], "\n"),
             *tables,
         ]

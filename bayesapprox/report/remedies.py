@@ -13,7 +13,7 @@ def remedy(kind: str, posterior: Density) -> str:
     if kind == "calibration":
         return f"Give {formula} a curve, a log or an interaction, as in 'poly(x, 2) + log(z) + a:b'."
     if family.task == "regression":
-        changes = [option("noise", "learn")] * (kind != "coverage" and "noise" not in posterior.names)
+        changes = [f"leaving out {option('noise')}"] * (kind != "coverage" and "noise" not in posterior.names)
         changes += [f"{option('model', 'student-t')} if a few rows stray far"] * (family.name != "student-t")
         if not posterior.encoding.target.log:
             changes.append(f"'log(y) ~ …' in {formula} if the scatter grows with y")

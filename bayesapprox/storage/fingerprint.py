@@ -9,6 +9,7 @@ from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import cloudpickle
+import pandas as pd
 
 from bayesapprox.models.recorded import Recorded
 from bayesapprox.posteriors.observed import ObservedModel
@@ -57,6 +58,8 @@ class _Pickler(cloudpickle.Pickler):
             return type(item.dist), item.args, item.kwds
         if (torch := sys.modules.get("torch")) and torch.is_tensor(item):  # its pickle holds an address
             return (item.detach().cpu().numpy(),)
+        if isinstance(item, pd.DataFrame):
+            return _frame_digest(item)
         if isinstance(item, CodeType | FunctionType | type | ModuleType):
             return self._definition(item)
         if ours and hasattr(item, "__dict__"):
@@ -78,6 +81,15 @@ class _Pickler(cloudpickle.Pickler):
             return library, item.__name__
         parts = {name: part for name, part in vars(item).items() if name not in _BOOKKEEPING}
         return parts, getattr(item, "__bases__", None)
+
+
+def _frame_digest(frame: pd.DataFrame) -> str:
+    """A frame holds data and no code, so the hundreds of objects inside it need not be looked at one by one."""
+    digest = hashlib.sha256()
+    pickler = cloudpickle.Pickler(SimpleNamespace(write=digest.update))
+    pickler.fast = True
+    pickler.dump(frame)
+    return digest.hexdigest()
 
 
 def _installed(name: str) -> tuple[str, int] | None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bayesapprox.comparison.many.result import ManyComparisons
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.comparison.rounds import Round
 from bayesapprox.core.capabilities import log_prior_mass
@@ -16,7 +17,7 @@ from bayesapprox.fits.conjugate import ExactFamily
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.posteriors.networks import is_too_large
 from bayesapprox.posteriors.posterior import Posterior
-from bayesapprox.storage import arviz, files, netcdf, posteriors
+from bayesapprox.storage import arviz, files, many, netcdf, posteriors
 from bayesapprox.storage.description import Reader, Writer
 from bayesapprox.storage.schema import NAMES
 
@@ -26,30 +27,41 @@ __all__ = ["load", "save"]
 _DRAWS, _MOST_CELLS, _MOST_ROWS, _MOST_WEIGHTS = 2000, 500_000, 1000, 1_000_000
 
 
-def save(saved: Approximation | Comparison, path: files.PathLike) -> None:
-    """Write a fit or a comparison to a netCDF file, in one step. The file holds the training data."""
+def save(saved: Approximation | Comparison | ManyComparisons, path: files.PathLike) -> None:
+    """Write a fit or a comparison to a netCDF file, in one step. The file holds any training data."""
     files.write(path, to_bytes(saved))
 
 
 def load(path: files.PathLike, *, model: Any = None, regularizer: Any = None) -> Any:
-    """The Approximation or the Comparison that `save` wrote, which predicts exactly as it did.
+    """The fit or the result that `save` wrote. A fit predicts exactly as it did.
 
     Built-in models and priors are rebuilt. A `model` or a `regularizer` that holds your own code is not in the file:
     pass it again, and it is checked against the saved log density. `model` also takes a LogDensity, a PyMC or Bambi
     model, or the posterior from `from_numpyro`.
     """
-    return read(Path(path), model=model, regularizer=regularizer)
-
-
-def read(path: Path, **given: Any) -> Any:
-    document, numbers = netcdf.unpack(path)
+    document, numbers = netcdf.unpack(Path(path))
     try:
-        return _FitReader(numbers, document, **given).build(document["contents"])
+        if many.KEY in document:
+            return many.rebuild(document, numbers)
+        return from_document(document, numbers, model=model, regularizer=regularizer)
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         raise ValueError(f"Cannot load {str(path)!r}: {str(error).rstrip('.')}.") from error
 
 
-def to_bytes(saved: Approximation | Comparison) -> bytes:
+def to_bytes(saved: Approximation | Comparison | ManyComparisons) -> bytes:
+    if isinstance(saved, ManyComparisons):
+        return many.to_bytes(saved)
+    document, numbers = to_document(saved)
+    return netcdf.pack(_groups(saved), document, numbers)
+
+
+def from_document(document: Any, numbers: Array, **given: Any) -> Any:
+    """`given` is the user's `model` or `regularizer`, or the `live` posterior of a document that holds none."""
+    return _FitReader(numbers, document, **given).build(document["contents"])
+
+
+def to_document(saved: Approximation | Comparison) -> tuple[Any, Array]:
+    """All that loading needs: a JSON document, and the numbers of its arrays."""
     writer = _FitWriter()
     posterior = posteriors.describe(saved.posterior, writer)
     document = {"posterior": posterior} | writer.document(saved, saved.posterior)
@@ -61,13 +73,13 @@ def to_bytes(saved: Approximation | Comparison) -> bytes:
                 "This could not be loaded again: its model, prior or rows were changed after the posterior was built. "
                 "Build the Posterior afresh, and fit that."
             ) from error
-    return netcdf.pack(_groups(saved), document, writer.numbers)
+    return document, writer.numbers
 
 
-def round_to_bytes(done: Round, posterior: Density) -> bytes:
-    """One temperature of a sweep, without the posterior and its data."""
+def describe_round(done: Round, posterior: Density) -> tuple[Any, Array]:
+    """One temperature of a sweep as a document and its numbers, without the posterior and its data."""
     writer = _FitWriter()
-    return netcdf.pack({}, writer.document(done, posterior), writer.numbers)
+    return writer.document(done, posterior), writer.numbers
 
 
 class _FitWriter(Writer):

@@ -407,7 +407,7 @@ def test_an_interrupted_run_resumes_from_its_folder(run, monkeypatch):
     "arguments, unwanted, word",
     [
         (["--help"], "pandas matplotlib scipy.stats", "values of beta"),
-        ([*ORINGS, *QUICK], "matplotlib jinja2 h5netcdf h5py arviz emcee formulaic", "At beta = 1"),
+        ([*ORINGS, *QUICK], "matplotlib jinja2 h5netcdf h5py arviz emcee formulaic", "Is each method within"),
         ([*ORINGS, "--methods", "map", "--json"], "matplotlib xarray h5py formulaic scipy.stats", '"verdict"'),
     ],
     ids=["help", "run", "json"],

@@ -19,7 +19,7 @@ class Clock:
     monotonic = perf_counter = time
 
     def log_prob(self, W):
-        self.now += 1e-4 * len(W)
+        self.now += 7e-4 * len(W)
         if self.now > self.interrupt_at:
             raise KeyboardInterrupt
         return (2 * W - np.exp(W)).sum(1)

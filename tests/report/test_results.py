@@ -82,7 +82,7 @@ def test_the_report_is_self_contained_and_keeps_text_as_text(tmp_path):
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "<script" not in page and "P(&lt;b&gt;)" in page and "&lt;script&gt;$^$ {{ 7*7 }} = 31" in page
     assert set(re.findall(r'(?:src|href)="(.{15})', page)) == {"data:image/png;"}
-    assert page.index("use the reference.") < page.index("<table")
+    assert page.index("Use the reference.") < page.index("<table")
     assert "is left out" not in page
 
 
@@ -91,11 +91,11 @@ def test_the_report_leads_with_the_quantities_that_were_judged(tmp_path):
     quantities = {"<exp>": lambda v: np.exp(v["a"]), "large": lambda v: v["a"] > 1}
     ba.compare(density, "laplace", 1, quantities=quantities).report(tmp_path / "r.html")
     text = " ".join(re.sub("<.*?>", " ", (tmp_path / "r.html").read_text(encoding="utf-8")).split())
-    found = re.search(r"&lt;exp&gt; (\S+) (\S+) to (\S+) large probability (\S+)", text).groups()
+    found = re.search(r"&lt;exp&gt; ok (\S+) (\S+) to (\S+) large ok probability (\S+)", text).groups()
     assert list(map(float, found)) == pytest.approx([1, *stats.lognorm(1).interval(0.9), stats.norm.sf(1)], rel=0.04)
 
 
 def test_the_report_of_a_log_density(tmp_path):
     ba.compare(ba.LogDensity(lambda w: -w @ w / 2, [1.0], names=["mass"]), "laplace", 1).report(tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text(encoding="utf-8")
-    assert "use laplace" in page and ">mass<" in page and "is left out" not in page
+    assert "Use laplace" in page and ">mass<" in page and "is left out" not in page

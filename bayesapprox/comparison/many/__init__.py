@@ -1,0 +1,1 @@
+"""One model on many data sets: reading them, judging one, running them all, and the result."""

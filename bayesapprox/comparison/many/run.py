@@ -1,0 +1,198 @@
+"""`compare_many`: one model on many data sets, each with its verdicts and its estimates."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Executor
+from contextlib import closing
+from dataclasses import replace
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayesapprox.comparison import metrics
+from bayesapprox.comparison.jobs import Workers
+from bayesapprox.comparison.many.datasets import DataSet, DataSets, plain, seed_of
+from bayesapprox.comparison.many.result import ManyComparisons, best_shortcuts
+from bayesapprox.comparison.many.tables import tables_of
+from bayesapprox.comparison.many.work import EachDataSet, Job, Outcome, Question, default_shortcuts, unsettled
+from bayesapprox.comparison.planning import as_betas
+from bayesapprox.comparison.progress import Progress, Reporter, reporter
+from bayesapprox.comparison.sweep import Interrupted, deadline_after, open_checkpoint
+from bayesapprox.core.calls import check_workers
+from bayesapprox.core.density import Density
+from bayesapprox.core.waiting import duration
+from bayesapprox.fits.quantities import QuantitiesGiven
+from bayesapprox.methods import labelled
+from bayesapprox.numerics.arrays import fraction, positive, whole
+
+if TYPE_CHECKING:
+    from bayesapprox.storage.checkpoint import Checkpoint
+
+
+def compare_many(
+    posterior: Density | Callable[[Any], Density],
+    datasets: Mapping[Any, Any] | Iterable[Any],
+    methods: Any = None,
+    betas: Iterable[float] | float = 1,
+    *,
+    quantities: QuantitiesGiven | None = None,
+    level: float = 0.9,
+    tolerance: float | None = None,
+    judged: int | None = None,
+    seed: int = 0,
+    n_jobs: int = 1,
+    executor: Executor | None = None,
+    checkpoint: str | PathLike[str] | None = None,
+    max_seconds: float | None = None,
+    progress: bool | Progress | None = None,
+) -> ManyComparisons:
+    """Run `compare` on each data set, by the metric "intervals", and keep its verdicts and its best estimates.
+
+    posterior: the model on any one data set; or a function that takes a data set and returns its posterior.
+    datasets: a mapping by label, or any iterable, whose labels are then positions. Each item is the dict that
+        `posterior.with_data` takes, or the function's argument. They are read one at a time.
+    methods: as in `compare`. The default is the closed form if there is one, and otherwise `compare`'s default
+        methods that neither sample nor give only a point.
+    betas, quantities, level, tolerance: as in `compare`.
+    judged: give verdicts on a random sample of this many. The others are fitted by the method that fared best, and are
+        "unjudged". Where such a fit warns, it is checked all the same, so that its estimates are right.
+    seed: a data set's rows depend on it and on the label, and not on the other data sets or the workers.
+    n_jobs, executor: local processes, or a `concurrent.futures.Executor`, to share the data sets.
+    checkpoint: a folder that keeps each data set's rows. The same call, made again, resumes from it.
+    max_seconds: return what is settled by then. No one data set may take more than half of the time that is left.
+    progress: as in `compare`. A function is told (data sets done, their number or None, a description).
+    """
+    deadline = deadline_after(max_seconds)
+    check_workers(n_jobs, executor)
+    if not (isinstance(posterior, Density) or callable(posterior)):
+        raise ValueError(f"Expected a posterior, or a function that makes one, got {type(posterior).__name__}.")
+    question = Question(
+        posterior.declared if isinstance(posterior, Density) else posterior,
+        None if methods is None else labelled(methods),
+        as_betas(betas),
+        quantities if quantities is None or isinstance(quantities, str | Mapping) else list(quantities),
+        fraction(level, "level"),
+        metrics.BY_NAME["intervals"].tolerance if tolerance is None else positive(tolerance, "tolerance"),
+        whole(seed, "seed", least=0),
+    )
+    if isinstance(posterior, Density):
+        question = replace(question, defaults=default_shortcuts(posterior.declared) if methods is None else None)
+        question.planned(posterior, 0)  # a fault in the arguments is raised now, and not once for each data set
+    source = DataSets(datasets)
+    sample = None if judged is None else _sample(source, whole(judged, "judged"), question.seed)
+    judged_first = source.read(sample)
+    example = next(judged_first, None)
+    if example is None:
+        raise ValueError("datasets is empty. Give at least one.")
+    kept = open_checkpoint(checkpoint, question)
+    work = EachDataSet(question, example, deadline, proves=kept is not None)
+    with reporter(progress) as tell, Workers(work, n_jobs, executor) as workers:
+        run = _Run(question, source, workers, kept, deadline, tell)
+        run.judge(itertools.chain([example], judged_first), sample)
+    result = run.result(sample)
+    if run.stopped == "interrupt":
+        raise Interrupted(result)
+    return result
+
+
+def _sample(source: DataSets, size: int, seed: int) -> list[int] | None:
+    """The positions of a simple random sample, drawn by the labels alone. None if it would hold every data set."""
+    labels = source.counted()
+    if size >= len(labels):
+        return None
+    return sorted(np.argsort([seed_of(label, seed, "sample") for label in labels])[:size].tolist())
+
+
+class _Run:
+    """Hands the data sets to the workers, and collects, keeps and reports their outcomes."""
+
+    def __init__(
+        self,
+        question: Question,
+        source: DataSets,
+        workers: Workers,
+        checkpoint: "Checkpoint | None",
+        deadline: float,
+        tell: Reporter,
+    ) -> None:
+        self._question = question
+        self._source = source
+        self._workers = workers
+        self._checkpoint = checkpoint
+        self._deadline = deadline
+        self._tell = tell
+        self._outcomes: dict[int, Outcome] = {}
+        #: By position, the name in the checkpoint of each data set that is under way.
+        self._names: dict[int, bytes] = {}
+        self._read = 0
+        self._shortcuts: dict[float, str] = {}
+        self.stopped: str | None = None
+
+    def judge(self, first: Iterable[DataSet], sample: list[int] | None) -> None:
+        """The `first` get verdicts. If they are only a `sample`, the others are then fitted."""
+        try:
+            self._collect(self._jobs(first, None), "", self._total if sample is None else len(sample))
+            if sample is not None:
+                others = sorted(set(range(self._total or 0)) - set(sample))
+                self._shortcuts = self._best_shortcuts()
+                self._collect(self._jobs(self._source.read(others), self._shortcuts), "fitting the rest", len(others))
+        except KeyboardInterrupt:
+            self.stopped = "interrupt"
+
+    def _best_shortcuts(self) -> dict[float, str]:
+        """By β. One at which no method could be judged is missing."""
+        outcomes = [outcome for _, outcome in sorted(self._outcomes.items())]
+        return best_shortcuts(self._tables(outcomes)[0]) if outcomes else {}
+
+    @property
+    def _total(self) -> int | None:
+        return None if self._source.labels is None else len(self._source.labels)
+
+    def _jobs(self, datasets: Iterable[DataSet], shortcuts: dict[float, str] | None) -> Iterator[Job]:
+        for dataset in datasets:
+            self._read += 1
+            if time.time() > self._deadline:
+                self.stopped = "max_seconds"
+                return
+            kept = None
+            if self._checkpoint:
+                name = self._checkpoint.name([plain(dataset.label), dataset.item, shortcuts])
+                self._names[dataset.position] = name
+                kept = self._checkpoint.find(name)
+            yield Job(dataset._replace(label=plain(dataset.label)), shortcuts, kept)
+
+    def _collect(self, jobs: Iterator[Job], stage: str, count: int | None) -> None:
+        start = time.monotonic()
+        with closing(self._workers.results(jobs)) as outcomes:
+            for finished, outcome in enumerate(outcomes, 1):
+                if self._checkpoint:
+                    name = self._names.pop(outcome.position)
+                    if outcome.proofs:
+                        self._checkpoint.keep(name, outcome.to_keep())
+                self._outcomes[outcome.position] = outcome._replace(proofs=())
+                if outcome.stopped:
+                    self.stopped = outcome.stopped
+                done = len(self._outcomes)
+                parts = [f"{done:,} data sets are done", stage]
+                if count is not None and finished < count:
+                    parts.append(f"about {duration((time.monotonic() - start) * (count - finished) / finished)} left")
+                self._tell(done, self._total, ", ".join(filter(None, parts)))
+
+    def _tables(self, outcomes: list[Outcome]) -> tuple[Any, Any, Any]:
+        question = self._question
+        return tables_of(outcomes, question.betas, list(question.methods or ()), question.tolerance, self._shortcuts)
+
+    def result(self, sample: list[int] | None) -> ManyComparisons:
+        """A data set that was not reached has rows that say so. Of an iterator, only those that were read do."""
+        labels = range(self._read) if self._source.labels is None else self._source.labels
+        in_sample = set(range(len(labels)) if sample is None else sample)
+        outcomes = []
+        for position, label in enumerate(labels):
+            job = Job(DataSet(position, label), None if position in in_sample else self._shortcuts)
+            outcome = self._outcomes.get(position) or unsettled(job, self.stopped or "interrupt")
+            outcomes.append(outcome._replace(label=label))
+        table, estimates, sizes = self._tables(outcomes)
+        question = self._question
+        return ManyComparisons(table, estimates, sizes, len(in_sample), question.level, question.seed, self.stopped)
