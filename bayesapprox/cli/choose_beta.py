@@ -32,7 +32,7 @@ def choose_beta(
     if folder := out and files.Folder(out, "choose-beta"):
         folder.check([_TABLE, _FIGURE])
     with contextlib.redirect_stdout(sys.stderr if json else sys.stdout):
-        problem = table.problem(tempering)
+        problem = table.problem(tempering, tempered=True)
         by = by or ("loo" if problem.X_test is None and problem.y_test is None else "held-out")
         if (by == "held-out") != (problem.y_test is not None):
             raise ValueError(

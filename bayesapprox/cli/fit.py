@@ -42,7 +42,7 @@ def fit(
     named = as_method(method) if method else None
     _check_out(out)
     with contextlib.redirect_stdout(sys.stderr if json else sys.stdout):
-        problem = table.problem(tempering)
+        problem = table.problem(tempering, tempered=betas[0] != 1)
         posterior = problem.posterior.at(betas[0])
         fitted = named.fit(posterior, table.seed) if named else first_that_passes(posterior, table.seed)
         estimates = Estimates(fitted, fitted.method, level)

@@ -93,10 +93,10 @@ class TableFlags(ReadingFlags):
     test_header_row: Annotated[int | None, flag("N", "--header-row for the --test file, if it differs.")] = None
     test_sheet: Annotated[str | None, flag("NAME", "--sheet for the --test file, if it differs.")] = None
 
-    def problem(self, tempering: str | None, aside: bool = False) -> Subject:
+    def problem(self, tempering: str | None, aside: bool = False, tempered: bool = False) -> Subject:
         """Read the table or the user's model, and say what was assumed: on standard error, if `aside`.
 
-        `tempering` is by default the model's own.
+        `tempering` is by default the model's own. `tempered` says whether any β will be other than 1.
         """
         if self.file is None and self.model is not None and names_a_file(self.model):
             return self._own_posterior(self.model, tempering, aside)
@@ -108,7 +108,8 @@ class TableFlags(ReadingFlags):
         from bayesapprox.tables.problem import from_table
 
         problem = from_table(self.file, tempering=tempering or "energy", **self.options())
-        terminal.say(terminal.paragraphs([*problem.assumptions, *problem.notices]) + "\n", aside=aside)
+        about_beta = problem.posterior.about_beta if tempered else ()
+        terminal.say(terminal.paragraphs([*problem.assumptions, *about_beta, *problem.notices]) + "\n", aside=aside)
         return Subject(problem.posterior, problem.X_test, problem.y_test, problem.test_rows)
 
     def options(self) -> dict[str, Any]:

@@ -240,28 +240,12 @@ def check_offset(family: Family, recipe: Encoding, X: pd.DataFrame) -> list[str]
     return [f"{meaning}. {advice}"] * bool(values.min() > 0 and "log" not in written.lower())
 
 
-def about_classes(recipe: Encoding, tempering: str) -> list[str]:
+def about_classes(recipe: Encoding) -> list[str]:
     target = recipe.target
     if not target.levels:
         return []
     if target.task == "ordered":
         return [f"Order, from lowest to highest: {listing(target.labels, _MOST_LISTED)}."]
     if target.task == "binary":
-        sentences = [f"Positive class: {quote(target.labels[1])}, against {quote(target.labels[0])}."]
-    else:
-        sentences = [f"Classes, numbered from 0: {listing(target.labels)}."]
-    if tempering == "energy" and not recipe.raw:
-        sentences.append(
-            "Under \"energy\" tempering, β only rescales a linear classifier's weights, so it acts as the prior's "
-            "strength: a larger β is a weaker prior."
-        )
-    return sentences
-
-
-def about_noise_and_beta(recipe: Encoding, model: Any, tempering: str) -> list[str]:
-    if tempering != "energy" or recipe.raw or getattr(model, "noise", None) != "learn":
-        return []
-    return [
-        'Under "energy" tempering a learned noise makes up for β, which then acts mostly as the strength of the prior. '
-        f"For β to set the predictive's width, give {option('noise')} a number."
-    ]
+        return [f"Positive class: {quote(target.labels[1])}, against {quote(target.labels[0])}."]
+    return [f"Classes, numbered from 0: {listing(target.labels)}."]

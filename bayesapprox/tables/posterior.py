@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from bayesapprox.core.wording import option
 from bayesapprox.models import BY_NAME, Grouped
 from bayesapprox.models.architectures import Linear
 from bayesapprox.models.distributions import LocationScale
@@ -68,6 +69,23 @@ class TablePosterior(Posterior):
     def family(self) -> Family | None:
         """None for the user's own model."""
         return next((f for f in BY_NAME.values() if self.standardised and f.model is type(self.model)), None)
+
+    @property
+    def about_beta(self) -> tuple[str, ...]:
+        """Sentences on what a β other than 1 does to this model, where that is less than one would expect."""
+        if self.tempering != "energy" or not self.standardised:
+            return ()
+        if self.encoding.target.task in ("binary", "multiclass"):
+            return (
+                "Under \"energy\" tempering, β only rescales a linear classifier's weights, so it acts as the prior's "
+                "strength: a larger β is a weaker prior.",
+            )
+        if getattr(self.model, "noise", None) == "learn":
+            return (
+                'Under "energy" tempering a learned noise makes up for β, so β acts only as the strength of the prior, '
+                f"and a new value's sd is noise/√β. For β to set that sd, give {option('noise')} a number.",
+            )
+        return ()
 
     @property
     def link(self) -> str | None:

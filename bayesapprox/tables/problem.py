@@ -13,7 +13,6 @@ from bayesapprox.core.wording import either, option
 from bayesapprox.models import BY_NAME
 from bayesapprox.models.frequencies import expansion
 from bayesapprox.numerics.arrays import whole
-from bayesapprox.posteriors.posterior import Posterior
 from bayesapprox.tables import choice
 from bayesapprox.tables.design.columns import with_text_names
 from bayesapprox.tables.design.encoding import Encoded, Encoding
@@ -33,7 +32,7 @@ class Problem:
     `test_rows` holds the inputs of `X_test` as the table gave them. A test row with a frequency comes that often.
     """
 
-    posterior: Posterior
+    posterior: TablePosterior
     encoding: Encoding
     X_test: pd.DataFrame | None
     y_test: np.ndarray | None
@@ -160,7 +159,9 @@ def from_table(
         training[rows.usable] = counts = counts - np.bincount(held, minlength=len(counts))
         recipe = learn(training)
         rows = recipe.encode(frame)
-    X, y, counts = rows.X[counts > 0], np.asarray(rows.y)[counts > 0], counts[counts > 0]
+    X, y = rows.X, np.asarray(rows.y)
+    if not (kept := counts > 0).all():
+        X, y, counts = X[kept], y[kept], counts[kept]
     notices = [*read_notices, *recipe.notices, *rows.notices]
 
     X_test, y_test, test_rows = None, None, None
@@ -192,7 +193,7 @@ def from_table(
         notices += choice.check_offset(family, recipe, X)
         widths = choice.Widths(prior_sd, intercept_sd, group_sd)
         model, regularizer, assumptions = choice.built_in(family, recipe, X, y, counts, noise, widths, regularizer)
-    assumptions += [*choice.about_classes(recipe, tempering), *choice.about_noise_and_beta(recipe, model, tempering)]
+    assumptions += choice.about_classes(recipe)
 
     index = X.index
     if X.columns.empty:

@@ -26,7 +26,9 @@ def with_text_names(frame: pd.DataFrame) -> pd.DataFrame:
     if frame.empty:
         raise ValueError(f"Expected rows and columns of data, got an empty table of shape {frame.shape}.")
     limits.check_shape(*frame.shape)
-    frame = frame.set_axis([tidy(str(name)) for name in frame.columns], axis="columns")
+    names = frame.columns.tolist()
+    if not all(type(name) is str and tidy(name) == name for name in names):
+        frame = frame.set_axis([tidy(str(name)) for name in names], axis="columns")
     if frame.columns.has_duplicates:
         repeated = frame.columns[frame.columns.duplicated()].unique()
         raise ValueError(f"Expected each column to have its own name, but {listing(repeated)} repeats. Rename one.")
@@ -83,7 +85,7 @@ def labels(column: pd.Series) -> np.ndarray:
 
 def is_missing(column: pd.Series) -> np.ndarray:
     """Where `labels` would be empty."""
-    return column.isna().to_numpy() if has_number_type(column) else labels(column) == ""
+    return np.asarray(column.array.isna()) if has_number_type(column) else labels(column) == ""
 
 
 def gaps(column: pd.Series, categories: bool) -> np.ndarray:
@@ -259,7 +261,9 @@ def codes(column: pd.Series, levels: tuple[str, ...]) -> np.ndarray:
 
 def why_useless(column: pd.Series) -> str | None:
     """Why the column makes no sense as an input that nobody asked for, or None if it does."""
-    present, numeric = column[~is_missing(column)], has_number_type(column)
+    missing = is_missing(column)
+    present = column[~missing] if missing.any() else column
+    numeric = has_number_type(column)
     distinct = present.unique() if numeric else set(map(key, set(labels(present))))
     if present.empty:
         return "it is empty"
@@ -282,4 +286,4 @@ def why_useless(column: pd.Series) -> str | None:
 
 
 def has_number_type(column: pd.Series) -> bool:
-    return pd.api.types.is_any_real_numeric_dtype(column.dtype)
+    return column.dtype.kind in "iuf" or pd.api.types.is_any_real_numeric_dtype(column.dtype)

@@ -116,10 +116,11 @@ class Encoding:
                 raise ValueError(f"{option('baseline')} names {quote(name)}, which is not an input. Leave it out.")
 
         counts = complete * (chosen.counts if training is None else training)
-        given = frame[target][counts > 0]
+        given = _chosen(frame[target], counts > 0)
         y = outcome.encode(columns.as_known(given, outcome.levels, True, []) if outcome.levels else given)
         kept, y = np.flatnonzero(counts)[~np.isnan(y)], y[~np.isnan(y)]
-        rows, weights = frame.iloc[kept], counts[kept] if "frequency" in named else None
+        rows = frame if len(kept) == len(frame) else frame.iloc[kept]
+        weights = counts[kept] if "frequency" in named else None
         taken = [*named.values(), _OFFSET, *([] if raw else [INTERCEPT, "noise", *reserved])]
         design = Design.learn(rows, levels, chosen.terms, taken, notices, weights)
         if not raw:
@@ -233,7 +234,7 @@ class Encoding:
         usable = ~np.any([np.zeros(len(frame), dtype=bool), *gaps.values()], axis=0)
         notices = list(_count_gaps(gaps, usable, frame.index))
         usable &= counts > 0
-        table = table[usable].copy()
+        table = table if usable.all() else table[usable].copy()
         for name, known in self.labels.items():
             if name in table:
                 table[name] = columns.as_known(table[name], known, name in self.verbatim, notices).array
@@ -249,7 +250,7 @@ class Encoding:
             for name, column in term.encode(table, notices).items():
                 X[name] = column
         if outcome is not None:
-            outcome = outcome[usable]
+            outcome = _chosen(outcome, usable)
         if outcome is not None and self.target.levels:
             outcome = columns.as_known(outcome, self.target.levels, self.target.name in self.verbatim, notices)
         y = None if outcome is None else self.target.encode(outcome)
@@ -271,8 +272,10 @@ class Encoding:
 
     def frequencies(self, frame: pd.DataFrame) -> np.ndarray:
         """How many rows each row of a table stands for: one, if it has no such column. NaN where that is missing."""
+        if not self.frequency:
+            return np.ones(len(frame))
         frame = columns.with_text_names(frame)
-        found = matches(self.frequency, frame) if self.frequency else []
+        found = matches(self.frequency, frame)
         return read_frequencies(frame[found[0]]) if found else np.ones(len(frame))
 
     def raw_weights(self) -> tuple[np.ndarray, np.ndarray]:
@@ -328,6 +331,10 @@ class Encoding:
         for design in self._designs:
             design.matrix(empty)
         offsets(self.offsets, empty)
+
+
+def _chosen(column: pd.Series, flags: np.ndarray) -> pd.Series:
+    return column if flags.all() else column[flags]
 
 
 def _frozen(value: Any) -> Any:

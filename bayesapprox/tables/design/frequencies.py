@@ -53,7 +53,8 @@ def notice_of_counts(frame: pd.DataFrame, taken: Collection[str]) -> list[str]:
 
 
 def _holds_counts(column: pd.Series) -> bool:
-    if not pd.api.types.is_any_real_numeric_dtype(column):
+    if not columns.has_number_type(column):
         return False
-    values = column.dropna().to_numpy(float)
+    values = column.to_numpy(float, na_value=np.nan)
+    values = values[~np.isnan(values)]
     return bool(np.isfinite(values).all() and ((values >= 0) & (values % 1 == 0)).all() and len(np.unique(values)) > 1)

@@ -232,6 +232,8 @@ def is_constant(column: np.ndarray) -> bool:
 
 def offsets(calls: Sequence[str], rows: pd.DataFrame) -> np.ndarray:
     """The sum (n,) of a formula's offset() terms."""
+    if not calls:
+        return np.zeros(len(rows))
     factors = tuple(Factor(text, state=()) for text in calls)
     return Design(factors, tuple(Feature(text, ((i, 0),)) for i, text in enumerate(calls))).matrix(rows).sum(1)
 

@@ -64,8 +64,8 @@ class Selection:
             notices += notice_of_counts(frame, taken)
 
         def useful() -> list[str]:
-            rest = repeated(frame[[name for name in frame if name not in taken]], counts)
-            return _useful(rest, {*coded, *baselines}, raw, notices)
+            rest = [name for name in frame if name not in taken]
+            return _useful(repeated(frame, counts), rest, {*coded, *baselines}, raw, notices)
 
         if formula is None:
             terms = Terms.of(useful() if features is None else _find_all(features, frame))
@@ -166,16 +166,17 @@ def _roles(frame: pd.DataFrame, target: str, given: Mapping[str, str | None]) ->
     return roles
 
 
-def _useful(frame: pd.DataFrame, coded: set[str], raw: bool, notices: list[str]) -> list[str]:
+def _useful(frame: pd.DataFrame, names: list[str], coded: set[str], raw: bool, notices: list[str]) -> list[str]:
     kept = []
-    for name in frame:
+    for name in names:
+        column = frame[name]
         # A user's model finds its columns by position, so none that holds numbers may vanish.
-        keep = name in coded or (raw and columns.holds_numbers(frame[name]) and frame[name].notna().any())
-        if not keep and (reason := columns.why_useless(frame[name])):
+        keep = name in coded or (raw and columns.holds_numbers(column) and column.notna().any())
+        if not keep and (reason := columns.why_useless(column)):
             notices.append(f"Left out the column {quote(name)}: {reason}.")
             continue
         kept.append(name)
-        if not keep and columns.is_named_as_codes(frame[name]) and not columns.is_padded(frame[name]):
+        if not keep and columns.is_named_as_codes(column) and not columns.is_padded(column):
             notices.append(
                 f"Read {quote(name)} as a quantity, with a slope. If its numbers are codes, name it with "
                 f"{option('categorical')}, or write a group term for it in {option('formula')}."

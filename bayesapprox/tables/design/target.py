@@ -63,8 +63,12 @@ class Target:
         if numeric and order is None:
             column = pd.Series(columns.numbers(column), index=column.index, name=name)
         # Three different numbers are enough to tell the task.
-        some = column.dropna().drop_duplicates().head(3) if numeric else column
-        distinct = {key(text): text for text in set(columns.labels(some)) if text}
+        if numeric and order is None:
+            values = column.to_numpy()
+            some = list(map(columns.label, pd.unique(values[~np.isnan(values)])[:3]))
+        else:
+            some = columns.labels(column).tolist()
+        distinct = {key(text): text for text in set(some) if text}
         if len(distinct) == 1 and (task == "binary" or (task is None and positive is not None)):
             return cls._with_unseen_class(name, min(distinct.values()), positive, notices)
         if len(distinct) < (1 if task == "counts" or order is not None else 2):

@@ -71,8 +71,10 @@ class Sheet:
     def with_plain_numbers(self, names: Iterable[str]) -> "Sheet":
         """The sheet without what a program did to the labels in these columns: decimal commas, ".0" after each, or
         a mark such as "?" for a gap among numbers."""
+        if self.typed:
+            return self
         cells = self.cells.copy()
-        for name in () if self.typed else self._found(names):
+        for name in self._found(names):
             labels = self._with_points(name)
             if (others := [label for label in set(labels) if not is_gap(label)]) and all(map(is_number, others)):
                 labels = ["" if is_gap(label) else label for label in labels]
