@@ -24,7 +24,7 @@ from bayesapprox.numerics.curvature import BlockDiagonal, Dense, Kronecker, LowR
 
 VERSION = 2
 
-_FIT = "method warnings diagnostics exact sampler verdict"
+_FIT = "method warnings diagnostics exact sampler verdict note"
 #: A fit or a comparison is also given its posterior, which the file holds once.
 RECORDS: dict[str, tuple[type, str]] = {
     "point": (Point, f"{_FIT} chains weights"),

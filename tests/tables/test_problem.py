@@ -22,7 +22,8 @@ def test_orings_with_the_launch_temperature():
     likelihood = np.sum(logit * (table.damaged == "yes") - np.logaddexp(0, logit) + np.log(2))
     assert log_density_change(problem, [-1.0, -2.0]) == pytest.approx(likelihood - (1 / 10**2 + 4 / 2.5**2) / 2)
     said = " ".join(problem.assumptions)
-    assert all(words in said for words in ("logistic", "N(0, 2.5²)", "Positive class: 'yes'", "prior's strength"))
+    assert all(words in said for words in ("logistic", "N(0, 2.5²)", "Positive class: 'yes'"))
+    assert "β" not in said and "prior's strength" in problem.posterior.about_beta[0]
 
 
 def test_penguins_are_held_out_by_class_and_scaled_on_the_rest():

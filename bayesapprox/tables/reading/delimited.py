@@ -15,7 +15,7 @@ from bayesapprox.tables.reading.cells import is_number, is_word
 from bayesapprox.tables.reading.layout import Row
 
 #: A table holds too little prose to tell one code page from another, so the commonest is the only one on offer.
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _NO_SEPARATOR = "\x1f"
 _EXCEL_HINT = re.compile(r'"?sep=([^\w\s"]|\t)"?[,;\t ]*(?=\n|$)', re.I)
