@@ -117,7 +117,7 @@ def test_the_conjugate_form_holds_at_any_beta(tempering):
     [
         (ba.StudentT(), ba.Ridge(1), "no closed-form"),
         (ba.LeastSquares(), ba.Lasso(1), "only under Ridge"),
-        (ba.LeastSquares(noise="learn"), ba.Ridge(1), "relative=True"),
+        (ba.LeastSquares(noise="learn", noise_prior=stats.halfnorm()), ba.Ridge(1), "default prior or a Gamma"),
         (ba.LeastSquares(ba.MLP(2)), ba.Ridge(1), "non-linear"),
     ],
 )
