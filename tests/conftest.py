@@ -21,3 +21,19 @@ def uncompiled():
 
             stack.enter_context(pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""))
         yield
+
+
+@pytest.fixture
+def compilations():
+    """A list that gains an entry each time that JAX compiles."""
+    from jax import monitoring
+
+    found = []
+
+    def listener(event, seconds, **details):
+        if event.endswith("backend_compile_duration"):
+            found.append(details)
+
+    monitoring.register_event_duration_secs_listener(listener)
+    yield found
+    monitoring.unregister_event_duration_listener(listener)

@@ -20,6 +20,8 @@ from bayesapprox.posteriors.program import Derives, HasPointwise, Program, Split
 
 #: A u that stands for a bound itself: 10⁻¹¹ from it, where a gradient still has five digits.
 _AT_THE_WALL = 25.0
+#: A step in u that is far below any posterior's width, and well above rounding.
+_BESIDE = 1e-10
 
 
 @dataclass(frozen=True)
@@ -288,11 +290,22 @@ def _free_names(program: Program) -> tuple[str, ...]:
     return tuple(names)
 
 
+@np.errstate(all="ignore")
+def _is_derivative(gradient: Array, before: Array, after: Array) -> bool:
+    """Whether a gradient is finite and lies between those on either side, as it does even on a kink.
+
+    Automatic differentiation can give any other value at a point where a smooth function is written in two branches.
+    """
+    outside = np.abs(gradient - np.clip(gradient, np.minimum(before, after), np.maximum(before, after)))
+    return bool(np.isfinite(gradient).all() and not (outside > 1e-4 * (1 + np.abs(gradient))).any())
+
+
 def _finite_start(program: Program) -> Array:
-    """The library's start; or, if the density is zero there, a point near it."""
+    """The library's start; or, if the density is zero there or its gradient is wrong, a point near it."""
+    step = _BESIDE * (1.5 + np.sin(np.arange(len(program.start))))
     for u in near(program.start):
-        value, gradient = program.values_and_gradients(u[None])
-        usable = np.isfinite(value[0]) and (np.isfinite(gradient).all() or not program.has_gradient)
+        values, gradients = program.values_and_gradients(u + np.outer([0, -1, 1], step))
+        usable = np.isfinite(values[0]) and (not program.has_gradient or _is_derivative(*gradients))
         if usable and np.isfinite(program.constrain(u)).all():
             return u
     raise ValueError(

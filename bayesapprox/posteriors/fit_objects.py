@@ -85,7 +85,7 @@ def _from_numpyro(density: Density, source: Any, count: int, rng: np.random.Gene
     if not isinstance(params := getattr(result, "params", result), Mapping):
         raise ValueError("A NumPyro fit is the pair (guide, result), with what svi.run or svi.get_params returned.")
     program: Any = getattr(density, "program", None)
-    args, kwargs = program.call_arguments() if hasattr(program, "call_arguments") else ((), {})
+    args, kwargs = program.arguments.for_call() if hasattr(program, "arguments") else ((), {})
 
     @jax.jit  # which also spares it the deterministics that are dropped
     def draw(key: Any) -> dict[str, Any]:
@@ -97,6 +97,7 @@ def _from_numpyro(density: Density, source: Any, count: int, rng: np.random.Gene
         return {name: found[name] for name in latent} if latent and latent <= found.keys() else found
 
     try:
+        _check_result(guide, params, args, kwargs)
         named = draw(jax.random.key(int(rng.integers(2**31))))
     except (KeyError, AttributeError, TypeError) as error:
         raise ValueError(
@@ -104,6 +105,20 @@ def _from_numpyro(density: Density, source: Any, count: int, rng: np.random.Gene
             "trained, with its own result, and a posterior from from_numpyro with the same arguments."
         ) from error
     return Drawn(read_draws(density, named, "the NumPyro guide"), _FAMILIES.get(type(guide).__name__, OTHER))
+
+
+def _check_result(guide: Any, params: Mapping[str, Any], args: Any, kwargs: Any) -> None:
+    """A parameter that the result lacks would keep its initial value, and the guide would be drawn from untrained."""
+    from numpyro import handlers
+
+    trace = handlers.trace(handlers.substitute(handlers.seed(guide, 0), dict(params))).get_trace(*args, **kwargs)
+    own = [name for name, site in trace.items() if site["type"] == "param"]
+    faults = [f"lacks the guide's parameter {name!r}" for name in own if name not in params]
+    if prefix := getattr(guide, "prefix", None):  # An automatic guide marks its parameters with this.
+        foreign = [name for name in params if f"_{prefix}_" in f"_{name}" and name not in own]
+        faults += [f"has the parameter {name!r}, which the guide has not" for name in foreign]
+    if faults:
+        raise ValueError(f"The NumPyro result {faults[0]}. Pass the guide that was trained, with its own result.")
 
 
 def _from_stanli(density: Density, fit: Any) -> Drawn:

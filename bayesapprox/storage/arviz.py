@@ -50,7 +50,10 @@ def groups(
     }
     if fit.verdict is not None:
         attrs["verdict"] = fit.verdict
-    chains = _thinned(chains, most)
+    if fit.note:
+        attrs["note"] = fit.note
+    stride = _stride(chains, most)
+    chains = chains[:, ::stride]
     found = {}
     if cells and isinstance(posterior, Predicts):
         try:
@@ -59,12 +62,16 @@ def groups(
             attrs["log_likelihood_note"] = f"Left out, with the rows. {error}"
         else:
             # ArviZ needs every group to have the same draws, so with many rows all of them are thinned.
-            chains = _thinned(chains, cells / posterior.y.size)
+            further = _stride(chains, cells / posterior.y.size)
+            chains = chains[:, ::further]
+            stride *= further
             found = _by_row(fit, posterior, chains, rng)
             if reason := _why_no_log_likelihood(fit):
                 attrs["log_likelihood_note"] = f"Left out: {reason}"
     elif cells and isinstance(posterior, Pointwise):
-        chains = _thinned(chains, cells / posterior.log_likelihoods(chains[0, :1]).size)
+        further = _stride(chains, cells / posterior.log_likelihoods(chains[0, :1]).size)
+        chains = chains[:, ::further]
+        stride *= further
         if reason := _why_no_log_likelihood(fit):
             attrs["log_likelihood_note"] = f"Left out: {reason}"
         else:
@@ -73,7 +80,18 @@ def groups(
     variables = _variables(fit.posterior, named, chains).assign_attrs(attrs)
     if cells and isinstance(posterior, Bridged) and isinstance(posterior.program, Replicates):
         found |= _replicates(variables, posterior.program.replicated())
+    if cells and isinstance(fit, Draws) and fit.sample_stats:
+        found["sample_stats"] = _sample_stats(fit.sample_stats, stride).assign_coords(_positions(chains))
     return {"posterior": variables, **found}
+
+
+def _sample_stats(statistics: Mapping[str, Array], stride: int) -> xr.Dataset:
+    """At one draw in `stride`. A divergence among the draws that are dropped is marked on the one before them."""
+    found = {}
+    for name, values in statistics.items():
+        kept = np.arange(0, values.shape[1], stride)
+        found[name] = _SAMPLED, np.logical_or.reduceat(values, kept, 1) if values.dtype == bool else values[:, kept]
+    return xr.Dataset(found)
 
 
 def _replicates(variables: xr.Dataset, replicated: Mapping[str, tuple[str, Array]]) -> dict[str, xr.Dataset]:
@@ -96,9 +114,10 @@ def _chains(fit: Approximation, draws: int, rng: np.random.Generator) -> tuple[A
     return fit.sample(draws // 4 * 4, rng).reshape(4, draws // 4, -1), "arbitrary groups of independent draws"
 
 
-def _thinned(chains: Array, most: float) -> Array:
+def _stride(chains: Array, most: float) -> int:
+    """The thinning that leaves about `most` draws in all."""
     count, length = chains.shape[:2]
-    return chains[:, :: int(np.clip(np.ceil(count * length / most), 1, max(length // _FEWEST_DRAWS, 1)))]
+    return int(np.clip(np.ceil(count * length / most), 1, max(length // _FEWEST_DRAWS, 1)))
 
 
 def _positions(chains: Array) -> dict[str, Any]:

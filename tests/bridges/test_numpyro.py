@@ -233,16 +233,13 @@ def test_a_missing_extra_is_named(monkeypatch):
         ba.from_pymc(None)
 
 
-def test_it_pickles_and_compiles_once_for_all_beta():
-    def compilations():
-        functions = regression().program._compiled._functions.values()
-        return sum(getattr(each, "_compiled", each)._cache_size() for each in functions)
-
+def test_it_pickles_and_compiles_once_for_all_beta(compilations):
     w = np.arange(4.0)
-    value, before = regression().at(3).log_density(w), compilations()
+    value = regression().at(3).log_density(w)
+    compilations.clear()
     copy = pickle.loads(cloudpickle.dumps(regression()))
     assert copy.at(3).log_density(w) == value != copy.at(5, tempering="posterior").prior().log_density(w)
-    assert compilations() == before > 0 and copy.program._compiled is regression().program._compiled
+    assert not compilations and copy.program._compiled is regression().program._compiled
 
 
 def test_a_fit_is_saved_and_opened_with_its_model(tmp_path):

@@ -12,6 +12,7 @@ from scipy import stats
 
 import bayesapprox as ba
 from bayesapprox.comparison.stationarity import contradiction
+from bayesapprox.storage.arviz import groups
 
 stanli = pytest.importorskip("stanli")
 
@@ -247,6 +248,15 @@ def test_the_columns_of_tuples_and_complex_numbers_are_read(tmp_path, monkeypatc
 
 COUNTS = """data { int n; array[n] int Y; } parameters { real<lower=0> rate; } model { Y ~ poisson(rate); }
     generated quantities { array[n] int y_rep = poisson_rng(rep_vector(rate, n)); }"""
+
+
+def test_the_samplers_statistics_are_thinned_with_its_draws(stan):
+    fit = ba.NUTS(min_ess=400).fit(stan("parameters { vector[2] m; } model { m ~ normal(0, 1); }"))
+    fit.sample_stats["diverging"][0, 1] = True
+    found = groups(fit, 4000, np.random.default_rng(0), weights=400)
+    assert found["posterior"].sizes["draw"] < fit.chains.shape[1] and found["sample_stats"]["diverging"].sum() == 1
+    # The kinetic energy is positive, which it would often not be if a statistic belonged to another draw.
+    assert (found["sample_stats"]["energy"].values > np.square(found["posterior"]["m"].values).sum(2) / 2 - 0.3).all()
 
 
 def test_stanlis_fits_are_judged_and_replicates_reach_arviz(stan):

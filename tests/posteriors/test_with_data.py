@@ -70,21 +70,6 @@ def test_data_that_jax_cannot_trace_are_not_kept_from_the_first():
     assert first.with_data(y=Y + 3).gradient([0.0]) == approx(np.median(Y) + 3)
 
 
-@pytest.fixture
-def compilations():
-    from jax import monitoring
-
-    found = []
-
-    def listener(event, seconds, **details):
-        if event.endswith("backend_compile_duration"):
-            found.append(details)
-
-    monitoring.register_event_duration_secs_listener(listener)
-    yield found
-    monitoring.unregister_event_duration_listener(listener)
-
-
 def test_a_stan_program_follows_its_data_in_its_bounds_and_shapes(tmp_path):
     pytest.importorskip("stanli")
     (tmp_path / "top.stan").write_text("""data { int n; vector[n] y; real power; }

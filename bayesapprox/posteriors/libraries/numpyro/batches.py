@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from operator import itemgetter
 from typing import Any
 
 import jax
@@ -12,7 +11,7 @@ import numpy as np
 from bayesapprox.numerics.arrays import Array
 
 #: A loop's buffer has at most this many rows, and fewer where they are long.
-_MOST_ROWS, _MOST_NUMBERS = 64, 2**12
+_MOST_ROWS, _MOST_NUMBERS = 256, 2**12
 
 
 def jit(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -38,31 +37,34 @@ def in_batches(function: Callable[[Any], Any], X: Any, sizes: Sequence[int]) -> 
             return jax.tree.map(np.array, function(X))
         size = max(size for size in sizes if size <= 4 * count or size == sizes[0])
         cuts = np.minimum(np.arange(-(-count // size) * size), count - 1).reshape(-1, size)
-        parts = [function(jax.tree.map(itemgetter(cut), X)) for cut in cuts]
+        parts = [function(X[cut] if isinstance(X, np.ndarray) else [each[cut] for each in X]) for cut in cuts]
         return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:count], *parts)
 
 
 class Loop:
-    """`function(x, *shared)`, a vector, for each row x. The number of rows is data, so one compilation serves them all.
+    """`function(inputs, x, shared)`, a vector, for each row x. One compilation serves any number of rows.
 
     A row's result does not depend on its batch, and no work is spent on padding.
     """
 
     def __init__(self, function: Callable[..., Any], width: int) -> None:
-        def loop(X: Any, count: Any, *shared: Any) -> Any:
+        def loop(inputs: Any, X: Any, shared: Any) -> Any:
             def step(i: Any, found: Any) -> Any:
-                return found.at[i].set(function(X[i], *shared))
+                return found.at[i].set(function(inputs, X[i], shared))
 
-            return jax.lax.fori_loop(0, count, step, jnp.zeros((len(X), width)))
+            return jax.lax.fori_loop(0, X[-1, 0].astype(int), step, jnp.zeros((len(X) - 1, width)))
 
         self._compiled = jit(loop)
         self._rows = int(np.clip(_MOST_NUMBERS // width, 8, _MOST_ROWS))
 
-    def __call__(self, X: Array, *shared: Array) -> Array:
-        count = len(X)
-        if count > self._rows:
-            return np.concatenate([self(X[i : i + self._rows], *shared) for i in range(0, count, self._rows)])
-        padded = np.empty((self._rows, X.shape[1]))
-        padded[:count] = X
+    def __call__(self, inputs: Any, X: Array, shared: Any) -> Array:
+        parts = []
         with jax.enable_x64(True):
-            return np.asarray(self._compiled(padded, count, *shared))[:count]
+            for start in range(0, len(X), self._rows):
+                part = X[start : start + self._rows]
+                # Each argument costs some microseconds, so the number of rows travels in a last row of its own.
+                padded = np.empty((self._rows + 1, X.shape[1]))
+                padded[: len(part)] = part
+                padded[-1] = len(part)
+                parts.append(np.asarray(self._compiled(inputs, padded, shared))[: len(part)])
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)

@@ -1,6 +1,5 @@
 """A NumPyro model with its arguments, as functions of one flat vector."""
 
-import inspect
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
@@ -9,12 +8,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
 from numpyro import handlers
 from numpyro.infer import util
 
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.posteriors.libraries.numpyro import sites
+from bayesapprox.posteriors.libraries.numpyro.arguments import Arguments, with_inputs
 from bayesapprox.posteriors.libraries.numpyro.batches import in_batches, jit
 from bayesapprox.posteriors.program import FunctionCache, Program, split
 
@@ -25,27 +24,17 @@ _BATCHES, _CACHED = (128, 8, 1), 2**16
 class Model(Program):
     """The part of a NumPyro model that is its space and its transform."""
 
-    def __init__(self, model: Any, args: Any, kwargs: Mapping[str, Any]) -> None:
-        if not callable(model):
-            raise ValueError(f"model must be the NumPyro model's function, not yet called, got {type(model).__name__}.")
-        if not isinstance(args, tuple | list) or not isinstance(kwargs, Mapping):
-            raise ValueError("args must be a tuple of the model's arguments, such as (X, y), and kwargs a dict.")
-        self._model = model
-        self._compiled = FunctionCache()
-        self.name = getattr(model, "__name__", None) or getattr(getattr(model, "fn", None), "__name__", "model")
-        self._positional = _argument_names(model, len(args))
-        given = dict(zip(self._positional, args, strict=True)) | dict(kwargs)
-        # The arrays are kept as float64 copies in NumPy, and go back to JAX for each call.
-        self._in_jax = {name for name, value in given.items() if _holds_jax_arrays(value)}
-        self.arguments = {name: jax.tree.map(_own_copy, value) for name, value in given.items()}
+    _model: Any
+    arguments: Arguments
+    #: It is shared with every model whose data differ only in the values of the `arguments`' inputs.
+    _compiled: FunctionCache
+    _start: sites.Start
 
     def _lay_out(self, trace: Mapping[str, Any], latent: Sequence[str]) -> None:
-        self._missing = {name: mask for name, mask in sites.missing_rows(trace).items() if name in latent}
+        self._missing = {name: mask for name, mask in sites.missing_rows(trace, self._start).items() if name in latent}
         #: At the start, in NumPyro's own shapes. They fill the elements that are not weights.
-        self._values = {name: np.asarray(trace[name]["value"]) for name in latent}
-        self._free_values = {
-            name: np.zeros(_transform(trace[name]).inverse_shape(value.shape)) for name, value in self._values.items()
-        }
+        self._values = {name: self._start.values[name] for name in latent}
+        self._free_values = {name: np.zeros(self._start.free_values[name].shape) for name in latent}
         self.shapes = {name: self._kept(name, value).shape for name, value in self._values.items()}
         self._free_shapes = {name: self._kept(name, value).shape for name, value in self._free_values.items()}
         self.free_sizes = {name: math.prod(shape) for name, shape in self._free_shapes.items()}
@@ -54,9 +43,12 @@ class Model(Program):
         for name, mask in self._missing.items():  # each is labelled by its place among the rows
             self.dims[name] = [f"{name}_dim_{axis}" for axis in range(len(self.shapes[name]))]
             self.coords[f"{name}_dim_0"] = np.flatnonzero(mask).tolist()
-        numbers = sum(np.size(site["value"]) for site in trace.values() if site["type"] == "sample")
-        self._batch = next(size for size in _BATCHES if size * numbers <= _CACHED or size == 1)
-        self.start = self.unconstrain(np.concatenate([self._kept(*item).ravel() for item in self._values.items()]))
+        self._numbers = sum(jnp.size(site["value"]) for site in trace.values() if site["type"] == "sample")
+        self._batch = next(size for size in _BATCHES if size * self._numbers <= _CACHED or size == 1)
+
+    @property
+    def start(self) -> Array:  # type: ignore[override]
+        return np.concatenate([self._kept(name, self._start.free_values[name]).ravel() for name in self.shapes])
 
     def _kept(self, name: str, value: Any) -> Any:
         return value[self._missing[name]] if name in self._missing else value
@@ -80,16 +72,10 @@ class Model(Program):
     def _joined(self, values: Mapping[str, Any]) -> Any:
         return jnp.concatenate([jnp.ravel(self._kept(name, values[name])) for name in self.shapes])
 
-    def call_arguments(self, data: Mapping[str, Any] | None = None) -> tuple[list[Any], dict[str, Any]]:
-        """The model's args and kwargs, with some replaced."""
-        given = self.arguments | dict(data or {})
-        given |= {name: jax.tree.map(_to_jax, given[name]) for name in self._in_jax}
-        return [given.pop(name) for name in self._positional], given
-
     def bound(self, data: Mapping[str, Any] | None = None) -> Callable[[], Any]:
-        """The model as a function of nothing."""
-        args, kwargs = self.call_arguments(data)
-        return partial(handlers.seed(self._model, 0), *args, **kwargs)
+        """The model as a function of nothing, with some arguments replaced."""
+        args, kwargs = self.arguments.for_call(data)
+        return partial(sites.ExactLogits(handlers.seed(self._model, 0)), *args, **kwargs)
 
     def trace(self, w: Any, data: Mapping[str, Any] | None = None) -> Any:
         return handlers.trace(handlers.substitute(self.bound(data), self._named(w))).get_trace()
@@ -102,30 +88,33 @@ class Model(Program):
         self, key: Hashable, function: Callable[..., Any], X: Any, *shared: Any, sizes: Sequence[int] = ()
     ) -> Any:
         """`function(x, *shared)` for each x in X, compiled once under its `key`."""
-        compiled = self._compiled.get(key, lambda: jit(jax.vmap(function, (0, *[None] * len(shared)))))
-        return in_batches(lambda part: compiled(part, *shared), X, sizes or [self._batch])
+        axes = None, 0, *[None] * len(shared)
+        compiled = self._compiled.get(key, lambda: jit(jax.vmap(with_inputs(function), axes)))
+        return in_batches(lambda part: compiled(self.arguments.inputs, part, *shared), X, sizes or [self._batch])
 
     def _traced(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Running the user's model takes long, and this runs it once however many compiled functions hold it."""
-        return self._compiled.get(("traced", function.__name__), jax.jit, function)
+        traced = self._compiled.get(("traced", function.__name__), lambda: jax.jit(with_inputs(function)))
+        return partial(traced, self.arguments.current_inputs)
 
     def _constrain(self, u: Any) -> Any:
         return self._joined(util.constrain_fn(self.bound(), (), {}, self._named(u, free=True)))
 
     def _unconstrain(self, w: Any) -> Any:
         trace = self.trace(w)
-        return self._joined({name: _transform(trace[name]).inv(trace[name]["value"]) for name in self.shapes})
+        return self._joined({name: sites.transform(trace[name]).inv(trace[name]["value"]) for name in self.shapes})
 
     def _log_jacobian(self, u: Any) -> Any:
         """Of the transforms themselves. NumPyro's own terms for it are subject to the model's scales and masks."""
         trace, total = self.trace(self._traced(self._constrain)(u)), jnp.zeros(())
         for name, free in self._named(u, free=True).items():
-            terms = _transform(trace[name]).log_abs_det_jacobian(free, trace[name]["value"])
+            terms = sites.transform(trace[name]).log_abs_det_jacobian(free, trace[name]["value"])
             total += jnp.sum(self._kept(name, terms))
         return total
 
     def _along_last_axis(self, function: Callable[[Any], Any], x: Array) -> Array:
-        found = self.mapped(function.__name__, self._traced(function), np.asarray(x, float).reshape(-1, x.shape[-1]))
+        X = np.asarray(x, float).reshape(-1, x.shape[-1])
+        found = self.mapped(function.__name__, lambda row: self._traced(function)(row), X)
         return found.reshape(x.shape[:-1] + found.shape[1:])
 
     def constrain(self, u: Array) -> Array:
@@ -136,36 +125,3 @@ class Model(Program):
 
     def log_jacobian(self, u: Array) -> Array:
         return self._along_last_axis(self._log_jacobian, u)
-
-
-def _transform(site: Any) -> Any:
-    return dist.biject_to(site["fn"].support)
-
-
-def _argument_names(model: Any, count: int) -> list[str]:
-    while isinstance(model, handlers.Messenger):
-        model = model.fn
-    named = [
-        name
-        for name, parameter in inspect.signature(model).parameters.items()
-        if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
-    ]
-    return [named[i] if i < len(named) else f"args[{i}]" for i in range(count)]
-
-
-def _holds_jax_arrays(value: Any) -> bool:
-    return any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value))
-
-
-def _own_copy(value: Any) -> Any:
-    """An array or a pandas column as a new NumPy array, with any floats in float64."""
-    if not isinstance(value, np.ndarray | jax.Array) and getattr(value, "ndim", None) != 1:
-        return value
-    return np.array(value, float if np.asarray(value).dtype.kind == "f" else None)
-
-
-def _to_jax(value: Any) -> Any:
-    if not isinstance(value, np.ndarray):
-        return value
-    with jax.ensure_compile_time_eval():  # so that the model can still hand its data to NumPy
-        return jnp.asarray(value)

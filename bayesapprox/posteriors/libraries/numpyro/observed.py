@@ -1,5 +1,6 @@
 """The observed variable of a NumPyro model, row by row."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -14,7 +15,7 @@ from bayesapprox.models.supports import Classes, Counts, Real, Support
 from bayesapprox.numerics.arrays import Array, finite_array
 from bayesapprox.posteriors.libraries.numpyro.batches import in_batches
 from bayesapprox.posteriors.libraries.numpyro.model import Model
-from bayesapprox.posteriors.libraries.numpyro.sites import index_error, unexpanded
+from bayesapprox.posteriors.libraries.numpyro.sites import index_check, unexpanded
 from bayesapprox.posteriors.program import Observed, censored
 
 #: The sizes of a batch of weights to predict with, and of a batch of single distributions.
@@ -32,7 +33,7 @@ class NumPyroObserved(Observed):
     advice = "pass every array that has one entry a row as an argument of the model"
 
     @classmethod
-    def of(cls, model: Model, site: Any) -> "NumPyroObserved | str":
+    def of(cls, model: Model, site: Any, y: Array) -> "NumPyroObserved | str":
         fn = unexpanded(site["fn"])
         shape = jnp.shape(site["value"])
         if (
@@ -45,18 +46,32 @@ class NumPyroObserved(Observed):
             return f"the likelihood of {site['name']!r} is masked or scaled"
         if not fn.support.is_discrete and any("Censored" in kind.__name__ for kind in _kinds(fn)):
             return censored(site["name"])
-        return cls(model, site)
+        return cls(model, site, y)
 
-    def __init__(self, model: Model, site: Any) -> None:
-        self._model, self.name, fn = model, site["name"], unexpanded(site["fn"])
-        self.y = finite_array(np.atleast_1d(site["value"]), f"The observed {self.name!r}")
-        self.inputs, self.support, self._traceable = model.arguments, _support(fn), True
+    def __init__(self, model: Model, site: Any, y: Array) -> None:
+        fn = unexpanded(site["fn"])
+        self.name = site["name"]
+        self._take_data(model, y)
+        self.support = _support(fn)
+        self._traceable = True
+        self._can_draw = False
         self.normalised = all(kind.__module__ in _NORMALISED for kind in _kinds(fn))
         exact = [name for kind, name in _FAMILIES.items() if type(fn) is kind]
         self.family = exact[0] if exact else "classes" if isinstance(self.support, Classes) else "other"
         self._structure = jax.tree.structure(fn)
         shapes = [jnp.shape(leaf) for leaf in self._leaves(fn)]
         self._tails = [shape[1:] if shape[:1] in ((1,), self.y.shape) else shape for shape in shapes]
+
+    def _take_data(self, model: Model, y: Array) -> None:
+        self._model = model
+        self.y = finite_array(np.atleast_1d(y), f"The observed {self.name!r}")
+        self.inputs = model.arguments.named
+
+    def on(self, model: Model, y: Array) -> "NumPyroObserved":
+        """In the same model with other data of the same shapes."""
+        other = copy.copy(self)
+        other._take_data(model, y)
+        return other
 
     def _leaves(self, fn: Any) -> list[Any]:
         match self.family:
@@ -96,7 +111,7 @@ class NumPyroObserved(Observed):
             return self._leaves(unexpanded(self._model.trace(w, data)[self.name]["fn"]))
 
         try:
-            message = index_error(leaves, w)
+            message = index_check(leaves, w)(w)
         except NotImplementedError:
             raise ValueError("JAX cannot check this model's indices, so new codes may not exceed the old.") from None
         if message:
@@ -110,8 +125,10 @@ class NumPyroObserved(Observed):
         return self._at_rows(parameters, W, data, index)
 
     def check_sampler(self, w: Array) -> None:
-        with jax.enable_x64(True):  # tracing is enough, and some samplers take seconds to compile
-            jax.eval_shape(lambda w: self._model.trace(w)[self.name]["fn"].sample(jax.random.key(0)), w)
+        if not self._can_draw:
+            with jax.enable_x64(True):  # Tracing is enough, and some samplers take seconds to compile.
+                jax.eval_shape(lambda w: self._model.trace(w)[self.name]["fn"].sample(jax.random.key(0)), w)
+            self._can_draw = True
 
     def draw(self, W: Array, data: Mapping[str, Array] | None, index: Array, seed: int) -> Array:
         def draw(x: Any, data: Any, rows: int) -> list[Any]:

@@ -1,8 +1,11 @@
 """A NumPyro model under the bridges' contract. Float64 is switched on around each call, never globally."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+import copy
+import math
+from collections import deque
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,23 +14,27 @@ from numpyro import handlers
 from numpyro.infer import util
 from numpyro.ops.provenance import eval_provenance
 
+from bayesapprox.core.autodiff import KEPT_SHAPES
 from bayesapprox.core.calls import fill_at_once
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.posteriors.bridge import require
 from bayesapprox.posteriors.libraries.numpyro import sites
-from bayesapprox.posteriors.libraries.numpyro.batches import Loop
+from bayesapprox.posteriors.libraries.numpyro.arguments import Arguments, with_inputs
+from bayesapprox.posteriors.libraries.numpyro.batches import Loop, jit
+from bayesapprox.posteriors.libraries.numpyro.hoisting import Hoisted
 from bayesapprox.posteriors.libraries.numpyro.model import Model
 from bayesapprox.posteriors.libraries.numpyro.observed import NumPyroObserved
-from bayesapprox.posteriors.program import Derives, Program, Splits, Target
+from bayesapprox.posteriors.program import Derives, FunctionCache, Splits, Target, starting_values
 
 #: Fewer values than this come with their gradients, which spares a compilation.
 _FEW = 32
+#: From so many weights and rows, it repays a compilation to work out beforehand what depends on the data alone.
+_WORTH_HOISTING = 500
 
 
 class NumPyroProgram(Model, Splits, Derives):
     library = "NumPyro"
 
-    @jax.enable_x64(True)
     def __init__(
         self,
         model: Any,
@@ -37,22 +44,100 @@ class NumPyroProgram(Model, Splits, Derives):
         init: Mapping[str, Any],
         target: str | None,
     ) -> None:
-        super().__init__(model, args, kwargs)
-        starter = sites.Starter(init)
-        trace = handlers.trace(handlers.substitute(self.bound(), substitute_fn=starter)).get_trace()
-        latent = self._sort_sites(trace, prior_terms)
-        if unknown := [name for name in init if name not in latent]:
-            raise ValueError(f"init names {unknown[0]!r}, but the model's continuous latent variables are {latent}.")
-        self._lay_out(trace, latent)
-        self._check_params(trace, starter.params)
+        if not callable(model):
+            raise ValueError(f"model must be the NumPyro model's function, not yet called, got {type(model).__name__}.")
+        self._model = model
+        self.name = getattr(model, "__name__", None) or getattr(getattr(model, "fn", None), "__name__", "model")
+        self._choices = [prior_terms] if isinstance(prior_terms, str) else list(prior_terms), target
+        #: Holds the models for other shapes of the data, each with the functions that were compiled for it.
+        self._relatives = FunctionCache()
+        self._build(Arguments(model, args, kwargs), copy.deepcopy(dict(init)))
+        shapes = {name: value.shape for name, value in self._values.items()}
+        for name, value in starting_values(init, shapes).items():
+            if name not in self._in_scan and not np.allclose(self._values[name], value):
+                raise ValueError(f"init[{name!r}] must lie inside the variable's support.")
+
+    def with_data(self, named: Mapping[str, Any]) -> Self:
+        arguments = self.arguments.replaced(named)
+        relatives = self._relatives.get("models", partial(deque, maxlen=KEPT_SHAPES))
+        for relative in (self, *relatives):
+            if arguments.adopt_inputs(relative.arguments) and (other := relative._on_inputs(arguments)):
+                return other
+        other = copy.copy(self)
+        try:
+            other._build(arguments, self._init)
+        except ValueError:
+            if not self._init:
+                raise
+            other._build(arguments, {})  # The user's start may have the shapes of the old data.
+        relatives.appendleft(other)
+        return other
+
+    def _on_inputs(self, arguments: Arguments) -> Self | None:
+        """On arguments that its compiled functions can take. None if they change which elements are weights."""
+        other = copy.copy(self)
+        other.arguments = arguments
+        other._on_device = FunctionCache()
+        other._start = other._find_start()
+        if not other._start.has_layout_of(self._start):
+            return None
+        if isinstance(self.observed, NumPyroObserved):
+            other.observed = self.observed.on(other, other._start.observed[self.observed.name])
+        other._check_indices()
+        return other
+
+    @jax.enable_x64(True)
+    def _build(self, arguments: Arguments, init: Mapping[str, Any]) -> None:
+        """Run step by step, a model would compile each of its operations. So it is only ever traced."""
+        self.arguments = arguments
+        self._init = init
+        self._unchecked: str | None = None
+        self._compiled = FunctionCache()
+        #: Arrays that JAX has made of these data. They are not shared with other data, and are not pickled.
+        self._on_device = FunctionCache()
+        arguments.find_inputs(self._traceable_run)
+        self._start = self._find_start()
+        jax.eval_shape(self._read_trace)
         self._check_indices()
+
+    def _traceable_run(self) -> Any:
+        """A distribution may hand its parameters to NumPy only when it is asked for its density."""
+        start = sites.Start.of(self.bound(), self._init)
+        return util.log_density(self.bound(), (), {}, start.values)[0]
+
+    @jax.enable_x64(True)
+    def _find_start(self) -> sites.Start:
+        compiled = self._compiled.get(
+            "start", lambda: jit(with_inputs(lambda: sites.Start.of(self.bound(), self._init)))
+        )
+        start = jax.tree.map(np.asarray, compiled(self.arguments.inputs))
+        if not start.valid:  # Outside `jit` NumPyro raises an error of its own, unless the user has switched that off.
+            handlers.substitute(self.bound(), jax.tree.map(jnp.array, start.values))()
+        return start
+
+    def _read_trace(self) -> None:
+        """Learn the model's structure. The arrays in this trace have shapes, and no values."""
+        unset = []
+
+        def note_param(site: Any) -> None:
+            if site["type"] == "param" and site["value"] is None:
+                unset.append(site["name"])
+
+        model = handlers.substitute(self.bound(), substitute_fn=note_param)
+        values = jax.tree.map(jnp.array, self._start.values)
+        trace = handlers.trace(handlers.substitute(model, values)).get_trace()
+        prior_terms, target = self._choices
+        latent = self._sort_sites(trace, prior_terms)
+        self._lay_out(trace, latent)
+        self._check_params(trace, unset)
         self._find_deterministics(trace)
-        whole = [name for name in [*latent, *self._enumerated] if name not in self._missing]
-        self.log_prior_mass = None if self.prior_terms else sites.log_prior_mass(trace[name] for name in whole)
+        whole = [trace[name] for name in [*latent, *self._enumerated] if name not in self._missing]
+        self.log_prior_mass = None if self.prior_terms else sites.log_prior_mass(whole, self._start)
+        self._in_scan = [name for name in latent if trace[name].get("_control_flow_done")]
         self._reweighted = [
-            name for name in latent if trace[name]["scale"] is not None or not sites.mask_of(trace[name]).all()
+            name for name in latent if trace[name]["scale"] is not None or not self._start.masks[name].all()
         ]
-        self._choose_target(target, lambda name: NumPyroObserved.of(self, trace[name]))
+        self._choose_target(target, lambda name: NumPyroObserved.of(self, trace[name], self._start.observed[name]))
         if self._enumerated:
             self.observed = f"the discrete {self._enumerated[0]!r} is summed out of the whole model, not row by row"
 
@@ -60,7 +145,7 @@ class NumPyroProgram(Model, Splits, Derives):
         """Returns the continuous latent variables."""
         samples = {name: site for name, site in trace.items() if site["type"] == "sample"}
         unseen = [name for name, site in samples.items() if not site["is_observed"]]
-        factors = [name for name in samples if name not in unseen and samples[name]["infer"].get("is_auxiliary")]
+        factors = [name for name, site in samples.items() if sites.is_factor(site)]
         self._sort_terms(factors, prior_terms, "factor")
         self.observed_names = tuple(name for name in samples if name not in unseen and name not in factors)
         self._enumerated = [name for name in unseen if samples[name]["fn"].support.is_discrete]
@@ -79,7 +164,8 @@ class NumPyroProgram(Model, Splits, Derives):
 
     def _depends(self, read: Any, values: Mapping[str, Any]) -> Any:
         """For each array that `read(model)` gives, the names of the `values` that it is computed from."""
-        return eval_provenance(lambda **given: read(handlers.substitute(self.bound(), given | self._values)), **values)
+        latent = jax.tree.map(jnp.array, self._values)
+        return eval_provenance(lambda **given: read(handlers.substitute(self.bound(), given | latent)), **values)
 
     def _check_params(self, trace: Mapping[str, Any], unset: Iterable[str]) -> None:
         """A module's weights are registered as a param even if priors replace them all."""
@@ -94,9 +180,12 @@ class NumPyroProgram(Model, Splits, Derives):
             raise ValueError(f"{name!r} is a numpyro.param, which has no prior and so no posterior. {remedy}")
 
     def _check_indices(self) -> None:
-        self._unchecked = None
+        if self._unchecked:
+            return
         try:
-            message = sites.index_error(self._traced(self.log_probs), self.constrain(self.start))
+            given = self.arguments.inputs, self.constrain(self.start)
+            log_probs = with_inputs(lambda w: self._traced(self.log_probs)(w))
+            message = self._compiled.get("indices", sites.index_check, log_probs, *given)(*given)
         except NotImplementedError as refusal:
             self._unchecked = f"See for yourself that no index in the model is past the end of its array. {refusal}"
             return
@@ -120,11 +209,8 @@ class NumPyroProgram(Model, Splits, Derives):
         self._left_out = [name for name in names if sources.get(name)]
         self.dims |= {name: sites.dims(trace[name]) for name in self._derived if trace[name]["cond_indep_stack"]}
 
-    def with_data(self, named: Mapping[str, Any]) -> "Program":
-        raise NotImplementedError
-
     def source(self) -> Any:
-        return self._model, self._positional, self.arguments, self.options, self.start
+        return self._model, self.arguments.positional, self.arguments.named, self.options, self.start
 
     def describe(self) -> list[str]:
         found = super().describe() + ([self._unchecked] if self._unchecked else [])
@@ -156,48 +242,81 @@ class NumPyroProgram(Model, Splits, Derives):
         model = funsor.enum(funsor.config_enumerate(sites.Silenced(self.bound(), silent)), -self._plates - 1)
         return funsor.log_density(model, (), {}, self._named(w))[0]
 
-    def _log_prior(self, w: Any) -> Any:
-        if self._enumerated:
-            return self._summed_out(w, [*self.observed_names, *self.likelihood_terms])
-        terms = self._traced(self.log_probs)(w)
-        return sum(jnp.sum(terms[name]) for name in [*self.shapes, *self.prior_terms])
+    def _enumerated_parts(self, of_prior: Any, of_likelihood: Any) -> tuple[Any, Any]:
+        """The log prior at one w, and the log likelihood at another."""
 
-    def _log_likelihood(self, w: Any, counts: Any) -> Any:
+        def log_prior(w: Any) -> Any:
+            return self._summed_out(w, [*self.observed_names, *self.likelihood_terms])
+
+        prior = self._traced(log_prior)(of_likelihood)
+        likelihood = jnp.where(prior == -jnp.inf, prior, self._summed_out(of_likelihood, ()) - prior)
+        return self._traced(log_prior)(of_prior), likelihood
+
+    @property
+    def _hoisted(self) -> Hoisted:
+        """`log_probs`, in two stages."""
+        w = np.zeros(sum(map(math.prod, self.shapes.values())))
+        return self._compiled.get("hoisted", Hoisted, with_inputs(self.log_probs), self.arguments.inputs, w)
+
+    def _parts(self, of_prior: Any, of_likelihood: Any, counts: Any, prepared: Any) -> tuple[Any, Any]:
+        """The log prior at one w, and the log likelihood at another."""
         if self._enumerated:
-            prior = self._traced(self._log_prior)(w)
-            return jnp.where(prior == -jnp.inf, prior, self._summed_out(w, ()) - prior)
-        terms = self._traced(self.log_probs)(w)
+            return self._enumerated_parts(of_prior, of_likelihood)
+        if prepared is None:
+            log_probs = self._traced(self.log_probs)
+        else:
+            log_probs = partial(self._hoisted, prepared, self.arguments.current_inputs)
+        terms = log_probs(of_prior)
+        prior = sum(jnp.sum(terms[name]) for name in [*self.shapes, *self.prior_terms])
+        terms = log_probs(of_likelihood)
         if not isinstance(self.observed, str):
             terms[self.observed.name] = jnp.where(counts > 0, counts * jnp.ravel(terms[self.observed.name]), 0)
-        return sum(jnp.sum(terms[name]) for name in [*self.observed_names, *self.likelihood_terms])
+        return prior, sum(jnp.sum(terms[name]) for name in [*self.observed_names, *self.likelihood_terms])
 
-    def _log_density(self, free: bool, x: Any, powers: Any, counts: Any) -> Any:
+    def _log_density(self, free: bool, x: Any, shared: Any) -> Any:
+        powers, counts, prepared = shared
         w = self._traced(self._constrain)(x) if free else x
         total = powers[2] * self._traced(self._log_jacobian)(x) if free else 0.0
-        likelihood = partial(self._traced(self._log_likelihood), counts=counts)
-        terms: list[Callable[..., Any]] = [self._traced(self._log_prior), likelihood]
-        for power, term in zip(powers[:2], terms, strict=True):
-            # A term without power is left out, even of the gradient, since 0 · ∞ is not 0.
-            total += jnp.where(power == 0, 0, power * term(jnp.where(power == 0, jax.lax.stop_gradient(w), w)))
+        # A term without power is left out, even of the gradient, since 0 · ∞ is not 0.
+        of_prior, of_likelihood = (jnp.where(power == 0, jax.lax.stop_gradient(w), w) for power in powers[:2])
+        for power, term in zip(powers[:2], self._parts(of_prior, of_likelihood, counts, prepared), strict=True):
+            total += jnp.where(power == 0, 0, power * term)
         return total
+
+    def _shared(self, powers: Array, counts: Array) -> tuple[Any, Any, Any]:
+        """What `_log_density` takes beside the point. The latest is kept, since copying it would slow every call."""
+        latest = self._on_device.get("target", lambda: [(None, None, None)])
+        old_powers, old_counts, shared = latest[0]
+        if old_counts is not counts or old_powers != powers.tobytes():
+            with jax.enable_x64(True):
+                prepared = self._on_device.get("prepared", self._prepare)
+                shared = jax.device_put(powers), jax.device_put(counts), prepared
+            latest[0] = powers.tobytes(), counts, shared
+        return shared
+
+    def _prepare(self) -> Any:
+        if self._enumerated or self._numbers < _WORTH_HOISTING:
+            return None
+        return self._hoisted.prepare(self.arguments.inputs)
 
     def target_values(self, X: Array, target: Target) -> Array:
         if len(X) < _FEW:
             return self.target_values_and_gradients(X, target)[0]
         return fill_at_once(np.empty(len(X)), self._target_values, X, *target)
 
-    def _target_values(self, X: Array, free: bool, *shared: Array) -> Array:
-        return self.mapped(("values", free), partial(self._log_density, free), X, *shared)
+    def _target_values(self, X: Array, free: bool, powers: Array, counts: Array) -> Array:
+        return self.mapped(("values", free), partial(self._log_density, free), X, self._shared(powers, counts))
 
     def target_values_and_gradients(self, X: Array, target: Target) -> Sequence[Array]:
         found = fill_at_once(np.empty((len(X), 1 + X.shape[1])), self._values_and_gradients, X, *target)
         return found[:, 0], found[:, 1:]
 
-    def _values_and_gradients(self, X: Array, free: bool, *shared: Array) -> Array:
-        def row(*arguments: Any) -> Any:
-            return jnp.append(*jax.value_and_grad(partial(self._log_density, free))(*arguments))
+    def _values_and_gradients(self, X: Array, free: bool, powers: Array, counts: Array) -> Array:
+        def row(x: Any, shared: Any) -> Any:
+            return jnp.append(*jax.value_and_grad(partial(self._log_density, free))(x, shared))
 
-        return self._compiled.get(("gradients", free), Loop, row, 1 + X.shape[1])(X, *shared)
+        loop = self._compiled.get(("gradients", free), lambda: Loop(with_inputs(row), 1 + X.shape[1]))
+        return loop(self.arguments.inputs, X, self._shared(powers, counts))
 
     def derived(self, W: Array, names: Collection[str] | None = None) -> dict[str, Array]:
         def function(w: Any) -> list[Any]:
