@@ -257,7 +257,8 @@ def _is_parabolic(density: Density, mode: Mode, shape: Shape) -> bool:
 
     On a curved ridge the distances must be very small, and with noise they cannot be.
     """
-    least = np.sqrt(300 * replace(mode, noise=density.noise).resolution)
+    # A sum over many weights is rounded many times.
+    least = np.sqrt(300 * replace(mode, noise=density.noise).resolution * max(1, np.sqrt(len(mode.w)) / 2))
     steps = [step for step in (2e-2, 2e-3, 2e-4, 2e-5) if step > least]
     fitted = False
     for step in steps if len(steps) > 1 else (3 * least, least):
