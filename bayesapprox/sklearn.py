@@ -1,6 +1,8 @@
 """A classifier and a regressor for scikit-learn: the command line's linear models, with any method and β."""
 
+import inspect
 import warnings
+from abc import ABCMeta
 from dataclasses import KW_ONLY, dataclass, field
 from numbers import Real
 from typing import Any, Self
@@ -16,7 +18,7 @@ from bayesapprox.models.frequencies import Fractional, read_frequency
 from bayesapprox.models.inputs import warn_if_misaligned
 from bayesapprox.numerics.arrays import Array, one_of, positive
 from bayesapprox.posteriors.posterior import Posterior
-from bayesapprox.storage.pickles import upgraded
+from bayesapprox.storage import old_pickles, pickles
 from bayesapprox.tables import prior
 from bayesapprox.tables.design.transforms import center_and_scale, skew_factor
 
@@ -35,8 +37,22 @@ except ImportError as error:
 __all__ = ["BayesianClassifier", "BayesianRegressor"]
 
 
+class _BuiltWithoutNew(ABCMeta):
+    """Calling such a class does not call its `__new__`, which is thus left to the pickles that earlier releases wrote."""
+
+    def __call__(cls, *args: Any, **keywords: Any) -> Any:
+        estimator: Any = object.__new__(cls)  # type: ignore[arg-type]
+        estimator.__init__(*args, **keywords)
+        return estimator
+
+    @property
+    def __signature__(cls) -> inspect.Signature:
+        _, *parameters = inspect.signature(cls.__init__).parameters.values()  # type: ignore[misc]
+        return inspect.Signature(parameters)
+
+
 @dataclass(eq=False, repr=False)
-class _Linear(BaseEstimator):
+class _Linear(BaseEstimator, metaclass=_BuiltWithoutNew):
     """A linear model on an intercept and standardised inputs, under a Gaussian prior."""
 
     method: Any = "laplace"
@@ -47,8 +63,21 @@ class _Linear(BaseEstimator):
     intercept_sd: float | None = None
     random_state: Any = 0
 
+    def __new__(cls) -> Self:
+        """An old pickle calls this before it asks for any private name."""
+        estimator = super().__new__(cls)
+        old_pickles.begin(estimator)
+        return estimator
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """Protocol 1 makes the object without `__new__`. The stream itself keeps the protocol that was asked for."""
+        return super().__reduce_ex__(1)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return pickles.plain(super().__getstate__())
+
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(upgraded(state))
+        super().__setstate__(pickles.restored(state) if pickles.FORMAT in state else old_pickles.upgraded(self, state))
 
     def _read(self, X: Any, y: Any, sample_weight: Any, **checks: Any) -> tuple[Array, Array, Array | None]:
         """The rows whose weight is above zero."""
