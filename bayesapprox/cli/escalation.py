@@ -52,7 +52,7 @@ def first_that_passes(posterior: Density, seed: int) -> Approximation:
 def _shortcuts(posterior: Density) -> list[str]:
     """The quick methods that may suit it, cheapest first."""
     if has_groups(posterior):
-        return ["marginal-laplace"]
+        return ["corrected-marginal-laplace"]
     if posterior.roughness:
         return ["closed-form"]
     d = len(posterior.space)

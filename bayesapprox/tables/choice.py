@@ -16,7 +16,7 @@ from bayesapprox.tables import prior
 from bayesapprox.tables.design import groups
 from bayesapprox.tables.design.encoding import Encoding
 from bayesapprox.tables.design.transforms import skew_factor
-from bayesapprox.tables.exact_fit import check_noise_is_left
+from bayesapprox.tables.exact_fit import check_noise_is_left, check_ties
 from bayesapprox.tables.names import listing, quote
 
 #: The family for each kind of target, and for each argument that only some families take.
@@ -109,6 +109,8 @@ def built_in(
         pilot = prior.LinearPilot.fit(features, y, counts, sds, known)
         if known is None:
             check_noise_is_left(recipe, X, y, pilot)
+            if family.takes("df"):
+                check_ties(recipe, y, counts, family.model().df)
             keywords["noise_prior"] = None if grouped else pilot.noise_prior
             sentences.append(_about_learned_noise(keywords["noise_prior"], pilot))
         sds = sds * np.where(adjustable, pilot.widening(grouped), 1)

@@ -12,6 +12,18 @@ from bayesapprox.tables.prior import EXACT_FIT, LinearPilot
 _TOLERANCE, _LEFT_OVER, _MOST_STEPS = 1e-11, 1e-8, 300
 
 
+def check_ties(recipe: Encoding, y: np.ndarray, counts: np.ndarray, df: float) -> None:
+    """As Student's noise s shrinks, the density of a row on the curve grows as 1/s, and any other's falls as s^df."""
+    _, values = np.unique(y, return_inverse=True)
+    tied = np.bincount(values, counts).max()
+    if tied > df * (counts.sum() - tied):
+        raise ValueError(
+            f"{tied / counts.sum():.0%} of the rows have the same {quote(recipe.target.modelled)}. Student's noise would "
+            f"shrink to zero about them and take all the others for outliers. Give {option('noise')} a number, or "
+            f"change {option('model')}."
+        )
+
+
 def check_noise_is_left(recipe: Encoding, X: pd.DataFrame, y: np.ndarray, pilot: LinearPilot) -> None:
     """`y` is the standardised target less any offset, and `pilot` its least-squares fit without the groups."""
     target = quote(recipe.target.modelled)

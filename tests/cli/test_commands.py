@@ -6,7 +6,6 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,7 +13,7 @@ import pytest
 from scipy import special, stats
 
 import bayesapprox as ba
-from bayesapprox.cli import main, memory
+from bayesapprox.cli import memory
 from bayesapprox.core.errors import OutOfTime
 
 ORINGS = ba.datasets.path("orings"), "--target", "damaged"
@@ -26,31 +25,6 @@ print("chatter")
 line = ba.LeastSquares(ba.Curve(lambda w, X: w[0] + w[1] * X[:, 0], [0.0, 1.0], names=["a", "b"]), noise=100)
 regularizer = ba.Ridge(1e-6)
 """
-
-
-class Done(NamedTuple):
-    status: int
-    out: str
-    err: str
-
-    @property
-    def rows(self):
-        assert self.status == 0, self.err
-        return json.loads(self.out, parse_constant=pytest.fail)
-
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    """The program, in this process and in an empty folder."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-
-    def run(*arguments):
-        with pytest.raises(SystemExit) as stopped:
-            main(list(map(str, arguments)))
-        return Done(stopped.value.code, *capsys.readouterr())
-
-    return run
 
 
 def test_the_demo_shows_the_shortcuts_disagreeing(run):

@@ -1,7 +1,5 @@
 """`bayesapprox fit` stops at the first method that passes its own check."""
 
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,19 +7,17 @@ from pytest import approx
 from scipy import special
 
 import bayesapprox as ba
-from bayesapprox.cli.app import main
 
 
 @pytest.fixture
-def fit(tmp_path, capsys):
-    def run(table, *flags):
-        table.to_csv(tmp_path / "rows.csv", index=False)
-        with pytest.raises(SystemExit) as stopped:
-            main(["fit", str(tmp_path / "rows.csv"), "--target", "y", *flags])
-        assert not stopped.value.code
-        return capsys.readouterr()
+def fit(run):
+    def fit(table, *flags):
+        table.to_csv("rows.csv", index=False)
+        done = run("fit", "rows.csv", "--target", "y", *flags)
+        assert done.status == 0, done.err
+        return done
 
-    return run
+    return fit
 
 
 RARE = pd.DataFrame({"drug": np.repeat(["no", "yes"], 300), "y": 1 * (np.arange(600) < 10)})
@@ -34,7 +30,7 @@ def test_a_shortcut_that_fails_gives_way_to_a_better_method(fit):
     exact = np.interp([0.05, 0.95], np.cumsum(mass) - mass / 2, b)
 
     def ends(printed):
-        row = json.loads(printed.out)[1]
+        row = printed.rows[1]
         return [row["low"], row["high"]]
 
     printed = fit(RARE, "--json")
@@ -60,3 +56,16 @@ def test_if_sampling_fails_the_shortcut_is_given_with_its_warning(fit, monkeypat
     monkeypatch.setattr(ba.Importance, "fit", fail)
     printed = " ".join(fit(RARE).out.split())
     assert "by laplace" in printed and "The intervals are off" in printed and "It did not work." in printed
+
+
+def test_groups_take_the_corrected_marginal_laplace(fit):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"g": np.repeat(np.arange(20), 8), "x": rng.normal(size=160)})
+    table["y"] = rng.poisson(np.exp(1 + 0.3 * table.x + rng.normal(0, 0.7, 20)[table.g]))
+    assert "by corrected-marginal-laplace" in fit(table, "--formula", "x + (1 | g)", "--model", "poisson").out
+
+
+def test_beta_is_explained_only_where_it_is_not_1(fit):
+    table = pd.DataFrame({"x": [1, 2, 3, 4, 5], "y": [1.2, 1.7, 3.6, 3.5, 5.3]})
+    assert "tempering" not in fit(table).out
+    assert "a learned noise makes up for β" in " ".join(fit(table, "--beta", "2").out.split())

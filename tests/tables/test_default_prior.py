@@ -232,3 +232,11 @@ def test_a_target_that_the_groups_fit_exactly_is_refused_for_that_reason():
             ba.from_table(ROWS.assign(y=y), "y", formula=formula)
     assert "noise" not in ba.from_table(constant, "y", formula="x + (1 | site)", noise=0.1).posterior.names
     assert "noise" in ba.from_table(constant.drop_duplicates("site"), "y", formula="(1 | site)").posterior.names
+
+
+def test_a_target_that_is_mostly_tied_is_refused_under_students_noise():
+    table = ROWS.assign(y=np.where(np.arange(90) < 12, TARGETS["weibull"], 0))
+    with pytest.raises(ValueError, match="87% of the rows have the same 'y'"):
+        ba.from_table(table, "y", model="student-t")
+    fewer = ba.from_table(table.head(40), "y", formula="z", model="student-t").posterior
+    assert ba.coefficients(ba.MAP().fit(fewer)).loc["noise", "mean"] > 1e-3
