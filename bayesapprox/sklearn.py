@@ -38,7 +38,7 @@ __all__ = ["BayesianClassifier", "BayesianRegressor"]
 
 
 class _BuiltWithoutNew(ABCMeta):
-    """Calling such a class does not call its `__new__`, which is thus left to the pickles that earlier releases wrote."""
+    """Calling such a class does not call its `__new__`, which is thus left to the pickles of earlier releases."""
 
     def __call__(cls, *args: Any, **keywords: Any) -> Any:
         estimator: Any = object.__new__(cls)  # type: ignore[arg-type]

@@ -17,7 +17,8 @@ problems = {"Least squares: stack loss": ("stackloss", "STACKLOSS"), "Logistic: 
 
 rows = []
 for title, (name, target) in problems.items():
-    posterior = ba.from_table(ba.datasets.path(name), target).posterior
+    # A learned noise would make up for β, so the regression's is fixed at its residual standard error.
+    posterior = ba.from_table(ba.datasets.path(name), target, noise=3.243 if name == "stackloss" else None).posterior
     result = ba.compare(posterior, "map", betas, temperings=conventions)
     for row in result.table.itertuples():
         exact = result.reference(row.beta, tempering=row.tempering)

@@ -17,7 +17,8 @@ figure, axes = common.panels(2, 2, size=(11, 7.8))
 tables = []
 for (left, right), (name, target, along, title, x_label, y_label) in zip(axes, problems, strict=True):
     data = ba.datasets.load(name)
-    problem = ba.from_table(data, target)
+    # A learned noise would make up for β, so the regression's is fixed at its residual standard error.
+    problem = ba.from_table(data, target, noise=3.243 if name == "stackloss" else None)
     result = ba.compare(problem.posterior, methods, betas)
     tables.append(result.table.assign(data=name))
 

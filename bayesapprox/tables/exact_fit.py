@@ -18,9 +18,9 @@ def check_ties(recipe: Encoding, y: np.ndarray, counts: np.ndarray, df: float) -
     tied = np.bincount(values, counts).max()
     if tied > df * (counts.sum() - tied):
         raise ValueError(
-            f"{tied / counts.sum():.0%} of the rows have the same {quote(recipe.target.modelled)}. Student's noise would "
-            f"shrink to zero about them and take all the others for outliers. Give {option('noise')} a number, or "
-            f"change {option('model')}."
+            f"{tied / counts.sum():.0%} of the rows have the same {quote(recipe.target.modelled)}. Student's noise "
+            f"would shrink to zero about them and take all the others for outliers. Give {option('noise')} a number, "
+            f"or change {option('model')}."
         )
 
 

@@ -87,7 +87,7 @@ def test_a_shortcut_that_is_found_ok_is_not_advised_against():
     [
         (["--target", "y"], "closed-form"),
         (["--target", "y", "--model", "absolute"], "nuts"),
-        (["--target", "y", "--formula", "x + (1 | g)"], "marginal-laplace"),
+        (["--target", "y", "--formula", "x + (1 | g)"], "corrected-marginal-laplace"),
         (["--target", "y", "--noise", "learn", "--method", "laplace"], "laplace"),
     ],
 )
