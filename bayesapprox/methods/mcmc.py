@@ -64,7 +64,8 @@ class Emcee:
     def _sample(self, density: Density, rng: np.random.Generator) -> Approximation:
         from bayesapprox.inference.mcmc.ensembles.kernel import Ensembles
 
-        meter, budget = density.meter, self.max_evaluations or max(500 * self.min_ess, 10**6)
+        meter = density.meter
+        budget = min(self.max_evaluations or max(500 * self.min_ess, 10**6), meter.left)
         before, limit = meter.spent, meter.spent + budget
         search = survey.explored(density, rng, 32 if density.batched else 16, budget / 3, for_ensembles=True)
         if search.improper:  # walkers that reach the endless part never mix

@@ -46,7 +46,8 @@ class NUTS:
         if not density.has_gradient:
             advice = either("Give the density one, or use Emcee.", "Use emcee.")
             raise NotApplicable(f"NUTS needs an exact gradient, and this density has none. {advice}")
-        before, budget = density.meter.spent, self.max_evaluations or 2000 * max(self.min_ess, 1000)
+        before = density.meter.spent
+        budget = min(self.max_evaluations or 2000 * max(self.min_ess, 1000), density.meter.left)
         with announced(density, 10_000 + 20 * self.min_ess, "sampling", "Lower min_ess, or try Laplace first."):
             search = survey.explored(density, rng, policy.STANDARD.patience, budget / 5)
             kernel = route.nuts(search, before + budget - density.meter.spent)

@@ -105,7 +105,9 @@ class Problem:
     @cached_property
     def _marginals(self):
         means = np.column_stack([cell_means(values, self.weights) for values in self.draws.T])
-        return means, np.sqrt(self.weights @ np.square(self.draws - self.weights @ self.draws))
+        sd = np.sqrt(self.weights @ np.square(self.draws - self.weights @ self.draws))
+        # The metric counts an sd as at most twice the mean distance from the median.
+        return means, np.minimum(sd, 2 * _WIDTHS @ np.abs(means - means[len(means) // 2]))
 
     @cached_property
     def _predictives(self):

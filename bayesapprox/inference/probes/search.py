@@ -82,7 +82,7 @@ class ModeSearch:
         points = list(findings.points)
         for mode in findings.modes:
             # A user's own method may have fitted some other density on the way.
-            if len(mode.w) != len(density.space) or density.declared.concave:
+            if len(mode.w) != len(density.space):
                 continue
             if abs(climb.height(density, mode.w) - mode.height) > 1e-6:
                 points.append(density.declared.unconstrained().to_declared(mode.w[None]))
@@ -210,11 +210,21 @@ class ModeSearch:
             self._surveyed, self._scans, self._every_tail = [], scans, every_tail
         with self._within(1.5 * budget):
             self._survey(region := starts.wide(self.density, self.heaviest))
-            while self.met:
-                self.examine(self.met.pop())
             if d <= policy.FEW and patience >= policy.THOROUGH.patience:
                 count = _SCREENED_IN_BATCHES if self.density.batched and self.is_rugged else _SCREENED
-                self.examine(region.sample(int(min(count, budget / 8)), self.rng))
+                self.met.append(region.sample(int(min(count, budget / 8)), self.rng))
+            queues = [self._most_promising_first(points) for points in self.met]
+            # Among few weights a step of the climbs costs mostly its overhead, so the first of all of them go together.
+            if d <= policy.FEW and self._quiet < patience and not self.is_rugged:
+                count = patience - self._quiet
+                firsts = [self._unknown(queue[:_IN_STEP]) for queue in queues]
+                found = self._climb(np.vstack([*firsts, self._random_starts(count, region)]))
+                self._quiet = 0 if found else patience
+                queues = queues if found else []
+            for queue in queues:
+                self._work_through(queue)
+            self.met = []
+            self._survey(region)
             # Among many modes, a run of repeats is likely even while some are unseen.
             while self._quiet < patience + 3 * (len(self.heavy) - 1) and self.climbs < most and self._may_go_on:
                 self._quiet = 0 if self._climb(self._random_starts(_IN_STEP, region)) else self._quiet + _IN_STEP
@@ -225,15 +235,20 @@ class ModeSearch:
 
     def examine(self, points: Array) -> None:
         """Climb from those of `points` (k, d) where the density most exceeds what the modes account for."""
+        self._work_through(self._most_promising_first(points))
+
+    def _most_promising_first(self, points: Array) -> Array:
+        """Without those at which the density is zero."""
         if not len(points):
-            return
+            return points
         heights, parts = self.density.values(points), self.modes + self.slices
         # A Student's t about each, so that mere distance does not decide the order.
         tail = 6 + 3 * points.shape[1]
         explained = [part.height - tail * np.log1p(part.distance(points) ** 2 / (2 * tail)) for part in parts]
         excess = np.nan_to_num(heights - np.max(explained, axis=0), nan=-np.inf, neginf=-np.inf)
-        order = np.array(list(dict.fromkeys([heights.argmax(), *np.argsort(-excess)])))
-        self._work_through(points[order[heights[order] > -np.inf]])
+        order = np.argsort(-excess)
+        order = np.append(heights.argmax(), order[order != heights.argmax()])
+        return points[order[heights[order] > -np.inf]]
 
     def look_at_tails(self, start: Mode, thorough: bool) -> list[Profile]:
         """The profiles from `start` that end. Any that does not is a doubt."""
@@ -346,12 +361,13 @@ class ModeSearch:
     def _random_starts(self, count: int, region: starts.Region) -> Array:
         parts, d = self.modes or self.slices, len(self.density.space)
         candidates = region.sample(4 * count, self.rng).reshape(count, 4, d)
+        chosen = self.rng.choice(len(parts), count, p=normalise(_log_masses(parts))[0])
         for k, tries in enumerate(candidates):
-            mode = parts[self.rng.choice(len(parts), p=normalise(_log_masses(parts))[0])]
+            mode = parts[chosen[k]]
             if k % 4 == 1:
                 tries[:] = mode.w + mode.curvature.draw(self.rng.normal(size=(4, d))) * 10 ** self.rng.uniform(0.5, 1.7)
             elif k % 8 == 2:  # many models cannot tell a weight's sign
-                tries[:] = mode.w * (self.rng.choice([-1, 1, 1], (4, d)) if self.climbs > 32 else -1)
+                tries[:] = mode.w * (self.rng.choice([-1, 1, 1], (4, d)) if self.climbs + k > 32 else -1)
             elif k % 8 == 6:  # or the order of their parts
                 tries[:] = self.rng.permuted(np.tile(mode.w, (4, 1)), axis=1)
         possible = self.density.values(np.concatenate(candidates)).reshape(count, 4) > -np.inf
