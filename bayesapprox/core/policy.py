@@ -15,6 +15,9 @@ THIN_MARGIN, NOISY_MARGIN = 0.1, 0.2
 #: Without `max_evaluations`, a close call may multiply the reference's cost by this; and one that is likely to be
 #: settled, since only noise keeps it open, by this.
 CLOSE_CALL_COST, NOISY_CALL_COST = 3.0, 8.0
+#: A distance from replicates is measured on a grid, and their noise is carried through it to first order. That leaves
+#: an error of about this share of the distance, which their scatter does not show.
+UNSEEN_ERROR = 0.01
 #: A distance within this share of the tolerance from it is a close call.
 CLOSE_CALL = 0.5
 #: A reference is not refined unless its variance can be divided by this at least.
@@ -72,6 +75,15 @@ MOST_DIVERGENT = 1e-3
 MOST_STAYED = 0.5
 #: Below this E-BFMI the energy mixes poorly (Betancourt 2016), unless a long run has given it this ESS all the same.
 LEAST_BFMI, ENOUGH_ENERGIES = 0.3, 400
+
+# Hierarchies.
+
+#: A hyperparameter's tails must be followed this many nats down, or a general search takes over.
+LATENT_TAIL = 6.0
+#: The least effective sample size for each weighted point of a latent field, below which chains cost less.
+LEAST_LATENT_EFFICIENCY = 0.15
+#: The share of sweeps in which chains must move their hyperparameters. One that moves half as often is stuck.
+LEAST_LATENT_MOVES = 0.15
 
 # Mass.
 

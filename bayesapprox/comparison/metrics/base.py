@@ -143,7 +143,8 @@ def _debiased(upper: Array, held_out: Array, without: Array, floor: Array | floa
     lower = np.clip(held_out.mean(0), 0, np.maximum(upper, 0))
     variance = np.maximum((count - 1) * without.var(0), held_out.var(0, ddof=1) / count)
     variance = variance * (count - 1) / max(count - 3, 0.1)  # judged from so few replicates, the error is Student's t
-    return (upper + lower) / 2, np.sqrt(variance + ((upper - lower) / 3) ** 2 + floor**2)
+    unseen = ((upper - lower) / 3) ** 2 + floor**2 + (policy.UNSEEN_ERROR * upper) ** 2
+    return (upper + lower) / 2, np.sqrt(variance + unseen)
 
 
 def or_constant(spread: Array, size: Array) -> Array:
