@@ -36,6 +36,9 @@ except ImportError as error:
 
 __all__ = ["BayesianClassifier", "BayesianRegressor"]
 
+#: For the regressions that Laplace's method does not suit best. It cannot expand about a kink.
+_DEFAULT_METHODS = {"least-squares": "closed-form", "absolute": "nuts", "quantile": "nuts"}
+
 
 class _BuiltWithoutNew(ABCMeta):
     """Calling such a class does not call its `__new__`, which is thus left to the pickles of earlier releases."""
@@ -173,7 +176,7 @@ class BayesianRegressor(RegressorMixin, _Linear):
 
     `model` is "least-squares", "student-t", "huber", "absolute" or "quantile". `noise` is a number in the target's
     units; by default, or with "learn", it is learned and integrated over. `method` is by default "closed-form" for
-    least squares, and otherwise "laplace". The rest is as in `BayesianClassifier`.
+    least squares, "nuts" for the last two, and otherwise "laplace". The rest is as in `BayesianClassifier`.
     """
 
     method: Any = field(default=None, kw_only=False)
@@ -200,7 +203,7 @@ class BayesianRegressor(RegressorMixin, _Linear):
                 stacklevel=2,
             )
         model = kind.model(noise=noise) if noise else kind.model(noise="learn", noise_prior=pilot.noise_prior)
-        method = self.method or ("closed-form" if kind.name == "least-squares" else "laplace")
+        method = self.method or _DEFAULT_METHODS.get(kind.name, "laplace")
         return self._fit(method, model, design, y, weights, sds * np.where(adjustable, pilot.widening(), 1))
 
     def predict(self, X: Any, return_std: bool = False) -> Any:

@@ -85,3 +85,9 @@ def test_sample_weights_repeat_rows_and_masks_are_refused(estimator):
         estimator.predict(np.ma.masked_greater(X, 1))
     with pytest.raises(ValueError, match="masked"):
         estimator.fit(X, np.ma.masked_equal(y, 2))
+
+
+def test_a_median_regression_has_a_default_method_that_serves_it():
+    rows = table("stackloss")
+    estimator = BayesianRegressor(model="absolute").fit(rows[["AIRFLOW"]], rows.STACKLOSS)
+    assert estimator.predict(pd.DataFrame({"AIRFLOW": [60]})) == pytest.approx(17, abs=1.5)
