@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesapprox.comparison.metrics.base import Measurement, Metric, Subject
 from bayesapprox.core.density import Density
-from bayesapprox.core.errors import DivergentIntegral, NotApplicable
+from bayesapprox.core.errors import DivergentIntegral, NotApplicable, reason_for
 from bayesapprox.core.wording import either, option
 from bayesapprox.fits.approximation import Approximation, Point
 from bayesapprox.methods.base import Method
@@ -61,8 +61,7 @@ class Cell:
 
     def refuse(self, error: Exception) -> None:
         self.verdict = "inapplicable" if isinstance(error, NotApplicable | DivergentIntegral) else "failed"
-        ours = isinstance(error, NotApplicable | ValueError | RuntimeError)
-        self.notes.insert(0, str(error) if ours and str(error) else f"{type(error).__name__}: {error}")
+        self.notes.insert(0, reason_for(error))
         self.measured = None
         self.verdicts = []
 

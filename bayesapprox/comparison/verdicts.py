@@ -41,7 +41,8 @@ def give_verdicts(cells: list[Cell], plan: Plan, reference: Reference, density: 
         for cell in cells:
             _decide(cell, distance, plan, density)
         cells = [cell for cell in cells if cell.measured]
-        if reference.provisional and any(_could_be_ok(cell, plan) for cell in cells):
+        # Estimates from the reference are handed out as right, so they need the checks of an ok too.
+        if reference.provisional and (plan.for_estimates or any(_could_be_ok(cell, plan) for cell in cells)):
             reference.check_thoroughly()
         elif not (_refined_for_a_call(cells, reference, plan) or _refined_as_the_answer(cells, distance, plan)):
             break

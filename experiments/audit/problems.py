@@ -5,6 +5,7 @@ judged too. A method that does not apply or finish is not counted.
 """
 
 import itertools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -19,8 +20,10 @@ from experiments.audit import (
     hierarchies,
     invariances,
     large,
+    latent,
     many,
     networks,
+    peaks,
     plain,
     planes,
     products,
@@ -33,6 +36,7 @@ INVARIANCES = "invariances"
 IMPROPER = ("improper", "many-improper", "plain-improper")
 _FOR_FEW = ("map", "mle", "closed-form", "laplace", "taylor", "psis", "emcee")
 _FOR_MANY = ("map", "laplace", "mean-field-vi")
+_FOR_FIELDS = ("marginal-laplace", "corrected-marginal-laplace")
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,8 @@ class Case:
 
 @dataclass(frozen=True)
 class Kind:
-    #: How many problems a whole audit has. They take the cases in turn.
+    #: How many problems a whole audit has. They take the cases in turn. A kind of which a lattice judges many has
+    #: more, so that about 25 have a sampled reference, whose error bar is then tested.
     count: int
     cases: list
     methods: tuple = _FOR_FEW
@@ -91,6 +96,15 @@ _BRIDGED = [
     for library in bridged.LIBRARIES
     for name, build in _MODELS.items()
 ]
+_SOURCES = [
+    Case(partial(peaks.source, axes=axes, others=others), name)
+    for name, axes, others in [("two stars", 2, 1), ("two lines", 1, 1), ("one star", 2, 0), ("two stars", 2, 1)]
+]
+_FIELDS = [
+    Case(partial(latent.tree, wrong=False), "found split"),
+    Case(partial(latent.tree, wrong=True), "wrong split"),
+    Case(latent.squares, "several modes"),
+]
 _SHAPES = {
     "doses": invariances.doses,
     "outliers": invariances.outliers,
@@ -118,31 +132,34 @@ _PLAIN = _plain(
 )
 
 KINDS = {
-    "regular": Kind(30, [Case(partial(products.generate, "regular"))]),
-    "skew": Kind(20, [Case(partial(products.generate, "skew"))]),
-    "separation": Kind(15, [Case(partial(products.generate, "separation"))]),
-    "heavy-tails": Kind(15, [Case(partial(products.generate, "heavy tails"))]),
-    "several-modes": Kind(15, [Case(partial(products.generate, "several modes"))]),
-    "funnel": Kind(15, [Case(partial(products.generate, "funnel"))]),
-    "periodic": Kind(20, [Case(curves.periodic)]),
-    "labels": Kind(15, [Case(densities.labels)]),
-    "curved-ridge": Kind(15, [Case(curves.curved_ridge)]),
-    "bound": Kind(15, [Case(densities.bound)]),
-    "plateau": Kind(15, [Case(curves.plateau)]),
-    "improper": Kind(20, [Case(curves.improper)]),
-    "extrapolated": Kind(10, [Case(planes.extrapolated)]),
-    "numerical-z": Kind(6, [Case(planes.numerical_z)]),
-    "wide-funnel": Kind(15, [Case(densities.wide_funnel)]),
-    "many-weights": Kind(12, _LARGE, _FOR_MANY),
-    "many-modes": Kind(12, _on_an_axis_or_turned(many.modes), _FOR_MANY),
-    "many-improper": Kind(10, _on_an_axis_or_turned(many.improper), ("map", "laplace")),
-    "rare-events": Kind(18, _RARE, ("map", "laplace", "psis")),
-    "hierarchies": Kind(12, _HIERARCHIES, _FOR_MANY),
-    "simplexes": Kind(18, _named(simplexes.walled, simplexes.log_odds, simplexes.categorical)),
-    "bridged": Kind(12, _BRIDGED, ("map", "laplace")),
-    "networks": Kind(10, _named(networks.classifier, networks.regression), ("map", "laplace", "linearised-laplace")),
-    "plain-functions": Kind(24, _PLAIN, ("laplace", "psis")),
-    "plain-improper": Kind(6, _plain(improper=curves.improper), ("laplace",)),
+    "regular": Kind(35, [Case(partial(products.generate, "regular"))]),
+    "skew": Kind(35, [Case(partial(products.generate, "skew"))]),
+    "separation": Kind(35, [Case(partial(products.generate, "separation"))]),
+    "heavy-tails": Kind(35, [Case(partial(products.generate, "heavy tails"))]),
+    "several-modes": Kind(35, [Case(partial(products.generate, "several modes"))]),
+    "funnel": Kind(35, [Case(partial(products.generate, "funnel"))]),
+    "periodic": Kind(45, [Case(curves.periodic)]),
+    "labels": Kind(40, [Case(densities.labels)]),
+    "curved-ridge": Kind(35, [Case(curves.curved_ridge)]),
+    "bound": Kind(35, [Case(densities.bound)]),
+    "plateau": Kind(60, [Case(curves.plateau)]),
+    "improper": Kind(25, [Case(curves.improper)]),
+    "extrapolated": Kind(25, [Case(planes.extrapolated)]),
+    "numerical-z": Kind(25, [Case(planes.numerical_z)]),
+    "wide-funnel": Kind(30, [Case(densities.wide_funnel)]),
+    "many-weights": Kind(25, _LARGE, _FOR_MANY),
+    "many-modes": Kind(26, _on_an_axis_or_turned(many.modes), _FOR_MANY),
+    "many-improper": Kind(26, _on_an_axis_or_turned(many.improper), ("map", "laplace")),
+    "rare-events": Kind(30, _RARE, ("map", "laplace", "psis")),
+    "hierarchies": Kind(25, _HIERARCHIES, _FOR_MANY),
+    "simplexes": Kind(36, _named(simplexes.walled, simplexes.log_odds, simplexes.categorical)),
+    "bridged": Kind(36, _BRIDGED, ("map", "laplace")),
+    "networks": Kind(26, _named(networks.classifier, networks.regression), ("map", "laplace", "linearised-laplace")),
+    "plain-functions": Kind(32, _PLAIN, ("laplace", "psis")),
+    "plain-improper": Kind(25, _plain(improper=curves.improper), ("laplace",)),
+    "hidden-peaks": Kind(28, _SOURCES, ("laplace", "taylor")),
+    "groups": Kind(27, _named(latent.logistic, latent.counts, latent.two_slopes), _FOR_FIELDS),
+    "latent-fields": Kind(27, _FIELDS, _FOR_FIELDS),
     INVARIANCES: Kind(6, [Case(shape, name) for name, shape in _SHAPES.items()]),
 }
 
@@ -157,9 +174,9 @@ def case_of(seed):
     return cases[seed // len(KINDS) % len(cases)]
 
 
-def seeds(first, kinds=KINDS, count=None):
-    """From `first` on: the first `count` seeds of these kinds, or else each kind's share of a whole audit."""
-    left = {kind: count or KINDS[kind].count for kind in kinds}
+def seeds(first, kinds=KINDS, count=None, fraction=1):
+    """From `first` on: the first `count` seeds of these kinds, or else a `fraction` of each kind's own count."""
+    left = {kind: count or math.ceil(fraction * KINDS[kind].count) for kind in kinds}
     found = []
     for seed in itertools.count(first):
         if len(found) == count or not any(left.values()):

@@ -15,7 +15,7 @@ from experiments import common
 from experiments.audit import figure, invariances, problems, scores
 
 #: Tuning may use any seed below this one.
-FIRST_SEED = 980_000
+FIRST_SEED = 1_000_000
 _WEIGHTS_TOLERANCE = 0.1
 _PROBLEM = ["seed", "kind", "case", "form", "weights", "gradient", "beta", "tempering", "metric"]
 #: `cpu_seconds` is the whole problem's, or the form's. `truth_seconds` is the part that went on the audit's own work.
@@ -63,6 +63,7 @@ def exact_rows(seed, largest=np.inf, methods=None):
     try:
         with truth:
             problem = problems.generate(seed, largest)
+            chosen = dict(problem.methods or chosen)
             if problem.offers_draws:
                 chosen["exact draws"] = problem.sample(np.random.default_rng(seed))
         about = _about(problem.posterior) | {"metric": problem.metric}
@@ -178,12 +179,15 @@ def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=FIRST_SEED, help="the first seed")
     parser.add_argument("--problems", type=int, help="how many (default: a whole audit of the kinds)")
+    parser.add_argument("--fraction", type=float, default=1, help="the share of each kind's problems to run")
     parser.add_argument("--kinds", nargs="+", choices=problems.KINDS, default=problems.KINDS)
     parser.add_argument("--jobs", type=int, default=-1)
     parser.add_argument("--out", type=Path, default=common.FIGURES / "audit")
     parser.add_argument("--resume", action="store_true", help="keep the rows in --out, and run the missing problems")
     parser.add_argument("--summary", action="store_true", help="only summarise and draw the rows in --out")
     options = parser.parse_args(arguments)
+    if not 0 < options.fraction <= 1:
+        parser.error("--fraction must be above 0 and at most 1.")
     path = options.out / "audit.csv"
     if not options.summary:
         options.out.mkdir(parents=True, exist_ok=True)
@@ -193,7 +197,7 @@ def main(arguments=None):
         if list(kept) != COLUMNS:
             parser.error(f"{path} has other columns than this audit writes. Leave --resume out, or give another --out.")
         done = set(kept.seed)
-        wanted = _available(problems.seeds(options.first, options.kinds, options.problems))
+        wanted = _available(problems.seeds(options.first, options.kinds, options.problems, options.fraction))
         run([seed for seed in wanted if seed not in done], path, options.jobs)
     if not path.exists():
         parser.error(f"There are no rows in {path}.")

@@ -41,6 +41,8 @@ class Problem:
     joint: bool = True
     #: Whether some exact draws are judged too, as a fit made elsewhere. Where no shortcut is good, they test `off`.
     offers_draws: bool = False
+    #: Methods by label, in place of those of its kind.
+    methods: dict | None = None
     metric: str = "weights"
     level: float = 0.9
 
