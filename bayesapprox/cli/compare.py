@@ -79,7 +79,7 @@ def compare(
         raise ValueError("--judged chooses among the data sets of --each. Give that too, or leave it out.")
     # Whatever a user's own model prints must not end up in the JSON.
     with contextlib.redirect_stdout(sys.stderr if json else sys.stdout):
-        problem = table.problem(temperings[0] if temperings else None, aside=not verbose)
+        problem = table.problem(temperings[0] if temperings else None, aside=not verbose, tempered=grid != [1])
         if betas is None and problem.posterior.no_tempering:
             grid = [1.0]
         chosen = labelled(listed(methods), problem.posterior)

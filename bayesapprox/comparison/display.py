@@ -22,6 +22,8 @@ _DIAGNOSTICS = {
     "mass_elsewhere": "mass at other modes {:.2f}",
 }
 _ROUNDING = 1e-12
+#: The elements of a long vector that are shown after the short variables.
+_MOST_ELEMENTS = 3
 
 
 class TextTable(NamedTuple):
@@ -164,7 +166,13 @@ def reasons(done: Round) -> list[str]:
     for cell in sorted(done.cells, key=lambda cell: (cell.verdict not in ("failed", "unsure"), not cell.fit)):
         for note in _unsettled(cell):
             found.setdefault(note, []).append(cell.method)
+    for cell in filter(_how_made, done.cells):
+        found.setdefault(_how_made(cell), []).append(cell.method)
     return [f"{', '.join(methods)}: {note}" for note, methods in found.items()]
+
+
+def _how_made(cell: Cell) -> str:
+    return (cell.fit.note or "") if cell.fit else ""
 
 
 def _error(cell: Cell) -> str:
@@ -192,8 +200,8 @@ def quantity_verdicts(result: Rounds, places: Sequence[str], level: float, most:
     low, median, high = done.intervals["reference"]
     cells = [cell for cell in done.cells if cell.measured and cell.verdicts]
     errors = np.max([np.zeros(len(places)), *(cell.measured.each for cell in cells if cell.measured)], axis=0)
-    varying = np.flatnonzero(varies(done))
-    shown = sorted(varying[leading(places, errors)[varying].argsort()][:most])
+    count = varies(done).sum()
+    shown = leading(places, errors, varies(done), most)
     rows = [["quantity", *(cell.method for cell in cells), "median", f"{percent(level)} interval"]]
     for j in shown:
         middle, start, end = alike(np.array([median[j], low[j], high[j]]), (high[j] - low[j]) / 3)
@@ -201,8 +209,8 @@ def quantity_verdicts(result: Rounds, places: Sequence[str], level: float, most:
         rows.append([places[j], *(cell.verdicts[j] for cell in cells), *estimate])
     title = f"Quantities{at_temperature(result, done)}: each method's verdict, and the reference's interval"
     notes = [f"The reference is in doubt, and so are these. {done.reference_note}"] * done.reference_in_doubt
-    if len(shown) < len(varying):
-        notes.append(f"{len(shown)} are shown, of {len(varying):,}: the shortest variables first, and then the worst.")
+    if len(shown) < count:
+        notes.append(f"{len(shown)} are shown, of {count:,}: the shortest variables first, and then the worst.")
     return TextTable(title, rows, 1 + len(cells), tuple(notes)) if shown else None
 
 
@@ -217,11 +225,18 @@ def has_width(low: np.ndarray, high: np.ndarray) -> np.ndarray:
     return high - low > _ROUNDING * np.maximum(np.abs(low), np.abs(high))
 
 
-def leading(names: Sequence[str], errors: np.ndarray) -> np.ndarray:
-    """Each name's rank for a reader: by the length of the variable that it belongs to, and then by its error."""
-    variables = [name.partition("[")[0] for name in names]
-    lengths = Counter(variables)
-    return np.lexsort([-errors, np.array([lengths[variable] for variable in variables])]).argsort()
+def leading(names: Sequence[str], errors: np.ndarray, among: np.ndarray, most: int | None) -> list[int]:
+    """The positions of at most `most` of the names to show, `among` those that are flagged.
+
+    The shortest variables are shown whole, in their own order. A few of the worst elements of the next follow.
+    """
+    variables = {j: names[j].partition("[")[0] for j in np.flatnonzero(among).tolist()}
+    lengths = Counter(variables.values())
+    chosen = sorted(variables, key=lambda j: (lengths[variables[j]], -errors[j]))[:most]
+    shown = Counter(variables[j] for j in chosen)
+    whole = sorted(j for j in chosen if shown[variables[j]] == lengths[variables[j]])
+    others = [j for j in chosen if shown[variables[j]] < lengths[variables[j]]]
+    return whole + others[:_MOST_ELEMENTS] if whole else others
 
 
 def verdicts(result: Rounds, *, diagnostics: bool = False) -> list[TextTable]:
@@ -241,7 +256,7 @@ def verdicts(result: Rounds, *, diagnostics: bool = False) -> list[TextTable]:
         for cell in done.cells:
             errors = [error(m.error), error(m.se, 1), error(m.each.max())] if (m := cell.measured) else ["", "", ""]
             loss = [f"{cell.log_loss:.4f}" if cell.fit else ""] * scored
-            notes = marks([*notes_on(cell), _checks(cell) * diagnostics])
+            notes = marks([*notes_on(cell), _how_made(cell), _checks(cell) * diagnostics])
             rows.append([cell.method, cell.verdict, *errors, *loss, *_cost(cell), notes])
         if any(cost := _reference_cost(done)):
             rows.append(["reference", *[""] * (4 + scored), *cost, ""])

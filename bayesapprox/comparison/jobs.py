@@ -44,6 +44,10 @@ class Work(ABC):
     def trial(self) -> Array:
         """Some numbers that a worker must reproduce before it is trusted."""
 
+    def confirms(self, job: Any, result: Any) -> bool:
+        """Whether a worker is now proved, where `trial` cannot do that beforehand. It raises if the worker is wrong."""
+        return True
+
     def shared(self) -> dict[str, Any]:
         """Large objects that both sides hold. Results refer to them by name, so that they are not copied back."""
         return {}
@@ -73,6 +77,7 @@ class Workers(contextlib.ExitStack):
         self._is_local = executor is None
         self._parcel: Parcel | None = None
         self._seen: set[Hashable] = set()
+        self._proved: set[Hashable] = set()
         self._jobs_a_task = 1
 
     def results(self, jobs: Iterable[Any]) -> Generator[Any, None, None]:
@@ -103,7 +108,7 @@ class Workers(contextlib.ExitStack):
                     if _lost_its_worker(future):
                         suspects += task
                     else:
-                        yield from self._unpacked(future.result(), len(task))
+                        yield from self._unpacked(future.result(), task)
                 yield from self._one_at_a_time(suspects)
         finally:
             for future in running:
@@ -150,12 +155,12 @@ class Workers(contextlib.ExitStack):
                 reason = "Its worker died each time that it was tried. The model may crash, or run out of memory."
                 yield self._work.lost(suspect.job, reason)
             else:
-                yield from self._unpacked(future.result(), 1)
+                yield from self._unpacked(future.result(), [suspect])
 
-    def _unpacked(self, done: _Done, count: int) -> list[Any]:
+    def _unpacked(self, done: _Done, task: list[_Packed]) -> list[Any]:
         """A task's results. Its time sets the size of the next, which may at most double."""
         self._seen.add(done.worker)
-        fitting = int(_TASK_SECONDS * count / max(done.seconds, 1e-6))
+        fitting = int(_TASK_SECONDS * len(task) / max(done.seconds, 1e-6))
         self._jobs_a_task = max(1, min(fitting, 2 * self._jobs_a_task, _MOST_JOBS))
         shared = self._work.shared()
 
@@ -163,7 +168,13 @@ class Workers(contextlib.ExitStack):
             def persistent_load(self, name: str) -> Any:
                 return shared[name]
 
-        return Unpickler(io.BytesIO(done.results)).load()
+        results = Unpickler(io.BytesIO(done.results)).load()
+        if done.worker not in self._proved and any(map(self._confirms, task, results)):
+            self._proved.add(done.worker)
+        return results
+
+    def _confirms(self, packed: _Packed, result: Any) -> bool:
+        return self._work.confirms(pickle.loads(packed.contents), result)
 
 
 def _lost_its_worker(future: Future) -> bool:

@@ -12,13 +12,13 @@ from bayesapprox.comparison.outside import adopted, belongs, is_of, with_outside
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.comparison.rounds import Plan, Round
 from bayesapprox.core.density import Density
-from bayesapprox.core.errors import OutOfEvaluations
+from bayesapprox.core.errors import NotApplicable, OutOfEvaluations
 from bayesapprox.core.wording import option
 from bayesapprox.fits.approximation import Approximation, Point
 from bayesapprox.fits.quantities import Quantities, QuantitiesGiven
-from bayesapprox.inference.groups import has_groups
-from bayesapprox.methods import labelled
+from bayesapprox.methods import default_quantities, labelled
 from bayesapprox.methods.base import Method, as_density
+from bayesapprox.methods.closed_form import ClosedForm
 from bayesapprox.models.inputs import Rows, warn_if_misaligned
 from bayesapprox.models.supports import Classes
 from bayesapprox.numerics.arrays import Array, fraction, one_of, positive, whole
@@ -110,14 +110,11 @@ def planned(
     return Planned(plan, temperatures, X, described)
 
 
-def default_quantities(posterior: Density) -> list[str] | None:
-    """The single numbers of a model that predicts through latent effects, whose predictive hardly depends on their sd.
-
-    None for any other model.
-    """
-    if not (isinstance(posterior, Predicts) and has_groups(posterior)):
-        return None
-    return [name for name, values in posterior.variables(posterior.init[None]).items() if values.ndim == 1]
+def has_closed_form(posterior: Density) -> bool:
+    try:
+        return ClosedForm().fit(posterior).exact
+    except NotApplicable:
+        return False
 
 
 def samples(method: Any) -> bool:

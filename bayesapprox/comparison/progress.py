@@ -2,16 +2,18 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from bayesapprox.comparison.rounds import Cell, Round
+from bayesapprox.core.waiting import duration
 
 #: Told the steps done, the steps in all if that is known, and what is running.
 Progress = Callable[[int, int | None, str], None]
 
 _QUIET = 3.0  # seconds: work that is quicker shows nothing unasked, and a log gets no more lines than this apart
+_LEAST_TIMED = 1.0  # seconds, from which a forecast is made
 
 
 class Reporter:
@@ -75,6 +77,18 @@ def reporter(progress: bool | Progress | None) -> Iterator[Reporter]:
             yield Reporter(progress)
         else:
             yield _OnScreen(stack, at_once=not watched) if progress or watched else Reporter()
+
+
+def time_left(finishes: Sequence[float], remaining: int) -> str:
+    """A forecast in words from the times at which jobs finished, or "" while it would be a guess.
+
+    It goes by the later half of them, since the first include starting the workers and resuming.
+    """
+    middle = (len(finishes) - 1) // 2
+    elapsed = finishes[-1] - finishes[middle]
+    if elapsed < _LEAST_TIMED or not remaining:
+        return ""
+    return f"about {duration(elapsed * remaining / (len(finishes) - 1 - middle))} left"
 
 
 class Steps:

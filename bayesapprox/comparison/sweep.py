@@ -13,18 +13,16 @@ import numpy as np
 
 from bayesapprox.comparison.jobs import Work, Workers
 from bayesapprox.comparison.judge import Report, judge
-from bayesapprox.comparison.planning import Temperature, planned, samples
+from bayesapprox.comparison.planning import Temperature, has_closed_form, planned, samples
 from bayesapprox.comparison.progress import Progress, Steps, reporter
 from bayesapprox.comparison.proof import near_the_start
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.comparison.rounds import Cell, Plan, Round
 from bayesapprox.core import calls
 from bayesapprox.core.density import Density
-from bayesapprox.core.errors import NotApplicable
 from bayesapprox.core.waiting import announced
 from bayesapprox.core.wording import either, option
 from bayesapprox.fits.quantities import QuantitiesGiven
-from bayesapprox.methods.closed_form import ClosedForm
 from bayesapprox.numerics.arrays import Array, positive
 
 if TYPE_CHECKING:
@@ -197,11 +195,10 @@ def _announced(plan: Plan, rounds: int, n_jobs: int, executor: Executor | None) 
     needs_a_reference = plan.reference is None and not has_closed_form(plan.posterior)
     runs = needs_a_reference + sum(map(samples, plan.methods.values()))
     evaluations = rounds * runs * min(_LEAST_SAMPLING, plan.max_evaluations or np.inf)
-    # At a single β, workers take the single calls of a function, and never a part of a batch.
-    most_workers = rounds if rounds > 1 else 1 if plan.posterior.batched else np.inf
+    most_workers = np.inf if rounds == 1 and _shares_batches(plan.posterior) else rounds
     ways = []
     if n_jobs != 1:
-        evaluations /= min(calls.worker_count(n_jobs), most_workers)
+        evaluations /= np.clip(most_workers, 1, calls.worker_count(n_jobs))
     elif most_workers > 1:
         ways.append(either("n_jobs", "--jobs"))
     if rounds > 1:
@@ -217,8 +214,7 @@ def _announced(plan: Plan, rounds: int, n_jobs: int, executor: Executor | None) 
     )
 
 
-def has_closed_form(posterior: Density) -> bool:
-    try:
-        return ClosedForm().fit(posterior).exact
-    except NotApplicable:
-        return False
+def _shares_batches(posterior: Density) -> bool:
+    """Whether workers can help at a single β. They take the single calls of a slow function, never part of a batch."""
+    free = posterior.unconstrained()
+    return not free.batched and calls.shares_batches(lambda: free.values(np.tile(free.init, (2, 1))))

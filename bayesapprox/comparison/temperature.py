@@ -9,21 +9,16 @@ from scipy.optimize import minimize_scalar
 
 from bayesapprox.comparison.judge import judged_predictions
 from bayesapprox.comparison.ladder import best_reference
-from bayesapprox.comparison.planning import as_betas, held_out
+from bayesapprox.comparison.planning import as_betas, has_closed_form, held_out
 from bayesapprox.comparison.progress import Progress, reporter
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable, NotConverged
 from bayesapprox.fits.approximation import Approximation
 from bayesapprox.fits.leave_one_out import Score
 from bayesapprox.fits.predictive import Predictive
-from bayesapprox.inference.groups import has_groups
-from bayesapprox.inference.probes.survey import is_network
-from bayesapprox.methods import as_method
+from bayesapprox.methods import as_method, stand_in_for
 from bayesapprox.methods.base import Method, working
 from bayesapprox.methods.closed_form import ClosedForm
-from bayesapprox.methods.laplace import Laplace
-from bayesapprox.methods.marginal_laplace import MarginalLaplace
-from bayesapprox.methods.mcmc import Emcee
 from bayesapprox.models.inputs import Rows
 from bayesapprox.numerics.arrays import Array, generator, one_of, whole
 from bayesapprox.numerics.draws import normalise
@@ -180,14 +175,8 @@ class _Reference:
 
 
 def _best_method(posterior: Predicts, by: str, rows: Rows) -> Method:
-    if is_too_large(posterior) or (is_network(posterior) and by == "evidence"):
-        return Laplace(curvature="kronecker")
-    if is_network(posterior):
-        return _Reference(rows)
-    try:
-        ClosedForm().fit(posterior)
-    except NotApplicable:
-        return MarginalLaplace() if has_groups(posterior) else Emcee()
+    if not has_closed_form(posterior):
+        return stand_in_for(posterior, needs_evidence=by == "evidence") or _Reference(rows)
     return ClosedForm()
 
 

@@ -97,6 +97,19 @@ def check_workers(n_jobs: Any, executor: Any) -> None:
         raise ValueError("n_jobs and executor are two ways to spread the work. Give one of them.")
 
 
+def shares_batches(evaluate: Callable[[], Any]) -> bool:
+    """Whether workers could help with `evaluate`, which computes a density at two points."""
+    sizes = []
+
+    def counted(out: Array, function: Callable[..., Any], W: Array, arguments: tuple[Any, ...]) -> None:
+        sizes.append(len(W))
+        _here(out, function, W, arguments)
+
+    with _filled_by(counted):
+        evaluate()
+    return max(sizes, default=0) > 1
+
+
 def worker_count(n_jobs: int) -> int:
     """How many processes `n_jobs` stands for."""
     from joblib import effective_n_jobs

@@ -88,15 +88,17 @@ def _settings(x64: bool) -> contextlib.AbstractContextManager:
 def _proved(contents: bytes) -> Any:
     work, trial, expected = pickle.loads(contents)
     found = trial(work)
-    if found.shape != expected.shape:  # the worker could not even build the model
-        found = np.full(expected.shape, np.nan)
+    check_same(found, expected, lambda: np.array_equal(found, trial(work), equal_nan=True))
+    return work
+
+
+def check_same(found: Array, expected: Array, is_repeatable: Callable[[], bool]) -> None:
+    """Refuse what a worker `found` if it is not as expected. Of a random function, nothing can be proved."""
     wrong = ~np.isclose(found, expected, _RELATIVE, _ABSOLUTE, equal_nan=True)
-    # A random function differs even from itself, and nothing can be proved about it.
-    if wrong.any() and (np.isnan(found).all() or np.array_equal(found, trial(work), equal_nan=True)):
+    if wrong.any() and is_repeatable():
         raise ValueError(
             f"A worker computes another density than this process does: {found[wrong][0]:.12g} in place of "
             f"{expected[wrong][0]:.12g}. The model depends on something that was not sent, such as a setting, a "
             "variable of an imported module, a file or a library's version. Set that inside the model, or leave out "
             f"{either('n_jobs and executor', '--jobs')}."
         )
-    return work

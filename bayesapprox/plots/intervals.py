@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -34,10 +33,9 @@ def intervals(
     if errors.empty:
         raise NotApplicable(f"No method was judged{at_temperature(result, done)}. {' '.join(done.cells[0].notes)}")
     table = result.intervals(beta, tempering=tempering)
-    ranks = leading(result.places, errors.max(axis=1).to_numpy())
-    order = np.lexsort([ranks, ~varies(done)])  # a constant is drawn only if there is nothing else
-    names = [result.places[j] for j in order[: np.clip(varies(done).sum(), 1, _MOST)]]
-    shown = table[table.quantity.isin(names)].groupby("quantity", sort=False)
+    drawable = varies(done) | ~varies(done).any()  # a constant is drawn only if there is nothing else
+    names = [result.places[j] for j in leading(result.places, errors.max(axis=1).to_numpy(), drawable, _MOST)]
+    shown = [(name, table[table.quantity == name]) for name in names]
     wide = 2 if len(shown) == 4 else min(len(shown), _WIDE)
     ours, grid = panels(axes, len(shown), wide, (3.1, 0.7 + 0.27 * table.method.nunique()))
     for i, (ax, (name, rows)) in enumerate(zip(grid, shown, strict=True)):

@@ -37,7 +37,7 @@ def corner(
     """The weights one by one and in pairs. The reference is shaded to 50% and 90% of its mass, a method is outlined at
     90%, and a point estimate is a marker.
 
-    `weights` names those to show. By default, of more than four, they are the four on which the methods stray most.
+    `weights` names those to show. By default, of more than four, they are the four on which the methods err most.
     `axes` is a square array of Axes, one row and one column a weight, or a blank Figure.
     """
     done, names = result.round(beta, tempering), result.posterior.names
@@ -45,7 +45,7 @@ def corner(
     if not fits:
         raise NotApplicable(f"No method has a fit{at_temperature(result, done)}. {' '.join(done.cells[0].notes)}")
     drawn = list(filter(None, [reference, *fits.values()]))
-    shown = _strayed(drawn) if weights is None else _named(weights, names)
+    shown = _worst_weights(drawn) if weights is None else _named(weights, names)
     quantiles = np.array([draws.quantiles(fit.nodes[0][:, shown], fit.nodes[1], _ENDS) for fit in drawn])
     grid = _grid(axes, len(shown))
 
@@ -76,7 +76,7 @@ def _named(weights: Sequence[str], names: Sequence[str]) -> list[int]:
     return [names.index(one_of(name, names, "weight")) for name in listed]
 
 
-def _strayed(fits: list[Approximation]) -> list[int]:
+def _worst_weights(fits: list[Approximation]) -> list[int]:
     """The weights whose means and sds lie farthest from the first fit's."""
     moments = np.nan_to_num([(fit.mean, fit.sd()) for fit in fits], posinf=0)
     gaps = np.abs(moments - moments[0]).sum((0, 1)) / np.where(moments[0, 1] > 0, moments[0, 1], 1)

@@ -69,10 +69,9 @@ class Contents:
 
     def _leading(self, table: pd.DataFrame, most: int | None) -> tuple[pd.DataFrame, str]:
         """At most `most` of the weights that are not constant, and a sentence if some were left out."""
-        if table.sd.any():
-            table = table[has_width(table.low.to_numpy(), table.high.to_numpy())]
-        if most is None or len(table) <= most:
-            return table, ""
+        varying = has_width(table.low.to_numpy(), table.high.to_numpy()) | ~table.sd.to_numpy().any()
         errors = self.result.errors().max(axis=1).reindex(table.index).astype(float).fillna(0)
-        shown = table[leading(list(table.index), errors.to_numpy()) < most]
-        return shown, f"{most} are shown, of {len(table):,}: the shortest variables first."
+        shown = table.iloc[leading(list(table.index), errors.to_numpy(), varying, most)]
+        if len(shown) == varying.sum():
+            return shown, ""
+        return shown, f"{len(shown)} are shown, of {varying.sum():,}: the shortest variables first."

@@ -22,7 +22,7 @@ CAPTIONS = {
     "error-vs-beta": "Each method's error as β changes. A method is good enough where it lies below the tolerance.",
     "error-vs-cost": "Error against cost. The best buy is the leftmost large marker below the tolerance.",
     "predictive": "What each method predicts, over the data.",
-    "where": "Where each method strays from the reference.",
+    "where": "Where each method differs from the reference.",
     "corner": "The weights, with each method laid over the reference.",
     "calibration": "What happened on rows that were not fitted, against what was predicted. The diagonal is ideal.",
 }

@@ -83,6 +83,7 @@ def render(contents: Contents, command: str | None = None) -> dict[str, bytes]:
         table=table,
         assumptions=[
             *(table.assumptions if table else assumptions(posterior)),
+            *(table.about_beta if table and is_tempered(result) else ()),
             *(f'"{name}" tempering: {_TEMPERINGS[name]}' for name in conventions if explains_tempering),
         ],
         command=command,

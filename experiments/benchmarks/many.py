@@ -125,7 +125,9 @@ def libraries(size, folder):
         for family in ROWS:
             first, *datasets = regressions(family, 1 + max(size // 100, 4))
             posterior, samplers = build(family, first, folder)
-            ba.compare_many(posterior, [first])
+            warm = ba.compare_many(posterior, [first])
+            if warm.estimates.empty:
+                raise RuntimeError(warm.table.note[0])
             ours, result = cpu_seconds(ba.compare_many, posterior, datasets)
             for name, sample in samplers.items():
                 some = datasets[: max(len(datasets) // 5, 2)] if library == "PyMC" else datasets

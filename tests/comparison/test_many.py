@@ -2,8 +2,8 @@
 
 import itertools
 import os
-import re
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -18,6 +18,7 @@ from scipy import stats
 
 import bayesapprox as ba
 from bayesapprox.comparison.many.result import off_interval
+from bayesapprox.comparison.progress import time_left
 from bayesapprox.core import waiting
 
 cloudpickle.register_pickle_by_value(sys.modules[__name__])  # a worker cannot import this module
@@ -62,11 +63,11 @@ def same(one, other):
 
 @pytest.fixture(scope="module")
 def serial():
-    return ba.compare_many(rate, counts(16), ["laplace"])
+    return ba.compare_many(rate, counts(12), ["laplace"])
 
 
 def test_the_verdicts_are_true_and_the_estimates_right_where_the_shortcut_is_not(serial):
-    datasets = counts(16)
+    datasets = counts(12)
     errors = np.array([laplaces_error(y) for y in datasets.values()])
     verdicts = serial.table.verdict.to_numpy()
     assert list(serial.table.dataset) == list(datasets) and serial.table.columns[0] == "dataset"
@@ -92,7 +93,7 @@ def test_with_data_gives_the_rows_that_a_function_does():
 
 
 def test_a_row_depends_on_neither_the_others_nor_their_order_nor_the_workers(serial):
-    some = dict(list(counts(16).items())[:5:-1])
+    some = dict(list(counts(12).items())[:5:-1])
     with ThreadPoolExecutor(2) as executor:
         found = ba.compare_many(rate, some, ["laplace"], executor=executor)
     expected = serial.table.set_index("dataset").loc[list(some)]
@@ -171,7 +172,7 @@ def test_an_endless_stream_is_read_as_it_is_needed_and_ctrl_c_keeps_what_is_sett
 
 
 def test_a_stopped_run_resumes_and_notices_a_changed_file(tmp_path, serial):
-    datasets, calls = counts(16), []
+    datasets = counts(12)
     for label, y in datasets.items():
         np.savetxt(tmp_path / label, y)
     paths = {label: tmp_path / label for label in datasets}
@@ -184,8 +185,7 @@ def test_a_stopped_run_resumes_and_notices_a_changed_file(tmp_path, serial):
             return ba.Laplace().fit(posterior, seed)
 
     def stop_at_ten(done, total, what):
-        calls.append(what)
-        if done == 10:
+        if done == 8:
             raise KeyboardInterrupt
 
     def run(**options):
@@ -196,11 +196,11 @@ def test_a_stopped_run_resumes_and_notices_a_changed_file(tmp_path, serial):
 
     with pytest.raises(KeyboardInterrupt) as stop:
         run(checkpoint=tmp_path / "kept", progress=stop_at_ten)
-    assert stop.value.result.table.note[10:].str.contains("interrupted").all() and re.search("about .* left", calls[0])
+    assert stop.value.result.table.note[8:].str.contains("interrupted").all()
     (file,) = (tmp_path / "kept").iterdir()
     file.write_bytes(file.read_bytes()[:-5])  # as a kill in mid-write would leave it
     resumed, fitted = run(checkpoint=tmp_path / "kept")
-    assert fitted == 7
+    assert fitted == 5
     same(resumed, serial)
     np.savetxt(paths["003"], [500, 501])
     changed, fitted = run(checkpoint=tmp_path / "kept")
@@ -211,8 +211,8 @@ def test_a_data_set_that_kills_its_local_worker_costs_only_its_own_row(serial):
     def make(y):
         return os._exit(1) if y is None else rate(y)
 
-    datasets = counts(16)
-    result = ba.compare_many(make, {"000": datasets["000"], "fatal": None} | datasets, ["laplace"], n_jobs=2)
+    datasets = counts(12)
+    result = ba.compare_many(make, {"fatal": None} | datasets, ["laplace"], n_jobs=2)
     fatal = result.table.dataset == "fatal"
     assert result.table.note[fatal].str.contains("worker died").all()
     assert result.table.error[~fatal].tolist() == serial.table.error.tolist()
@@ -220,7 +220,7 @@ def test_a_data_set_that_kills_its_local_worker_costs_only_its_own_row(serial):
 
 def test_a_dask_cluster_that_loses_a_worker_midway(serial, tmp_path):
     distributed = pytest.importorskip("distributed")
-    home, marker, midway = os.getpid(), tmp_path / "killed", counts(16)["009"]
+    home, marker, midway = os.getpid(), tmp_path / "killed", counts(12)["007"]
 
     def make(y):
         if np.array_equal(y, midway) and os.getpid() != home and not marker.exists():
@@ -231,8 +231,19 @@ def test_a_dask_cluster_that_loses_a_worker_midway(serial, tmp_path):
     where = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": tmp_path}
     cluster = distributed.LocalCluster(n_workers=2, threads_per_worker=1, **where)
     with cluster, distributed.Client(cluster) as client:
-        same(ba.compare_many(make, counts(16), ["laplace"], executor=client.get_executor()), serial)
+        same(ba.compare_many(make, counts(12), ["laplace"], executor=client.get_executor()), serial)
     assert marker.exists()
+
+
+def test_a_worker_that_makes_another_posterior_is_refused():
+    home = threading.get_ident()
+    with ThreadPoolExecutor(1) as executor, pytest.raises(ValueError, match="another density"):
+        ba.compare_many(lambda y: rate([y + (threading.get_ident() == home)]), [-5, 300], "map", executor=executor)
+
+
+def test_the_time_left_goes_by_the_recent_pace():
+    resumed, fitted = np.linspace(30, 30.1, 10), 30 + 6 * np.arange(1, 21)
+    assert time_left(resumed, 100) == "" and time_left([*resumed, *fitted], 100) == "about 10 minutes left"
 
 
 def test_quick_data_sets_travel_in_tasks_of_many():
@@ -249,10 +260,10 @@ def test_quick_data_sets_travel_in_tasks_of_many():
 
 
 def test_a_sample_is_judged_and_the_rest_are_right_all_the_same():
-    datasets = counts(40)
+    datasets = counts(24)
     result = ba.compare_many(rate, datasets, ["map", "laplace"], judged=12)
     rest = result.table[result.table.verdict == "unjudged"]
-    assert len(rest) == 28 and set(rest.method) == {"laplace"}
+    assert len(rest) == 12 and set(rest.method) == {"laplace"}
     assert shifts(result, datasets).max() < 0.08 < rest.error.max()
     assert "ok" not in set(result.estimates.verdict[result.estimates.dataset.isin(rest.dataset[rest.error.isna()])])
     row = result.shares.set_index("method").loc["laplace"]

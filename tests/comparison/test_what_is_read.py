@@ -52,7 +52,7 @@ def test_a_report_of_ordinary_bayes_has_no_tempering_no_constant_and_no_python(r
 
 def test_a_single_number_comes_before_a_long_vector():
     found = ba.compare(half_skewed(14), "map", 1, metric="intervals")
-    assert re.search(r"\n  s +off", str(found)) and "10 are shown, of 14" in str(found)
+    assert re.search(r"interval\n  s +off", str(found)) and "4 are shown, of 14" in str(found)
 
 
 def test_a_fit_keeps_its_verdict_in_arviz_and_in_a_file(result, tmp_path):

@@ -1,6 +1,5 @@
 """`compare_many`: one model on many data sets, each with its verdicts and its estimates."""
 
-import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
@@ -18,11 +17,10 @@ from bayesapprox.comparison.many.result import ManyComparisons, best_shortcuts
 from bayesapprox.comparison.many.tables import tables_of
 from bayesapprox.comparison.many.work import EachDataSet, Job, Outcome, Question, default_shortcuts, unsettled
 from bayesapprox.comparison.planning import as_betas
-from bayesapprox.comparison.progress import Progress, Reporter, reporter
+from bayesapprox.comparison.progress import Progress, Reporter, reporter, time_left
 from bayesapprox.comparison.sweep import Interrupted, deadline_after, open_checkpoint
 from bayesapprox.core.calls import check_workers
 from bayesapprox.core.density import Density
-from bayesapprox.core.waiting import duration
 from bayesapprox.fits.quantities import QuantitiesGiven
 from bayesapprox.methods import labelled
 from bayesapprox.numerics.arrays import fraction, positive, whole
@@ -82,15 +80,11 @@ def compare_many(
         question.planned(posterior, 0)  # a fault in the arguments is raised now, and not once for each data set
     source = DataSets(datasets)
     sample = None if judged is None else _sample(source, whole(judged, "judged"), question.seed)
-    judged_first = source.read(sample)
-    example = next(judged_first, None)
-    if example is None:
-        raise ValueError("datasets is empty. Give at least one.")
     kept = open_checkpoint(checkpoint, question)
-    work = EachDataSet(question, example, deadline, proves=kept is not None)
+    work = EachDataSet(question, deadline, proves=kept is not None)
     with reporter(progress) as tell, Workers(work, n_jobs, executor) as workers:
         run = _Run(question, source, workers, kept, deadline, tell)
-        run.judge(itertools.chain([example], judged_first), sample)
+        run.judge(sample)
     result = run.result(sample)
     if run.stopped == "interrupt":
         raise Interrupted(result)
@@ -130,11 +124,14 @@ class _Run:
         self._shortcuts: dict[float, str] = {}
         self.stopped: str | None = None
 
-    def judge(self, first: Iterable[DataSet], sample: list[int] | None) -> None:
-        """The `first` get verdicts. If they are only a `sample`, the others are then fitted."""
+    def judge(self, sample: list[int] | None) -> None:
+        """Give every data set its verdicts; or give them to a `sample`, and then fit the others."""
         try:
-            self._collect(self._jobs(first, None), "", self._total if sample is None else len(sample))
-            if sample is not None:
+            jobs = self._jobs(self._source.read(sample), None)
+            if sample is None:
+                self._collect(jobs, "", self._total)
+            else:
+                self._collect(jobs, "judging the sample", len(sample))
                 others = sorted(set(range(self._total or 0)) - set(sample))
                 self._shortcuts = self._best_shortcuts()
                 self._collect(self._jobs(self._source.read(others), self._shortcuts), "fitting the rest", len(others))
@@ -164,21 +161,21 @@ class _Run:
             yield Job(dataset._replace(label=plain(dataset.label)), shortcuts, kept)
 
     def _collect(self, jobs: Iterator[Job], stage: str, count: int | None) -> None:
-        start = time.monotonic()
+        finishes: list[float] = []
         with closing(self._workers.results(jobs)) as outcomes:
-            for finished, outcome in enumerate(outcomes, 1):
+            for outcome in outcomes:
                 if self._checkpoint:
                     name = self._names.pop(outcome.position)
                     if outcome.proofs:
                         self._checkpoint.keep(name, outcome.to_keep())
-                self._outcomes[outcome.position] = outcome._replace(proofs=())
+                self._outcomes[outcome.position] = outcome._replace(proofs=(), trial=None)
                 if outcome.stopped:
                     self.stopped = outcome.stopped
+                finishes.append(time.monotonic())
                 done = len(self._outcomes)
-                parts = [f"{done:,} data sets are done", stage]
-                if count is not None and finished < count:
-                    parts.append(f"about {duration((time.monotonic() - start) * (count - finished) / finished)} left")
-                self._tell(done, self._total, ", ".join(filter(None, parts)))
+                left = time_left(finishes, count - len(finishes)) if count else ""
+                what = ", ".join(filter(None, [f"{done:,} data set{'s' * (done > 1)} done", stage, left]))
+                self._tell(done, self._total, what)
 
     def _tables(self, outcomes: list[Outcome]) -> tuple[Any, Any, Any]:
         question = self._question
@@ -187,6 +184,10 @@ class _Run:
     def result(self, sample: list[int] | None) -> ManyComparisons:
         """A data set that was not reached has rows that say so. Of an iterator, only those that were read do."""
         labels = range(self._read) if self._source.labels is None else self._source.labels
+        if not labels and self.stopped == "interrupt":
+            raise KeyboardInterrupt
+        if not labels:
+            raise ValueError("datasets is empty. Give at least one.")
         in_sample = set(range(len(labels)) if sample is None else sample)
         outcomes = []
         for position, label in enumerate(labels):

@@ -10,17 +10,17 @@ import numpy as np
 from bayesapprox.comparison.jobs import Work
 from bayesapprox.comparison.judge import judge
 from bayesapprox.comparison.many.datasets import DataSet, seed_of
-from bayesapprox.comparison.planning import Planned, default_quantities, planned, samples
+from bayesapprox.comparison.planning import Planned, has_closed_form, planned, samples
 from bayesapprox.comparison.proof import Proof, near_the_start
 from bayesapprox.comparison.result import record
 from bayesapprox.comparison.rounds import Cell, Plan, Round
-from bayesapprox.comparison.sweep import has_closed_form
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import OutOfTime, reason_for
+from bayesapprox.core.parcels import check_same
 from bayesapprox.core.waiting import announced, cut_off
 from bayesapprox.core.wording import option
 from bayesapprox.fits.quantities import QuantitiesGiven, central
-from bayesapprox.methods import labelled
+from bayesapprox.methods import default_quantities, labelled
 from bayesapprox.methods.base import Method
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.posteriors.predicts import Predicts
@@ -59,6 +59,8 @@ class Outcome(NamedTuple):
     stopped: str | None = None
     #: One for each β, if the outcome is finished and is to be kept in a checkpoint.
     proofs: tuple[Proof, ...] = ()
+    #: Where a function made the posterior, its log density at a few points, by which a worker is checked.
+    trial: Array | None = None
 
     @classmethod
     def of(cls, job: Job, *fields: Any, **named: Any) -> "Outcome":
@@ -108,10 +110,9 @@ class Question:
 
 @dataclass(frozen=True)
 class EachDataSet(Work):
-    """A worker proves on the `example` that it computes the same density. With `proves`, outcomes have proofs."""
+    """With `proves`, outcomes have the proofs that a checkpoint needs."""
 
     question: Question
-    example: DataSet
     deadline: float
     proves: bool
 
@@ -134,10 +135,20 @@ class EachDataSet(Work):
         return Outcome.of(job, verdict="failed", reason=reason)
 
     def trial(self) -> Array:
-        try:
-            return near_the_start(self.question.posterior_for(self.example.item))
-        except Exception:  # its own row will say why
-            return np.empty(0)
+        posterior = self.question.posterior
+        return near_the_start(posterior) if isinstance(posterior, Density) else np.empty(0)
+
+    def confirms(self, job: Job, result: Outcome) -> bool:
+        """A function is tried here only on a data set that a worker has finished, since another might crash or hang."""
+        if result.trial is None:
+            return isinstance(self.question.posterior, Density)
+
+        def here() -> Array:
+            return near_the_start(self.question.posterior_for(job.dataset.item))
+
+        expected = here()
+        check_same(result.trial, expected, lambda: np.array_equal(expected, here(), equal_nan=True))
+        return True
 
     def _outcome(self, job: Job, deadline: float) -> Outcome:
         item = job.dataset.item
@@ -155,6 +166,8 @@ class EachDataSet(Work):
             rows = list(map(_outside_the_sample, rows, rounds))
         estimates = [row for done in rounds for row in _estimates(plan, done, job.shortcuts is not None)]
         outcome = Outcome.of(job, _size(posterior, item), tuple(rows), tuple(estimates))
+        if not isinstance(self.question.posterior, Density):
+            outcome = outcome._replace(trial=near_the_start(posterior))
         if any(done.stopped for done in rounds):
             return outcome._replace(stopped="max_seconds")
         if self.proves:
