@@ -93,13 +93,13 @@ class Architecture(Recorded):
         if self.linear:
             return np.zeros((len(w), len(w)))
 
-        def pulled(W: Array) -> Array:
+        def pulled_back(W: Array) -> Array:
             parts = (W[part] for part in blocks(len(W), len(X)))
             return np.vstack(
                 [self.pullback(V, X, np.broadcast_to(gradients, (len(V), *gradients.shape))) for V in parts]
             )
 
-        second = derivatives.differentiate(pulled, w, self._steps(w, X), self.space.bounds)
+        second = derivatives.differentiate(pulled_back, w, self._steps(w, X), self.space.bounds)
         return (second + second.T) / 2
 
     def _steps(self, w: Array, X: Array) -> Array:

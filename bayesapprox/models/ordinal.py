@@ -110,10 +110,10 @@ class Ordinal(OutputModel):
     def _gradients(self, F: Array, W: Array, shares: Array) -> Array:
         """Of Σ shares · log P over the classes, in F and the cut-points."""
         edges = self._edges(W)
-        cuts, pull = edges[:, 1:-1], shares * (1 / np.expm1(np.diff(edges, axis=1)))
+        cuts, from_gap = edges[:, 1:-1], shares * (1 / np.expm1(np.diff(edges, axis=1)))
         below, above = _sides(cuts, F) if _is_moderate(F, cuts) else (special.expit(cuts - F), special.expit(F - cuts))
         logistic = shares[:, :-1] * above - shares[:, 1:] * below
-        return np.concatenate([-logistic.sum(1, keepdims=True), logistic - np.diff(pull, axis=1)], axis=1)
+        return np.concatenate([-logistic.sum(1, keepdims=True), logistic - np.diff(from_gap, axis=1)], axis=1)
 
     def _output_gradient(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         return self._gradients(F, W, self._shares(F, W, y, beta))
@@ -129,8 +129,8 @@ class Ordinal(OutputModel):
         gaps, (over, under) = np.diff(edges), _odds_of_missing(edges, F, y)
         not_over, not_under = 1 / (1 + over), 1 / (1 + under)
         logs = np.log(not_over * not_under) + np.log(-np.expm1(-gaps)).take(y, 1)
-        pull = (1 / np.expm1(gaps)).take(y, 1)
-        by_high, by_low = over * not_over + pull, under * not_under + pull
+        from_gap = (1 / np.expm1(gaps)).take(y, 1)
+        by_high, by_low = over * not_over + from_gap, under * not_under + from_gap
         gradients = np.empty((len(F), self.support.k, len(y)))
         gradients[:, 0] = not_over - not_under
         gradients[:, 1:] = by_high[:, None] * observed[:-1] - by_low[:, None] * observed[1:]
@@ -138,11 +138,11 @@ class Ordinal(OutputModel):
 
     def _output_hessian(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         (edges,), (shares,), k = self._edges(W), self._shares(F, W, y, beta), self.support.k
-        distance, pull = edges[1:-1] - F[0], 1 / np.expm1(np.diff(edges, axis=0)[1:-1])
+        distance, from_gap = edges[1:-1] - F[0], 1 / np.expm1(np.diff(edges, axis=0)[1:-1])
         # log P is a sum of functions of one number each: a cut-point less F, or the gap between two cut-points.
         directions = np.vstack([np.eye(k)[1:] - np.eye(k)[0], np.diff(np.eye(k)[1:], axis=0)])
         logistic = (shares[:-1] + shares[1:]) * special.expit(distance) * special.expit(-distance)
-        curvatures = np.vstack([logistic, shares[1:-1] * pull * (1 + pull)])
+        curvatures = np.vstack([logistic, shares[1:-1] * from_gap * (1 + from_gap)])
         hessian = np.tensordot(directions[:, :, None] * directions[:, None], curvatures, (0, 0))
         return hessian if beta == 1 else hessian + self._fisher(F, W, y, rows, beta)
 

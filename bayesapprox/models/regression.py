@@ -112,8 +112,8 @@ class Regression(OutputModel):
 
     def _output_gradient(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         u, scale = self._standardised(F, W, y, rows)
-        pull = self._rho_derivative(u) * (beta / scale)
-        return np.stack([pull, pull * u - 1 / scale], axis=1) if self.own else pull[:, None]
+        influence = self._rho_derivative(u) * (beta / scale)
+        return np.stack([influence, influence * u - 1 / scale], axis=1) if self.own else influence[:, None]
 
     def _second_derivatives(self, u: Array, beta: float) -> Array:
         """Minus those of log G in F and in a learned noise, at unit noise."""
@@ -131,8 +131,8 @@ class Regression(OutputModel):
         information = np.zeros((1 + self.own, 1 + self.own))
         for piece in single(lambda u: beta * self._rho(u)).pieces():
             u, mass = piece.y[piece.mass > 1e-30], piece.mass[piece.mass > 1e-30]
-            pull = beta * self._rho_derivative(u)
-            scores = np.array([pull, pull * u - 1][: 1 + self.own])
+            influence = beta * self._rho_derivative(u)
+            scores = np.array([influence, influence * u - 1][: 1 + self.own])
             information += scores * mass @ scores.T
         return information[..., None] * np.ones(len(y)) / np.square(self._scale(W, rows))
 

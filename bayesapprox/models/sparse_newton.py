@@ -25,19 +25,19 @@ def minimise_with_l1(
     level = loss(w)
     for _ in range(1000):
         slope = gradient(w)
-        eagerness = np.where(w == 0, (np.abs(slope) - l1) / np.maximum(l1, 1e-300), 0)
-        joining = np.argsort(-eagerness)[: min((eagerness > 1e-9).sum(), max(20, np.count_nonzero(w)))]
+        violation = np.where(w == 0, (np.abs(slope) - l1) / np.maximum(l1, 1e-300), 0)
+        joining = np.argsort(-violation)[: min((violation > 1e-9).sum(), max(20, np.count_nonzero(w)))]
         some = np.union1d(np.flatnonzero(w), joining)
         if not len(some):
             return w
         signs, A = np.where(w == 0, -np.sign(slope), np.sign(w))[some], hessian(w, some)
         unit = signs / np.sqrt(np.maximum(np.diag(A), 1e-300))
-        A, pull, now = A * unit * unit[:, None], -(slope[some] + signs * l1[some]) * unit, w[some] / unit
+        A, descent, now = A * unit * unit[:, None], -(slope[some] + signs * l1[some]) * unit, w[some] / unit
         while True:
             # Damping shortens a step that overshoots, and copes with features that are collinear.
             L = np.linalg.cholesky(A + damping * np.eye(len(some)))
-            new = nnls(L.T, L.T @ now + solve_triangular(L, pull, lower=True), maxiter=30 * len(some))[0]
-            trial, gain = w.copy(), pull @ (new - now)
+            new = nnls(L.T, L.T @ now + solve_triangular(L, descent, lower=True), maxiter=30 * len(some))[0]
+            trial, gain = w.copy(), descent @ (new - now)
             trial[some] = new * unit + 0.0  # adding 0.0 turns −0.0 into 0.0
             found, negligible = loss(trial), gain < 1e-12 * (1 + abs(level))
             if negligible or found < level - gain / 10:

@@ -1,4 +1,6 @@
-"""Sentences on the coefficients of a table that the prior drives, or pulls away from where the rows put them."""
+"""Sentences on the coefficients of a table that the prior drives, or moves away from where the rows put them."""
+
+import re
 
 from bayesapprox.core.wording import option
 from bayesapprox.fits import sensitivity
@@ -24,6 +26,10 @@ def prior_remarks(fit: Approximation) -> list[str]:
     if len(names) > _MOST_COEFFICIENTS:
         return []
     found = sensitivity.remarks(Quantities(posterior, names), fit.sample(_DRAWS))
-    if any(repr(slope) in sentence for slope in posterior.slopes for sentence in found):
+    # Each remark first names the weights whose prior is to blame, and then what that prior does.
+    blamed = " ".join(re.split(" moves | drives ", sentence)[0] for sentence in found)
+    if any(repr(slope) in blamed for slope in posterior.slopes):
         found.append(f"{option('prior_sd')} sets the prior's width on the slopes.")
+    if posterior.encoding.groups and "'sd(" in blamed:
+        found.append(f"{option('group_sd')} sets the prior's mean of the groups' sds.")
     return found

@@ -106,10 +106,10 @@ class NormalWishart(Factor):
 
     def gradient(self, W: Array) -> Array:
         means, T, sds = self._unpack(W)
-        pulled = T @ self._spread(means) / sds[..., None] ** 2
+        weighted_root = T @ self._spread(means) / sds[..., None] ** 2
         d = (self.counts[:, None] * (means - self.centres))[..., None]
         by_means = -T.mT @ (T @ d / sds[..., None] ** 2)
-        return self._pack(by_means, -pulled, ((pulled * T).sum(3) - self.powers) / sds)
+        return self._pack(by_means, -weighted_root, ((weighted_root * T).sum(3) - self.powers) / sds)
 
     @cached_property
     def _root(self) -> Array:
