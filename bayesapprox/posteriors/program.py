@@ -8,6 +8,7 @@ import math
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate, pairwise
 from typing import Any, ClassVar, Literal, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -73,6 +74,29 @@ class Program(Transform):
     def from_library(self, variables: Mapping[str, Any]) -> Mapping[str, Any]:
         """The library's own draws by name, without any elements that are not weights."""
         return variables
+
+    def _start_at(self, init: Mapping[str, Any]) -> None:
+        """Move `start` to the user's values, in order, since a bound may depend on earlier variables.
+
+        The variables that `init` does not name keep their u.
+        """
+        given = starting_values(init, self.shapes)
+        u = self.start.copy()
+        for name, free in zip(self.shapes, spans(self.free_sizes.values()), strict=True):
+            if name not in given:
+                continue
+            values = split(self.constrain(u), self.shapes) | given
+            u[free] = self._unconstrain_up_to(name, np.concatenate([each.ravel() for each in values.values()]))[free]
+            if not np.isfinite(u).all():
+                raise _outside(name)
+        for name, value in given.items():  # A map may accept what it cannot give back, as a simplex that sums to 2.
+            if not np.allclose(split(self.constrain(u), self.shapes)[name], value, 1e-4, 1e-6):
+                raise _outside(name)
+        self.start = u
+
+    def _unconstrain_up_to(self, name: str, w: Array) -> Array:
+        """A u that is right for this variable, even if w holds impossible values for later ones."""
+        return self.unconstrain(w)
 
     def with_auxiliaries(self, U: Array, power: float, rng: np.random.Generator) -> Array:
         """Points (k, d) from `unconstrain`, with a random draw for each coordinate that no weight depends on.
@@ -300,8 +324,17 @@ def near(u: Array) -> Iterator[Array]:
 
 def split(x: Any, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Any]:
     """One flat vector of any array library, as named variables."""
-    ends = np.cumsum([0, *(np.prod(shape, dtype=int) for shape in shapes.values())]).tolist()
-    return {name: x[a:b].reshape(shape) for (name, shape), a, b in zip(shapes.items(), ends, ends[1:], strict=False)}
+    places = spans(map(math.prod, shapes.values()))
+    return {name: x[place].reshape(shape) for (name, shape), place in zip(shapes.items(), places, strict=True)}
+
+
+def spans(sizes: Iterable[int]) -> list[slice]:
+    """Where stretches of these sizes lie, when they are laid end to end."""
+    return [slice(start, end) for start, end in pairwise(accumulate(sizes, initial=0))]
+
+
+def _outside(name: str) -> ValueError:
+    return ValueError(f"init[{name!r}] must lie strictly inside the variable's support.")
 
 
 def starting_values(init: Mapping[str, Any], shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Array]:

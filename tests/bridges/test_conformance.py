@@ -63,7 +63,7 @@ def in_pymc(y, folder):
     with pm.Model() as model:
         sigma, intercept, slope = pm.HalfNormal("sigma"), pm.Flat("intercept"), pm.Normal("slope", 0, 2)
         pm.Potential("height", pm.logp(pm.Normal.dist(0, 2), intercept + 1.5 * slope))
-        pm.Normal("y", intercept + slope * pm.Data("x", X), sigma, observed=y)
+        pm.Normal("seen", intercept + slope * pm.Data("x", X), sigma, observed=pm.Data("y", y))
     return model, {"prior_terms": ["height"]}
 
 
@@ -84,10 +84,10 @@ def library(request):
 
 @pytest.fixture(scope="module")
 def opened(library, tmp_path_factory):
-    def opened(y):
+    def opened(y, **more):
         model, options = MODELS[library](y, tmp_path_factory.mktemp("model"))
         assert bridge_for(model) is BY_NAME[library]
-        return BY_NAME[library].open(model, **options)
+        return BY_NAME[library].open(model, **options, **more)
 
     return opened
 
@@ -148,6 +148,24 @@ def test_the_source_travels_and_tells_models_apart(posterior, opened):
     copy = pickle.loads(cloudpickle.dumps(posterior.at(0.5)))
     assert np.array_equal(copy.log_density(W), posterior.at(0.5).log_density(W))
     assert fingerprint(opened(Y)) == fingerprint(posterior) != fingerprint(opened(Y + (X == 3)))
+
+
+def test_other_data_give_the_posterior_that_they_would_have(posterior):
+    before = posterior.log_density(W)
+    other = posterior.at(0.5).with_data(y=-Y)
+    known = log_prior(W) + 0.5 * stats.norm.logpdf(-Y, W[:, [1]] + W[:, [2]] * X, W[:, [0]]).sum(1)
+    for each in other, pickle.loads(cloudpickle.dumps(other)):
+        assert differences(each.log_density(W)) == approx(differences(known))
+    assert np.array_equal(posterior.log_density(W), before) and fingerprint(other.at(1)) != fingerprint(posterior)
+    with pytest.raises(ValueError, match="'yy', which is not among"):
+        posterior.with_data(yy=Y)
+
+
+def test_a_start_is_given_by_name(posterior, opened):
+    names = list(posterior.space.shapes)
+    assert opened(Y, init=dict(zip(names, W[0], strict=True))).init == approx(W[0])
+    with pytest.raises(ValueError, match="inside"):
+        opened(Y, init={"sigma": -1})
 
 
 def test_what_is_optional_is_right_or_has_a_reason(posterior):

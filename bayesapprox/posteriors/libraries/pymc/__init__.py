@@ -1,7 +1,7 @@
 """The bridge to PyMC and Bambi."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from bayesapprox.posteriors.bridge import Bridge, Bridged, bridged, require
@@ -14,18 +14,20 @@ def from_pymc(
     beta: float = 1.0,
     tempering: str = "likelihood",
     prior_terms: Iterable[str] = (),
+    init: Mapping[str, Any] | None = None,
     target: str | None = None,
 ) -> Bridged:
     """The posterior of a PyMC or Bambi model, with its data as they are now.
 
     `tempering` is "likelihood", for prior · likelihood^β, or "posterior", for (prior · likelihood)^β. A `Potential`
-    counts as likelihood unless `prior_terms` names it. Optimisers start from the model's initial point. Of several
-    observed variables, `target` names the one to predict.
+    counts as likelihood unless `prior_terms` names it. `init` gives some latent variables, by name, the values from
+    which optimisers start; the rest start at the model's initial point. Of several observed variables, `target` names
+    the one to predict.
     """
     require("pymc", "pymc")
     from bayesapprox.posteriors.libraries.pymc.program import PyMCProgram
 
-    return bridged(PyMCProgram(model, prior_terms, target)).at(beta, tempering=tempering)
+    return bridged(PyMCProgram(model, prior_terms, target, init or {})).at(beta, tempering=tempering)
 
 
 def _recognises(model: Any) -> bool:

@@ -13,11 +13,12 @@ from pytensor.compile import SharedVariable
 from pytensor.graph import Constant, FunctionGraph, graph_replace, vectorize_graph
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.rewriting.utils import rewrite_graph
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.traversal import ancestors, toposort
 from pytensor.scan.op import Scan
 from pytensor.tensor.random.type import RandomType
 
 from bayesapprox.numerics.arrays import Array, blocks
+from bayesapprox.posteriors.libraries.pymc.contents import Contents
 from bayesapprox.posteriors.program import FunctionCache
 
 #: A compiled function keeps its working memory between calls.
@@ -26,27 +27,42 @@ UNCOMPILED = "FAST_COMPILE"
 
 
 class Graphs:
-    """Compiles graphs of a model when they are first used, with its data as they were when this was made."""
+    """Compiles graphs of a model when they are first used. Its data are their last inputs, so they serve other data."""
 
-    def _copy_data(self, model: Any) -> None:
-        """So that a later pm.set_data changes nothing here."""
+    model: Contents
+    #: The value of each of the model's `inputs`.
+    data: Mapping[Any, Array]
+
+    def _begin(self, model: Contents) -> None:
+        self.model = model
+        self.data = {v: model.values[v] for v in model.inputs}
         self._compiled = FunctionCache()
-        shared = [v for v in ancestors(list(model.named_vars.values())) if isinstance(v, SharedVariable)]
-        self._data = {v: v.get_value() for v in shared if isinstance(v.type, pt.TensorType) or _has_dims(v)}
+        self._data_inputs = {v: pt.tensor(v.name, dtype=v.dtype, shape=v.type.shape) for v in model.inputs}
 
-    def with_own_data(self, graphs: Sequence[Any], inputs: Mapping[Any, Any] | None = None) -> list[Any]:
-        """With the data as they were, apart from those that become `inputs`."""
-        values = {v: pt.as_tensor(value) for v, value in self._data.items()} | dict(inputs or {})
+    def with_inputs(self, graphs: Sequence[Any], inputs: Mapping[Any, Any] | None = None) -> list[Any]:
+        """Without shared data. Those that are not among the given `inputs` become the usual inputs, or constants."""
+        constants = {v: pt.as_tensor(value) for v, value in self.model.values.items() if v not in self._data_inputs}
+        values = constants | self._data_inputs | dict(inputs or {})
+        # PyMC may have cloned a shared variable, and a clone has the same container.
+        originals = {id(v.container): v for v in self.model.values}
+        for v in ancestors(graphs):
+            if isinstance(v, SharedVariable) and id(v.container) in originals:
+                values[v] = values[originals[id(v.container)]]
         replaced = {v: like(v, value) if _has_dims(v) else value for v, value in values.items()}
         return plain(graph_replace(list(graphs), replaced, strict=False))
 
-    def function(self, key: Hashable, build: Callable[[], tuple[Sequence[Any], Sequence[Any]]]) -> Any:
-        """Compiled from the inputs and outputs that `build` gives."""
-        with ONE_AT_A_TIME:
-            return self._compiled.get(key, lambda: self._compile(*build()))
+    def evaluate(
+        self, key: Hashable, build: Callable[[], Any], *arguments: Array, mode: str | None = UNCOMPILED
+    ) -> Any:
+        """The outputs that `build` gives, at these values of its inputs."""
+        with ONE_AT_A_TIME, np.errstate(all="ignore"):
+            function = self._compiled.get(key, lambda: self._compile(*build(), mode))
+            _seed(function, 0)
+            return function(*arguments, *self.data.values())
 
     def _compile(self, inputs: Sequence[Any], outputs: Sequence[Any], mode: str | None = None) -> Any:
-        outputs = self.with_own_data(outputs)
+        inputs = [*inputs, *self._data_inputs.values()]
+        outputs = self.with_inputs(outputs)
         # With generators of its own, it leaves the model's as they are.
         rngs = [v for v in ancestors(outputs) if isinstance(v, SharedVariable) and isinstance(v.type, RandomType)]
         outputs = graph_replace(outputs, [(v, pytensor.shared(np.random.default_rng(0))) for v in rngs], strict=False)
@@ -63,21 +79,72 @@ class Graphs:
 
         def made() -> tuple[Any, bool]:
             (x, *others), outputs = build()
-            batch, outputs = pt.dmatrix(), unchecked(self.with_own_data(outputs))
+            batch, outputs = pt.dmatrix(), unchecked(self.with_inputs(outputs))
             if any(isinstance(v.owner.op, Scan) for v in ancestors(outputs) if v.owner):  # too slow in Python
                 return self._compile([x, *others], outputs), False
             try:  # an output that does not depend on x must still have a row for each
                 batched = vectorize_graph([out + pt.zeros_like(x[0], dtype=out.dtype) for out in outputs], {x: batch})
-            except (NotImplementedError, ValueError):
+            except (NotImplementedError, TypeError, ValueError):  # A sparse product raises TypeError.
                 return self._compile([x, *others], outputs, UNCOMPILED), False
             return self._compile([batch, *others], batched, UNCOMPILED), True
 
         with ONE_AT_A_TIME, np.errstate(all="ignore"):
             (function, batched), X = self._compiled.get(key, made), np.array(X, float, order="C")
-            for i, rng in enumerate(function.get_shared()):
-                rng.set_value(np.random.default_rng([seed, i]), borrow=True)
+            _seed(function, seed)
+            shared = *shared, *self.data.values()
             found = [function(x, *shared) for x in ([X[part] for part in blocks(len(X), 1, 512)] if batched else X)]
         return [np.concatenate(part) if batched else np.array(part) for part in zip(*found, strict=True)]
+
+
+class Hoisted:
+    """A compiled function of one point. The parts that depend on the data alone are computed once for each data set.
+
+    The log factorials of a Poisson likelihood, for one, cost more than the rest of its gradient.
+    """
+
+    def __init__(self, graphs: Graphs, inputs: Sequence[Any], output: Any) -> None:
+        of_data = set(graphs._data_inputs.values())
+        varying = set(inputs)
+        used = []
+        for node in toposort([output]):
+            if not varying.isdisjoint(node.inputs):
+                varying.update(node.outputs)
+                used += node.inputs
+            elif not of_data.isdisjoint(node.inputs):
+                of_data.update(node.outputs)
+        fixed = [v for v in dict.fromkeys(used) if v in of_data and v.owner and type(v.type) is pt.TensorType]
+        stand_ins = [v.type() for v in fixed]
+        late = graph_replace(output, dict(zip(fixed, stand_ins, strict=True)), strict=False)
+        self._early = graphs._compile([], fixed, UNCOMPILED) if fixed else None
+        self._late = graphs._compile([*inputs, *stand_ins], [late])
+        if hasattr(self._late.vm, "allow_gc"):  # Its working arrays are then kept, and not allocated at each call.
+            self._late.vm.allow_gc = False
+
+    def prepare(self, data: Sequence[Array]) -> list[Array]:
+        with ONE_AT_A_TIME, np.errstate(all="ignore"):
+            return [*(map(np.array, self._early(*data)) if self._early else ()), *data]
+
+    def __call__(self, found: Array, X: Array, *others: Array) -> None:
+        """Fill a row of `found` for each x in X. `others` are the other inputs, followed by what `prepare` gave."""
+        # The function's own call costs as much as a small model does, so its machine is run directly.
+        point, *other_cells = (cell.storage for cell in self._late.input_storage)
+        output = self._late.output_storage[0].storage
+        run = self._late.vm
+        with ONE_AT_A_TIME:
+            for cell, value in zip(other_cells, others, strict=False):
+                cell[0] = value
+            for i, x in enumerate(X):
+                point[0] = x
+                try:
+                    run()
+                    found[i] = output[0]
+                except (ValueError, AssertionError):  # A matrix that is not positive definite raises these.
+                    found[i] = np.nan
+
+
+def _seed(function: Any, seed: int) -> None:
+    for i, rng in enumerate(function.get_shared()):
+        rng.set_value(np.random.default_rng([seed, i]), borrow=True)
 
 
 def copied(graphs: Sequence[Any]) -> Any:
@@ -126,11 +193,6 @@ def is_index(variable: Any, node: Any) -> bool:
 
 def joined(values: Iterable[Any]) -> Any:
     return pt.concatenate([value.ravel() for value in plain(list(values))])
-
-
-def evaluated(graph: Any) -> Array:
-    """Of a graph without inputs, computed in Python, which takes no compiler."""
-    return np.asarray(plain([graph])[0].eval(mode=UNCOMPILED))
 
 
 def is_fixed(variable: Any) -> bool:

@@ -1,5 +1,6 @@
 """The observed variable of a PyMC model, row by row."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,8 +10,7 @@ import pytensor.tensor as pt
 from pymc.distributions.continuous import PositiveContinuous, UnitContinuous
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.logprob.abstract import MeasurableOp
-from pytensor.compile import SharedVariable
-from pytensor.graph import graph_replace, vectorize_graph
+from pytensor.graph import vectorize_graph
 from pytensor.graph.traversal import ancestors, toposort, truncated_graph_inputs
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape
@@ -18,7 +18,7 @@ from pytensor.tensor.shape import Shape
 from bayesapprox.models.supports import Classes, Counts, Real, Support
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.posteriors.libraries.pymc import bambi, normalised
-from bayesapprox.posteriors.libraries.pymc.graphs import ONE_AT_A_TIME, evaluated, is_fixed, is_index, plain, unchecked
+from bayesapprox.posteriors.libraries.pymc.graphs import is_fixed, is_index, plain, unchecked
 from bayesapprox.posteriors.libraries.pymc.model import Model
 from bayesapprox.posteriors.program import Observed, censored
 
@@ -44,23 +44,24 @@ class PyMCObserved(Observed):
     advice = "put every array that has one entry a row in a pm.Data"
 
     @classmethod
-    def of(cls, program: Model, model: Any, rv: Any) -> "PyMCObserved | str":
-        parts = list(normalised.parts(model, rv))
+    def of(cls, program: Model, rv: Any) -> "PyMCObserved | str":
+        parts = list(normalised.parts(program.model, rv))
         if rv.ndim > 1 or getattr(plain([rv])[0].owner.op, "ndim_supp", 0):
             return f"{rv.name!r} is not one number a row"
         if rv.dtype == "float64" and any(isinstance(op, pm.Censored) for op in parts):
             return censored(rv.name)
-        return cls(program, model, rv)
+        return cls(program, rv)
 
-    def __init__(self, program: Model, model: Any, rv: Any) -> None:
-        self._program, self.name = program, rv.name
-        self.normalised = normalised.is_normalised(model, rv)
-        self.y = np.atleast_1d(evaluated(model.rvs_to_values[rv])).astype(float)
+    def __init__(self, program: Model, rv: Any) -> None:
+        self._program = program
+        self.name = rv.name
+        self.normalised = normalised.is_normalised(program.model, rv)
         # Its parents are replaced, while it stays a random variable.
         (self._rv,) = program.at([rv.owner.clone().outputs[rv.index]])
         op = self._rv.owner.op
-        self._find_inputs(model)
-        self.support, self._y, self._formulas = self._support(op), pt.dvector("y"), []
+        self._find_inputs()
+        self._y = pt.dvector("y")
+        self._formulas = []
         exact = [name for kind, name in _FAMILIES.items() if isinstance(op, kind)]
         self.family = exact[0] if exact else "other"
         if self.family == "binary":
@@ -77,22 +78,42 @@ class PyMCObserved(Observed):
             self._leaves = [v for v in needed if v is not self._y and not is_fixed(v)]
             for kind in [kind for kind in _MOMENTS if isinstance(op, kind)]:
                 self._formulas = list(_MOMENTS[kind](*op.dist_params(self._rv.owner)))
-        self._by_row = [self._shape(v)[:1] == self.y.shape for v in self._leaves + self._formulas]
+        self._read_data()
 
-    def _support(self, op: Any) -> Support:
-        if isinstance(op, pm.Bernoulli | pm.Categorical):
-            return Classes(2 if isinstance(op, pm.Bernoulli) else self._shape(op.dist_params(self._rv.owner)[0])[-1])
+    def on(self, program: Model) -> "PyMCObserved":
+        """In the same model with other data."""
+        other = copy.copy(self)
+        other._program = program
+        other.inputs = {v.name: program.data[v] for v in program.model.data_vars}
+        other._read_data()
+        return other
+
+    def _read_data(self) -> None:
+        program = self._program
+        self.y = np.atleast_1d(program.observed_values[self.name]).astype(float)
+
+        def build() -> tuple[list[Any], list[Any]]:
+            return [program.w], [v.shape for v in self._leaves + self._formulas]
+
+        shapes = [tuple(shape) for shape in program.evaluate("shapes", build, program.constrain(program.start))]
+        self._by_row = tuple(shape[:1] == self.y.shape for shape in shapes)
+        self.support = self._support(self._rv.owner.op, shapes)
+
+    def _support(self, op: Any, shapes: Sequence[tuple[int, ...]]) -> Support:
+        if self.family in ("binary", "classes"):
+            return Classes(2 if self.family == "binary" else int(shapes[0][-1]))
         if self._rv.dtype != "float64":
             return Counts()
         if isinstance(op, PositiveContinuous):
             return Real(0)
         return Real(0, 1) if isinstance(op, UnitContinuous) else Real()
 
-    def _find_inputs(self, model: Any) -> None:
+    def _find_inputs(self) -> None:
         """The `inputs`, a variable for each, and the parts of the graph that each set of them replaces."""
-        data: list[Any] = [v for v in model.data_vars if isinstance(v, SharedVariable)]
+        model = self._program.model
+        data = model.data_vars
         formula = self._program.formula
-        self.inputs = {v.name: v.get_value() for v in data} if formula is None else bambi.design(formula)
+        self.inputs = {v.name: self._program.data[v] for v in data} if formula is None else bambi.design(formula)
         self._variables = {
             name: pt.tensor(dtype=str(a.dtype), shape=(None,) * a.ndim) for name, a in self.inputs.items()
         }
@@ -107,6 +128,8 @@ class PyMCObserved(Observed):
         graphs = [graph for graph, _ in bambi.arrays_in_graph(formula, self._variables, pt.concatenate)]
         found = {}
         for constant, use in bambi.uses(model, model[self.name]).items():
+            if not isinstance(constant.data, np.ndarray):  # SPARSE_DOT joins all the groups in one sparse matrix.
+                continue
             values = constant.data.squeeze()
             equal = [i for i, (array, _) in enumerate(arrays) if np.array_equal(values, np.squeeze(array))]
             if len(equal) > 1 or (values == 1).all():  # a group's intercept has a column of ones, which is no input
@@ -140,11 +163,6 @@ class PyMCObserved(Observed):
             fault = f"they lack the column {error}" if isinstance(error, KeyError) else error
             raise ValueError(f"The formula cannot be applied to the new rows: {fault}") from None
 
-    def _shape(self, graph: Any) -> tuple[int, ...]:
-        (shape,) = self._program.with_own_data([graph.shape])
-        start = self._program.constrain(self._program.start)
-        return tuple(evaluated(graph_replace(shape, {self._program.w: pt.as_tensor(start)}, strict=False)).tolist())
-
     def pointwise(self, W: Array) -> Array:
         return np.array([self._program.term(self.name, w).ravel() for w in W])
 
@@ -155,13 +173,16 @@ class PyMCObserved(Observed):
         program, variables = self._program, {name: self._variables[name] for name in data or ()}
 
         def build() -> tuple[list[Any], list[Any]]:
-            rows, inputs = pt.lvector("index"), list(variables.values())
+            rows = pt.lvector("index")
+            count = pt.lscalar("count")
+            inputs = list(variables.values())
             replaced = {old: new for old, new in self._replaced.items() if set(inputs) & set(ancestors([new]))}
-            graphs = read(rows.shape[0]) if data else [graph[rows] for graph in read(len(self.y))]
-            return [program.w, rows, *inputs], program.with_own_data(graphs, replaced)
+            graphs = read(rows.shape[0]) if data else [graph[rows] for graph in read(count)]
+            return [program.w, rows, count, *inputs], program.with_inputs(graphs, replaced)
 
         arrays = [array.astype(variables[name].dtype, "C", "same_kind") for name, array in (data or {}).items()]
-        return program.mapped((read.__name__, *variables), build, W, index.astype("int64"), *arrays, seed=seed)
+        key = read.__name__, self._by_row, *variables
+        return program.mapped(key, build, W, index.astype("int64"), np.array(len(self.y), "int64"), *arrays, seed=seed)
 
     def parameters(self, W: Array, data: Mapping[str, Array] | None, index: Array) -> list[Array]:
         def parameters(rows: Any) -> list[Any]:
@@ -194,8 +215,7 @@ class PyMCObserved(Observed):
             return [grid, *inputs], [vectorize_graph(self._log_prob, batched | {self._y: grid[..., None]})[..., 0]]
 
         arrays = [np.ascontiguousarray(part) for part in [y.astype(float), *parameters[: len(self._leaves)]]]
-        with ONE_AT_A_TIME:
-            return self._program.function("log_prob", build)(*arrays)[0]
+        return self._program.evaluate(("log_prob", self._by_row), build, *arrays, mode=None)[0]
 
     def moments(self, parameters: Sequence[Array]) -> Sequence[Array] | None:
         return [part.ravel() for part in parameters[-2:]] if self._formulas else None

@@ -1,8 +1,9 @@
 """A PyMC or Bambi model under the bridges' contract."""
 
+import contextlib
 import copy
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pymc as pm
@@ -16,43 +17,112 @@ from pytensor.graph.traversal import ancestors
 from bayesapprox.core import calls
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.posteriors.libraries.pymc import bambi, normalised
-from bayesapprox.posteriors.libraries.pymc.graphs import ONE_AT_A_TIME, copied
+from bayesapprox.posteriors.libraries.pymc.contents import Contents
+from bayesapprox.posteriors.libraries.pymc.graphs import ONE_AT_A_TIME, Hoisted, copied
 from bayesapprox.posteriors.libraries.pymc.model import Model
 from bayesapprox.posteriors.libraries.pymc.observed import PyMCObserved
-from bayesapprox.posteriors.program import Derives, Program, Splits, Target, discrete_latent, minibatch
+from bayesapprox.posteriors.program import Derives, FunctionCache, Splits, Target, discrete_latent, minibatch
 
 
 class PyMCProgram(Model, Splits, Derives):
     library = "PyMC"
 
-    def __init__(self, model: Any, prior_terms: Iterable[str], target: str | None) -> None:
-        centres: bambi.Centres = {}
-        hidden: Sequence[str] = ()
+    def __init__(self, model: Any, prior_terms: Iterable[str], target: str | None, init: Mapping[str, Any]) -> None:
+        self._centres = {}
+        self._hidden: Sequence[str] = ()
         self.name = getattr(model, "name", "") or "model"
         formula = model if bambi.is_model(model) else None
         if formula is not None:
             self.library, self.name = "Bambi", model.formula.main
-            model, centres, hidden = bambi.opened(model)
+            model, self._centres, self._hidden = bambi.opened(model)
         _check(model)
         self._sort_terms([term.name for term in model.potentials], prior_terms, "Potential")
         self.observed_names = tuple(rv.name for rv in model.observed_RVs)
-        self._lay_out(model, centres, hidden)
-        self._compiled.get("formula", lambda: formula)  # it holds its author's whole namespace, so it is never pickled
-        self.log_prior_mass = None if self.prior_terms else normalised.log_prior_mass(model)
-        self.no_evidence = normalised.no_evidence(model)
-        self._choose_target(target, lambda name: PyMCObserved.of(self, model, model[name]))
+        self._target = target
+        self._begin(Contents(model))
+        self._compiled.get("formula", lambda: formula)  # It holds its author's whole namespace, so it is never pickled.
+        #: Holds the models whose data give the weights other shapes, each with what was compiled for it.
+        self._relatives = FunctionCache()
+        self._name_axes(self._hidden)
+        self.log_prior_mass = None if self.prior_terms else normalised.log_prior_mass(self.model)
+        self.no_evidence = normalised.no_evidence(self.model)
+        self._build(self._read_data())
+        self._start_at(init)
+        self._keep_init(init)
 
-    def with_data(self, named: Mapping[str, Any]) -> "Program":
-        raise NotImplementedError
+    def _keep_init(self, init: Mapping[str, Any]) -> None:
+        """Among the options, since a saved fit's model may have no density anywhere else."""
+        if init:
+            self.options = self.options | {"init": {name: np.asarray(value).tolist() for name, value in init.items()}}
+
+    def _build(self, free_shapes: Mapping[str, tuple[int, ...]]) -> None:
+        """The graphs, which hold for any data that leave the weights these shapes."""
+        self._prepared = FunctionCache()
+        self._build_transform(free_shapes)
+        self._build_density(self._hidden)
+        self._choose_target(self._target, lambda name: PyMCObserved.of(self, self.model[name]))
+
+    def with_data(self, named: Mapping[str, Any]) -> Self:
+        init = self.options.get("init", {})
+        try:
+            other = self._remade(named) if self.library == "Bambi" else self._on(self.model.replaced(self.data, named))
+            other._try_shapes()
+        except (IndexError, AssertionError) as error:
+            raise _misfit(error) from None
+        with contextlib.suppress(ValueError):  # A start that the new data rule out gives way to the model's own.
+            other._start_at(init)
+        other._keep_init(init)
+        return other
+
+    def _on(self, data: Mapping[Any, Array]) -> Self:
+        other = copy.copy(self)
+        other.data = data
+        free_shapes = other._read_data()
+
+        def rebuilt() -> Self:
+            relative = copy.copy(other)
+            relative._compiled = FunctionCache()
+            relative._build(free_shapes)
+            return relative
+
+        if other.shapes != self.shapes:
+            return self._relatives.get(tuple(other.shapes.values()), rebuilt)._on(data)
+        other._prepared = FunctionCache()
+        if isinstance(self.observed, PyMCObserved):
+            other.observed = self.observed.on(other)
+        return other
+
+    def _remade(self, named: Mapping[str, Any]) -> Self:
+        """Bambi writes its data, and priors that it has scaled to them, into the graph."""
+        from bayesapprox.posteriors.libraries.pymc import bambi_data
+
+        if self.formula is None:
+            raise ValueError("A Bambi formula stays in the process that made it. Call from_pymc again in this one.")
+        priors = self._compiled.get("priors", bambi_data.chosen_priors, self.formula)
+        model = bambi_data.remade(self.formula, bambi_data.new_table(self.formula.data, named), priors)
+        return type(self)(model, self.prior_terms, self._target, {})
+
+    def _try_shapes(self) -> None:
+        """Later calls take any error of the compiled density for a point at which it is undefined."""
+        target = Target(True, np.ones(3), self.every_row)
+        if np.isnan(self.target_values(self.start[None], target)[0]):
+            for name in self._terms:
+                try:
+                    self.term(name, self.constrain(self.start))
+                except np.linalg.LinAlgError:
+                    continue
+                except ValueError as error:
+                    raise _misfit(error) from None
 
     def source(self) -> Any:
-        graphs = self.with_own_data([*self.at([*self._terms.values(), *self._derived.values()]), self._forward])
+        graphs = self.with_inputs([*self.at([*self._terms.values(), *self._derived.values()]), self._forward])
         # Copied, since which equal constants share their memory changes as PyTensor compiles.
         constants = [copy.deepcopy(v.data) for v in ancestors(graphs) if isinstance(v, Constant)]
-        return pytensor.dprint(graphs, file="str"), constants, list(self._terms), self.options, self.start
+        text = pytensor.dprint(graphs, file="str")
+        return text, constants, list(self.data.values()), list(self._terms), self.options, self.start
 
-    def _log_density(self, free: bool, has_prior: bool, has_likelihood: bool) -> tuple[list[Any], list[Any]]:
-        """Its one output is the value, followed by the gradient."""
+    def _log_density(self, free: bool, has_prior: bool, has_likelihood: bool) -> Hoisted:
+        """Its output is the value, followed by the gradient."""
         x = self._u if free else self.w
         powers, counts = pt.dvector("powers"), pt.dvector("counts")
         terms = dict(zip(self._terms, self.at(list(self._terms.values()), free), strict=True))
@@ -63,9 +133,9 @@ class PyMCProgram(Model, Splits, Derives):
         # A term without power is left out, since 0 · ∞ is not 0.
         parts = (prior, has_prior), (likelihood, has_likelihood), (self._jacobian, free)
         total = pt.add(pt.zeros(()), *(powers[i] * part for i, (part, wanted) in enumerate(parts) if wanted))
-        total = rewrite_pregrad(copied(self.with_own_data([total])).outputs[0])
+        total = rewrite_pregrad(copied(self.with_inputs([total])).outputs[0])
         gradient = pt.grad(total, x, disconnected_inputs="ignore") if self.has_gradient else x * np.nan
-        return [x, powers, counts], [pt.concatenate([total[None], gradient])]
+        return Hoisted(self, [x, powers, counts], pt.concatenate([total[None], gradient]))
 
     def target_values_and_gradients(self, X: Array, target: Target) -> Sequence[Array]:
         found = np.empty((len(X), 1 + X.shape[1]))
@@ -83,20 +153,20 @@ class PyMCProgram(Model, Splits, Derives):
             x = self.start if target.free else self.constrain(self.start)
             return calls.seconds_a_call(self._one_row, x, *target)
 
-        return self._compiled.get("seconds", seconds) > calls.SLOW_CALL
+        return self._prepared.get("seconds", seconds) > calls.SLOW_CALL
 
     def _one_row(self, x: Array, *target: Any) -> Array:
         return self._rows(np.empty((1, 1 + len(x))), x[None], *target)[0]
 
     def _rows(self, found: Array, X: Array, free: bool, powers: Array, counts: Array) -> Array:
         form = free, bool(powers[0]), bool(powers[1])
-        function = self.function(("density", form), lambda: self._log_density(*form))
         with ONE_AT_A_TIME:
-            for i, x in enumerate(X):
-                try:
-                    (found[i],) = function(x, powers, counts)
-                except (ValueError, AssertionError):  # as a matrix that is not positive definite raises
-                    found[i] = np.nan
+            function = self._compiled.get(("density", form), self._log_density, *form)
+            try:
+                prepared = self._prepared.get(form, lambda: function.prepare(list(self.data.values())))
+            except ValueError as error:
+                raise _misfit(error) from None
+            function(found, X, powers, counts, *prepared)
         return found
 
     def derived(self, W: Array, names: Collection[str] | None = None) -> dict[str, Array]:
@@ -104,6 +174,13 @@ class PyMCProgram(Model, Splits, Derives):
             return {}
         found = self.mapped("deterministics", lambda: ([self.w], self.at(list(self._derived.values()))), W)
         return dict(zip(self._derived, found, strict=True))
+
+
+def _misfit(error: Exception) -> ValueError:
+    return ValueError(
+        "The data do not fit the model: an array has another length than those that it goes with, or an index is past "
+        f"the end. PyTensor says: {str(error).strip().splitlines()[0]}"
+    )
 
 
 def _check(model: Any) -> None:

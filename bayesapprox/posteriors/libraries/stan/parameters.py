@@ -11,10 +11,8 @@ and it is no part of the Jacobian, so that there is one mode at r = 1 both with 
 import re
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from scipy.special import expit
@@ -22,7 +20,7 @@ from scipy.special import expit
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.bounds import Bounds
 from bayesapprox.posteriors.libraries.stan.model import Model
-from bayesapprox.posteriors.program import Program, near, starting_values
+from bayesapprox.posteriors.program import Program, near, spans
 
 _INDEX = re.compile(r"\.(\d+)")
 _STEP = 1e-4
@@ -61,7 +59,7 @@ class Parameters(Program):
         self.free_sizes = {name: free[name] for name in found}
         self.start = np.zeros(model.param_unc_num())
         self._w_places = np.concatenate([at.ravel() for at in found.values()])
-        self._spans = dict(zip(found, _spans(at.size for at in found.values()), strict=True))
+        self._spans = dict(zip(found, spans(at.size for at in found.values()), strict=True))
         self._generic = self._generic_point()
         self._order_matrices()
         self._unit_vectors = self._find_unit_vectors()
@@ -70,7 +68,7 @@ class Parameters(Program):
 
     def _find_unit_vectors(self) -> list[Array]:
         """For each variable that is made of them, the places of their coordinates in u, (vectors, elements)."""
-        free = dict(zip(self.shapes, _spans(self.free_sizes.values()), strict=True))
+        free = dict(zip(self.shapes, spans(self.free_sizes.values()), strict=True))
         return [
             np.arange(len(self.start))[free[name]].reshape(-1, self.shapes[name][-1])
             for name, axis, fixed in self._invariants
@@ -102,28 +100,13 @@ class Parameters(Program):
             U[:, vectors] *= rng.lognormal(elements * variance, np.sqrt(variance), (len(U), count, 1))
         return U
 
-    def _start_at(self, init: Mapping[str, Any]) -> None:
-        """One variable at a time, since its bounds may depend on the earlier ones. The others keep their u."""
-        given = starting_values(init, self.shapes)
-        u = self.start.copy()
-        for name, free in zip(self.shapes, _spans(self.free_sizes.values()), strict=True):
-            if name not in given:
-                continue
-            model = self._map_up_to(name)
-            w = self.constrain(u)
-            for each in [name] if model else given:
-                w[self._spans[each]] = given[each].ravel()
-            if model:
-                found = np.zeros((1, len(u)))
-                earlier = self._in_stans_order(w)[:, : self._spans[name].stop]
-                found[:, : free.stop] = model.unconstrain(earlier, np.nan)
-                u[free] = self._from_stan(found)[0, free]
-            else:
-                u[free] = self.unconstrain(w)[free]
-            if not np.isfinite(u).all():
-                advice = "" if model else " Give a start to any parameter whose bounds depend on it, too."
-                raise ValueError(f"init[{name!r}] must lie strictly inside the parameter's constraints.{advice}")
-        self.start = u
+    def _unconstrain_up_to(self, name: str, w: Array) -> Array:
+        """Stan refuses the whole of w if any part of it is impossible."""
+        model = self._map_up_to(name)
+        if model is None:
+            return self.unconstrain(w)
+        found = model.unconstrain(self._in_stans_order(w)[:, : self._spans[name].stop], np.nan)
+        return self._from_stan(np.pad(found, [(0, 0), (0, len(self.start) - found.shape[1])]))[0]
 
     def _generic_point(self) -> Array:
         """A u with nothing special about it, on which to try the transform."""
@@ -141,7 +124,7 @@ class Parameters(Program):
         """In u, Stan lays out an array by rows and a matrix by columns. Moving a coordinate tells which it is."""
         order = np.arange(len(self.start))
         before = self.constrain(self._generic)
-        for (name, shape), free in zip(self.shapes.items(), _spans(self.free_sizes.values()), strict=True):
+        for (name, shape), free in zip(self.shapes.items(), spans(self.free_sizes.values()), strict=True):
             if len(shape) < 2 or min(shape[-2:]) < 2 or self.free_sizes[name] < np.prod(shape):
                 continue
             after = self.constrain(self._generic + _STEP * (np.arange(len(order)) == free.start + 1))
@@ -299,7 +282,3 @@ def spellings(label: str) -> list[str]:
     """Stan's label as its files have it, and with brackets as CmdStanPy has: `t[3].1[2]` or `t[3]:1[2]`."""
     parts = [part.replace(".", "[", 1).replace(".", ",") + "]" * ("." in part) for part in label.split(":")]
     return [label, ".".join(parts), ":".join(parts)]
-
-
-def _spans(sizes: Iterable[int]) -> list[slice]:
-    return [slice(a, b) for a, b in pairwise(np.cumsum([0, *sizes]))]
