@@ -17,6 +17,7 @@ from bayesapprox.cli import terminal
 from bayesapprox.cli.flags import ReadingFlags, TableFlags
 from bayesapprox.cli.own_model import NeedsTable, load_own_posterior, names_a_file
 from bayesapprox.cli.runs import Run
+from bayesapprox.comparison.planning import has_closed_form
 from bayesapprox.core.density import Density
 from bayesapprox.core.wording import option
 from bayesapprox.posteriors.libraries import BY_NAME
@@ -37,6 +38,8 @@ class _Many(NamedTuple):
     datasets: Mapping[str, Any]
     assumptions: list[str]
     subject: str | None = None
+    #: The default methods, where they need not be chosen again for each data set.
+    methods: list[str] | None = None
 
 
 def compare_each(table: TableFlags, each: str, tempering: str | None, run: Run, as_json: bool, **options: Any) -> None:
@@ -49,6 +52,7 @@ def compare_each(table: TableFlags, each: str, tempering: str | None, run: Run, 
     with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
         many = _many(table, each, tempering)
         terminal.say(terminal.paragraphs(many.assumptions) + "\n", aside=True)
+        options["methods"] = options["methods"] or many.methods
         result = run.settled(ba.compare_many, many.posterior, many.datasets, seed=table.seed, **options)
     if (result.table.verdict == "failed").all():
         raise ValueError(f"No data set could be fitted. For {quote(result.table.dataset[0])}: {result.table.note[0]}")
@@ -80,8 +84,13 @@ def _many(table: TableFlags, each: str, tempering: str | None) -> _Many:
         said = f"Each of the {len(sheets):,} tables in {str(folder)!r} is fitted as if it were the only one."
         return _Many(partial(_table_posterior, options), sheets, [said], table.target)
     assert table.file
-    groups, model, assumptions = by_group(read_sheet(table.file, **reading), each, options)
-    return _Many(model, groups, assumptions, table.target)
+    groups, model, whole = by_group(read_sheet(table.file, **reading), each, options)
+    apart = (
+        f"The {len(groups):,} values of {quote(each)} are fitted apart. The model below was chosen from all the rows, "
+        "but each group has its own weights, scaling and noise, and its own rows may widen its prior."
+    )
+    methods = ["closed-form"] if has_closed_form(whole.posterior) else None
+    return _Many(model, groups, [apart, *whole.assumptions, *whole.notices], table.target, methods)
 
 
 def _folder(each: str, data: Path | None) -> Path:

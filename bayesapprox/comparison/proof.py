@@ -41,9 +41,13 @@ class Proof(NamedTuple):
         """Whether the plan gives the same numbers now."""
         if self.centre.shape != plan.posterior.unconstrained().init.shape:
             return False
+        now = self.again(plan, beta, tempering)
+        return _agree(now.densities, self.densities, _SAME_DENSITY) and _agree(now.quantities, self.quantities, 0.0)
+
+    def again(self, plan: Plan, beta: float, tempering: str) -> "Proof":
+        """At the same points."""
         points = _points(self.centre, self.spread, len(self.densities))
-        densities, quantities = _measured(plan, beta, tempering, points)
-        return _agree(densities, self.densities, _SAME_DENSITY) and _agree(quantities, self.quantities, 0.0)
+        return Proof(self.centre, self.spread, *_measured(plan, beta, tempering, points))
 
 
 def near_the_start(posterior: Density) -> Array:

@@ -87,8 +87,8 @@ class GroupModel:
         return problem.posterior
 
 
-def by_group(sheet: Sheet, column: str, options: dict[str, Any]) -> tuple[Groups, GroupModel, list[str]]:
-    """The groups of a long table, their model, and sentences on what was assumed. `options` are `from_table`'s."""
+def by_group(sheet: Sheet, column: str, options: dict[str, Any]) -> tuple[Groups, GroupModel, Problem]:
+    """The groups of a long table, their model, and the whole table's problem. `options` are `from_table`'s."""
     for role, name in options.items():
         if role in ("target", "exposure", "trials", "event", "frequency") and name and matches(name, [column]):
             raise ValueError(
@@ -101,11 +101,7 @@ def by_group(sheet: Sheet, column: str, options: dict[str, Any]) -> tuple[Groups
     frame = frame.set_axis(sheet.names, axis=1)
     used = [name for name in frame if name in (*encoding.sources, encoding.target.name, encoding.frequency)]
     model = GroupModel(options | _decided(whole, options), encoding.inputs)
-    apart = (
-        f"The {len(positions):,} values of {quote(column)} are fitted apart. The model below was chosen from all the "
-        "rows, but each group has its own weights, scaling and noise, and its own rows may widen its prior."
-    )
-    return Groups(frame[used], positions), model, [apart, *whole.assumptions, *whole.notices]
+    return Groups(frame[used], positions), model, whole
 
 
 def _whole(sheet: Sheet, positions: dict[str, np.ndarray], options: dict[str, Any]) -> Problem:

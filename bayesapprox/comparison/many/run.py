@@ -81,7 +81,8 @@ def compare_many(
     source = DataSets(datasets)
     sample = None if judged is None else _sample(source, whole(judged, "judged"), question.seed)
     kept = open_checkpoint(checkpoint, question)
-    work = EachDataSet(question, deadline, proves=kept is not None)
+    checks_workers = (executor is not None or n_jobs != 1) and not isinstance(posterior, Density)
+    work = EachDataSet(question, deadline, proves=kept is not None or checks_workers)
     with reporter(progress) as tell, Workers(work, n_jobs, executor) as workers:
         run = _Run(question, source, workers, kept, deadline, tell)
         run.judge(sample)
@@ -168,7 +169,7 @@ class _Run:
                     name = self._names.pop(outcome.position)
                     if outcome.proofs:
                         self._checkpoint.keep(name, outcome.to_keep())
-                self._outcomes[outcome.position] = outcome._replace(proofs=(), trial=None)
+                self._outcomes[outcome.position] = outcome._replace(proofs=())
                 if outcome.stopped:
                     self.stopped = outcome.stopped
                 finishes.append(time.monotonic())

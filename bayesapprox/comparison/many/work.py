@@ -27,8 +27,8 @@ from bayesapprox.posteriors.predicts import Predicts
 
 #: A point has no interval to judge, and the closed form stands alone where it applies.
 _NO_SHORTCUTS = "map", "mle", "closed-form"
-#: The points at which a data set's density is compared on resuming.
-_PROOF_POINTS = 128
+#: The points at which a data set's density is compared, on resuming and between processes.
+_PROOF_POINTS = 64
 
 
 class Job(NamedTuple):
@@ -57,10 +57,8 @@ class Outcome(NamedTuple):
     reason: str = ""
     #: What cut it short, if anything did.
     stopped: str | None = None
-    #: One for each β, if the outcome is finished and is to be kept in a checkpoint.
+    #: One for each β, if the outcome is finished, and a checkpoint or the check of a worker needs them.
     proofs: tuple[Proof, ...] = ()
-    #: Where a function made the posterior, its log density at a few points, by which a worker is checked.
-    trial: Array | None = None
 
     @classmethod
     def of(cls, job: Job, *fields: Any, **named: Any) -> "Outcome":
@@ -110,7 +108,7 @@ class Question:
 
 @dataclass(frozen=True)
 class EachDataSet(Work):
-    """With `proves`, outcomes have the proofs that a checkpoint needs."""
+    """With `proves`, outcomes have proofs."""
 
     question: Question
     deadline: float
@@ -140,14 +138,17 @@ class EachDataSet(Work):
 
     def confirms(self, job: Job, result: Outcome) -> bool:
         """A function is tried here only on a data set that a worker has finished, since another might crash or hang."""
-        if result.trial is None:
-            return isinstance(self.question.posterior, Density)
+        if isinstance(self.question.posterior, Density):
+            return True
+        if not result.proofs:
+            return False
 
         def here() -> Array:
-            return near_the_start(self.question.posterior_for(job.dataset.item))
+            sweep = self.question.planned(self.question.posterior_for(job.dataset.item), job.dataset.label)
+            return result.proofs[0].again(sweep.plan, *sweep.temperatures[0]).densities
 
         expected = here()
-        check_same(result.trial, expected, lambda: np.array_equal(expected, here(), equal_nan=True))
+        check_same(result.proofs[0].densities, expected, lambda: np.array_equal(expected, here(), equal_nan=True))
         return True
 
     def _outcome(self, job: Job, deadline: float) -> Outcome:
@@ -166,8 +167,6 @@ class EachDataSet(Work):
             rows = list(map(_outside_the_sample, rows, rounds))
         estimates = [row for done in rounds for row in _estimates(plan, done, job.shortcuts is not None)]
         outcome = Outcome.of(job, _size(posterior, item), tuple(rows), tuple(estimates))
-        if not isinstance(self.question.posterior, Density):
-            outcome = outcome._replace(trial=near_the_start(posterior))
         if any(done.stopped for done in rounds):
             return outcome._replace(stopped="max_seconds")
         if self.proves:
