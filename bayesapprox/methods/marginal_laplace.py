@@ -72,7 +72,7 @@ class MarginalLaplace:
         if error > WARNS_FROM:
             warnings.append(self._off(error, worst))
         diagnostics = {"hyperparameters": len(split.peak.theta), "nodes": integrated.nodes + drawn.components}
-        fit = Draws(
+        return Draws(
             density,
             drawn.points[None],
             None,
@@ -80,9 +80,8 @@ class MarginalLaplace:
             warnings=warnings,
             diagnostics=diagnostics | {"interval_error": error},
             log_evidence=evidence.known(density, integrated.surrogate.log_integral),
+            note=split.describe(),
         )
-        fit.note = split.describe()
-        return fit
 
     def _off(self, error: float, name: str) -> str:
         corrected = either("MarginalLaplace(corrected=True)", "corrected-marginal-laplace")

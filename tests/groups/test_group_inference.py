@@ -212,13 +212,15 @@ def test_the_reference_satisfies_steins_identity(name):
     posterior = ba.Posterior(*family(name, ba.Grouped(["g", "h"]), X, F, rng), ba.Ridge(0.5))
     reference, free = best_reference(posterior, None, rng), posterior.unconstrained()
     assert not reference.doubt
-    u = posterior.space.transform.unconstrain(reference.fit.nodes[0])
-    gradients = free.gradient(u)
-    products = np.array(
-        [part.mean(0) for part in np.array_split(np.c_[gradients, gradients * (u - u.mean(0)) + 1], 16)]
-    )
-    assert np.abs(products.mean(0) / stats.sem(products)).max() < 5.5
-    assert (np.abs(products.mean(0) - 1) / stats.sem(products))[len(u.T) :].max() > 10
+    centre, products = reference.fit.nodes[1] @ free.from_declared(reference.fit.nodes[0]), []
+    for replicate in reference.replicates:
+        points, weights = replicate.nodes
+        u = free.from_declared(points)
+        gradients = free.gradient(u)
+        products.append(weights @ np.c_[gradients, gradients * (u - centre) + 1])
+    errors = np.mean(products, axis=0) / stats.sem(products)
+    assert np.sqrt(np.mean(errors**2)) < 1.8 and np.abs(errors).max() < 7  # Student's t, with seven degrees of freedom
+    assert (np.abs(np.mean(products, axis=0) - 1) / stats.sem(products))[len(centre) :].max() > 10
 
 
 def test_the_default_verdict_covers_the_sd():

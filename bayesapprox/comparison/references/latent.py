@@ -1,19 +1,163 @@
-"""Chains that move a hierarchy's latent field along with the scales that it depends on."""
+"""The reference for a hierarchy: weighted points where its field is close to a known shape, and chains where not.
+
+It finds the latent structure and searches for other modes by itself, and shares nothing with `MarginalLaplace`'s fit.
+"""
 
 import numpy as np
+from scipy.special import ndtri
 
+from bayesapprox.comparison.references.base import Rung
 from bayesapprox.comparison.references.chains import Sampled
+from bayesapprox.core import policy
 from bayesapprox.core.density import Density
-from bayesapprox.core.errors import NotConverged
-from bayesapprox.inference.groups import has_groups
-from bayesapprox.inference.groups.sampler import GroupKernel
+from bayesapprox.core.doubts import Cause, Doubt
+from bayesapprox.core.errors import NotApplicable, NotConverged
+from bayesapprox.fits.approximation import Draws
+from bayesapprox.inference.latent.frames import Frames
+from bayesapprox.inference.latent.integrate import integrate
+from bayesapprox.inference.latent.kernel import LatentKernel
+from bayesapprox.inference.latent.split import find_split, looks_hierarchical
 from bayesapprox.inference.mcmc.sampler import Judged
+from bayesapprox.numerics.arrays import Array
+from bayesapprox.numerics.diagnostics import pareto_smooth
+from bayesapprox.numerics.draws import log_sum_exp, normalise
+
+#: The points of the field at each θ, and the values of θ that a replicate takes at once: at first, and at most.
+_POINTS_EACH, _FIRST_NODES, _MOST_NODES = 4, 32, 256
+#: The values of θ are stratified, and each counts as this many independent draws.
+_STRATIFIED = 2
+#: The surrogate of θ is only a proposal here, so it may be this rough, in widths of an interval.
+_ROUGH = 0.08
+
+
+class Latent(Rung):
+    """For a working copy without constraints, up to `limit` on its meter. Chains take over if the weights prove uneven.
+
+    Raises NotConverged if there is no latent field, or if the probes find what only a general search can deal with.
+    """
+
+    def __init__(
+        self, density: Density, rng: np.random.Generator, judged: Judged | None, min_ess: float, limit: float
+    ) -> None:
+        self._meter, self._rng, self._judged = density.meter, rng, judged
+        with self._meter.allowing((limit - self._meter.spent) / 4):
+            self._frames = _probed(density, rng)
+            self._rung: Rung = _Weighted(self._frames, rng)
+        self.reach(min_ess, limit)
+
+    def reach(self, min_ess: float, limit: float) -> None:
+        rung = self._rung
+        rung.reach(min_ess, limit)
+        if rung.has_failed and isinstance(rung, _Weighted):
+            try:
+                with self._meter.allowing(limit - self._meter.spent):
+                    kernel = LatentKernel(self._frames, self._rng)
+                rung = Sampled(kernel, lambda *_: kernel.doubts(), self._judged, min_ess, limit)
+            except NotConverged:
+                pass  # the weighted points keep their doubt, and the ladder goes on
+        self._rung, self.kind, self.fit, self.replicates = rung, rung.kind, rung.fit, rung.replicates
+        self.ess, self.cost, self.own_doubts = rung.ess, rung.cost, rung.own_doubts
+        self.note = f"Climbs from dispersed starts found one mode, and each hyperparameter's tails fall. {rung.note}"
 
 
 def latent_rung(
     density: Density, rng: np.random.Generator, judged: Judged | None, min_ess: float, limit: float
-) -> Sampled:
-    """For a working copy without constraints, up to `limit` on its meter. Raises NotConverged if it has no field."""
-    if not has_groups(density):
+) -> Rung:
+    return Latent(density, rng, judged, min_ess, limit)
+
+
+def _probed(density: Density, rng: np.random.Generator) -> Frames:
+    if not looks_hierarchical(density):
         raise NotConverged("No latent field was found.")
-    return Sampled(GroupKernel(density.declared, rng), lambda sampler, chains: [], judged, min_ess, limit)
+    try:
+        split = find_split(density, rng, None, corrected=True, thorough=True)
+    except NotApplicable as refusal:
+        raise NotConverged(str(refusal)) from refusal
+    if split.others:
+        density.findings.points += [density.to_declared(each.modes.points) for each in (split.peak, *split.others)]
+        raise NotConverged("The latent field has several modes.")
+    integrated = integrate(split.peak, rng, _ROUGH)
+    if integrated.shallowest and integrated.shallowest.depth < policy.LATENT_TAIL:
+        raise NotConverged("A hyperparameter's tail could not be followed far enough.")
+    return Frames(integrated, rng)
+
+
+class _Weighted(Rung):
+    """Each replicate has values of θ of its own, from a heavy-tailed proposal, with a few points of the field at
+    each."""
+
+    kind = "importance"
+    note = "Independent points were weighted, from a proposal fitted to the latent field."
+
+    def __init__(self, frames: Frames, rng: np.random.Generator) -> None:
+        self._frames, self._rng, self._density = frames, rng, frames.structure.density
+        #: In the declared coordinates, (replicates, nodes, points, d); and (replicates, nodes, points).
+        self._points = np.empty((policy.REPLICATES, 0, _POINTS_EACH, len(self._density.declared.space)))
+        self._log_weights = np.empty(self._points.shape[:3])
+        self.cost = 0
+        self._add(_FIRST_NODES)
+        self._publish()
+
+    def reach(self, min_ess: float, limit: float) -> None:
+        meter = self._density.meter
+        while self.ess < min_ess and not self.has_failed:
+            nodes = self._log_weights.shape[1]
+            wanted = max(nodes * (min_ess / self.ess - 1) * 1.3, _FIRST_NODES)
+            affordable = 0.7 * nodes * (min(limit, meter.limit) - meter.spent) / self.cost
+            if affordable < _FIRST_NODES:
+                break
+            self._add(2 ** int(np.log2(min(wanted, affordable, _MOST_NODES))))
+            self._test()
+        self._publish()
+
+    @np.errstate(all="ignore")
+    def _add(self, nodes: int) -> None:
+        frames, density, rng = self._frames, self._density, self._rng
+        structure, spent = frames.structure, density.meter.spent
+        points = np.empty((policy.REPLICATES, nodes, *self._points.shape[2:]))
+        log_weights = np.empty(points.shape[:3])
+        for own_points, own_weights in zip(points, log_weights, strict=True):
+            normals = _latin_normals(_POINTS_EACH * nodes, len(structure.field), rng).reshape(_POINTS_EACH, nodes, -1)
+            for part, frame in frames.at(*frames.surrogate.proposed(nodes, rng, stratified=True)):
+                free, found = frame.weighted(structure, normals[:, part])
+                free[found == -np.inf] = density.init
+                own_points[part] = density.to_declared(free).swapaxes(0, 1)
+                own_weights[part] = found.T
+        self._points = np.concatenate([self._points, points], axis=1)
+        self._log_weights = np.concatenate([self._log_weights, log_weights], axis=1)
+        self.cost += density.meter.spent - spent
+
+    def _test(self) -> None:
+        """Measure the effective sample size, and whether the weights are even enough to be trusted."""
+        log_weights = self._log_weights
+        weights = np.nan_to_num(normalise(log_weights.ravel())[0])
+        by_node = np.nan_to_num(normalise(log_sum_exp(log_weights).ravel())[0])
+        of_points = 1 / max(weights @ weights, 1e-300) if weights.any() else 0.0
+        self.ess = float(min(of_points, _STRATIFIED / max(by_node @ by_node, 1e-300)))
+        is_even = (
+            of_points >= policy.LEAST_LATENT_EFFICIENCY * len(weights)
+            and weights.max() * of_points <= policy.MOST_DRAWS_IN_A_POINT
+            and (
+                weights.max() * len(weights) <= policy.BOUNDED_WEIGHT
+                or pareto_smooth(log_weights.ravel())[1] <= policy.MOST_PARETO_K
+            )
+        )
+        fault = f"The reference's importance weights are too uneven (effective sample size {self.ess:.0f})."
+        self.own_doubts = [] if is_even else [Doubt(Cause.SAMPLER, fault)]
+
+    def _publish(self) -> None:
+        self._test()
+        density, d = self._density.declared, self._points.shape[3]
+        points, log_weights = self._points.reshape(policy.REPLICATES, -1, d), self._log_weights
+        self.replicates = [
+            Draws.weighted(density, own, own_weights.ravel(), method="reference")
+            for own, own_weights in zip(points, log_weights, strict=True)
+        ]
+        labels = {"method": "reference", "exact": True, "diagnostics": {"ess": self.ess}}
+        self.fit = Draws.weighted(density, points.reshape(-1, d), log_weights.ravel(), **labels)
+
+
+def _latin_normals(count: int, d: int, rng: np.random.Generator) -> Array:
+    """Exact standard normals (count, d), with one in each of `count` strata of every column."""
+    strata = rng.permuted(np.tile(np.arange(count, dtype=float), (d, 1)), axis=1).T
+    return ndtri((strata + rng.random((count, d))) / count)

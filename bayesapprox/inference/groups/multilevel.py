@@ -65,7 +65,7 @@ class Multilevel:
         if self.model.roughness or self.model.smoothed(1.0) is not None:
             raise NotApplicable(
                 "This energy's curvature is not continuous, so Laplace's method cannot integrate the group effects "
-                "out. Use a smooth family, such as student-t, or sample with nuts."
+                "out. Use corrected-marginal-laplace, or a smooth family such as student-t."
             )
 
     def weights(self, coefficients: Array, outer: Array, z: Array) -> Array:

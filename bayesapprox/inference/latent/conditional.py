@@ -12,9 +12,9 @@ from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.records import chosen, joined, rows_of
 from bayesapprox.numerics.sparse import Bordered
 
-#: Newton decrements, which are squared distances from the mode in its sds. A Hessian from within the first is the
-#: mode's own for our purposes, and steps with an old Hessian go on to the second.
-_CLOSE, _CLOSER = 1e-4, 1e-6
+#: Newton decrements, which are squared distances from the mode in its sds. Steps go on to one of these, and a Hessian
+#: from within ten times as much is taken for the mode's own.
+_CLOSE, _ROUGHLY = 3e-6, 0.02
 #: If one step leaves this share of the decrement, the log density is a parabola, whose Hessian is the same everywhere.
 _PARABOLA = 1e-9
 #: The Hessians that a search may take, without a guide and with one; and the times that a step may be cut.
@@ -41,21 +41,24 @@ class Conditional:
 
 
 @np.errstate(all="ignore")
-def conditional_modes(structure: Structure, starts: Array, guide: Bordered | None = None) -> Conditional:
+def conditional_modes(
+    structure: Structure, starts: Array, guide: Bordered | None = None, roughly: bool = False
+) -> Conditional:
     """By Newton's method from `starts` (k, d). A Hessian costs many gradients, so each serves for as long as its steps
-    gain enough. `guide` is the curvature at some θ nearby, which serves for the first of them."""
-    density, field = structure.density, structure.field
-    points = starts.copy()
+    gain enough. `guide` is the curvature at some θ nearby, which serves for the first of them. A mode that is wanted
+    only `roughly` takes fewer steps."""
+    density, field = structure.smooth, structure.field
+    points, close = starts.copy(), _ROUGHLY if roughly else _CLOSE
     heights, gradients = density.values_and_gradients(points)
     if guide is not None:
-        ascend(structure, guide, points, heights, gradients)
+        ascend(structure, guide, points, heights, gradients, close)
     places, finished, order = np.arange(len(points)), [], []
     for hessians_left in reversed(range(_MOST_HESSIANS if guide is None else _MOST_GUIDED)):
         hessians = structure.hessians(points, gradients)
         curvature, definite = _positive_definite(hessians)
         before, first_heights = _decrement(curvature, gradients[:, field]), heights.copy()
-        after_one_step = ascend(structure, curvature, points, heights, gradients)
-        found = definite & np.isfinite(heights) & ((before < _CLOSE) | (after_one_step < _PARABOLA * before))
+        after_one_step = ascend(structure, curvature, points, heights, gradients, close)
+        found = definite & np.isfinite(heights) & ((before < 10 * close) | (after_one_step < _PARABOLA * before))
         done = found | ~(heights > first_heights) | (hessians_left == 0)
 
         # So close to the mode, the last step is taken on trust.
@@ -101,7 +104,9 @@ def _positive_definite(hessians: Hessians) -> tuple[Bordered, Array]:
     return curvature, definite
 
 
-def ascend(structure: Structure, curvature: Bordered, points: Array, heights: Array, gradients: Array) -> Array:
+def ascend(
+    structure: Structure, curvature: Bordered, points: Array, heights: Array, gradients: Array, close: float = _CLOSE
+) -> Array:
     """Step by one `curvature`, changing the three arrays in place, until a new Hessian would be the cheaper way on.
 
     The steps' lengths are Barzilai and Borwein's. Returns each decrement after the first step.
@@ -109,7 +114,7 @@ def ascend(structure: Structure, curvature: Bordered, points: Array, heights: Ar
     field = structure.field
     whitened = curvature.pullback(gradients[:, field])
     decrement = np.square(whitened).sum(1)
-    moving = np.isfinite(heights) & (decrement > _CLOSER)
+    moving = np.isfinite(heights) & (decrement > close)
     lengths, after_one_step = np.ones(len(points)), decrement
     # Each step must cut the decrement to this share. The more a Hessian costs, the slower the progress may be.
     worthwhile = 1e-3 ** (1 / (structure.cost + 1))
@@ -119,7 +124,7 @@ def ascend(structure: Structure, curvature: Bordered, points: Array, heights: Ar
         direction, trying = curvature.draw(whitened), np.flatnonzero(moving)
         for _ in range(_MOST_CUTS):
             trial = structure.moved(points[trying], lengths[trying, None] * direction[trying])
-            values, slopes = structure.density.values_and_gradients(trial)
+            values, slopes = structure.smooth.values_and_gradients(trial)
             rose = (values >= heights[trying] - 1e-13 * np.abs(values)) & np.isfinite(slopes).all(1)
             rose &= np.isfinite(values)
             kept = trying[rose]
@@ -134,7 +139,7 @@ def ascend(structure: Structure, curvature: Bordered, points: Array, heights: Ar
         relative_curvature = np.vecdot(whitened, whitened - new) / (lengths * decrement)
         lengths = np.where(relative_curvature > 0.1 / lengths, 1 / relative_curvature, 10 * lengths)
         new_decrement = np.square(new).sum(1)
-        moving &= (new_decrement > _CLOSER) & ((new_decrement < worthwhile * decrement) | (count == 0))
+        moving &= (new_decrement > close) & ((new_decrement < worthwhile * decrement) | (count == 0))
         whitened, decrement = new, new_decrement
         if count == 0:
             after_one_step = decrement

@@ -111,18 +111,46 @@ def corrected(structure: Structure, modes: Conditional, seed: int, start: Integr
     return Integral(log_marginal, quantiles, dependence)
 
 
+@dataclass(frozen=True, eq=False)
+class Margins:
+    """For each coordinate, a smooth rising map from a standard normal to t. It has these `places` and `slopes` at
+    SCORES, both (k, scores, n). The slope is linear between the scores, and constant beyond them."""
+
+    places: Array
+    slopes: Array
+
+    @classmethod
+    def through(cls, medians: Array, slopes: Array) -> "Margins":
+        places = _cumulative(slopes, SCORES[None, :, None])
+        return cls(places + (medians - places[:, len(SCORES) // 2])[:, None], slopes)
+
+    @classmethod
+    def of(cls, integral: Integral) -> "Margins":
+        """Of a corrected integral."""
+        quantiles = integral.quantiles
+        # A coordinate is wider than the mean field has it, since the others adapt to it.
+        widening = (1 - np.nan_to_num(integral.dependence).clip(0, _WEAK)[:, None]) ** -0.5
+        slopes = np.gradient(quantiles, SCORES, axis=1).clip(1e-3)
+        return cls.through(quantiles[:, len(SCORES) // 2], widening * slopes)
+
+    def at(self, normals: Array) -> tuple[Array, Array, Array]:
+        """For normals (…, k, n): t, its slope, and the slope of the log of that."""
+        (k, count, n), spacing = self.places.shape, SCORES[1] - SCORES[0]
+        inside = normals.clip(SCORES[0], SCORES[-1])
+        cell = ((inside - SCORES[0]) / spacing).astype(int).clip(0, count - 2)
+        index = (np.arange(k)[:, None] * count + cell) * n + np.arange(n)
+        offset, first = inside - SCORES[cell], self.slopes.take(index)
+        change = (self.slopes.take(index + n) - first) / spacing
+        slope = first + change * offset
+        t = self.places.take(index) + (first + slope) / 2 * offset + slope * (normals - inside)
+        return t, slope, change / slope * (normals == inside)
+
+
 def whitened_draws(integral: Integral, normals: Array) -> Array:
     """The t that standard normals (…, k, n) stand for."""
-    quantiles = integral.quantiles
-    if quantiles.shape[1] == 1:
-        return normals + quantiles[:, 0]
-    k, _, n = quantiles.shape
-    # A coordinate is wider than the mean field has it, since the others adapt to it.
-    position = (normals / np.sqrt(1 - integral.dependence.clip(0, _WEAK)) - SCORES[0]) / (SCORES[1] - SCORES[0])
-    cell = position.astype(int).clip(0, len(SCORES) - 2)
-    index = (np.arange(k)[:, None] * len(SCORES) + cell) * n + np.arange(n)
-    below, above = quantiles.take(index), quantiles.take(index + n)
-    return below + (position - cell) * (above - below)
+    if integral.quantiles.shape[1] == 1:
+        return normals + integral.quantiles[:, 0]
+    return Margins.of(integral).at(normals)[0]
 
 
 def evaluated(structure: Structure, modes: Conditional, t: Array) -> tuple[Array, Array]:

@@ -1,24 +1,31 @@
 """The latent structure of a model with `Grouped` effects, whose Hessian is known."""
 
 import copy
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 
+from bayesapprox.core.capabilities import SumOverRows
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.inference.groups.multilevel import Multilevel
 from bayesapprox.inference.latent.structure import Hessians, Structure
 from bayesapprox.numerics.arrays import Array
 
+#: A kink in a row's energy is rounded off over this share of the noise.
+_ROUNDING = 0.5
+
 
 class Analytic(Structure):
     """The sds, the correlations and the family's own weights are always in θ, and the effects never are."""
 
-    def __init__(self, density: Density) -> None:
-        self.density, self._problem = density, Multilevel(density)
-        problem = self._problem
-        problem.refuse_kinks()
+    def __init__(self, density: Density, corrected: bool) -> None:
+        self.density = self.smooth = density
+        if rounded := cast(SumOverRows, density.declared).smoothed(_ROUNDING):
+            self.smooth = rounded.unconstrained()
+        self._problem = problem = Multilevel(self.smooth)
+        if not corrected:
+            Multilevel(density).refuse_kinks()
         if problem.coefficient_prior.l1.any() or problem.coefficient_prior.space.constrained:
             raise NotApplicable(
                 "The coefficients' prior has a kink or a bound, which their Gaussian cannot follow. Use a Ridge, or "

@@ -1,6 +1,6 @@
 """The integral over θ, and draws from the mixture of the field's distributions that it weights."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.interpolate import PchipInterpolator
@@ -22,9 +22,11 @@ _FAR = 4.0
 _HIGHER, _MOST_CLIMBS = 1.5, 4
 #: Nodes are added until a round of them moves no interval by more than this share of its width, or for this many
 #: rounds. If the last still moved one by a larger share, there is no answer.
-_SETTLED, _MOST_ROUNDS, _UNSETTLED = 0.015, 7, 0.3
+_SETTLED, _MOST_ROUNDS, _UNSETTLED = 0.015, 8, 0.3
 #: The gradients in a Hessian, from which a round has fewer nodes.
 _COSTLY = 50
+#: The evaluations in a round that is cheap.
+_CHEAP_ROUND = 1000
 #: The share of the nodes at which the field may fail to be integrated out.
 _MOST_LOST = 0.25
 _LOST = "At many values of the hyperparameters the latent field is too far from Gaussian to integrate out. Use nuts."
@@ -59,7 +61,7 @@ class Integrated:
 
 
 @np.errstate(all="ignore")
-def integrate(marginal: Marginal, rng: np.random.Generator) -> Integrated:
+def integrate(marginal: Marginal, rng: np.random.Generator, settled: float = _SETTLED) -> Integrated:
     """Scan along each hyperparameter, and then add nodes wherever the surrogate puts mass, until it no longer
     changes."""
     meter = marginal.structure.density.meter
@@ -74,6 +76,7 @@ def integrate(marginal: Marginal, rng: np.random.Generator) -> Integrated:
     surrogate = Surrogate.fitted(copula, nodes, values, rng)
     least = 16 if marginal.structure.cost < _COSTLY else 8
     count, intervals = _power_of_two(np.clip(8 * m, least, 128)), surrogate.quantiles(LEVELS)
+    last_error = np.inf if settled <= _SETTLED else 0
     for _ in range(_MOST_ROUNDS):
         added, spent = surrogate.spread_nodes(count, rng), meter.spent
         nodes, values = np.vstack([nodes, added]), np.append(values, marginal(added))
@@ -82,8 +85,10 @@ def integrate(marginal: Marginal, rng: np.random.Generator) -> Integrated:
         surrogate = Surrogate.fitted(surrogate.refitted_copula(), nodes, values, rng)
         before, intervals = intervals, surrogate.quantiles(LEVELS)
         error = float((np.abs(intervals - before) / (intervals[2] - intervals[0])).max())
-        if error < _SETTLED:
+        # One round may change little by chance, so where rounds are cheap two in a row must.
+        if error < settled and (last_error < 1.5 * settled or meter.spent - spent > _CHEAP_ROUND):
             break
+        last_error = error
     if not error < _UNSETTLED:
         raise NotConverged(f"The integral over the hyperparameters did not settle in {len(nodes):,} nodes. Use nuts.")
     shallowest = min((tail for tail in tails if abs(tail.offset) > _FAR), key=lambda tail: tail.depth, default=None)
@@ -102,7 +107,7 @@ def _scans(peak: Marginal) -> tuple[Array, Array, Array, list[Tail]]:
     nodes, values = [peak.theta[None]], [peak.integral.log_marginal]
     profiles = [{0.0: values[0][0]} for _ in range(m)]
     tails = [Tail(axis, 0.0, 0.0) for axis in axes]
-    distances, going = np.zeros(2 * m), np.arange(2 * m)
+    distances, failures, going = np.zeros(2 * m), np.zeros(2 * m), np.arange(2 * m)
     for _ in range(_MOST_STEPS):
         along = axes[going]
         distances[going] += np.minimum(np.maximum(2 * sds[along], distances[going] / 2), 2.5 * peak.spans[along])
@@ -116,7 +121,8 @@ def _scans(peak: Marginal) -> tuple[Array, Array, Array, list[Tail]]:
             if not np.isnan(value):
                 profiles[axis][offset] = value
                 tails[scan] = Tail(axis, offset / peak.spans[axis], max(profiles[axis].values()) - value)
-        going = np.array([scan for scan in going[~np.isnan(values[-1])] if tails[scan].depth < _DEPTH], int)
+        failures[going] += np.isnan(values[-1])
+        going = np.array([scan for scan in going if tails[scan].depth < _DEPTH and failures[scan] < 2], int)
         if not len(going):
             break
     margins = np.column_stack([_margin(profile, sd) for profile, sd in zip(profiles, sds, strict=True)])
@@ -125,9 +131,12 @@ def _scans(peak: Marginal) -> tuple[Array, Array, Array, list[Tail]]:
 
 def _margin(profile: dict[float, float], sd: float) -> Array:
     """The quantiles at KNOTS of a density whose logarithm is known at a few offsets from the peak."""
+    top = max(profile.values())
+    profile = dict(profile)
+    for end, way in (min(profile), -1), (max(profile), 1):
+        if profile[end] > top - _DEPTH:  # a scan that was cut short is taken to go on falling
+            profile[end + way * max(abs(end), 4 * sd)] = top - _DEPTH
     offsets = np.array(sorted(profile))
-    if offsets[0] == 0 or offsets[-1] == 0:
-        return sd * KNOTS
     heights = np.array([profile[offset] for offset in offsets])
     grid = np.linspace(offsets[0], offsets[-1], 400)
     log_densities = PchipInterpolator(offsets, (heights - heights.max()).clip(-4 * _DEPTH))(grid)
@@ -154,7 +163,7 @@ def sample(integrated: Integrated, rng: np.random.Generator) -> Sample:
     Each component takes one stratum of each hyperparameter. Its draws of θ fill those strata, and its draws of the
     field come from its middle, moved by a regression of the field's mean on θ.
     """
-    marginal, surrogate = integrated.marginal, integrated.surrogate
+    marginal, surrogate = integrated.marginal, integrated.surrogate.refined(rng)
     structure = marginal.structure
     d, hyper, field = len(structure.density.space), structure.hyper, structure.field
     count = int(np.clip(2 ** np.floor(np.log2(_NUMBERS / d)), _LEAST_DRAWS, _MOST_DRAWS))
@@ -171,7 +180,6 @@ def sample(integrated: Integrated, rng: np.random.Generator) -> Sample:
     means, found, dependence = np.empty((k, len(field))), np.empty(k, bool), np.zeros(len(field))
     for part, modes, integral in marginal.batches(middles, smooth=False):
         found[part] = np.isfinite(integral.log_marginal)
-        integral = replace(integral, dependence=np.nan_to_num(integral.dependence))
         t = corrections.whitened_draws(integral, points[:, part, field])
         means[part] = modes.points[:, field]
         points[:, part, field] = means[part] + modes.curvature.draw(t)
@@ -188,9 +196,9 @@ def sample(integrated: Integrated, rng: np.random.Generator) -> Sample:
     for layer, own in zip(points, theta, strict=True):
         layer[:, field] += (features(own) - at_middles) @ slopes
         layer[:, hyper] = own
-    points = (points if found.all() else points[:, found]).reshape(-1, d)
-    rng.shuffle(points)
-    return Sample(points, k, float(1 - found.mean()), dependence)
+    kept = (points if found.all() else points[:, found]).reshape(-1, d)
+    rng.shuffle(kept)
+    return Sample(kept, k, float(1 - found.mean()), dependence)
 
 
 def _components(integrated: Integrated) -> int:

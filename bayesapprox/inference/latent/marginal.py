@@ -92,6 +92,13 @@ class Marginal:
             modes = conditional_modes(structure, self.predicted(theta[part]), guide)
             yield part, modes, self._integrated(modes, self.seed if smooth else self.seed + 1 + part.start, smooth)
 
+    def rough_modes(self, theta: Array) -> Iterator[tuple[slice, Conditional]]:
+        """At θ (k, m), some at a time, for work that needs no exact height."""
+        structure, guide = self.structure, None if self.is_gaussian else self.modes.curvature
+        footprint = structure.footprint + (structure.cost + 20 * (guide is not None)) * len(structure.field)
+        for part in blocks(len(theta), footprint, BATCH):
+            yield part, conditional_modes(structure, self.predicted(theta[part]), guide, roughly=True)
+
     def __call__(self, theta: Array) -> Array:
         """(k, m) → (k,), with NaN where the field's mode was not found."""
         return np.concatenate([integral.log_marginal for _, _, integral in self.batches(theta)])
@@ -122,7 +129,7 @@ def climb(here: Marginal) -> Marginal:
         # Differences that were taken on quite another scale than the sds must be taken again.
         stretches = np.linalg.svd(np.linalg.solve(before.root, here.root), compute_uv=False)
         is_measured = stretches.min() > 0.2 and stretches.max() < 10
-        higher = _line_search(here, step, slopes @ slopes) if slopes @ slopes > _PEAK else None
+        higher = _line_search(here, step, float(slopes @ slopes)) if slopes @ slopes > _PEAK else None
         stalls = 0 if higher else stalls + 1
         if stalls > (0 if is_measured else 2):
             return here

@@ -1,8 +1,11 @@
-"""A search for other modes of the field, from dispersed starts."""
+"""A search for other modes of the field and of θ, from dispersed starts."""
+
+from collections.abc import Iterator
 
 import numpy as np
 
-from bayesapprox.core.errors import NotConverged
+from bayesapprox.core import policy
+from bayesapprox.core.errors import NotConverged, OutOfEvaluations
 from bayesapprox.inference.latent.conditional import ascend, conditional_modes
 from bayesapprox.inference.latent.marginal import Marginal, climb
 from bayesapprox.numerics.arrays import Array
@@ -12,42 +15,70 @@ from bayesapprox.numerics.records import rows_of
 _DISTANCES = np.array([10, 30, 100, 300, 1000])
 #: A climb that comes this close to a mode, in sds of any whitened coordinate, has found it again.
 _SAME = 0.5
-#: Other modes are followed over θ if they are no more than this many nats lower, and at most this many of them.
-_DEPTH, _MOST_FOLLOWED = 30.0, 3
+#: θ is scattered this many spans from the peak, and looked at these shares of the way there.
+_REACH, _ALONG = 4.0, np.array([0.25, 0.5, 0.75, 1])
+#: The evaluations for that, in a fit and in a reference; and the nats by which a valley must be deep.
+_BRIEF, _THOROUGH, _VALLEY = 800, 4000, 1.0
+#: Of the starts of each kind that lead away from the peak, this many are climbed.
+_MOST_FOLLOWED = 3
 
 
 @np.errstate(all="ignore")
-def other_peaks(peak: Marginal, rng: np.random.Generator) -> list[Marginal]:
+def other_peaks(peak: Marginal, rng: np.random.Generator, thorough: bool) -> list[Marginal]:
     """This peak and any others that were found, the heaviest first."""
+    peaks = [peak]
+    # A mode of the field counts however light it is, since it may differ in many groups, of which each could go alone.
+    for starts, least_share in (
+        (_other_fields(peak, rng), 0),
+        (_beyond_valleys(peak, rng, thorough), policy.HEAVY_SHARE),
+    ):
+        for start in starts:
+            try:
+                other = climb(start)
+            except OutOfEvaluations:
+                raise
+            except NotConverged:
+                continue
+            if np.exp(other.log_mass - peak.log_mass) >= least_share and not any(_is_same(other, p) for p in peaks):
+                peaks.append(other)
+    return sorted(peaks, key=lambda each: -each.log_mass)
+
+
+def _other_fields(peak: Marginal, rng: np.random.Generator) -> Iterator[Marginal]:
+    """Other modes of the field at the peak's θ."""
     structure, anchor = peak.structure, peak.modes
     if structure.is_concave or peak.is_gaussian:
-        return [peak]
+        return
     points = _starts(peak, rng)
     heights, gradients = structure.density.values_and_gradients(points)
     ascend(structure, anchor.curvature, points, heights, gradients)
     points = points[np.isfinite(heights) & _is_apart(peak, points, gradients)]
     if not len(points):
-        return [peak]
+        return
 
-    modes = conditional_modes(structure, points)
-    sds = anchor.curvature.sd()
-    known, peaks = [anchor.points[0, structure.field]], [peak]
-    for row in np.argsort(-np.nan_to_num(modes.log_marginal, nan=-np.inf)):
-        if not modes.log_marginal[row] > anchor.log_marginal[0] - _DEPTH or len(known) > _MOST_FOLLOWED:
-            break
+    modes, sds = conditional_modes(structure, points), anchor.curvature.sd()
+    known = [anchor.points[0, structure.field]]
+    for row in np.flatnonzero(modes.found)[np.argsort(-modes.log_marginal[modes.found])]:
         x = modes.points[row, structure.field]
-        if (np.abs((x - np.array(known)) / sds).max(1) > _SAME).all():
+        if len(known) <= _MOST_FOLLOWED and (np.abs((x - np.array(known)) / sds).max(1) > _SAME).all():
             known.append(x)
-            try:
-                other = climb(Marginal.about(structure, rows_of(modes, [row]), peak.spans, peak.seed, peak.corrected))
-            except NotConverged:
-                continue
-            if not any(is_same(other, each) for each in peaks):
-                peaks.append(other)
-    return sorted(peaks, key=lambda each: -each.log_mass)
+            yield Marginal.about(structure, rows_of(modes, [row]), peak.spans, peak.seed, peak.corrected)
 
 
-def is_same(one: Marginal, other: Marginal) -> bool:
+def _beyond_valleys(peak: Marginal, rng: np.random.Generator, thorough: bool) -> Iterator[Marginal]:
+    """Scattered values of θ from which the straight way to the peak leads through a valley."""
+    m, structure = len(peak.theta), peak.structure
+    affordable = (_THOROUGH if thorough else _BRIEF) // (len(_ALONG) * (2 * structure.cost + 10))
+    count = int(np.clip(affordable, 2, (8 if thorough else 4) * m))
+    theta = peak.theta + _ALONG[:, None, None] * _REACH * peak.spans * rng.uniform(-1, 1, (count, m))
+    heights = np.concatenate([modes.log_marginal for _, modes in peak.rough_modes(theta.reshape(-1, m))])
+    heights = heights.reshape(len(_ALONG), count)
+    beyond = heights > np.fmin.accumulate(heights, axis=0) + _VALLEY
+    for place in np.argsort(-heights[beyond])[:_MOST_FOLLOWED]:
+        yield peak.moved_to(theta[beyond][place])
+
+
+def _is_same(one: Marginal, other: Marginal) -> bool:
     """Whether two climbs have found one peak. Each ends within an sd or so of it in θ."""
     field = one.structure.field
     gap = (one.modes.points - other.predicted(one.theta[None]))[:, field] / other.modes.curvature.sd()

@@ -59,26 +59,32 @@ def variable_of(name: str) -> str:
 def looks_hierarchical(density: Density) -> bool:
     """Whether a density without constraints seems to have a latent field, as a rule by its pattern alone."""
     sizes, rng = _variable_sizes(density), np.random.default_rng(0)
+    if has_groups(density):
+        return True
     if len(sizes) <= _LEAST_EFFECTS:
         return False
     try:
-        whole = _unsplit(density, sizes <= _FEW_ELEMENTS, rng)
+        whole = _unsplit(density, sizes <= _FEW_ELEMENTS, rng, corrected=False)
         effects = whole.split(np.empty(0, int)).pattern.size
-        scales = np.count_nonzero(_constraints(density)[0] & whole.shared)
-        # Where all the weights share terms, a single scale is only a regression's noise.
-        if effects < _LEAST_EFFECTS or not whole.shared.any():
-            return scales > 1 and sizes.max() > _FEW_ELEMENTS
-        return scales > 0 or len(find_split(density, rng, None, corrected=False).peak.theta) > 0
+        scales = int(np.count_nonzero(_constraints(density)[0] & whole.shared))
+        if effects >= _LEAST_EFFECTS and whole.shared.any():
+            return scales > 0 or len(find_split(density, rng, None, corrected=False).peak.theta) > 0
+        # All the weights share terms. A single scale with a Gaussian field is then only a regression's noise.
+        if not scales or sizes.max() <= _FEW_ELEMENTS:
+            return False
+        return scales > 1 or not find_split(density, rng, None, corrected=False).peak.is_gaussian
     except (NotApplicable, NotConverged):
         return False
 
 
 @np.errstate(all="ignore")
-def find_split(density: Density, rng: np.random.Generator, latent: Sequence[str] | None, corrected: bool) -> Split:
+def find_split(
+    density: Density, rng: np.random.Generator, latent: Sequence[str] | None, corrected: bool, thorough: bool = False
+) -> Split:
     """Of a density without constraints. `latent` names variables that must lie in the field."""
     named, sizes = _named(density, latent), _variable_sizes(density)
     few, scalars = sizes <= _FEW_ELEMENTS, sizes == 1
-    whole = _unsplit(density, few, rng)
+    whole = _unsplit(density, few, rng, corrected)
     hyper = _first_hyperparameters(whole, scalars, named)
     allowed = ~named & (whole.shared | (scalars & (scalars.sum() <= _MOST_HYPERPARAMETERS)))
     point, spans, seed = whole.start, np.ones(len(few)), int(rng.integers(2**62))
@@ -88,13 +94,22 @@ def find_split(density: Density, rng: np.random.Generator, latent: Sequence[str]
         structure, modes = first_mode(structure, point)
         peak = None
         if modes.found[0] and len(hyper):
-            peak = climb(Marginal.about(structure, modes, spans[hyper], seed, corrected and structure.is_independent))
+            peak = climb(
+                Marginal.about(
+                    structure,
+                    modes,
+                    spans[hyper],
+                    seed,
+                    corrected and (structure.is_independent or structure.has_kinks),
+                )
+            )
             if search is None:  # while the coefficients are in the field, where they are cheap to search
-                peak, *others = other_peaks(peak, rng)
+                peak, *others = other_peaks(peak, rng, thorough)
                 masses = np.exp([other.log_mass - peak.log_mass for other in others])
                 search = tuple(others), float(masses.sum() / (1 + masses.sum()))
             structure, modes = peak.structure, peak.modes
         influence, sds = _influence(structure, modes, rng)
+        influence *= not structure.has_kinks
         candidates = allowed if modes.found[0] else ~named & few
         joining = _joining(influence * candidates[structure.field], len(hyper), bool(modes.found[0]))
         if not len(joining):
@@ -141,11 +156,11 @@ def _named(density: Density, latent: Sequence[str] | None) -> Array:
     return named
 
 
-def _unsplit(density: Density, few: Array, rng: np.random.Generator) -> Structure:
+def _unsplit(density: Density, few: Array, rng: np.random.Generator, corrected: bool) -> Structure:
     if not density.has_gradient:
         raise NotApplicable("It needs the log density's gradient. Give LogDensity a gradient, or use laplace.")
     if has_groups(density):
-        return Analytic(density)
+        return Analytic(density, corrected)
     if density.declared.concave:
         raise NotApplicable("This model has no groups, nor any weight that sets the spread of others. Use laplace.")
     if density.roughness:

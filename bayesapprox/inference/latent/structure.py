@@ -52,6 +52,8 @@ class Structure(ABC):
     weights that many others depend on."""
 
     density: Density
+    #: The density whose modes and Hessians are taken: the same, unless that has kinks to be rounded off.
+    smooth: Density
     pattern: Pattern
     shared: Array
     hyper: Array
@@ -85,6 +87,11 @@ class Structure(ABC):
         return self.pattern.footprint + (len(self.field) - self.pattern.size + 1) * len(self.field)
 
     @property
+    def has_kinks(self) -> bool:
+        """Laplace's method then means nothing, but the correction needs only slopes."""
+        return self.smooth is not self.density
+
+    @property
     def is_independent(self) -> bool:
         """Whether no two weights of the field share a term."""
         return len(self.pattern) == len(self.field) == self.pattern.size
@@ -115,7 +122,8 @@ class Differenced(Structure):
     _colouring: Colouring
 
     def __init__(self, density: Density, few: Array, rng: np.random.Generator) -> None:
-        self.density, self._few, self._rng = density, few, rng
+        self.density = self.smooth = density
+        self._few, self._rng = few, rng
         self.scales = 1 + np.abs(density.init)
         self.required, self.start = np.zeros(len(few), bool), density.init
         self._set_graph(self._probed(density.init))

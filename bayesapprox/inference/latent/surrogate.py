@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy import linalg
-from scipy.special import ndtr, ndtri, stdtrit
+from scipy.special import betaln, huber, ndtr, ndtri, stdtrit
 
 from bayesapprox.numerics import draws
 from bayesapprox.numerics.arrays import Array, blocks
@@ -18,12 +18,18 @@ from bayesapprox.numerics.arrays import Array, blocks
 KNOTS = np.linspace(-2.5, 2.5, 11)
 _TABLE = np.linspace(-40, 40, 1601)
 #: The points come from Student-t scores, so that they reach any mass which the copula has missed.
-_DF = 6
+_DF, _FURTHEST = 6, 39
+#: Nodes and proposals follow these powers of the density. They so reach further into its tails, where intervals end.
+_NODE_POWER, _PROPOSAL_POWER = 0.6, 0.8
+#: A proposal keeps about one of those in this many, and at least this share of them anywhere.
+_THINNING, _LEAST_CHANCE = 3, 0.04
 #: The Gaussian process takes the likeliest of these length scales, in normal scores, and of these amplitudes, in nats.
 _LENGTHS, _AMPLITUDES = (2.0, 4.0, 9.0), (0.3, 3.0, 30.0)
 #: In nats: the error of a value in the bulk and of one that is unknown, and the depth below the bulk beyond which
 #: values are all alike.
 _NOISE, _UNKNOWN, _NEGLIGIBLE = 0.01, 2.0, 15.0
+#: The nats by which the remainder may rise above the nodes near it.
+_ABOVE = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,9 +72,10 @@ class Copula:
 
 @dataclass(frozen=True, eq=False)
 class Surrogate:
-    """Points θ (k, m) with `log_weights`, and the surrogate's own log density at each."""
+    """Points θ (k, m) with `log_weights`, and the surrogate's own log density of v at each."""
 
     copula: Copula
+    remainder: "_Remainder"
     points: Array
     log_weights: Array
     log_densities: Array
@@ -76,17 +83,44 @@ class Surrogate:
     @classmethod
     def fitted(cls, copula: Copula, nodes: Array, values: Array, rng: np.random.Generator) -> "Surrogate":
         """To the log densities `values` (j,) at `nodes` (j, m). A value may be −∞, or NaN where it is not known."""
-        from scipy.stats import qmc, t
-
         m, places = nodes.shape[1], copula.whitened(nodes)
-        heights = values + copula.at(places)[1]
-        top = np.nanmax(heights)
-        remainder = _Remainder(places, heights - top)
+        remainder = _Remainder(places, values + copula.at(places)[1])
+        return cls._weighted(copula, remainder, 2 ** min(11 + m, 14), rng)
 
-        v = stdtrit(_DF, qmc.Sobol(m, rng=rng).random(2 ** min(11 + m, 14)) + 2.0**-31).clip(-12, 12)
-        log_proposal = t.logpdf(v, _DF).sum(1)
-        log_densities = top + np.minimum(remainder(v) - np.vecdot(v, v) / 2, 1 + m / 2)
-        return cls(copula, copula.at(v)[0], log_densities - log_proposal, log_densities)
+    def refined(self, rng: np.random.Generator) -> "Surrogate":
+        """With more points, in more than two dimensions, where its quantiles would have a noise that shows."""
+        return self._weighted(self.copula, self.remainder, 2**16, rng) if self.points.shape[1] > 2 else self
+
+    @classmethod
+    def _weighted(cls, copula: Copula, remainder: "_Remainder", count: int, rng: np.random.Generator) -> "Surrogate":
+        v, log_proposal = _student_points(count, len(copula.root), rng, even=True)
+        log_densities = remainder.log_density(v)
+        # Truncating the weights keeps one far point from taking over (Ionides 2008).
+        log_weights = log_densities - log_proposal
+        for _ in range(3):
+            log_weights = np.minimum(log_weights, draws.log_sum_exp(log_weights) - np.log(len(v)) / 2)
+        return cls(copula, remainder, copula.at(v)[0], log_weights, log_densities)
+
+    def proposed(self, count: int, rng: np.random.Generator, stratified: bool) -> tuple[Array, Array]:
+        """Values of θ (count, m) for importance sampling or Metropolis, and their log density up to a constant.
+
+        They are Student-t points thinned to the surrogate, but never to less than a share of them, so that their tails
+        stay heavy. They are independent, unless they are `stratified`, which needs a `count` that is a power of 2.
+        """
+        m, enough = self.points.shape[1], 16 * count if stratified else count
+        flattened = self.log_weights - (1 - _PROPOSAL_POWER) * self.log_densities
+        ceiling = draws.log_sum_exp(flattened) + np.log(_THINNING / len(flattened))
+        kept, log_densities = np.empty((0, m)), np.empty(0)
+        while len(kept) < enough:
+            v, log_proposal = _student_points(2 ** (_THINNING * enough).bit_length(), m, rng, even=stratified)
+            log_ratios = _PROPOSAL_POWER * self.remainder.log_density(v) - log_proposal
+            chances = np.exp(log_ratios - ceiling).clip(_LEAST_CHANCE, 1)
+            accepted = rng.random(len(v)) < chances
+            kept = np.vstack([kept, v[accepted]])
+            log_densities = np.append(log_densities, (log_proposal + np.log(chances))[accepted])
+        which = _one_from_each_cell(kept[:enough], count, rng) if stratified else np.arange(count)
+        theta, log_jacobians = self.copula.at(kept[which])
+        return theta, log_densities[which] - log_jacobians
 
     @cached_property
     def weights(self) -> Array:
@@ -107,8 +141,9 @@ class Surrogate:
         return Copula.through(quantiles, _correlation(margins.scores(self.points).clip(-4, 4), self.weights))
 
     def spread_nodes(self, count: int, rng: np.random.Generator) -> Array:
-        """`count` points (a power of 2) from the density to the power 0.6, which reach further into its tails."""
-        return self._stratified(count, draws.normalise(self.log_weights - 0.4 * self.log_densities)[0], rng)
+        """`count` points (a power of 2) that cover the density and its tails."""
+        flattened = self.log_weights - (1 - _NODE_POWER) * self.log_densities
+        return self._stratified(count, draws.normalise(flattened)[0], rng)
 
     def strata(self, count: int, rng: np.random.Generator) -> Array:
         """The ranks (count, m) of a Latin hypercube that has the surrogate's own dependence."""
@@ -123,29 +158,44 @@ class Surrogate:
         return ranks(scores)
 
     def _stratified(self, count: int, weights: Array, rng: np.random.Generator) -> Array:
-        """One point from each of `count` cells of equal mass, made by halving along each axis in turn."""
         points = self.points[draws.resample(weights, 16 * count, rng)]
-        v, cells = self.copula.whitened(points), np.arange(len(points))[None]
-        for depth in range(count.bit_length() - 1):
-            order = np.argsort(v[cells, depth % v.shape[1]], axis=1)
-            cells = np.take_along_axis(cells, order, axis=1).reshape(2 * len(cells), -1)
-        return points[cells[np.arange(count), rng.integers(16, size=count)]]
+        return points[_one_from_each_cell(self.copula.whitened(points), count, rng)]
+
+
+def _student_points(count: int, m: int, rng: np.random.Generator, even: bool) -> tuple[Array, Array]:
+    """Points (count, m) with their log densities. They are `even` like a Sobol sequence, or else independent."""
+    from scipy.stats import qmc
+
+    v = stdtrit(_DF, qmc.Sobol(m, rng=rng).random(count) + 2.0**-31) if even else rng.standard_t(_DF, (count, m))
+    v = v.clip(-_FURTHEST, _FURTHEST)
+    return v, -((_DF + 1) / 2 * np.log1p(v * v / _DF) + np.log(_DF) / 2 + betaln(0.5, _DF / 2)).sum(1)
+
+
+def _one_from_each_cell(v: Array, count: int, rng: np.random.Generator) -> Array:
+    """Indices of `count` of the points v, one from each cell that comes of halving them along each axis in turn."""
+    cells = np.arange(len(v))[None]
+    for depth in range(count.bit_length() - 1):
+        order = np.argsort(v[cells, depth % v.shape[1]], axis=1)
+        cells = np.take_along_axis(cells, order, axis=1).reshape(2 * len(cells), -1)
+    return cells[np.arange(count), rng.integers(cells.shape[1], size=count)]
 
 
 class _Remainder:
-    """A Gaussian process for the log density in v, whose top is at 0, less that of a standard normal."""
+    """A Gaussian process for the log density in v, less what the copula leads one to expect."""
 
     def __init__(self, places: Array, heights: Array) -> None:
-        bulk, squares = places.shape[1] / 2 + 3, np.vecdot(places, places)
+        self._top = np.nanmax(heights)
+        heights = heights - self._top
+        bulk, expected = places.shape[1] / 2 + 3, _expected(places)
         # Far below the bulk a log density can fall off a cliff, and it matters only that it is low.
-        heights = np.maximum(heights, np.minimum(-bulk - _NEGLIGIBLE, -squares / 2))
+        heights = np.maximum(heights, np.minimum(-bulk - _NEGLIGIBLE, expected))
         noise = _NOISE + 0.02 * np.square((-heights - bulk).clip(0))
         # Where a value could not be computed, the fit must not stray far from the copula.
         noise[np.isnan(heights)] = _UNKNOWN
-        heights = np.where(np.isnan(heights), -squares / 2 - _UNKNOWN, heights)
-        targets = heights + squares / 2
+        heights = np.where(np.isnan(heights), expected - _UNKNOWN, heights)
+        targets = heights - expected
         self._level = np.average(targets, weights=1 / (0.1 + noise**2))
-        self._places, best = places, -np.inf
+        self._places, self._targets, best = places, targets, -np.inf
         distances = _squared_distances(places, places)
         for length in _LENGTHS:
             shape = 1 / (1 + distances / length**2)
@@ -156,13 +206,24 @@ class _Remainder:
                 if likelihood > best:
                     best, self._length, self._coefficients = likelihood, length, amplitude**2 * solved
 
-    def __call__(self, v: Array) -> Array:
+    def log_density(self, v: Array) -> Array:
+        """Of v. It is never far above the highest value that was seen."""
         found = np.empty(len(v))
         for part in blocks(len(v), len(self._places)):
             distances = _squared_distances(v[part], self._places)
+            # A trend that went on beyond the nodes would invent mass, so no value may be far above those nearby.
+            ceilings = (self._targets - distances).max(1) + distances.min(1) + _ABOVE
             distances += self._length**2
-            found[part] = np.reciprocal(distances, out=distances) @ self._coefficients
-        return self._level + self._length**2 * found
+            fitted = self._length**2 * (np.reciprocal(distances, out=distances) @ self._coefficients)
+            found[part] = np.minimum(self._level + fitted, ceilings)
+        heights = found + _expected(v)
+        return self._top + np.minimum(heights, 1 + v.shape[1] / 2)
+
+
+def _expected(v: Array) -> Array:
+    """A standard normal's log density, but with tails that fall along lines, so that a heavy one is no great
+    surprise."""
+    return -huber(3.0, v).sum(1)
 
 
 def _squared_distances(a: Array, b: Array) -> Array:
