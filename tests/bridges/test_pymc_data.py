@@ -1,5 +1,8 @@
 """PyMC and Bambi models on other data."""
 
+import pickle
+
+import cloudpickle
 import numpy as np
 import pandas as pd
 import pytest
@@ -60,7 +63,8 @@ def test_bambi_scales_its_default_priors_again_and_keeps_the_users():
         model.set_alias({"x": "slope"})
         return ba.from_pymc(model)
 
-    other = posterior(table(0, [1, 2])).with_data(data=table(4, [7, 8, 9]))
+    sent = pickle.loads(cloudpickle.dumps(posterior(table(0, [1, 2]))))
+    other = sent.with_data(data=table(4, [7, 8, 9]))
     fresh = posterior(table(4, [7, 8, 9]))
     assert other.names == fresh.names and other.log_density(fresh.init + 0.3) == approx(
         fresh.log_density(fresh.init + 0.3)

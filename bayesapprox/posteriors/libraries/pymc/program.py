@@ -3,6 +3,7 @@
 import contextlib
 import copy
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -94,13 +95,17 @@ class PyMCProgram(Model, Splits, Derives):
 
     def _remade(self, named: Mapping[str, Any]) -> Self:
         """Bambi writes its data, and priors that it has scaled to them, into the graph."""
-        from bayesapprox.posteriors.libraries.pymc import bambi_data
+        return type(self)(self._recipe.on(named), self.prior_terms, self._target, {})
 
-        if self.formula is None:
-            raise ValueError("A Bambi formula stays in the process that made it. Call from_pymc again in this one.")
-        priors = self._compiled.get("priors", bambi_data.chosen_priors, self.formula)
-        model = bambi_data.remade(self.formula, bambi_data.new_table(self.formula.data, named), priors)
-        return type(self)(model, self.prior_terms, self._target, {})
+    @cached_property
+    def _recipe(self) -> Any:
+        from bayesapprox.posteriors.libraries.pymc.bambi_data import Recipe
+
+        return Recipe(self.formula)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A Bambi model stays behind, so a worker gets the recipe for it."""
+        return vars(self) | ({} if self.formula is None else {"_recipe": self._recipe})
 
     def _try_shapes(self) -> None:
         """Later calls take any error of the compiled density for a point at which it is undefined."""
