@@ -9,6 +9,7 @@ kind of y, subclass `OutputModel`, as `poisson.py` does; `weibull.py` shows how 
 
 import inspect
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 #: What the target holds.
@@ -32,4 +33,8 @@ class Family:
 
     def takes(self, keyword: str) -> bool:
         """Whether its class has this argument, such as "offset"."""
-        return keyword in inspect.signature(self.model.__init__).parameters
+        return keyword in self._keywords
+
+    @cached_property
+    def _keywords(self) -> frozenset[str]:
+        return frozenset(inspect.signature(self.model.__init__).parameters)
