@@ -78,10 +78,17 @@ class GaussianGivenNoise(Transformed):
         self.root = root
         self.marginal = marginal
 
+    @cached_property
+    def _rotation(self) -> Array:
+        """Turning the normals by it frees the draws from the signs and the order that rounding gave `root`."""
+        left, _, right = np.linalg.svd(self.root)
+        return left @ right
+
     def from_normals(self, z: Array) -> Array:
         noise = self.marginal.noise_at(z[:, 0])
         mean, variance = self.marginal.conditional(noise)
-        return np.c_[self.centre + (mean + np.sqrt(variance) * z[:, 1:]) @ self.root.T, noise]
+        v = mean + np.sqrt(variance) * (z[:, 1:] @ self._rotation)
+        return np.c_[self.centre + v @ self.root.T, noise]
 
     def _linear(self, A: Array, log_noise: Array) -> tuple[Array, Array]:
         """The mean and the variance of A · (w − centre), for A (m, d), at each log s (k,): each (k, m)."""
