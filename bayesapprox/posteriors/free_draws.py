@@ -23,17 +23,17 @@ def free_draws(free: Density, W: Array, rng: np.random.Generator) -> Array:
     U = free.from_declared(W)
     inside = np.isfinite(U).all(1)
     if inside.any() and not inside.all():
-        U[~inside] = _off_the_bounds(free, W[~inside], W[inside], rng)
+        U[~inside] = _off_the_bounds(free, W[~inside], W[inside], U[inside], rng)
     if isinstance(declared := free.declared, Bridged):
         U = declared.program.with_auxiliaries(U, declared.temperatures.prior, rng)
     return U
 
 
-def _off_the_bounds(free: Density, rounded: Array, inside: Array, rng: np.random.Generator) -> Array:
+def _off_the_bounds(free: Density, rounded: Array, inside: Array, finite: Array, rng: np.random.Generator) -> Array:
     """Draw again the distances from the bounds that rounding has lost, given that they were too small to show.
 
     So near a bound the density is a power of the distance. The logarithm of the distance then has an exponential tail,
-    whose rate is the slope of the log density there.
+    whose rate is the slope of the log density there. `finite` is the u of the other draws, which are `inside`.
     """
     beyond = rounded - np.clip(rounded, inside.min(0), inside.max(0))
     # A weight is on a bound where it has its most extreme value. To tell that from an extreme that is there by chance,
@@ -42,17 +42,21 @@ def _off_the_bounds(free: Density, rounded: Array, inside: Array, rng: np.random
     on_bound &= (on_bound.sum(0) > 1) | (on_bound.sum(1, keepdims=True) == 1)
     edge = rounded - on_bound * beyond / 2
     U = free.from_declared(edge)
+    # A coordinate that is still infinite is on a bound that moves with other weights, as in an ordered vector.
+    sides = np.where(np.isinf(U), np.sign(U), 0)
+    last_seen = np.where(sides > 0, finite.max(0), finite.min(0))
+    U = np.where(sides, last_seen + sides * np.log(2), U)
     possible = np.isfinite(U).all(1)
     gradients = np.zeros(U.shape)
     if possible.any():
         gradients[possible] = free.gradients(U[possible])
-    found = U.copy()
+    found = U + sides * rng.exponential(1 / np.fmax(-sides * gradients, _SLOWEST_RATE))
     for weight in np.flatnonzero(on_bound.any(0)):
         rows = on_bound[:, weight]
         farther = edge[rows]
         farther[:, weight] -= beyond[rows, weight] / 2
         # This step in u takes 1 from the logarithm of the distance.
-        step = (U[rows] - free.from_declared(farther)) / np.log(2)
+        step = np.where(sides[rows], 0, U[rows] - free.from_declared(farther)) / np.log(2)
         rate = np.fmax(-(step * gradients[rows]).sum(1), _SLOWEST_RATE)
         found[rows] += step * rng.exponential(1 / rate)[:, None]
     return found

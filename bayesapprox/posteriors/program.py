@@ -21,6 +21,8 @@ from bayesapprox.numerics.transforms import Transform
 
 #: So far out that exp and the logistic function have reached their limits.
 _FAR = 1e4
+#: The share of the way from a point on the edge of the support to the start, at which it is taken to lie.
+_JUST_INSIDE = 1e-12
 
 
 class Program(Transform):
@@ -97,6 +99,20 @@ class Program(Transform):
     def _unconstrain_up_to(self, name: str, w: Array) -> Array:
         """A u that is right for this variable, even if w holds impossible values for later ones."""
         return self.unconstrain(w)
+
+    @np.errstate(all="ignore")
+    def unconstrain_inside(self, W: Array) -> Array:
+        """As `unconstrain`, but a point (k, d) on the edge of the support, as with a share of 0, is moved inside."""
+        U = self.unconstrain(W)
+        if (on_edge := ~np.isfinite(U).all(1)).any():
+            U[on_edge] = self.unconstrain(W[on_edge] + _JUST_INSIDE * (self.constrain(self.start) - W[on_edge]))
+        return U
+
+    @np.errstate(all="ignore")
+    def contains(self, w: Array) -> Array:
+        W = w.reshape(-1, w.shape[-1])
+        same = np.isclose(self.constrain(self.unconstrain_inside(W)), W, rtol=1e-4, atol=1e-6)
+        return np.asarray(same.all(1)).reshape(w.shape[:-1])
 
     def with_auxiliaries(self, U: Array, power: float, rng: np.random.Generator) -> Array:
         """Points (k, d) from `unconstrain`, with a random draw for each coordinate that no weight depends on.

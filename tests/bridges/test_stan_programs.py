@@ -143,6 +143,12 @@ def test_a_declared_jacobian_is_left_out_of_the_mode_and_is_never_tempered(stan)
     )
 
 
+def test_a_declared_jacobian_that_cannot_be_told_apart_is_refused():
+    text = "parameters { real u; } transformed parameters { real s = lower_bound_jacobian(u, 0); }"
+    with pytest.raises(ValueError, match="its own Jacobian"):
+        ba.from_stan(stanli.bridgestan_model(stan_code=text))
+
+
 def test_unit_vectors_have_a_mode_and_their_exact_draws_are_a_reference(stan):
     posterior = stan("""parameters { real<lower=0> s; array[2] unit_vector[3] m; }
         model { s ~ lognormal(0, 0.1); target += 200 * m[1, 1] - 300 * m[2, 3]; }""")
@@ -183,6 +189,20 @@ def test_draws_rounded_onto_a_bound_are_told_from_draws_clipped_there(stan, extr
 
     assert (exact.round(5) == 2).mean() > 0.2 and fault(exact) is None
     assert fault(np.where(rng.random(8000) < 0.3, 2, exact))
+
+
+def test_draws_rounded_onto_the_edge_of_a_simplex_or_a_moving_bound_are_read(stan):
+    posterior = stan("""parameters { simplex[3] share; real a; real<lower=a> b; }
+        transformed parameters { real gap = b - a; }
+        model { share ~ dirichlet([0.3, 5, 5]'); a ~ normal(0, 1); gap ~ gamma(0.3, 1); }""")
+    rng = np.random.default_rng(0)
+    a = rng.normal(size=4000)
+    W = np.c_[rng.dirichlet([0.3, 5, 5], 4000), a, a + rng.gamma(0.3, size=4000)].round(5)
+    assert (W[:, 0] == 0).mean() > 0.02 and (W[:, 3] == W[:, 4]).mean() > 0.02
+    assert ba.Approximation.from_draws(posterior, W).draws()["gap"].mean() == approx(0.3, abs=0.04)
+    assert contradiction(posterior, W, len(W), rng) is None
+    W[::3, 4] = W[::3, 3]
+    assert contradiction(posterior, W, len(W), rng)
 
 
 def test_init_may_name_some_parameters_whose_bounds_depend_on_each_other(stan):

@@ -24,6 +24,7 @@ class Arguments:
 
     #: The places, among the leaves of `named`, of those that compiled functions take as inputs.
     _traced: Sequence[int] = ()
+    _structure: Any
 
     def __init__(self, model: Any, args: Any, kwargs: Mapping[str, Any]) -> None:
         if not isinstance(args, tuple | list) or not isinstance(kwargs, Mapping):

@@ -14,7 +14,7 @@ from bayesapprox.numerics.arrays import Array
 _MOST_ROWS, _MOST_NUMBERS = 256, 2**12
 
 
-def jit(function: Callable[..., Any]) -> Callable[..., Any]:
+def jit(function: Callable[..., Any]) -> Any:
     return jax.jit(function, compiler_options=_compiler_options())
 
 

@@ -44,7 +44,6 @@ class Model(Program):
             self.dims[name] = [f"{name}_dim_{axis}" for axis in range(len(self.shapes[name]))]
             self.coords[f"{name}_dim_0"] = np.flatnonzero(mask).tolist()
         self._numbers = sum(jnp.size(site["value"]) for site in trace.values() if site["type"] == "sample")
-        self._batch = next(size for size in _BATCHES if size * self._numbers <= _CACHED or size == 1)
 
     @property
     def start(self) -> Array:  # type: ignore[override]
@@ -75,7 +74,8 @@ class Model(Program):
     def bound(self, data: Mapping[str, Any] | None = None) -> Callable[[], Any]:
         """The model as a function of nothing, with some arguments replaced."""
         args, kwargs = self.arguments.for_call(data)
-        return partial(sites.ExactLogits(handlers.seed(self._model, 0)), *args, **kwargs)
+        model: Any = sites.ExactLogits(handlers.seed(self._model, 0))
+        return partial(model, *args, **kwargs)
 
     def trace(self, w: Any, data: Mapping[str, Any] | None = None) -> Any:
         return handlers.trace(handlers.substitute(self.bound(data), self._named(w))).get_trace()
@@ -90,7 +90,9 @@ class Model(Program):
         """`function(x, *shared)` for each x in X, compiled once under its `key`."""
         axes = None, 0, *[None] * len(shared)
         compiled = self._compiled.get(key, lambda: jit(jax.vmap(with_inputs(function), axes)))
-        return in_batches(lambda part: compiled(self.arguments.inputs, part, *shared), X, sizes or [self._batch])
+        return in_batches(
+            lambda part: compiled(self.arguments.inputs, part, *shared), X, sizes or [_batch_size(self._numbers)]
+        )
 
     def _traced(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Running the user's model takes long, and this runs it once however many compiled functions hold it."""
@@ -114,7 +116,8 @@ class Model(Program):
 
     def _along_last_axis(self, function: Callable[[Any], Any], x: Array) -> Array:
         X = np.asarray(x, float).reshape(-1, x.shape[-1])
-        found = self.mapped(function.__name__, lambda row: self._traced(function)(row), X)
+        sizes = [_batch_size(X.shape[1])]  # A transform computes nothing for the rows of the data.
+        found = self.mapped(function.__name__, lambda row: self._traced(function)(row), X, sizes=sizes)
         return found.reshape(x.shape[:-1] + found.shape[1:])
 
     def constrain(self, u: Array) -> Array:
@@ -125,3 +128,8 @@ class Model(Program):
 
     def log_jacobian(self, u: Array) -> Array:
         return self._along_last_axis(self._log_jacobian, u)
+
+
+def _batch_size(numbers: int) -> int:
+    """For a function that makes so many numbers at each point."""
+    return next(size for size in _BATCHES if size * numbers <= _CACHED or size == 1)

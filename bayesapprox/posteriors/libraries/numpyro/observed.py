@@ -55,6 +55,8 @@ class NumPyroObserved(Observed):
         self.support = _support(fn)
         self._traceable = True
         self._can_draw = False
+        #: Why the model cannot take new inputs of some shapes and types.
+        self._refusals: dict[Any, str] = {}
         self.normalised = all(kind.__module__ in _NORMALISED for kind in _kinds(fn))
         exact = [name for kind, name in _FAMILIES.items() if type(fn) is kind]
         self.family = exact[0] if exact else "classes" if isinstance(self.support, Classes) else "other"
@@ -100,10 +102,17 @@ class NumPyroObserved(Observed):
         if data is None:
             return self._model.mapped((read.__name__, "training"), at_training_rows, X, index)
         if self._traceable:
+            # JAX remembers a trace that worked, but would repeat one that failed for each new data set.
+            types = read.__name__, *((name, array.shape, array.dtype) for name, array in data.items())
+            if types in self._refusals:
+                raise ValueError(self._refusals[types])
             try:
                 return self._model.mapped((read.__name__, "new"), at_new_rows, X, data, index, sizes=_DRAWS)
             except jax.errors.JAXTypeError:  # the model hands its data to NumPy, so it cannot be compiled for any data
                 self._traceable = False
+            except (TypeError, ValueError) as error:
+                self._refusals[types] = str(error)
+                raise
         return in_batches(jax.vmap(partial(at_new_rows, data=data, index=index)), X, _DRAWS)
 
     def check_indices(self, w: Array, data: Mapping[str, Array], index: Array) -> None:

@@ -56,12 +56,12 @@ class Start(NamedTuple):
     #: Of the continuous latent variables, as declared and without constraints.
     values: dict[str, Array]
     free_values: dict[str, Array]
-    observed: dict[str, Array]
+    observed: dict[str, Any]
     #: Of all the latent variables: which elements have a log density, and whether the support has an open end.
     masks: dict[str, Array]
-    unbounded: dict[str, Array]
+    unbounded: dict[str, Any]
     #: Whether every distribution's parameters meet their constraints, which NumPyro does not check under `jit`.
-    valid: Array
+    valid: Any
 
     @classmethod
     def of(cls, model: Callable[[], Any], init: Mapping[str, Any]) -> "Start":

@@ -73,7 +73,7 @@ def _holds_array(variable: Any) -> bool:
 def _like(name: str, given: Any, old: Array) -> Array:
     """A copy of the new values, of the type that the model was built with."""
     try:
-        values = np.ma.filled(np.ma.array(given, float), np.nan)
+        values: Array = np.ma.filled(np.ma.array(given, float), np.nan)
     except (TypeError, ValueError) as error:
         raise ValueError(f"The data {name!r} must be a rectangular array of numbers, none missing ({error}).") from None
     if np.isnan(values).any():

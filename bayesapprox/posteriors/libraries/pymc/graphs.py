@@ -9,7 +9,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pymc.logprob.utils import local_check_parameter_to_ninf_switch, replace_rvs_by_values
-from pytensor.compile import SharedVariable
+from pytensor.compile import SharedVariable, get_mode
 from pytensor.graph import Constant, FunctionGraph, graph_replace, vectorize_graph
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.rewriting.utils import rewrite_graph
@@ -56,16 +56,18 @@ class Graphs:
     ) -> Any:
         """The outputs that `build` gives, at these values of its inputs."""
         with ONE_AT_A_TIME, np.errstate(all="ignore"):
-            function = self._compiled.get(key, lambda: self._compile(*build(), mode))
+            function = self._compiled.get(key, lambda: self._compile(*build(), mode=mode))
             _seed(function, 0)
             return function(*arguments, *self.data.values())
 
-    def _compile(self, inputs: Sequence[Any], outputs: Sequence[Any], mode: str | None = None) -> Any:
+    def _compile(self, inputs: Sequence[Any], outputs: Sequence[Any], *, mode: str | None = None) -> Any:
         inputs = [*inputs, *self._data_inputs.values()]
         outputs = self.with_inputs(outputs)
         # With generators of its own, it leaves the model's as they are.
         rngs = [v for v in ancestors(outputs) if isinstance(v, SharedVariable) and isinstance(v.type, RandomType)]
         outputs = graph_replace(outputs, [(v, pytensor.shared(np.random.default_rng(0))) for v in rngs], strict=False)
+        # Where PyTensor finds no BLAS to link, as after pip, its BLAS operations are slower than NumPy's products.
+        mode = mode or get_mode(None).excluding("BlasOpt")
         with pm.Model(model=None):  # whatever model is open, a parameter out of range must give −∞
             function = pm.compile(list(inputs), outputs, on_unused_input="ignore", random_seed=0, mode=mode)
         function.trust_input = True
@@ -85,8 +87,8 @@ class Graphs:
             try:  # an output that does not depend on x must still have a row for each
                 batched = vectorize_graph([out + pt.zeros_like(x[0], dtype=out.dtype) for out in outputs], {x: batch})
             except (NotImplementedError, TypeError, ValueError):  # A sparse product raises TypeError.
-                return self._compile([x, *others], outputs, UNCOMPILED), False
-            return self._compile([batch, *others], batched, UNCOMPILED), True
+                return self._compile([x, *others], outputs, mode=UNCOMPILED), False
+            return self._compile([batch, *others], batched, mode=UNCOMPILED), True
 
         with ONE_AT_A_TIME, np.errstate(all="ignore"):
             (function, batched), X = self._compiled.get(key, made), np.array(X, float, order="C")
@@ -115,7 +117,7 @@ class Hoisted:
         fixed = [v for v in dict.fromkeys(used) if v in of_data and v.owner and type(v.type) is pt.TensorType]
         stand_ins = [v.type() for v in fixed]
         late = graph_replace(output, dict(zip(fixed, stand_ins, strict=True)), strict=False)
-        self._early = graphs._compile([], fixed, UNCOMPILED) if fixed else None
+        self._early = graphs._compile([], fixed, mode=UNCOMPILED) if fixed else None
         self._late = graphs._compile([*inputs, *stand_ins], [late])
         if hasattr(self._late.vm, "allow_gc"):  # Its working arrays are then kept, and not allocated at each call.
             self._late.vm.allow_gc = False

@@ -80,7 +80,7 @@ class PyMCProgram(Model, Splits, Derives):
         other.data = data
         free_shapes = other._read_data()
 
-        def rebuilt() -> Self:
+        def rebuilt() -> "PyMCProgram":
             relative = copy.copy(other)
             relative._compiled = FunctionCache()
             relative._build(free_shapes)

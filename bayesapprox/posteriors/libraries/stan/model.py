@@ -9,6 +9,7 @@ import ctypes
 import threading
 from collections.abc import Callable
 from functools import cache, cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -31,18 +32,22 @@ class _Batched(threading.local):
         rows = min(max(_MOST_NUMBERS // (1 + read + written), 1), _MOST_ROWS)
         given = np.zeros((rows, read))
         found = np.zeros((rows, written))
-        first_given = given.ctypes.data
-        first_found = found.ctypes.data
-        calls = [arguments(first_given + i * given.strides[0], first_found + i * found.strides[0]) for i in range(rows)]
-        self._parts = function, lock, given, found, calls
+        addresses = (
+            range(part.ctypes.data, part.ctypes.data + part.nbytes, part.strides[0]) for part in (given, found)
+        )
+        #: The arguments for each row are made when that row is first used, since many models are used for few calls.
+        self._unmade = map(arguments, *addresses)
+        self._parts: tuple[Any, Any, Array, Array, list[tuple]] = function, lock, given, found, []
 
     def __call__(self, X: Array, refused: float, columns: Array | slice = slice(None)) -> Array:
         """The written rows, or some `columns` of them. Where Stan raises an error, a row is all `refused`."""
         function, lock, given, found, calls = self._parts
         count = len(X)
-        size = len(calls)
+        size = len(given)
         if count > size:
             return np.concatenate([self(X[i : i + size], refused, columns) for i in range(0, count, size)])
+        if count > len(calls):
+            calls += islice(self._unmade, count - len(calls))
         given[:count] = X
         with lock:
             for i in range(count):

@@ -215,7 +215,7 @@ class StanProgram(Parameters, Derives, Tempers, HasPointwise, Replicates):
         wanted = [name for name in self._places if name not in self.shapes and (names is None or name in names)]
         if not wanted:
             return {}
-        U = self._to_stan(self.unconstrain(W))
+        U = self._to_stan(self.unconstrain_inside(W))
         seed = zlib.crc32(W.tobytes())
         found, lost = self._generated(U, wanted, seed)
         if len(wanted) == 1 or not lost.any():

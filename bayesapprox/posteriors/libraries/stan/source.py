@@ -1,5 +1,6 @@
 """A Stan program and its data, from any of the forms in which users hold them."""
 
+import base64
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -109,12 +110,23 @@ def _translated(code: str) -> str:
     return stanli.stan_to_mir(code)
 
 
+def _hides_a_jacobian(held: Mapping[str, Any]) -> bool:
+    """stanli sends a program along with its data, in a form that spells out the functions that it calls."""
+    prefix, _, encoded = held.get("__stanli", {}).get("mir", "").partition(":")
+    return prefix.startswith("STANLI") and bool(re.search(rb"[a-z]_jacobian(?!_)", base64.b64decode(encoded)))
+
+
 def read(program: Any, data: Any) -> Source:
     if isinstance(program, bridgestan.StanModel):
         if data is not None:
             raise ValueError("A bridgestan.StanModel holds its data already, so leave data out.")
         maker = partial(bridgestan.StanModel, program.lib_path, seed=program.seed, warn=False)
         held = stan_data.parsed(program.data or "{}", "The model's data")
+        if _hides_a_jacobian(held):
+            raise ValueError(
+                "This program adds to its own Jacobian, which a StanModel made by stanli cannot tell from the density. "
+                "Give from_stan the .stan file."
+            )
         held = {name: stan_data.like(name, value, value) for name, value in held.items()}
         return Source(program.name(), held, compiled=maker, modified=os.stat(program.lib_path).st_mtime_ns)
     file = getattr(program, "stan_file", program)
