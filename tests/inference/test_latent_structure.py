@@ -6,8 +6,8 @@ from pytest import approx
 from scipy import sparse
 
 import bayesapprox as ba
+from bayesapprox.inference.latent.differenced import Differenced
 from bayesapprox.inference.latent.sparsity import dense_rows, neighbours
-from bayesapprox.inference.latent.structure import Differenced
 
 
 def edges(kind, d, rng):

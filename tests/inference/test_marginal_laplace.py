@@ -235,3 +235,17 @@ def test_a_stan_program_with_correlated_slopes_is_split_and_saved(tmp_path):
 
     fit.save(tmp_path / "fit.nc")
     assert ba.load(tmp_path / "fit.nc", model=posterior).note == fit.note
+
+
+def test_two_large_crossed_groupings_agree_with_the_analytic_hessian_for_few_gradients():
+    rng = np.random.default_rng(4)
+    X = pd.DataFrame({"one": 1.0, "g": rng.integers(200, size=6000), "h": rng.integers(80, size=6000)})
+    y = rng.normal(0, 0.8, 200)[X.g] + rng.normal(0, 0.5, 80)[X.h] > rng.logistic(size=6000)
+    grouped = ba.Posterior(ba.Logistic(ba.Grouped(["g", "h"])), X, y, ba.Ridge(0.1))
+    free = grouped.unconstrained()
+    plain = density_of(free.values_and_gradients, free.init, free.names).metered()
+    peaks = [find_split(each, rng, ["intercept|g", "intercept|h", "one"], False).peak for each in (plain, free)]
+    assert peaks[0].structure.cost < 5 and plain.meter.spent < 3000
+    theta = peaks[1].theta + rng.normal(size=(6, 2)) @ peaks[1].root.T
+    found, expected = (peak(theta) for peak in peaks)
+    assert found - found.mean() == approx(expected - expected.mean(), abs=0.08) and np.ptp(expected) > 1

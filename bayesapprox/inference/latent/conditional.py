@@ -14,11 +14,13 @@ from bayesapprox.numerics.sparse import Bordered
 
 #: Newton decrements, which are squared distances from the mode in its sds. Steps go on to one of these, and a Hessian
 #: from within ten times as much is taken for the mode's own.
-_CLOSE, _ROUGHLY = 3e-6, 0.02
+_CLOSE, ROUGHLY = 3e-6, 0.02
 #: If one step leaves this share of the decrement, the log density is a parabola, whose Hessian is the same everywhere.
 _PARABOLA = 1e-9
 #: The Hessians that a search may take, without a guide and with one; and the times that a step may be cut.
 _MOST_HESSIANS, _MOST_GUIDED, _MOST_CUTS = 40, 12, 20
+#: The times that a structure may be revised at one θ.
+_MOST_REVISIONS = 5
 #: Multiples of the diagonal that are added in turn to a Hessian that is not positive definite.
 _DAMPINGS = np.array([1e-6, 1e-3, 0.03, 0.3, 1.5, 5, 30, 1e3, 1e6, 1e12])
 
@@ -48,7 +50,7 @@ def conditional_modes(
     gain enough. `guide` is the curvature at some θ nearby, which serves for the first of them. A mode that is wanted
     only `roughly` takes fewer steps."""
     density, field = structure.smooth, structure.field
-    points, close = starts.copy(), _ROUGHLY if roughly else _CLOSE
+    points, close = starts.copy(), ROUGHLY if roughly else _CLOSE
     heights, gradients = density.values_and_gradients(points)
     if guide is not None:
         ascend(structure, guide, points, heights, gradients, close)
@@ -76,13 +78,14 @@ def conditional_modes(
 
 def first_mode(structure: Structure, start: Array) -> tuple[Structure, Conditional]:
     """The mode from one `start` (d,), and the structure with any entries of the Hessian that came to light there."""
-    while True:
+    for revisions_left in reversed(range(_MOST_REVISIONS)):
         modes = conditional_modes(structure, start[None])
         start, structure = modes.points[0], structure.rescaled(modes.diagonal[0])
-        revised = structure.revised(start, modes.curvature)
+        revised = structure.revised(start, modes.curvature) if revisions_left else structure
         if revised is structure:
-            return structure, modes
+            break
         structure = revised
+    return structure, modes
 
 
 def _decrement(curvature: Bordered, gradients: Array) -> Array:

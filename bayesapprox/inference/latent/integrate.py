@@ -25,8 +25,8 @@ _HIGHER, _MOST_CLIMBS = 1.5, 4
 _SETTLED, _MOST_ROUNDS, _UNSETTLED = 0.015, 8, 0.3
 #: The gradients in a Hessian, from which a round has fewer nodes.
 _COSTLY = 50
-#: The evaluations in a round that is cheap.
-_CHEAP_ROUND = 1000
+#: A round is cheap up to this many evaluations times weights, where a small model counts as 300 weights.
+_CHEAP_ROUND = 300_000
 #: The share of the nodes at which the field may fail to be integrated out.
 _MOST_LOST = 0.25
 _LOST = "At many values of the hyperparameters the latent field is too far from Gaussian to integrate out. Use nuts."
@@ -86,7 +86,9 @@ def integrate(marginal: Marginal, rng: np.random.Generator, settled: float = _SE
         before, intervals = intervals, surrogate.quantiles(LEVELS)
         error = float((np.abs(intervals - before) / (intervals[2] - intervals[0])).max())
         # One round may change little by chance, so where rounds are cheap two in a row must.
-        if error < settled and (last_error < 1.5 * settled or meter.spent - spent > _CHEAP_ROUND):
+        if error < settled and (
+            last_error < 1.5 * settled or (meter.spent - spent) * max(len(marginal.structure.field), 300) > _CHEAP_ROUND
+        ):
             break
         last_error = error
     if not error < _UNSETTLED:

@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesapprox.core import policy
 from bayesapprox.core.errors import NotConverged, OutOfEvaluations
-from bayesapprox.inference.latent.conditional import ascend, conditional_modes
+from bayesapprox.inference.latent.conditional import ROUGHLY, ascend, conditional_modes
 from bayesapprox.inference.latent.marginal import Marginal, climb
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.records import rows_of
@@ -19,6 +19,8 @@ _SAME = 0.5
 _REACH, _ALONG = 4.0, np.array([0.25, 0.5, 0.75, 1])
 #: The evaluations for that, in a fit and in a reference; and the nats by which a valley must be deep.
 _BRIEF, _THOROUGH, _VALLEY = 800, 4000, 1.0
+#: The runs of steps that a start takes by the peak's curvature.
+_ASCENTS = 4
 #: Of the starts of each kind that lead away from the peak, this many are climbed.
 _MOST_FOLLOWED = 3
 
@@ -51,10 +53,13 @@ def _other_fields(peak: Marginal, rng: np.random.Generator) -> Iterator[Marginal
         return
     points = _starts(peak, rng)
     heights, gradients = structure.density.values_and_gradients(points)
-    ascend(structure, anchor.curvature, points, heights, gradients)
-    points = points[np.isfinite(heights) & _is_apart(peak, points, gradients)]
-    if not len(points):
-        return
+    # Most starts come back by the peak's own curvature, which spares them any Hessian.
+    for _ in range(_ASCENTS):
+        ascend(structure, anchor.curvature, points, heights, gradients, ROUGHLY)
+        apart = np.isfinite(heights) & _is_apart(peak, points, gradients)
+        points, heights, gradients = points[apart], heights[apart], gradients[apart]
+        if not len(points):
+            return
 
     modes, sds = conditional_modes(structure, points), anchor.curvature.sd()
     known = [anchor.points[0, structure.field]]
@@ -91,7 +96,7 @@ def _starts(peak: Marginal, rng: np.random.Generator) -> Array:
     n, c, x = len(structure.field), structure.coefficients, anchor.points[:, structure.field]
     changes = [anchor.curvature.draw(3 * rng.standard_normal((2, n))), rng.uniform(-2, 2, (3, n)) - x, -2 * x]
     if c:
-        t = np.zeros((len(_DISTANCES) * min(c, 3), n))
+        t = np.zeros((len(_DISTANCES) * min(c, 3 if n <= policy.MANY else 1), n))
         t[:, -c:] = rng.standard_normal((len(t), c))
         t *= np.resize(_DISTANCES, len(t))[:, None] / np.linalg.norm(t, axis=1, keepdims=True)
         changes += [anchor.curvature.draw(t), anchor.curvature.draw(-t)]

@@ -86,19 +86,21 @@ def _as_pattern(rows: Array, columns: Array, d: int) -> csr_array:
 def dense_rows(graph: csr_array) -> Array:
     """The weights that are cheaper to move by themselves, such as coefficients or the smaller of two crossed groupings.
 
-    A Hessian costs a gradient for each of those, and about as many again as the most neighbours that any other has
-    left.
+    A Hessian costs a gradient for each of those, and one for each colour of the rest. The colours are guessed from the
+    weight with the most neighbours left: they are at least as many as those, and more if those have others.
     """
     degrees = np.diff(graph.indptr).astype(float)
     taken: list[int] = []
-    least_cost, best_count = degrees.max(), 0
-    while len(taken) < min(least_cost, len(degrees) - 1):
+    least_cost, best_count = np.inf, 0
+    while len(taken) < min(least_cost + 1, len(degrees)):
         busiest = int(degrees.argmax())
+        around = graph.indices[graph.indptr[busiest] : graph.indptr[busiest + 1]]
+        colours = max(degrees[busiest], min(degrees[around].clip(0).sum() / 2, len(degrees) - len(taken) - 1))
+        if len(taken) + colours <= least_cost:
+            least_cost, best_count = len(taken) + colours, len(taken)
         taken.append(busiest)
-        degrees[graph.indices[graph.indptr[busiest] : graph.indptr[busiest + 1]]] -= 1
+        degrees[around] -= 1
         degrees[busiest] = -np.inf
-        if len(taken) + degrees.max() <= least_cost:
-            least_cost, best_count = len(taken) + degrees.max(), len(taken)
     return np.array(taken[:best_count], int)
 
 
@@ -135,3 +137,8 @@ class Colouring:
     @property
     def count(self) -> int:
         return int(self.colours.max()) + 1
+
+    def entries(self, falls: Array, steps: Array) -> Array:
+        """Those at `rows` and `columns`, (k, entries), from the gradient's `falls` (k, colours, q) over `steps` (k,
+        q)."""
+        return falls[:, self.colours[self.columns], self.rows] / steps[:, self.columns]

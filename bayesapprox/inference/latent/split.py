@@ -16,10 +16,11 @@ from bayesapprox.core.errors import NotApplicable, NotConverged
 from bayesapprox.inference.groups import has_groups
 from bayesapprox.inference.latent import corrections
 from bayesapprox.inference.latent.conditional import Conditional, first_mode
+from bayesapprox.inference.latent.differenced import Differenced
 from bayesapprox.inference.latent.grouped import Analytic
 from bayesapprox.inference.latent.marginal import Marginal, climb
 from bayesapprox.inference.latent.restarts import other_peaks
-from bayesapprox.inference.latent.structure import Differenced, Structure
+from bayesapprox.inference.latent.structure import Structure
 from bayesapprox.numerics.arrays import Array, first_few
 
 #: A variable with more elements than this is taken for effects, and not for hyperparameters.

@@ -10,17 +10,10 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from bayesapprox.core.density import Density
-from bayesapprox.inference.latent.sparsity import BATCH, Colouring, dense_rows, neighbours
-from bayesapprox.numerics.arrays import Array, blocks
+from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.sparse import Bordered, Pattern
-
-#: The step of a difference, in a weight's sd with all the others held fixed.
-_STEP = 1e-5
-#: An error of the whitened Hessian that differences alone would seldom make.
-_MISMATCH = 3e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,84 +107,3 @@ class Structure(ABC):
         points = np.tile(U, (*change.shape[:-2], 1, 1))
         points[..., self.field] += change
         return points
-
-
-class Differenced(Structure):
-    """Any density with a gradient. `few` (d,) says which weights belong to a variable of few elements."""
-
-    _colouring: Colouring
-
-    def __init__(self, density: Density, few: Array, rng: np.random.Generator) -> None:
-        self.density = self.smooth = density
-        self._few, self._rng = few, rng
-        self.scales = 1 + np.abs(density.init)
-        self.required, self.start = np.zeros(len(few), bool), density.init
-        self._set_graph(self._probed(density.init))
-
-    def _probed(self, point: Array) -> csr_array:
-        """The pattern at a point nearby with nothing special about it, since products vanish where a factor is zero."""
-        for spread in (0.1, 1e-3, 1e-6):
-            steps = spread * self.scales * self._rng.uniform(0.5, 1, len(point))
-            jittered = point + steps * self._rng.standard_normal(len(point))
-            value, gradient = self.density.values_and_gradients(jittered[None])
-            if np.isfinite(value[0]) and np.isfinite(gradient).all():
-                break
-        return neighbours(self.density, jittered, steps, self._rng)
-
-    def _set_graph(self, graph: csr_array) -> None:
-        degrees = np.diff(graph.indptr)
-        self._graph = graph
-        self.shared = self._few & (degrees >= degrees[dense_rows(graph)].min(initial=len(degrees)))
-
-    @np.errstate(all="ignore")
-    def revised(self, point: Array, curvature: Bordered) -> Self:
-        if self.pattern.size == 1:
-            return self
-        # Along any whitened direction t, the whitened gradient must change by −t.
-        t = _STEP * self._rng.standard_normal((1, len(self.field)))
-        ahead, behind = self.density.gradients(self.moved(point[None], curvature.draw(np.array([t, -t])))[:, 0])
-        if np.abs(curvature.pullback((ahead - behind)[None, self.field]) / 2 + t).max() < _MISMATCH * _STEP:
-            return self
-        graph = self._graph + self._probed(point)
-        if graph[self.field][:, self.field].nnz == self._graph[self.field][:, self.field].nnz:
-            return self
-        other = copy.copy(self)
-        other._set_graph(graph)
-        return other.split(self.hyper)
-
-    def split(self, hyper: Array) -> Self:
-        other = copy.copy(self)
-        rest = np.setdiff1d(np.arange(len(self.shared)), hyper)
-        border = rest[dense_rows(self._graph[rest][:, rest])]
-        inner = np.setdiff1d(rest, border)
-        border = border[np.argsort(self.shared[border], kind="stable")]
-        other.hyper, other.field = hyper, np.concatenate([inner, border])
-        other.coefficients = int(self.shared[border].sum())
-        other._colouring = Colouring.of(self._graph[inner][:, inner])
-        other.pattern = other._colouring.pattern
-        return other
-
-    @property
-    def cost(self) -> int:
-        return self._colouring.count + len(self.field) - self.pattern.size
-
-    @np.errstate(all="ignore")
-    def hessians(self, U: Array, gradients: Array) -> Hessians:
-        colouring, field = self._colouring, self.field
-        (k, d), q, colours = U.shape, self.pattern.size, colouring.count
-        x = U[:, field]
-        steps = np.maximum(_STEP * self.scales[field], 1e-12 * np.abs(x))
-        steps = (x + steps) - x  # the step that rounding leaves
-        # Each colour moves once, and then each weight of the border.
-        move_of = np.concatenate([colouring.colours, colours + np.arange(len(field) - q)])
-        falls = np.empty((self.cost, k, len(field)))
-        for part in blocks(self.cost, k * d, BATCH):
-            moving = move_of == np.arange(part.start, part.stop)[:, None, None]
-            there = self.density.gradients(self.moved(U, moving * steps).reshape(-1, d))
-            falls[part] = (gradients - there.reshape(-1, k, d))[..., field]
-        falls = falls.swapaxes(0, 1)
-
-        inner = np.zeros((k, len(self.pattern)))
-        inner[:, colouring.slots] = falls[:, move_of[colouring.columns], colouring.rows] / steps[:, colouring.columns]
-        border = falls[:, colours:] / steps[:, q:, None]
-        return Hessians(self.pattern, inner, border[..., :q], (border[..., q:] + border[..., q:].mT) / 2)
