@@ -33,6 +33,8 @@ nav:
       - docs/models.md
       - docs/regressions.md
       - docs/groups.md
+      - docs/hierarchies.md
+      - docs/many-data-sets.md
       - docs/numpyro-and-pymc.md
       - docs/stan.md
       - docs/outside-fits.md
@@ -60,4 +62,5 @@ nav:
       - docs/api.md
       - docs/docstrings.md
       - docs/command-line.md
+      - docs/changelog.md
       - docs/contributing.md

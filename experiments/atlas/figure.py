@@ -1,4 +1,4 @@
-"""On real models, how often is each shortcut good enough, at what cost, and does Pareto k tell you when?"""
+"""On real models, how often is each shortcut good enough, at what cost, and does its own check tell you when?"""
 
 import argparse
 from pathlib import Path
@@ -6,13 +6,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bayesapprox.numerics.diagnostics import PARETO_LIMIT
+from bayesapprox.methods.check import WARNS_FROM
 from experiments import common
-from experiments.atlas.table import DECIDED
 
 _COLOURS = {"ok": "#009E73", "unsure": "#E69F00", "off": "#D55E00", "no fit": "#BBBBBB"}
 _MARKERS = {"ok": "o", "unsure": "s", "off": "x"}
-_K_RANGE, _ERROR_RANGE = (-0.5, 2.5), (0.003, 3)
+_ERROR_RANGE = 0.003, 3
 
 
 def draw(table, out):
@@ -21,10 +20,10 @@ def draw(table, out):
     table = table[table.status == "done"]
     table = table.assign(verdict=table.verdict.where(table.verdict.isin(_COLOURS), "no fit"))
     methods = list(table.method.unique())
-    figure, (shares, costs, shapes) = common.panels(1, 3, size=(13, 5))
+    figure, (shares, costs, checks) = common.panels(1, 3, size=(15, 5))
     _shares(shares, table, methods, unanswered)
     _costs(costs, table, methods)
-    _shapes(shapes, table)
+    _own_checks(checks, table)
     for ax in figure.axes:
         ax.spines[["top", "right"]].set_visible(False)
     common.legend_below(figure)
@@ -73,17 +72,15 @@ def _costs(ax, table, methods):
     ax.set_xlabel("evaluations over the gradients of Stan's sampler\n(the bar is the median)")
 
 
-def _shapes(ax, table):
-    table = table[table.method != "taylor"].dropna(subset=["pareto_k", "error"])  # Taylor reports Laplace's k
-    _scatter(ax, table.assign(k=table.pareto_k.clip(*_K_RANGE), error=table.error.clip(*_ERROR_RANGE)), "k", "error")
-    ax.axvline(PARETO_LIMIT, color="black", linestyle=":", linewidth=1)
+def _own_checks(ax, table):
+    table = table.dropna(subset=["own_estimate", "error"])
+    clipped = {column: table[column].clip(*_ERROR_RANGE) for column in ("own_estimate", "error")}
+    _scatter(ax, table.assign(**clipped), "own_estimate", "error")
+    ax.axvline(WARNS_FROM, color="black", linestyle=":", linewidth=1)
     ax.axhline(table.tolerance.max(), color="black", linestyle=":", linewidth=1)
-    decided = table[table.verdict.isin(DECIDED)]
-    ok, low = decided.verdict == "ok", decided.pareto_k <= PARETO_LIMIT
-    counts = f"ok: {ok[low].sum()} of {low.sum()} up to {PARETO_LIMIT}, and {ok[~low].sum()} of {(~low).sum()} above"
-    ax.set(yscale="log", xlabel=f"Pareto k of Laplace, VI and Pathfinder\n({counts})")
+    ax.set(xscale="log", yscale="log", xlabel="the fit's own estimate of that shift\n(it warns right of the line)")
     ax.set_ylabel("largest shift of an interval, in its widths")
-    ax.set_title("Does Pareto k tell you when?", loc="left")
+    ax.set_title("Does the fit's own check tell you when?", loc="left")
 
 
 def _scatter(ax, table, x, y):

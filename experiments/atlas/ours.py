@@ -9,12 +9,13 @@ import bayesapprox as ba
 from bayesapprox.core.meter import Meter
 from experiments.atlas import audit, jobs
 
-METHODS = "map", "laplace", "taylor", "mean-field-vi", "full-vi", "pathfinder"
+MARGINAL = "marginal-laplace", "corrected-marginal-laplace"
+METHODS = "map", "laplace", "taylor", "mean-field-vi", "full-vi", "pathfinder", *MARGINAL
 _COLUMNS = ["method", "verdict", "error", "error_se", "evaluations", "seconds"]
 
 
 def judged(program, work, cap, methods):
-    """The record of our run, from the folder `work` if it is there."""
+    """The record of our run, from the folder `work` if it is there. With `methods` None, they are the defaults."""
     path = work / "ours" / f"{program.stem}.json"
     return jobs.cached(path, cap, lambda: jobs.capped(cap, _judge, program, methods))
 
@@ -52,7 +53,7 @@ def _judge(program, methods):
     }
     for row, cell in zip(record["rows"], done.cells, strict=True):
         if cell.fit:
-            row |= {"pareto_k": cell.fit.diagnostics.get("pareto_k"), "warned": bool(cell.fit.warnings)}
+            row |= {"own_estimate": cell.fit.diagnostics.get("interval_error"), "warned": bool(cell.fit.warnings)}
     if done.intervals:
         record["interval_se"] = _reference_errors(done.reference).tolist()
     return record
@@ -62,4 +63,6 @@ def _reference_errors(reference):
     """The standard errors (3, d) of its quantiles, if it is a sample."""
     if reference.sampler:
         return audit.quantiles(reference.nodes[0])[1]
-    return np.zeros((3, len(reference.mean)))
+    levels = np.array(audit.LEVELS)
+    spread = np.sqrt(levels * (1 - levels) / reference.diagnostics.get("ess", np.inf))
+    return (reference.quantiles(levels + spread) - reference.quantiles(levels - spread)) / 2

@@ -18,7 +18,7 @@ def options(arguments):
     add("--out", type=Path, help="where to write atlas.csv and atlas.png (default: the work folder)")
     add("--draws", type=Path, help="a folder of reference draws: NAME.json is a list of chains, each a dict of columns")
     add("--only", default="*", help="a pattern for the names to take, such as 'radon*'")
-    add("--methods", default=",".join(ours.METHODS), help="their names, with commas (default: %(default)s)")
+    add("--methods", default=",".join(ours.METHODS), help="their names, with commas; or `default`")
     add("--seconds", type=float, default=60, help="our CPU time for each posterior (default: %(default)s)")
     add("--stan-seconds", type=float, default=60, help="Stan's, or 0 to use only its runs so far (default: 60)")
     add("--total", type=float, default=float("inf"), help="CPU seconds after which no posterior is begun; 0 to report")
@@ -59,7 +59,7 @@ def _run(programs, methods, given):
             break
         if given.stan_seconds:
             stan.sampled(program, given.work, given.stan_seconds)
-        record = ours.judged(program, given.work, given.seconds, methods)
+        record = ours.judged(program, given.work, given.seconds, None if methods == ["default"] else methods)
         verdicts = " ".join(row["verdict"] for row in record.get("rows", []))
         said = f"{verdicts}, in {record['seconds']:.1f} s" if verdicts else record["message"]
         print(f"{program.stem}: {said}", file=sys.stderr, flush=True)

@@ -8,7 +8,17 @@ from experiments.atlas import audit, jobs, stan
 _OURS = ["status", "weights", "our_seconds", "our_evaluations", "reference", "in_doubt", "tolerance"]
 _STAN = ["stan_status", "stan_seconds", "stan_gradients", "stan_divergences", "stan_ess", "stan_r_hat", "stan_mixed"]
 _AUDIT = ["outside_draws", "shift", "shift_in_errors", "shifted", "agrees"]
-_METHOD = ["method", "verdict", "error", "error_se", "evaluations", "pareto_k", "warned", "outside_error"]
+_METHOD = [
+    "method",
+    "verdict",
+    "error",
+    "error_se",
+    "evaluations",
+    "seconds",
+    "own_estimate",
+    "warned",
+    "outside_error",
+]
 COLUMNS = ["posterior", *_OURS, *_STAN, *_AUDIT, *_METHOD, "contradicted", "note"]
 DECIDED = "ok", "off"
 
@@ -42,14 +52,15 @@ def _outside_draws(program, work, draws, theirs):
 
 
 def by_method(table):
-    """How often each method got each verdict where we answered, its cost, and how well Pareto k foretold it."""
+    """How often each method got each verdict where we answered, its cost, and how well its own warning foretold it."""
     answered = table[table.status == "done"]
     found = pd.crosstab(answered.method, answered.verdict).reindex(answered.method.unique())
     judged = answered[answered.verdict.isin(DECIDED)]
     found["median evaluations"] = judged.groupby("method").evaluations.median()
     found["median share of Stan's"] = (judged.evaluations / judged.stan_gradients).groupby(judged.method).median()
-    for label, part in ("k ≤ 0.7", judged[judged.pareto_k <= 0.7]), ("k > 0.7", judged[judged.pareto_k > 0.7]):
-        found[f"ok at {label}"] = part.groupby("method").verdict.agg(lambda v: f"{(v == 'ok').sum()} of {len(v)}")
+    plainly_off = judged[(judged.verdict == "off") & (judged.error > 2 * judged.tolerance)]
+    for label, part in ("plain offs that warn", plainly_off), ("oks that warn", judged[judged.verdict == "ok"]):
+        found[label] = part.groupby("method").warned.agg(lambda warned: f"{warned.eq(True).sum()} of {len(warned)}")
     return found.rename_axis(index=None, columns=None)
 
 
@@ -72,12 +83,16 @@ def summary(table):
         f"{_names(wrong.posterior + ' ' + wrong.method + ' ' + wrong.verdict)}.",
     ]
     if len(timed := each[done & mixed]):
-        ratio = np.exp(np.log(timed.our_seconds / timed.stan_seconds.clip(lower=3)).mean())
+        ratios, slow = np.log(timed.our_seconds / timed.stan_seconds), timed.stan_seconds > 3
         share = (timed.our_evaluations / timed.stan_gradients).median()
         lines.append(
-            f"All the verdicts together took {ratio:.2g} times Stan's CPU time (geometric mean, with Stan's taken as "
-            f"at least 3 s), and {share:.2g} times its gradients (median)."
+            f"All the verdicts together took {np.exp(ratios.mean()):.2g} times Stan's CPU time (geometric mean), and "
+            f"{np.exp(ratios[slow].mean()):.2g} on the {slow.sum()} where it needed over 3 s. They took {share:.2g} "
+            "times its gradients (median)."
         )
+    larger = done & (each.weights > 10)
+    passed = table.verdict.eq("ok").groupby(table.posterior).any()[each.index]
+    lines.append(f"Some method was ok on {passed[larger].sum()} of the {larger.sum()} with more than ten weights.")
     return "\n".join([*lines, by_method(table).to_string(float_format="{:.3g}".format, na_rep="")])
 
 
