@@ -29,6 +29,7 @@ def test_a_folder_is_judged_audited_and_resumed(tmp_path, capsys):
     run.main(arguments)
     table = pd.read_csv(work / "atlas.csv").set_index("posterior")
     assert table.verdict["rates"].tolist() == ["off", "ok"]
+    assert table.warned["rates"].tolist() == [False, False]  # MAP is off, but it is only the comparison that says so
     assert table.agrees["rates"].all() and not table.contradicted["rates"].any()
     assert table.status["broken"].tolist() == ["failed"] * 2
     assert "1 of those got an ok or an off" in capsys.readouterr().out

@@ -53,7 +53,9 @@ def _judge(program, methods):
     }
     for row, cell in zip(record["rows"], done.cells, strict=True):
         if cell.fit:
-            row |= {"own_estimate": cell.fit.diagnostics.get("interval_error"), "warned": bool(cell.fit.warnings)}
+            # The comparison adds a warning of its own to every fit that is not ok, which must not count.
+            warned = len(cell.fit.warnings) > (cell.verdict != "ok")
+            row |= {"own_estimate": cell.fit.diagnostics.get("interval_error"), "warned": warned}
     if done.intervals:
         record["interval_se"] = _reference_errors(done.reference).tolist()
     return record
