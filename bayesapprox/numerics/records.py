@@ -23,7 +23,11 @@ def joined(records: Sequence[Record]) -> Record:
 
 def chosen(mask: Array, where_true: Record, where_false: Record) -> Record:
     """Each member from one batch or the other."""
-    return _mapped(lambda a, b: np.where(mask.reshape(-1, *[1] * (a.ndim - 1)), a, b), where_true, where_false)
+
+    def pick(a: Array, b: Array) -> Array:
+        return np.where(mask.reshape((-1,) + (1,) * (a.ndim - 1)), a, b)
+
+    return _mapped(pick, where_true, where_false)
 
 
 def _mapped(function: Callable[..., Array], first: Any, *others: Any) -> Any:

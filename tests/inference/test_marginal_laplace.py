@@ -245,7 +245,21 @@ def test_two_large_crossed_groupings_agree_with_the_analytic_hessian_for_few_gra
     free = grouped.unconstrained()
     plain = density_of(free.values_and_gradients, free.init, free.names).metered()
     peaks = [find_split(each, rng, ["intercept|g", "intercept|h", "one"], False).peak for each in (plain, free)]
-    assert peaks[0].structure.cost < 5 and plain.meter.spent < 3000
+    assert peaks[0].structure.cost < 5 and plain.meter.spent < 5000
     theta = peaks[1].theta + rng.normal(size=(6, 2)) @ peaks[1].root.T
     found, expected = (peak(theta) for peak in peaks)
     assert found - found.mean() == approx(expected - expected.mean(), abs=0.08) and np.ptp(expected) > 1
+
+
+def test_one_outlying_group_with_two_modes_is_found():
+    """Under heavy-tailed noise the last group is either like the others with a wild value, or really far out."""
+    y = np.r_[np.random.default_rng(0).normal(0, 1, 14), 4.3]
+
+    def both(W):
+        s, x = W[:, :1], W[:, 1:]
+        z, r = x * np.exp(-s), (y - x) / 0.2
+        value = -(z * z / 2 + s + 2 * np.log1p(r * r / 3)).sum(1) - 50 * s[:, 0] ** 2
+        return value, np.c_[(z * z - 1).sum(1, keepdims=True) - 100 * s, 20 * r / (3 + r * r) - z * np.exp(-s)]
+
+    posterior = density_of(both, np.zeros(16), ["s", *(f"x[{j}]" for j in range(15))])
+    assert "other modes" in ba.MarginalLaplace(latent="x").fit(posterior).warnings[0]

@@ -11,8 +11,9 @@ from bayesapprox.inference.latent.marginal import Marginal, climb
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.records import rows_of
 
-#: How far the coefficients start from their mode, in sds. Each distance is tried in opposite directions.
+#: How far the coefficients start from their mode, in sds and in opposite directions; and how far the effects do.
 _DISTANCES = np.array([10, 30, 100, 300, 1000])
+_EFFECT_DISTANCES = np.array([-40, -8, 8, 40])
 #: A climb that comes this close to a mode, in sds of any whitened coordinate, has found it again.
 _SAME = 0.5
 #: θ is scattered this many spans from the peak, and looked at these shares of the way there.
@@ -95,6 +96,9 @@ def _starts(peak: Marginal, rng: np.random.Generator) -> Array:
     structure, anchor = peak.structure, peak.modes
     n, c, x = len(structure.field), structure.coefficients, anchor.points[:, structure.field]
     changes = [anchor.curvature.draw(3 * rng.standard_normal((2, n))), rng.uniform(-2, 2, (3, n)) - x, -2 * x]
+    # One group that is at odds with the others may have a second mode far off, on either side.
+    signs = np.outer(_EFFECT_DISTANCES, rng.choice([-1.0, 1.0], n) * (np.arange(n) < n - c))
+    changes.append(anchor.curvature.draw(signs))
     if c:
         t = np.zeros((len(_DISTANCES) * min(c, 3 if n <= policy.MANY else 1), n))
         t[:, -c:] = rng.standard_normal((len(t), c))

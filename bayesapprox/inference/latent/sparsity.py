@@ -54,7 +54,8 @@ def neighbours(density: Density, point: Array, steps: Array, rng: np.random.Gene
             changed = changed_by(lines)[:, left].reshape(3, side, len(left))
             share = changed.mean((0, 1))
             if share.max() <= _AMBIGUOUS:
-                known += _as_pattern(*left[_crossings(changed)], d)
+                first, second = left[_crossings(changed)]
+                known += _as_pattern(first, second, d)
                 break
             alone = share >= 0.8 * share.max()
         moved, affected = np.nonzero(changed_by(list(left[alone, None])))

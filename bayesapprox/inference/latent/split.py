@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesapprox.core.density import Density
-from bayesapprox.core.errors import NotApplicable, NotConverged
+from bayesapprox.core.errors import NotApplicable, NotConverged, OutOfEvaluations
 from bayesapprox.inference.groups import has_groups
 from bayesapprox.inference.latent import corrections
 from bayesapprox.inference.latent.conditional import Conditional, first_mode
@@ -89,48 +89,52 @@ def find_split(
     hyper = _first_hyperparameters(whole, scalars, named)
     allowed = ~named & (whole.shared | (scalars & (scalars.sum() <= _MOST_HYPERPARAMETERS)))
     point, spans, seed = whole.start, np.ones(len(few)), int(rng.integers(2**62))
-    search: tuple[tuple[Marginal, ...], float] | None = None
+    searched: list[Marginal] = []
     while True:
-        structure = _within_limits(whole, hyper)
-        structure, modes = first_mode(structure, point)
-        peak = None
-        if modes.found[0] and len(hyper):
-            peak = climb(
-                Marginal.about(
-                    structure,
-                    modes,
-                    spans[hyper],
-                    seed,
-                    corrected and (structure.is_independent or structure.has_kinks),
-                )
-            )
-            if search is None:  # while the coefficients are in the field, where they are cheap to search
-                peak, *others = other_peaks(peak, rng, thorough)
-                masses = np.exp([other.log_mass - peak.log_mass for other in others])
-                search = tuple(others), float(masses.sum() / (1 + masses.sum()))
-            structure, modes = peak.structure, peak.modes
+        structure, modes = first_mode(_within_limits(whole, hyper), point)
+        peak, failure = None, None
+        try:
+            peak = _peak(structure, modes, spans[hyper], seed, corrected)
+        except OutOfEvaluations:
+            raise
+        except NotConverged as error:  # as a rule, a scale is still in the field
+            failure = error
+        if peak:
+            if not searched:  # while the coefficients are in the field, where they are cheap to search
+                searched = other_peaks(peak, rng, thorough)
+                peak = searched[0]
+            whole = structure = peak.structure
+            modes, point = peak.modes, peak.modes.points[0]
+
         influence, sds = _influence(structure, modes, rng)
-        influence *= not structure.has_kinks
         candidates = allowed if modes.found[0] else ~named & few
         joining = _joining(influence * candidates[structure.field], len(hyper), bool(modes.found[0]))
-        if not len(joining):
+        if not len(joining) or structure.has_kinks:
             break
-        spans[structure.field[joining]] = np.maximum(sds[joining], 1) if peak else 1
-        hyper = np.sort(np.append(hyper, structure.field[joining]))
         if peak:
-            whole, point = structure, modes.points[0]
-    if peak and search:
-        if corrected != peak.corrected:
-            peak = peak.with_correction(corrected) if peak.is_gaussian else climb(peak.with_correction(corrected))
-        return Split(peak, *search)
-    if modes.found[0]:
-        raise NotApplicable(
+            spans[structure.field[joining]] = np.maximum(sds[joining], 1)
+        hyper = np.sort(np.append(hyper, structure.field[joining]))
+
+    if peak is None:
+        raise failure or NotApplicable(
             "No weight sets the spread of the others, so there is no latent field to integrate out. Use laplace."
         )
-    raise NotConverged(
-        f"The latent field ({_listed(density.names, structure.field)}) has no mode that could be found, so it is far "
-        "from Gaussian. Name the effects with latent=, or sample with nuts."
-    )
+    if corrected != peak.corrected:
+        peak = peak.with_correction(corrected) if peak.is_gaussian else climb(peak.with_correction(corrected))
+    elsewhere = sum(np.exp(other.log_mass - searched[0].log_mass) for other in searched[1:])
+    return Split(peak, tuple(searched[1:]), float(elsewhere / (1 + elsewhere)))
+
+
+def _peak(structure: Structure, modes: Conditional, spans: Array, seed: int, corrected: bool) -> Marginal | None:
+    """The peak of θ that a climb from `modes` reaches, or None if θ is empty."""
+    if not modes.found[0]:
+        raise NotConverged(
+            f"The latent field ({_listed(structure.density.names, structure.field)}) has no mode that could be found, "
+            "so it is far from Gaussian. Name the effects with latent=, or sample with nuts."
+        )
+    # The correction costs more, so it waits for the last climb, unless it is exact or Laplace's method means nothing.
+    corrected = corrected and (structure.is_independent or structure.has_kinks)
+    return climb(Marginal.about(structure, modes, spans, seed, corrected)) if len(spans) else None
 
 
 def _variable_sizes(density: Density) -> Array:
