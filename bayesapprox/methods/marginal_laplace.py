@@ -67,10 +67,10 @@ class MarginalLaplace:
             raise NotConverged(f"{_cut_short(integrated)} The posterior may be improper: give it a proper prior.")
         drawn = sample(integrated, rng)
 
-        error, worst = _interval_error(integrated, drawn, rng)
+        error, worst, shift = _interval_error(integrated, drawn, rng)
         warnings = list(_warnings(split, integrated, drawn))
         if error > WARNS_FROM:
-            warnings.append(self._off(error, worst))
+            warnings.append(self._off(shift, worst))
         diagnostics = {"hyperparameters": len(split.peak.theta), "nodes": integrated.nodes + drawn.components}
         return Draws(
             density,
@@ -115,8 +115,8 @@ def _cut_short(integrated: Integrated) -> str:
 
 
 @np.errstate(all="ignore")
-def _interval_error(integrated: Integrated, drawn: Sample, rng: np.random.Generator) -> tuple[float, str]:
-    """The largest shift of a median or a 90% end that is expected, in widths, and the name of its weight."""
+def _interval_error(integrated: Integrated, drawn: Sample, rng: np.random.Generator) -> tuple[float, str, float]:
+    """The largest shift of a median or a 90% end that is expected, in widths; and a weight to name, with its own."""
     marginal, structure = integrated.marginal, integrated.marginal.structure
     errors = np.zeros(len(structure.density.space))
     if marginal.corrected:
@@ -124,7 +124,10 @@ def _interval_error(integrated: Integrated, drawn: Sample, rng: np.random.Genera
     elif not marginal.is_gaussian:
         errors = np.nan_to_num(_correction(marginal, drawn.points, rng), nan=1)
     errors[structure.hyper] = np.hypot(errors[structure.hyper], integrated.error / 2)
-    return float(errors.max()), structure.density.names[errors.argmax()]
+    # Readers report hyperparameters and coefficients, so an effect is named only if those are right.
+    reported = errors * (structure.shared | np.isin(np.arange(len(errors)), structure.hyper))
+    worst = (reported if reported.max() > WARNS_FROM else errors).argmax()
+    return float(errors.max()), structure.density.names[worst], float(errors[worst])
 
 
 def _correction(plain: Marginal, points: Array, rng: np.random.Generator) -> Array:

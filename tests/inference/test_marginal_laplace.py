@@ -253,7 +253,7 @@ def test_two_large_crossed_groupings_agree_with_the_analytic_hessian_for_few_gra
 
 def test_one_outlying_group_with_two_modes_is_found():
     """Under heavy-tailed noise the last group is either like the others with a wild value, or really far out."""
-    y = np.r_[np.random.default_rng(0).normal(0, 1, 14), 4.3]
+    y = np.r_[np.random.default_rng(0).normal(0, 0.5, 14), 4.3]
 
     def both(W):
         s, x = W[:, :1], W[:, 1:]

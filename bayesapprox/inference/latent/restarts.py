@@ -6,14 +6,16 @@ import numpy as np
 
 from bayesapprox.core import policy
 from bayesapprox.core.errors import NotConverged, OutOfEvaluations
+from bayesapprox.inference.latent import corrections
 from bayesapprox.inference.latent.conditional import ROUGHLY, ascend, conditional_modes
 from bayesapprox.inference.latent.marginal import Marginal, climb
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.records import rows_of
 
-#: How far the coefficients start from their mode, in sds and in opposite directions; and how far the effects do.
+#: How far the coefficients start from their mode, in sds and in opposite directions.
 _DISTANCES = np.array([10, 30, 100, 300, 1000])
-_EFFECT_DISTANCES = np.array([-40, -8, 8, 40])
+#: The distances at which each effect's slope is read, in sds on either side.
+_SCAN = np.outer([-1, 1], np.geomspace(1.5, 300, 28)).ravel()
 #: A climb that comes this close to a mode, in sds of any whitened coordinate, has found it again.
 _SAME = 0.5
 #: θ is scattered this many spans from the peak, and looked at these shares of the way there.
@@ -95,16 +97,27 @@ def _starts(peak: Marginal, rng: np.random.Generator) -> Array:
     """Points (k, d) at the peak's θ: far along the coefficients, and with the whole field scattered or reflected."""
     structure, anchor = peak.structure, peak.modes
     n, c, x = len(structure.field), structure.coefficients, anchor.points[:, structure.field]
-    changes = [anchor.curvature.draw(3 * rng.standard_normal((2, n))), rng.uniform(-2, 2, (3, n)) - x, -2 * x]
-    # One group that is at odds with the others may have a second mode far off, on either side.
-    signs = np.outer(_EFFECT_DISTANCES, rng.choice([-1.0, 1.0], n) * (np.arange(n) < n - c))
-    changes.append(anchor.curvature.draw(signs))
-    if c:
-        t = np.zeros((len(_DISTANCES) * min(c, 3 if n <= policy.MANY else 1), n))
-        t[:, -c:] = rng.standard_normal((len(t), c))
-        t *= np.resize(_DISTANCES, len(t))[:, None] / np.linalg.norm(t, axis=1, keepdims=True)
-        changes += [anchor.curvature.draw(t), anchor.curvature.draw(-t)]
-    return structure.moved(anchor.points, np.vstack(changes)[:, None])[:, 0]
+    far = np.zeros((len(_DISTANCES) * min(c, 3 if n <= policy.MANY else 1), n))
+    far[:, n - c :] = rng.standard_normal((len(far), c))
+    far *= np.resize(_DISTANCES, len(far))[:, None] / np.linalg.norm(far, axis=1, keepdims=True)
+    whitened = np.vstack([far, -far, 3 * rng.standard_normal((2, n)), _lone_effects(peak, rng)])
+    changes = np.vstack([anchor.curvature.draw(whitened), rng.uniform(-2, 2, (3, n)) - x, -2 * x])
+    return structure.moved(anchor.points, changes[:, None])[:, 0]
+
+
+def _lone_effects(peak: Marginal, rng: np.random.Generator) -> Array:
+    """Whitened points (k, n), each with one effect moved to where its slope leads away from the mode.
+
+    A group that is at odds with the others may have a second mode. One gradient gives every effect's slope at once.
+    """
+    structure, n = peak.structure, len(peak.structure.field)
+    is_effect = np.arange(n) < n - structure.coefficients
+    t = _SCAN[:, None] * rng.choice([-1.0, 1.0], n) * is_effect
+    gradients = corrections.evaluated(structure, peak.modes, t[:, None])[1][..., structure.field]
+    outward = np.nan_to_num(peak.modes.curvature.pullback(gradients)[:, 0] * np.sign(t))
+    effects = np.argsort(-outward.max(0))[:_MOST_FOLLOWED]
+    effects = effects[outward.max(0)[effects] > 0]
+    return t[outward.argmax(0), np.arange(n)] * (effects[:, None] == np.arange(n))
 
 
 def _is_apart(peak: Marginal, points: Array, gradients: Array) -> Array:

@@ -241,5 +241,5 @@ def _joining(influence: Array, present: int, has_mode: bool) -> Array:
 
 def _listed(names: Sequence[str], which: Array) -> str:
     counts = Counter(variable_of(names[j]) for j in np.sort(which))
-    single = {variable_of(names[j]): names[j] for j in which}
+    single = {variable_of(names[j]): re.sub(r" \(coordinate \d+\)$", "", names[j]) for j in which}
     return first_few(f"{name} ({count:,})" if count > 1 else single[name] for name, count in counts.items())
