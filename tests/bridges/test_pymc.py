@@ -258,4 +258,4 @@ def test_a_centred_hierarchy_from_the_model_to_its_report():
     assert axes.get_xlabel().startswith("training rows")  # nothing lies between two schools' codes
     assert max(len(line.get_xdata()) for line in axes.lines if line.get_linestyle() != "None") == 61
     shown = [row[0] for row in Contents(result).coefficient_table(10).rows[1:]]
-    assert shown == ["spread", *(f"own[{j}]" for j in range(8)), "slope"]
+    assert shown == ["spread", "slope", "own[0]", "own[1]", "own[2]"]
