@@ -56,7 +56,7 @@ class Emcee:
         if self.max_evaluations is None:
             refuse_ensembles(density)
         expansion.refuse_beyond(DENSE_LIMIT, density, "NUTS")
-        alone = self.n_jobs == 1 and not self.executor
+        alone = self.n_jobs == 1 and not self.executor and not density.batched
         remedy = either(f"Lower min_ess{', give n_jobs,' * alone} or try Laplace first.", "")
         with announced(density, 4 * self.min_ess + 8000, "sampling", remedy), shared(self.n_jobs, self.executor):
             return self._sample(density, rng)

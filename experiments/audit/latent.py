@@ -60,7 +60,8 @@ def _grouped(rng, model, x, y, log_likelihood, slopes, reach):
     by_group = np.array([log_likelihood(y[..., None], (slope * x)[..., None] + effects).sum(1) for slope in grid])
     tops = by_group.max(2, keepdims=True)
     log_sds = np.linspace(*_LOG_SDS, 481)
-    prior = np.diff(special.ndtr(edges[:, None] / np.exp(log_sds)), axis=0)
+    # The outermost cells reach to infinity, since a group whose answers are all alike has a likelihood that does.
+    prior = np.diff(special.ndtr(edges[1:-1, None] / np.exp(log_sds)), axis=0, prepend=0, append=1)
     table = np.array([np.log(each @ prior + 1e-300).sum(0) for each in np.exp(by_group - tops)]) + tops.sum(1)
     table += log_sds - np.exp(log_sds) - _SLOPE_PRECISION * grid[:, None] ** 2 / 2
     spline = RectBivariateSpline(grid, log_sds, np.maximum(table, table.max() - 200))
@@ -77,19 +78,19 @@ def _grouped(rng, model, x, y, log_likelihood, slopes, reach):
 
 
 def tree(rng, largest, wrong):
-    """A normal hierarchy as a plain function. If the split is `wrong`, half of the effects are left out of it."""
+    """A normal hierarchy as a plain function. If the split is `wrong`, some effects are left out of it, or a scale put in."""
     shape = [hierarchies.groups, hierarchies.nested, hierarchies.walk][rng.integers(3)]
     problem = hierarchies.hierarchy(rng, min(largest, 20 if wrong else 60), shape, centred=rng.random() < 0.5)
     if not wrong:
         return replace(problem, offers_draws=False)
     names = problem.posterior.names
-    half = list(names[len(names) // 2 :])
+    effects = list(names[len(problem.quantities) :])
     methods = {
-        "half of the field": ba.MarginalLaplace(latent=half),
-        "half of the field, corrected": ba.MarginalLaplace(latent=half, corrected=True),
-        "a scale in the field": ba.MarginalLaplace(latent=[names[0], *names[3:]]),
+        "effects left out": ba.MarginalLaplace(latent=effects[:-2]),
+        "effects left out, corrected": ba.MarginalLaplace(latent=effects[:-2], corrected=True),
+        "a scale put in": ba.MarginalLaplace(latent=[names[0], *effects[1:]]),
     }
-    return replace(problem, methods=methods, offers_draws=False)
+    return replace(problem, methods=methods)
 
 
 def squares(rng, largest):
@@ -119,4 +120,4 @@ def squares(rng, largest):
             X[nearest == row, j] = from_grid(effects, table[row, j], levels[nearest == row, 1 + j])
     density = Target.of(log_prob, np.append(0.5, np.sqrt(y))).density()
     # An effect's median may lie anywhere in the gap between its modes.
-    return Problem(density, np.column_stack([T, X]), weights, metrics=("weights",))
+    return Problem(density, np.column_stack([T, X]), weights, metrics=("weights",), offers_draws=True)

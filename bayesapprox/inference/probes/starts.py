@@ -86,6 +86,7 @@ def scan(density: Density, mode: Mode, region: Region, least: int, most: int) ->
             points = np.where(np.arange(d) == j, places[:, None], mode.w)
             heights, order = np.append(heights, density.values(points[len(heights) :])), np.argsort(levels)
             found = order[_peaks(heights[order])]
+            found = found[mode.height - heights[found] <= _deepest_rival(mode.height - heights)]
             # Points too far apart see a peak at about every third one, however many there are.
             if len(found) < 3 or (len(found) <= 1.2 * count and len(found) < len(levels) / 6):
                 break
@@ -106,6 +107,12 @@ def scan(density: Density, mode: Mode, region: Region, least: int, most: int) ->
         peaks.append(points[found])
         tops.append(heights[found])
     return Scan(np.concatenate(peaks)[np.argsort(-np.concatenate(tops))], unresolved, flattening)
+
+
+def _deepest_rival(depths: Array) -> float:
+    """The depth beyond which a line's peaks are ripples on its far slopes, such as a solver's errors make."""
+    finite = depths[depths < np.inf]
+    return max(policy.DEPTH, 2 * float(np.median(finite))) if len(finite) else np.inf
 
 
 def _flattens(offsets: Array, depths: Array) -> bool:
