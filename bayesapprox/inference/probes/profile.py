@@ -22,6 +22,9 @@ BULK = 12.0
 _STEP = 0.3  # sds: differences this wide are not upset by noise or small kinks
 _NECK = 1e-8  # a neck is followed until it has narrowed by this much, which leaves its weights half of their digits
 _MOST_SLICES = 60
+#: A Newton step of more than this squared length, in sds, that gains nothing has overshot. That happens where the log
+#: density is almost straight, and much shorter steps are then tried.
+_OVERSHOOT = 25.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +49,12 @@ def fit_slice(density: Density, w: Array, height: float, root: Array) -> Slice:
         values, vectors = np.linalg.eigh(A)
         size = np.sqrt(np.abs(values).clip(1e-2, 1e4))
         root = root @ (vectors / size)
-        trials = w + np.outer([1, 0.3, 0.05], root @ (gradient @ vectors / size))
+        step = gradient @ vectors / size
+        trials = w + np.outer([1, 0.3, 0.05], root @ step)
         heights = density.values(trials)
+        if heights.max() < height + 0.3 and step @ step > _OVERSHOOT:
+            trials = w + np.outer(0.05 * 0.4 ** np.arange(1, 7), root @ step)
+            heights = density.values(trials)
         if (gain := heights.max() - height) > 0:
             w, height = trials[heights.argmax()], heights.max()
         # Along a flat direction the width would grow for ever.
@@ -134,7 +141,9 @@ def trace(
     slices = [here := here if start.kind == "peak" else fit_slice(density, here.w, here.height, root)]
     longest, horizon = limits(density, start, side)[:, weight]
     step, top = min(sd, 1 if longest < np.inf else sd) / 2 if fine else 3 * sd, _log_marginal(here, weight)
-    distance, masses, first_width = 0.0, [top + np.log(sd)], _narrowest(root)
+    distance = 0.0
+    distances, masses = [distance], [top + np.log(sd)]
+    first_width = _narrowest(root)
     while len(slices) < _MOST_SLICES:
         step = min(step, longest)
         guesses = here.w + side * step * np.array([tangent, axis])
@@ -151,11 +160,16 @@ def trace(
             continue
         slices.append(there)
         distance += step
+        distances.append(distance)
         marginal = _log_marginal(there, weight)
         masses.append(marginal + np.log(distance))
         top = max(top, marginal)
         if masses[-1] < max(masses) - (BULK if fine else policy.DEPTH):
             break
+        if distance > horizon and longest == np.inf:
+            # The last steps may have been short, and over those the errors of the slices could pass for a rise.
+            steps_back = max(2, int((np.array(distances) > distance / 10).sum()))
+            return Profile(weight, slices, _is_rising(masses, steps_back))
         if distance > horizon or _narrowest(there.root) < first_width * _NECK:
             return Profile(weight, slices, _is_rising(masses))
         step *= np.clip(1 / change, 0.5, 2 if fine else 4)
@@ -202,9 +216,9 @@ def _narrowest(root: Array) -> float:
     return float(np.linalg.svd(root, compute_uv=False).min(initial=np.inf)) if root.size else 1.0
 
 
-def _is_rising(masses: list[float]) -> bool:
+def _is_rising(masses: list[float], steps_back: int = 2) -> bool:
     """Whether each stretch twice as far out holds as much as the last, which is so even for a tail of 1/w."""
-    return len(masses) > 4 and masses[-1] > masses[-3] - 0.01
+    return len(masses) > max(4, steps_back) and masses[-1] > masses[-1 - steps_back] - 0.01
 
 
 def _change(here: Slice, there: Slice, expected: Array, weight: int, fine: bool) -> float:
