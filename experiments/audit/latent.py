@@ -78,7 +78,7 @@ def _grouped(rng, model, x, y, log_likelihood, slopes, reach):
 
 
 def tree(rng, largest, wrong):
-    """A normal hierarchy as a plain function. If the split is `wrong`, some effects are left out of it, or a scale put in."""
+    """A normal hierarchy as a plain function. A `wrong` split leaves out some effects, or takes in a scale."""
     shape = [hierarchies.groups, hierarchies.nested, hierarchies.walk][rng.integers(3)]
     problem = hierarchies.hierarchy(rng, min(largest, 20 if wrong else 60), shape, centred=rng.random() < 0.5)
     if not wrong:

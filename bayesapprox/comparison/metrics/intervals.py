@@ -13,6 +13,8 @@ from bayesapprox.numerics.arrays import Array
 
 #: What a lattice counts as, in draws; and the probability that stands for a point estimate's "never".
 _LATTICE_DRAWS, _NEVER = 100_000, 1e-12
+#: The weighted points that must have met an event before their weights can show the error of its probability.
+_ENOUGH_EVENTS = 30
 
 
 class IntervalDistance(Distance):
@@ -98,9 +100,21 @@ class IntervalDistance(Distance):
     def _normal_width(self) -> float:
         return 2 * float(ndtri(0.5 + self.subject.level / 2))
 
-    def _probit(self, p: Array, draws: float) -> tuple[Array, Array]:
+    @cached_property
+    def _reference_draws(self) -> Array:
+        """As `_draws`, for each event. A heavy-tailed proposal meets a rare one more often than plain draws would."""
+        values, weights = self._values
+        draws = np.full(values.shape[1], self._draws(self.reference.fit))
+        for place in np.flatnonzero(self.events) if self.reference.kind == "importance" else ():
+            happened = np.abs(values[:, place]) > 1e-9
+            if min(happened.sum(), (~happened).sum()) >= _ENOUGH_EVENTS:
+                p = weights @ happened
+                draws[place] = p * (1 - p) / np.square(weights * (happened - p)).sum()
+        return draws
+
+    def _probit(self, p: Array, draws: Array | float) -> tuple[Array, Array]:
         """Of probabilities (m,), with their binomial standard errors. 0 and 1 are moved in as far as they may be."""
-        least = min(UNSEEN_EVENTS / draws, 0.1)
+        least = np.minimum(UNSEEN_EVENTS / draws, 0.1)
         p = np.where(p < _NEVER, least, np.where(p > 1 - _NEVER, 1 - least, p))
         return ndtri(p), np.sqrt(2 * np.pi * p * (1 - p) / draws) * np.exp(ndtri(p) ** 2 / 2)
 
@@ -108,10 +122,8 @@ class IntervalDistance(Distance):
     def _event_gaps(self, own: Array, draws: float) -> tuple[Array, Array, Array]:
         """For a fit's probabilities (m,): the gaps, and the errors that the reference and the fit leave in them."""
         exact = self.exact[0]
-        (probit, se), (own_probit, own_se) = (
-            self._probit(exact, self._draws(self.reference.fit)),
-            self._probit(own, draws),
-        )
+        probit, se = self._probit(exact, self._reference_draws)
+        own_probit, own_se = self._probit(own, draws)
         # A probability that no draw met may lie anywhere beyond its bound, so the gap is only the least that it can be.
         least = np.where(exact < _NEVER, -np.inf, probit) - np.where(own > 1 - _NEVER, np.inf, own_probit)
         most = np.where(exact > 1 - _NEVER, np.inf, probit) - np.where(own < _NEVER, -np.inf, own_probit)
