@@ -29,7 +29,7 @@ def rows_of(*rows):
 
 def test_verdicts_are_true_and_the_controls_fail():
     quick = ["regular", "skew", "separation", "heavy-tails", "several-modes", "funnel", "periodic", "curved-ridge"]
-    quick += ["bound", "improper", "rare-events", "simplexes"]
+    quick += ["bound", "improper", "rare-events", "simplexes", "plateau", "labels", "hidden-peaks"]
     seeds = problems.seeds(0, quick, 2 * len(quick))
     rows = pd.concat(run.audit(seed, largest=5, methods=["map", "laplace", "taylor"]) for seed in seeds)
     assert set(rows.kind) == set(quick) and {"intervals", "weights", "mean-tv"} <= set(rows.metric)
@@ -40,6 +40,25 @@ def test_verdicts_are_true_and_the_controls_fail():
     assert found["sampled"] >= 10
     assert found["within 2 se"] >= scores.LEAST_WITHIN_A_KIND > overconfident["within 2 se"]
     assert "no false ok" in scores.missed_marks(scores.control(rows))
+
+
+@pytest.mark.parametrize(
+    ("kind", "case"),
+    [
+        ("bridged", "stan, logistic"),
+        ("bridged", "stan, non-centred"),
+        ("groups", "two_slopes"),
+        ("groups", "counts"),
+        ("latent-fields", "several modes"),
+    ],
+)
+def test_verdicts_are_true_for_bridged_and_grouped_models(kind, case):
+    seed = seed_of(kind, case)
+    if not problems.case_of(seed).available:
+        pytest.skip("It needs an extra.")
+    rows = scores.marked(run.audit(seed, largest=8))
+    assert scores.faults(rows).empty, scores.faults(rows).to_string()
+    assert rows.sampled.any() and not rows.missed.any()
 
 
 def test_emcee_alone_warns_just_where_it_should():
@@ -111,7 +130,16 @@ def assert_exact(problem):
 
 
 @pytest.mark.parametrize(
-    ("kind", "count"), [("funnel", 3), ("many-modes", 2), ("rare-events", 3), ("hierarchies", 8), ("simplexes", 3)]
+    ("kind", "count"),
+    [
+        ("funnel", 3),
+        ("many-modes", 2),
+        ("rare-events", 3),
+        ("hierarchies", 8),
+        ("simplexes", 3),
+        ("hidden-peaks", 3),
+        ("latent-fields", 3),
+    ],
 )
 def test_the_exact_draws_belong_to_the_density(kind, count):
     for seed in problems.seeds(0, [kind], count):
@@ -268,6 +296,12 @@ def test_a_whole_audit_has_every_case_of_every_kind():
     seeds = problems.seeds(910_000)
     assert Counter(map(problems.kind_of, seeds)) == {name: kind.count for name, kind in problems.KINDS.items()}
     assert set(map(problems.case_of, seeds)) == {case for kind in problems.KINDS.values() for case in kind.cases}
+    assert min(kind.count for name, kind in problems.KINDS.items() if name != problems.INVARIANCES) >= 25
+
+
+def test_a_fraction_of_the_audit_has_that_share_of_every_kind():
+    counts = Counter(map(problems.kind_of, problems.seeds(0, fraction=0.2)))
+    assert (counts["plateau"], counts["improper"], len(counts)) == (12, 5, len(problems.KINDS))
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ import numpy as np
 from bayesapprox.comparison.references.base import Exact, Reference, Rung
 from bayesapprox.comparison.references.chains import Sampled
 from bayesapprox.comparison.references.importance import Weighted
-from bayesapprox.comparison.references.latent import latent_rung
+from bayesapprox.comparison.references.latent import Latent
 from bayesapprox.comparison.references.quadrature import Quadrature
 from bayesapprox.core import policy
 from bayesapprox.core.density import Density
@@ -199,8 +199,7 @@ class Ladder(Reference):
         self._rung: Rung | None = None
         self._built_by: Step | None = None
         self._climb()
-        #: What refining is measured against.
-        self._first_cost = self._meter.spent
+        self.first_cost = self._meter.spent
         improper = Step.EXPLORE in self._done and self._search.improper
         if improper and (self.has(Cause.UNMIXED) or not np.isfinite(self.fit.sd()).all()):
             raise Improper(improper)
@@ -208,20 +207,20 @@ class Ladder(Reference):
     def check_thoroughly(self) -> None:
         self._for_an_ok = True
         self._climb()
-        self._first_cost = self._meter.spent
+        self.first_cost = self._meter.spent
 
-    def refine(self, growth: float = 4.0, most_cost: float = np.inf) -> bool:
+    def refine(self, growth: float = 4.0, most_evaluations: float = np.inf) -> bool:
         rung, before = self._rung, self._meter.spent
         assert rung
         if self._meter.limit == np.inf and rung.ess < np.inf:
             most_ess = max(policy.MOST_NUMBERS / len(self._density.space), policy.THOROUGH.ess)
-            growth = min(growth, 1 + (most_cost * self._first_cost - before) / rung.cost, most_ess / rung.ess)
+            growth = min(growth, 1 + (most_evaluations - before) / rung.cost, most_ess / rung.ess)
         if min(growth, 1 + self._left / rung.cost) < policy.LEAST_GROWTH or self.doubt:
             return False
         rung.grow(growth, self._limit)
         self._climb()
         if self._rung is not rung:
-            self._first_cost = self._meter.spent
+            self.first_cost = self._meter.spent
         return self._meter.spent > before
 
     @property
@@ -355,7 +354,7 @@ class Ladder(Reference):
     def _probe(self, step: Step) -> None:
         """Every rung begins again if the probe finds more mass."""
         search = self._search
-        known, was_saturated = search.heavy, search.saturated
+        known = search.heavy, search.saturated, bool(search.slices)
         if step is Step.SEARCH:
             if self._failed & CHAINS and self._rung:  # chains that disagree may have found another mode
                 search.meet(self._rung.fit.sample(4 * policy.REPLICATES))
@@ -372,7 +371,7 @@ class Ladder(Reference):
                 self._failed.add(Step.IMPORTANCE)
                 self._standing = None
         self._done.add(step)
-        if search.saturated and (search.heavy != known or not was_saturated):
+        if search.saturated and (search.heavy, search.saturated, bool(search.slices)) != known:
             self._failed.clear()
             self._standing = None
 
@@ -385,7 +384,7 @@ class Ladder(Reference):
 
     def _build(self, step: Step) -> Rung:
         if step is Step.LATENT:
-            return latent_rung(self._density, self._rng, self._judged, policy.STANDARD.ess, self._limit)
+            return Latent(self._density, self._rng, self._judged, policy.STANDARD.ess, self._limit)
         search = self._search
         doubts_of = partial(route.doubts, search)
         if step is Step.LATTICE:

@@ -77,9 +77,18 @@ def _refined_for_a_call(cells: list[Cell], reference: Reference, plan: Plan) -> 
     noisy = [measured for measured in open_calls if _is_noisy(measured, policy.THIN_MARGIN * tolerance)]
     if not noisy:
         return False
-    close = all(abs(measured.error - tolerance) + measured.se < policy.CLOSE_CALL * tolerance for measured in noisy)
-    growth = min(_growth(measured, tolerance) for measured in noisy)
-    return reference.refine(_one_step(growth), policy.CLOSE_CALL_COST if close else policy.NOISY_CALL_COST)
+    # Once some method is ok, a verdict near the tolerance changes no advice.
+    is_settled = any(cell.verdict == "ok" for cell in cells)
+    if all(_is_close(measured, tolerance, margin=not is_settled) for measured in noisy):
+        most = policy.CLOSE_CALL_COST * reference.first_cost
+    else:
+        most = policy.NOISY_CALL_COST * max(reference.first_cost, policy.LEAST_FIRST_COST)
+    return reference.refine(_one_step(min(_growth(measured, tolerance) for measured in noisy)), most)
+
+
+def _is_close(measured: Measurement, tolerance: float, margin: bool = True) -> bool:
+    """Whether the distance is near the tolerance; with a `margin`, even one standard error further from it."""
+    return abs(measured.error - tolerance) + margin * measured.se < policy.CLOSE_CALL * tolerance
 
 
 def _refined_as_the_answer(cells: list[Cell], distance: Distance, plan: Plan) -> bool:
@@ -89,7 +98,8 @@ def _refined_as_the_answer(cells: list[Cell], distance: Distance, plan: Plan) ->
     # A finer lattice gains so much for so little that it aims higher.
     share = policy.PUBLISHED_LATTICE_ERROR if distance.reference.kind == "quadrature" else policy.PUBLISHED_ERROR
     growth = (distance.own_error(plan.metric.worst) / (share * plan.tolerance)) ** 2
-    return growth > 1 and distance.reference.refine(_one_step(growth), policy.PUBLISHING_COST)
+    most = policy.PUBLISHING_COST * max(distance.reference.first_cost, policy.LEAST_FIRST_COST)
+    return growth > 1 and distance.reference.refine(_one_step(growth), most)
 
 
 def _one_step(growth: float) -> float:
@@ -108,7 +118,8 @@ def _why_unsure(cell: Cell, reference: Reference, tolerance: float) -> str:
     remedy = "give a longer one" if reference.kind == "given" else f"raise {option('max_evaluations')}"
     if measured.ceiling == np.inf or measured.error + SURE * measured.se <= tolerance:
         return "A probability is too near to 0 or 1 for the draws to resolve. Judge the quantity behind the event."
-    if _is_noisy(measured, policy.NOISY_MARGIN * tolerance):
+    is_hopeless = _is_close(measured, tolerance) and _growth(measured, tolerance) > policy.HOPELESS_GROWTH
+    if _is_noisy(measured, policy.NOISY_MARGIN * tolerance) and not is_hopeless:
         if spent := reference.evaluations:
             remedy += f" to about {float(f'{spent * max(_growth(measured, tolerance), 2):.1g}'):,.0f}"
         return f"The reference is too noisy to decide; {remedy}."
@@ -116,14 +127,16 @@ def _why_unsure(cell: Cell, reference: Reference, tolerance: float) -> str:
         return "The fit has too few draws to decide; ask its library for more."
     if cell.fit and len(cell.fit.parts(2)) > 1 and SURE * measured.floor > policy.NOISY_MARGIN * tolerance:
         return "The fit has too few members to decide; give it more."
-    if abs(measured.error - tolerance) > policy.CLOSE_CALL * tolerance:
+    if not _is_close(measured, tolerance, margin=False):
         return "Its distance from the reference could be integrated only roughly."
     return "Too close to the tolerance to call."
 
 
 def _is_noisy(measured: Measurement, limit: float) -> bool:
     """Whether its margin exceeds `limit`, and a better reference would narrow it."""
-    return (SURE * measured.se > limit and measured.se > 1.5 * measured.floor) or limit < measured.ceiling < np.inf
+    return (
+        SURE * measured.se > limit and measured.se > policy.ABOVE_THE_FLOOR * measured.floor
+    ) or limit < measured.ceiling < np.inf
 
 
 def _decide(cell: Cell, distance: Distance, plan: Plan, density: Density) -> None:
@@ -132,7 +145,7 @@ def _decide(cell: Cell, distance: Distance, plan: Plan, density: Density) -> Non
         measured = distance.measure(cell.fit, plan.metric.worst)
         # Where it is the fit's own few nodes that leave the call open, more are worth their cost.
         is_open = abs(measured.error - plan.tolerance) < SURE * measured.se
-        if cell.fit.from_nodes and is_open and measured.se < 3 * measured.floor:
+        if cell.fit.from_nodes and is_open and measured.se < policy.NEAR_THE_FLOOR * measured.floor:
             measured = distance.measure(cell.fit.refined(), plan.metric.worst)
     except ValueError as error:
         cell.refuse(error)

@@ -15,9 +15,16 @@ THIN_MARGIN, NOISY_MARGIN = 0.1, 0.2
 #: Without `max_evaluations`, a close call may multiply the reference's cost by this; and one that is likely to be
 #: settled, since only noise keeps it open, by this.
 CLOSE_CALL_COST, NOISY_CALL_COST = 3.0, 8.0
+#: For a noisy call, and for a reference that is the answer, a first cost counts as at least this many evaluations.
+LEAST_FIRST_COST = 20_000
+#: A close call that would take more than this many times as many draws is too close to call.
+HOPELESS_GROWTH = 10.0
 #: A distance from replicates is measured on a grid, and their noise is carried through it to first order. That leaves
 #: an error of about this share of the distance, which their scatter does not show.
 UNSEEN_ERROR = 0.01
+#: A standard error is worth a better reference above the first multiple of the part that is the fit's own, and worth
+#: more of the fit's nodes below the second.
+ABOVE_THE_FLOOR, NEAR_THE_FLOOR = 1.5, 3.0
 #: A distance within this share of the tolerance from it is a close call.
 CLOSE_CALL = 0.5
 #: A reference is not refined unless its variance can be divided by this at least.
@@ -89,6 +96,8 @@ LEAST_LATENT_MOVES = 0.15
 
 #: A mode with less than this share of the mass changes no verdict.
 HEAVY_SHARE = 1e-4
+#: A place with less than this share, by a rough estimate, gets neither an exact climb nor a part of any proposal.
+NEGLIGIBLE_SHARE = 1e-7
 #: Nothing is followed more nats than this below the mode: a level stretch there would need 10⁴³ sds to matter.
 DEPTH = 100.0
 #: Modes are copies of each other if they differ by less than this many sds in all that is judged.

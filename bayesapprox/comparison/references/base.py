@@ -19,8 +19,9 @@ class Reference(ABC):
     added_doubts: Sequence[Doubt] = ()
     #: Whether it has so far done only what an `off` needs. `check_thoroughly` does the rest.
     provisional = False
-    #: The evaluations of the density that it has taken.
+    #: The evaluations of the density that it has taken, and those that it took before it was refined.
     evaluations = 0
+    first_cost = 0
 
     @property
     def doubts(self) -> list[Doubt]:
@@ -38,8 +39,8 @@ class Reference(ABC):
         """Do all that an `ok` needs. Whatever it cannot finish becomes a doubt."""
         self.provisional = False
 
-    def refine(self, growth: float = 4.0, most_cost: float = float("inf")) -> bool:
-        """Divide its variance by `growth`, within its budget and within `most_cost` times what it first took.
+    def refine(self, growth: float = 4.0, most_evaluations: float = float("inf")) -> bool:
+        """Divide its variance by `growth`, within its budget. Unless the user set that, `most_evaluations` holds too.
 
         False if nothing more could be done.
         """

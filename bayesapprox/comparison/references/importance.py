@@ -7,7 +7,7 @@ from bayesapprox.core import policy
 from bayesapprox.core.doubts import Cause, Doubt
 from bayesapprox.core.errors import NotConverged
 from bayesapprox.fits.approximation import Draws
-from bayesapprox.inference.importance.sampler import piloted
+from bayesapprox.inference.importance.sampler import are_reliable, piloted
 from bayesapprox.inference.probes.search import ModeSearch
 
 #: Points with less than this share of the mass are dropped, since the user's functions may overflow so far out.
@@ -44,13 +44,12 @@ class Weighted(Rung):
     @property
     def _passes(self) -> bool:
         sample = self._sample
-        return sample.efficiency >= self._least_efficiency and sample.ess >= policy.UNMIXED_ESS and sample.is_reliable
+        is_enough = sample.efficiency >= self._least_efficiency and sample.ess >= policy.UNMIXED_ESS
+        return is_enough and are_reliable(sample.log_weights)
 
     @property
     def _fault(self) -> str:
-        sample = self._sample
-        figures = f"Pareto k {sample.pareto_k:.2f}, effective sample size {sample.ess:.0f}"
-        return f"The reference's importance weights are too uneven ({figures})."
+        return f"The reference's importance weights are too uneven (effective sample size {self._sample.ess:.0f})."
 
     def reach(self, min_ess: float, limit: float) -> None:
         self._draw(min_ess, limit)

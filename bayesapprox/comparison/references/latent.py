@@ -13,13 +13,13 @@ from bayesapprox.core.density import Density
 from bayesapprox.core.doubts import Cause, Doubt
 from bayesapprox.core.errors import NotApplicable, NotConverged
 from bayesapprox.fits.approximation import Draws
+from bayesapprox.inference.importance.sampler import are_reliable
 from bayesapprox.inference.latent.frames import Frames
 from bayesapprox.inference.latent.integrate import integrate
 from bayesapprox.inference.latent.kernel import LatentKernel
 from bayesapprox.inference.latent.split import find_split, looks_hierarchical
 from bayesapprox.inference.mcmc.sampler import Judged
 from bayesapprox.numerics.arrays import Array
-from bayesapprox.numerics.diagnostics import pareto_smooth
 from bayesapprox.numerics.draws import log_sum_exp, normalise
 
 #: The points of the field at each θ, and the values of θ that a replicate takes at once: at first, and at most.
@@ -58,12 +58,6 @@ class Latent(Rung):
         self._rung, self.kind, self.fit, self.replicates = rung, rung.kind, rung.fit, rung.replicates
         self.ess, self.cost, self.own_doubts = rung.ess, rung.cost, rung.own_doubts
         self.note = f"Climbs from dispersed starts found one mode, and each hyperparameter's tails fall. {rung.note}"
-
-
-def latent_rung(
-    density: Density, rng: np.random.Generator, judged: Judged | None, min_ess: float, limit: float
-) -> Rung:
-    return Latent(density, rng, judged, min_ess, limit)
 
 
 def _probed(density: Density, rng: np.random.Generator) -> Frames:
@@ -134,14 +128,7 @@ class _Weighted(Rung):
         by_node = np.nan_to_num(normalise(log_sum_exp(log_weights).ravel())[0])
         of_points = 1 / max(weights @ weights, 1e-300) if weights.any() else 0.0
         self.ess = float(min(of_points, _STRATIFIED / max(by_node @ by_node, 1e-300)))
-        is_even = (
-            of_points >= policy.LEAST_LATENT_EFFICIENCY * len(weights)
-            and weights.max() * of_points <= policy.MOST_DRAWS_IN_A_POINT
-            and (
-                weights.max() * len(weights) <= policy.BOUNDED_WEIGHT
-                or pareto_smooth(log_weights.ravel())[1] <= policy.MOST_PARETO_K
-            )
-        )
+        is_even = of_points >= policy.LEAST_LATENT_EFFICIENCY * len(weights) and are_reliable(log_weights)
         fault = f"The reference's importance weights are too uneven (effective sample size {self.ess:.0f})."
         self.own_doubts = [] if is_even else [Doubt(Cause.SAMPLER, fault)]
 

@@ -98,17 +98,17 @@ class WeightedPoints:
     def efficiency(self) -> float:
         return self.ess / len(self)
 
-    @cached_property
-    def pareto_k(self) -> float:
-        return pareto_smooth(self.log_weights.ravel())[1]
 
-    @property
-    def is_reliable(self) -> bool:
-        """Whether the weights have a tail light enough for the replicates' scatter to be the error."""
-        heaviest = self.weights.max()
-        if not np.isfinite(self.log_weights.max(1)).all() or heaviest * self.ess > policy.MOST_DRAWS_IN_A_POINT:
-            return False
-        return heaviest * len(self) <= policy.BOUNDED_WEIGHT or self.pareto_k <= policy.MOST_PARETO_K
+def are_reliable(log_weights: Array) -> bool:
+    """Whether weights (replicates, …) have a tail light enough for the replicates' scatter to be the error."""
+    if not np.isfinite(log_weights.reshape(len(log_weights), -1).max(1)).all():
+        return False
+    weights = normalise(log_weights.ravel())[0]
+    heaviest = weights.max()
+    if heaviest / (weights @ weights) > policy.MOST_DRAWS_IN_A_POINT:
+        return False
+    is_bounded = heaviest * len(weights) <= policy.BOUNDED_WEIGHT
+    return bool(is_bounded or pareto_smooth(log_weights.ravel())[1] <= policy.MOST_PARETO_K)
 
 
 @lru_cache(maxsize=8)

@@ -21,7 +21,6 @@ from bayesapprox.numerics.curvature import Dense
 from bayesapprox.numerics.draws import log_sum_exp, normalise
 from bayesapprox.numerics.mixture import StudentMixture
 
-_NEGLIGIBLE = 1e-7  # a mode with less than this share of the mass, by a rough estimate, is not worth an exact climb
 _NEAR = 4.5  # sds from a mode, within which its own Gaussian stands for the density
 _VALLEY = 5.0  # nats: a dip that trajectories seldom cross
 _IN_STEP = 8  # climbs that share each batch of evaluations
@@ -36,7 +35,7 @@ def climb_budget(density: Density) -> float:
 
 
 def every_call_counts(density: Density) -> bool:
-    """Whether every call counts: there is no gradient, and a batch saves nothing."""
+    """Whether there is no gradient and a batch saves nothing, as for a plain Python function of one point."""
     return not (density.batched or density.has_gradient)
 
 
@@ -68,11 +67,15 @@ class ModeSearch:
         #: The climbs that ended far below every mode.
         self._stranded = 0
         self._doubts: list[Doubt] = []
+        #: Modes that hold next to no mass. They are kept so that later climbs can stop at them.
         self._minor: list[Mode] = []
+        #: Signed permutation matrices that have carried one mode onto another.
         self._symmetries: list[Array] = []
+        #: The modes whose tails and lines have been probed, and those of the profiles that ran up a funnel's neck.
         self._surveyed: list[Mode] = []
         self._necks: list[Profile] = []
-        self._quiet = 0
+        #: The climbs from wide starts since the last that found a mode that matters.
+        self._fruitless = 0
         # Beyond this box lie only endless plateaus, up which a climb would go on for ever.
         self._box = np.outer([-1, 1], np.full(len(density.space), np.inf))
 
@@ -215,22 +218,24 @@ class ModeSearch:
                 self.met.append(region.sample(int(min(count, budget / 8)), self.rng))
             queues = [self._most_promising_first(points) for points in self.met]
             # Among few weights a step of the climbs costs mostly its overhead, so the first of all of them go together.
-            if d <= policy.FEW and self._quiet < patience and not self.is_rugged:
-                count = patience - self._quiet
+            if d <= policy.FEW and self._fruitless < patience and not self.is_rugged:
+                count = patience - self._fruitless
                 firsts = [self._unknown(queue[:_IN_STEP]) for queue in queues]
                 found = self._climb(np.vstack([*firsts, self._random_starts(count, region)]))
-                self._quiet = 0 if found else patience
+                self._fruitless = 0 if found else patience
                 queues = queues if found else []
             for queue in queues:
                 self._work_through(queue)
             self.met = []
             self._survey(region)
             # Among many modes, a run of repeats is likely even while some are unseen.
-            while self._quiet < patience + 3 * (len(self.heavy) - 1) and self.climbs < most and self._may_go_on:
-                self._quiet = 0 if self._climb(self._random_starts(_IN_STEP, region)) else self._quiet + _IN_STEP
+            while self._fruitless < patience + 3 * (len(self.heavy) - 1) and self.climbs < most and self._may_go_on:
+                self._fruitless = (
+                    0 if self._climb(self._random_starts(_IN_STEP, region)) else self._fruitless + _IN_STEP
+                )
                 self._survey(region)
             finished = self._may_go_on
-        self.saturated = finished and self._quiet >= patience
+        self.saturated = finished and self._fruitless >= patience
         return self
 
     def examine(self, points: Array) -> None:
@@ -260,7 +265,11 @@ class ModeSearch:
         return [profile for profile in found if not profile.endless]
 
     def doubt(self, cause: Cause, message: str, place: Slice | Mode) -> None:
-        """Record a doubt about a place. An endless tail binds every verdict; any other place is left to be examined."""
+        """Record a doubt about a place, unless there is one of its kind about a place as high.
+
+        Infinite mass is a fact about the posterior, so that doubt goes into the findings, where every verdict reads it.
+        Of any other place the findings keep only the position, for the reference's own search to examine.
+        """
         if all(cause is not known.cause or place.height > known.height + 1 for known in self._doubts):
             self._doubts.append(doubt := Doubt(cause, message, height=place.height))
             if cause is Cause.IMPROPER:
@@ -345,7 +354,11 @@ class ModeSearch:
             for place, part in enumerate(parts := profile.parts(centre)):
                 share, sds = part.log_mass - self.log_total, abs(part.w - centre.w)[profile.weight] / sd[profile.weight]
                 effect = share + 2 * np.log(sds + 1e-9)
-                if effect > worst and share > np.log(_NEGLIGIBLE) and _distances(self.modes, part.w).min() > _NEAR:
+                if (
+                    effect > worst
+                    and share > np.log(policy.NEGLIGIBLE_SHARE)
+                    and _distances(self.modes, part.w).min() > _NEAR
+                ):
                     worst, start, weight = effect, part, profile.weight
                     self._beyond_a_valley = _log_masses(parts[: place + 1]).min() < part.log_mass - _VALLEY
         if start and len(sd) > policy.MODERATE:
@@ -426,7 +439,7 @@ class ModeSearch:
             minor = Mode(w := rough.w, rough.height, Dense(rough.root))
             if self._is_done(w, rough.height):
                 return None
-            if rough.settled and minor.log_mass < self.log_total + np.log(_NEGLIGIBLE):
+            if rough.settled and minor.log_mass < self.log_total + np.log(policy.NEGLIGIBLE_SHARE):
                 self._minor.append(minor)
                 return None
         try:

@@ -107,7 +107,7 @@ def _slow_directions(density: Density, mode: Mode) -> Array:
             break
         here = directions[rising]
         if density.has_gradient:
-            gradients = _pull(density, mode, _RADIUS * here) / _RADIUS
+            gradients = _whitened_gradient(density, mode, _RADIUS * here) / _RADIUS
         else:
             gradients = (heights(here[:, None] + 1e-3 * np.eye(d)) - tops[rising, None]) / (1e-3 * _RADIUS**2)
         # A whole step cancels the Gaussian's part of the gradient, and leaves the direction in which it is wrong.
@@ -131,12 +131,12 @@ def _least_gaussian(density: Density, mode: Mode) -> Array:
     """
     z = _RADIUS * np.random.default_rng(0).standard_normal((_MOST_SUSPECTS, len(mode.w)))
     z = np.vstack([z, -z])
-    excess = z + _pull(density, mode, z)
+    excess = z + _whitened_gradient(density, mode, z)
     excess /= np.linalg.norm(excess, axis=1, keepdims=True)
     return np.where(np.isfinite(excess).all(1, keepdims=True), excess, z / np.linalg.norm(z, axis=1, keepdims=True))
 
 
-def _pull(density: Density, mode: Mode, z: Array) -> Array:
+def _whitened_gradient(density: Density, mode: Mode, z: Array) -> Array:
     """The gradient at z (k, d), in the coordinates that the mode whitens."""
     return mode.curvature.pullback(density.gradients(mode.w + mode.curvature.draw(z)))
 

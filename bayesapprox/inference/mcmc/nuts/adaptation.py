@@ -70,10 +70,10 @@ def _stretches(x: Array, g: Array, directions: Array) -> tuple[Array, Array]:
     """The axes and sds that stand out in the Σ with Σ cov(g) Σ = cov(x), within the span of `directions` (k, d)."""
     span = np.linalg.qr(directions.T)[0]
     ridge = _SLIGHT_RIDGE if len(x) > 2 * span.shape[1] else _RIDGE
-    spread, pull = (part.T @ part / len(part) + ridge * np.eye(span.shape[1]) for part in (x @ span, g @ span))
-    values, vectors = np.linalg.eigh(pull)
+    cov_x, cov_g = (part.T @ part / len(part) + ridge * np.eye(span.shape[1]) for part in (x @ span, g @ span))
+    values, vectors = np.linalg.eigh(cov_g)
     sizes = np.sqrt(values.clip(ridge))
-    middle, turn = np.linalg.eigh((vectors * sizes).T @ spread @ (vectors * sizes))
+    middle, turn = np.linalg.eigh((vectors * sizes).T @ cov_x @ (vectors * sizes))
     axes, stretch, _ = np.linalg.svd(vectors / sizes @ turn * middle.clip(ridge**2) ** 0.25)
     strength = np.abs(np.log(stretch))
     kept = np.argsort(-strength)[: min(MOST_RANK, (strength > math.log(_LEAST_STRETCH)).sum())]

@@ -73,8 +73,9 @@ class Warmup:
             if not (poor := ~((values > floors) & np.isfinite(gradients).all(1))).any():
                 self.positions, scale = centres + moves, np.abs(gradients).clip(1) ** -0.5
                 if self._one_mode:  # each weight's sd when the others are held
-                    pulls = modes[0].curvature.multiply(modes[0].curvature.draw(self.rng.standard_normal((32, d))))
-                    scale[:] = 1 / pulls.std(0)
+                    curvature = modes[0].curvature
+                    slopes = curvature.multiply(curvature.draw(self.rng.standard_normal((32, d))))
+                    scale[:] = 1 / slopes.std(0)
                 return scale
             centres[poor & ~moves.any(1)] = density.init
             moves[poor] *= self.rng.uniform(-1, 1, (poor.sum(), 1))
