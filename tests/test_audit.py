@@ -238,7 +238,7 @@ def test_the_exact_integral_belongs_to_the_density(kind):
         u = problem.posterior.space.transform.unconstrain(draws)
         heights = free.values(u)
         centre = u[rng.choice(len(u), p=problem.weights)]
-        near = u[np.argsort(np.square((u - centre) / stats.iqr(u, axis=0)).sum(1))[:3000]]
+        near = u[np.argsort(np.square((u - centre) / stats.iqr(u, axis=0)).sum(1))[:1000]]
         q = stats.multivariate_normal(near.mean(0), np.cov(near.T) / 4)
         found = -special.logsumexp(q.logpdf(u) - heights, b=problem.weights)
         assert found == approx(problem.log_z, abs=0.1), seed

@@ -43,6 +43,9 @@ LISTED_QUANTITIES = 20
 #: Draws contradict a density beyond this many standard errors. It is far out because three functions of every weight
 #: are tried, some of them skewed.
 CONTRADICTION_ERRORS = 5.5
+#: The error of a fit's quasi-random nodes is this many times what the scatter of their parts says, and at least this
+#: share of the error of independent draws.
+NODE_MARGIN, LEAST_NODE_ERROR = 1.5, 0.3
 #: With n draws that never met an event, its probability may still be this many in n.
 UNSEEN_EVENTS = 3
 

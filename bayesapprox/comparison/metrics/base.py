@@ -95,11 +95,15 @@ class Distance(ABC):
         degrees = len(gaps) - 1
         if not degrees:
             return 0.0
-        distances = np.array([(self.signs(noise) * noise).sum(0) for noise in gaps - gaps.mean(0)])
-        errors = np.sqrt(np.square(distances).mean(0) / degrees)
+        errors = np.sqrt(np.square(self._by_noise_alone(gaps)).mean(0))
         # Each is judged from a few replicates, so the largest of many is this much too large by chance.
         by_chance = np.sqrt(chdtri(degrees, 1 / (len(errors) + 1)) / degrees)
         return float(errors.max() / max(by_chance, 1) if worst else errors.mean())
+
+    def _by_noise_alone(self, gaps: Array) -> Array:
+        """Examples (replicates, places) of the distance at which an exact fit would seem to lie."""
+        noises = (gaps - gaps.mean(0)) / np.sqrt(len(gaps) - 1)
+        return np.array([(self.signs(noise) * noise).sum(0) for noise in noises])
 
     def measure(self, fit: Approximation, worst: bool) -> Measurement:
         """The distance averaged over the places, or at the worst of them."""
@@ -134,6 +138,11 @@ class Distance(ABC):
             error, se = _debiased(upper, held_out[places], without[places], floor)
         else:
             error, se = _debiased(upper, held_out.mean(1), without.mean(1), floor)
+        # A distance that noise alone could have given cannot be told from zero, however steady it seems.
+        by_noise = self._by_noise_alone(gaps)
+        by_noise = by_noise.max(1) if worst else by_noise.mean(1)
+        if upper < by_noise.mean() + policy.SURE * by_noise.std(ddof=1):
+            se = np.maximum(se, error / 2)
         return Measurement(float(error), float(se), each, floor, by_place=by_place)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from bayesapprox.comparison.metrics.base import Distance, Measurement, Metric, largest, misfit, or_constant
-from bayesapprox.core.policy import SURE, UNSEEN_EVENTS
+from bayesapprox.core import policy
 from bayesapprox.fits.approximation import Approximation, Gaussian, Point
 from bayesapprox.fits.quantities import Quantities, central
 from bayesapprox.numerics.arrays import Array
@@ -64,8 +64,31 @@ class IntervalDistance(Distance):
                 levels = 0.5 + np.array([-0.5, 0, 0.5]) * self.subject.level
                 self._profiles[fit] = fit.quantiles(levels)[:, self._columns].clip(-1e300, 1e300)
             else:
-                self._profiles[fit] = self._summarised(*self.quantities.tabulated(*self._resolved(fit).nodes))
+                values, weights = self.quantities.tabulated(*self._resolved(fit).nodes)
+                self._profiles[fit] = self._summarised(values, weights)
+                if fit.from_nodes:
+                    self._node_errors[fit] = self._relative_node_error(values, weights, self._profiles[fit])
         return self._profiles[fit]
+
+    @cached_property
+    def _node_errors(self) -> dict[Approximation, Array | float]:
+        return {}
+
+    def _relative_node_error(self, values: Array, weights: Array, profile: Array) -> Array | float:
+        """The error that a fit's nodes leave in each quantity (m,), as a share of what independent draws would leave.
+
+        Quasi-random nodes are often far better. Parts of them are less even than the whole, so their scatter is safe.
+        """
+        parts = policy.REPLICATES
+        if len(weights) % (2 * parts) or np.ptp(weights) > 0:
+            return 1.0
+        below = np.where(self.events, np.abs(values) > 1e-9, values <= profile[:, None])
+        # The second half of the nodes mirrors the first, so each part takes its share of both.
+        counts = below.reshape(3, 2, parts, -1, values.shape[1]).sum((1, 3))
+        size = len(weights) / parts
+        binomial = counts.mean(1) * (1 - counts.mean(1) / size)
+        ratio = np.sqrt(((counts.var(1, ddof=1) + 0.25) / (binomial + 0.25)).mean(0))
+        return np.clip(policy.NODE_MARGIN * ratio, policy.LEAST_NODE_ERROR, 1)
 
     @cached_property
     def _columns(self) -> list[int]:
@@ -88,7 +111,7 @@ class IntervalDistance(Distance):
     def _draws(self, fit: Approximation) -> float:
         """How many independent draws its probabilities rest on."""
         if isinstance(fit, Point):
-            return self.quantities.random_draws or UNSEEN_EVENTS / _NEVER
+            return self.quantities.random_draws or policy.UNSEEN_EVENTS / _NEVER
         if fit.from_nodes:
             return self._resolved(fit).size
         if fit.exact and "ess" not in fit.diagnostics:
@@ -114,7 +137,7 @@ class IntervalDistance(Distance):
 
     def _probit(self, p: Array, draws: Array | float) -> tuple[Array, Array]:
         """Of probabilities (m,), with their binomial standard errors. 0 and 1 are moved in as far as they may be."""
-        least = np.minimum(UNSEEN_EVENTS / draws, 0.1)
+        least = np.minimum(policy.UNSEEN_EVENTS / draws, 0.1)
         p = np.where(p < _NEVER, least, np.where(p > 1 - _NEVER, 1 - least, p))
         return ndtri(p), np.sqrt(2 * np.pi * p * (1 - p) / draws) * np.exp(ndtri(p) ** 2 / 2)
 
@@ -155,8 +178,9 @@ class IntervalDistance(Distance):
         end_se = self._probit(np.array([0.5 + self.subject.level / 2]), draws)[1] / self._normal_width
         floors = np.where(self.events, own_se * ((own > _NEVER) & (own < 1 - _NEVER)), end_se)
         floors = floors * ((fit.from_nodes or self.quantities.random) and not self._has_exact_quantiles(fit))
+        floors = floors * self._node_errors.get(fit, 1.0)
         unseen = (np.minimum(own, exact) < _NEVER) | (np.maximum(own, exact) > 1 - _NEVER)
-        ceilings = np.where(self.events, np.where(unseen, np.inf, np.abs(gaps) + SURE * binomial_se), 0)
+        ceilings = np.where(self.events, np.where(unseen, np.inf, np.abs(gaps) + policy.SURE * binomial_se), 0)
         if self.reference.kind == "closed-form" and fit.exact and not found.error:
             ceilings[:] = 0
         errors, ses, _ = found.by_place
