@@ -58,7 +58,8 @@ def test_verdicts_are_true_for_bridged_and_grouped_models(kind, case):
         pytest.skip("It needs an extra.")
     rows = scores.marked(run.audit(seed, largest=8))
     assert scores.faults(rows).empty, scores.faults(rows).to_string()
-    assert rows.sampled.any() and not rows.missed.any()
+    sampled = rows[rows.sampled]
+    assert len(sampled) and ((sampled.error - sampled.true_error).abs() < 4 * sampled.error_se).all()
 
 
 def test_emcee_alone_warns_just_where_it_should():
@@ -228,7 +229,7 @@ def test_a_rare_event_has_the_probability_that_quadrature_gives():
 
 @pytest.mark.parametrize("kind", ["periodic", "labels", "curved-ridge", "bound", "plateau", "wide-funnel", "simplexes"])
 def test_the_exact_integral_belongs_to_the_density(kind):
-    """For any density q, the posterior mean of q / exp(log density) is 1 / Z. Here q is narrow, about one draw."""
+    """For any density q, the posterior mean of q / exp(log density) is 1 / Z. Here q is narrow, about a draw."""
     for seed in problems.seeds(0, [kind], 6):
         problem = problems.generate(seed, 3)
         if problem.log_z is None:
@@ -237,10 +238,13 @@ def test_the_exact_integral_belongs_to_the_density(kind):
         free = problem.posterior.unconstrained()
         u = problem.posterior.space.transform.unconstrain(draws)
         heights = free.values(u)
-        centre = u[rng.choice(len(u), p=problem.weights)]
-        near = u[np.argsort(np.square((u - centre) / stats.iqr(u, axis=0)).sum(1))[:1000]]
-        q = stats.multivariate_normal(near.mean(0), np.cov(near.T) / 4)
-        found = -special.logsumexp(q.logpdf(u) - heights, b=problem.weights)
+        estimates = []
+        for centre in u[rng.choice(len(u), 5, p=problem.weights)]:
+            near = u[np.argsort(np.square((u - centre) / stats.iqr(u, axis=0)).sum(1))[:1000]]
+            q = stats.multivariate_normal(near.mean(0), np.cov(near.T) / 4)
+            estimates.append(-special.logsumexp(q.logpdf(u) - heights, b=problem.weights))
+        # The neighbours of a draw on a slight peak lie on several, and q then covers valleys that no draw is in.
+        found = np.median(estimates)
         assert found == approx(problem.log_z, abs=0.1), seed
 
 

@@ -100,7 +100,8 @@ def next_step(now: Situation) -> Step | None:
     # Users publish the reference itself, so chains that fail are worth the thorough probes whatever the verdicts.
     if (now.for_an_ok or chains_failed) and Step.SEARCH not in now.done and not (now.log_concave or now.unsearchable):
         return Step.SEARCH
-    rung = now.standing or next((rung for rung in _rungs(now) if rung not in now.failed), None)
+    untried = [rung for rung in _rungs(now) if rung not in now.failed]
+    rung: Step | None = now.standing or (untried[0] if untried else None)
     if Step.TEMPER not in now.done and _needs_tempering(now, rung):
         return Step.TEMPER
     return extension if now.standing else rung

@@ -63,6 +63,9 @@ class Measurement:
 class Distance(ABC):
     """From one reference. Profiles are (features, places), where a place is an input, a weight or a quantity."""
 
+    #: The share of a distance that the replicates' scatter does not show.
+    unseen_error = policy.UNSEEN_ERROR
+
     def __init__(self, reference: Reference, subject: Subject) -> None:
         self.reference, self.subject = reference, subject
 
@@ -132,12 +135,15 @@ class Distance(ABC):
         signs = np.array([self.signs(rest) for rest in others])
         without = (signs * others).sum(1)
         held_out = (signs * gaps).sum(1)
-        by_place = np.array([*_debiased(each, held_out, without, floors), no_ceilings])
+        by_place = np.array(
+            [*_debiased(each, held_out, without, np.hypot(floors, self.unseen_error * each)), no_ceilings]
+        )
+        unseen = np.hypot(floor, self.unseen_error * upper)
         if worst:
             places = np.arange(count), without.argmax(1)
-            error, se = _debiased(upper, held_out[places], without[places], floor)
+            error, se = _debiased(upper, held_out[places], without[places], unseen)
         else:
-            error, se = _debiased(upper, held_out.mean(1), without.mean(1), floor)
+            error, se = _debiased(upper, held_out.mean(1), without.mean(1), unseen)
         # A distance that noise alone could have given cannot be told from zero, however steady it seems.
         by_noise = self._by_noise_alone(gaps)
         by_noise = by_noise.max(1) if worst else by_noise.mean(1)
@@ -152,8 +158,7 @@ def _debiased(upper: Array, held_out: Array, without: Array, floor: Array | floa
     lower = np.clip(held_out.mean(0), 0, np.maximum(upper, 0))
     variance = np.maximum((count - 1) * without.var(0), held_out.var(0, ddof=1) / count)
     variance = variance * (count - 1) / max(count - 3, 0.1)  # judged from so few replicates, the error is Student's t
-    unseen = ((upper - lower) / 3) ** 2 + floor**2 + (policy.UNSEEN_ERROR * upper) ** 2
-    return (upper + lower) / 2, np.sqrt(variance + unseen)
+    return (upper + lower) / 2, np.sqrt(variance + ((upper - lower) / 3) ** 2 + floor**2)
 
 
 def or_constant(spread: Array, size: Array) -> Array:

@@ -20,6 +20,8 @@ _FAR_OFF, _FEW_DRAWS = 0.8, 128
 class ClassDistance(Distance):
     """Total variation between class probabilities."""
 
+    unseen_error = 0.0  # it needs no grid, and is linear in the probabilities
+
     @property
     def rows(self) -> Rows:
         assert self.subject.rows is not None
@@ -57,6 +59,7 @@ class DensityDistance(ClassDistance):
     That lies between 0 and 1, so a rule on the reference's own quantiles copes with any tails, gaps or scale.
     """
 
+    unseen_error = Distance.unseen_error
     _rough: Array  # (m,): the error that its finite nodes leave in the fit last profiled
 
     @cached_property

@@ -77,7 +77,7 @@ class LevelRegion:
     def summits(self) -> Array:
         """Cover the region with a grid, and return the cells (k, d) that stand out most, other than the known peak."""
         counts = self._counts.astype(int)
-        indices = np.indices(counts).reshape(len(counts), -1).T
+        indices = np.indices(counts.tolist()).reshape(len(counts), -1).T
         fractions = (indices + 0.5) / counts
         parts = blocks(len(indices), 1, 1024)
         heights = np.concatenate([self.density.values(self.at(fractions[part])) for part in parts])
