@@ -92,8 +92,10 @@ LEAST_BFMI, ENOUGH_ENERGIES = 0.3, 400
 LATENT_TAIL = 6.0
 #: The least effective sample size for each weighted point of a latent field, below which chains cost less.
 LEAST_LATENT_EFFICIENCY = 0.15
-#: The share of sweeps in which chains must move their hyperparameters. One that moves half as often is stuck.
+#: The share of sweeps in which chains must move their hyperparameters.
 LEAST_LATENT_MOVES = 0.15
+#: A chain is stuck if one stay in the same place makes up more than this share of all the draws.
+MOST_DRAWS_IN_A_STAY = 0.003
 
 # Mass.
 

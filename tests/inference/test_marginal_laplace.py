@@ -263,3 +263,14 @@ def test_one_outlying_group_with_two_modes_is_found():
 
     posterior = density_of(both, np.zeros(16), ["s", *(f"x[{j}]" for j in range(15))])
     assert "other modes" in ba.MarginalLaplace(latent="x").fit(posterior).warnings[0]
+
+
+def test_a_chain_that_sticks_is_a_doubt():
+    rng = np.random.default_rng(0)
+    integrated = integrate(find_split(counts(30)[0].metered(), rng, None, corrected=True).peak, rng)
+    kernel = LatentKernel(Frames(integrated, rng), rng)
+    kernel.advance(50, 1)
+    assert not kernel.doubts()
+    kernel._state.log_weights[0] += 100  # as at a place that the frames take for far less probable than it is
+    kernel.advance(50, 1)
+    assert "stuck" in kernel.doubts()[0].message

@@ -21,6 +21,8 @@ from bayesapprox.numerics.draws import normalise
 #: integrated.
 SCORES = np.linspace(-4.5, 4.5, 19)
 _FINE = np.linspace(-5.25, 5.25, 43)
+#: The score up to which those quantiles shape the draws.
+_TRUSTED = 2.5
 #: The antithetic pairs of points that estimate a trace of third derivatives, and their distance from the mode in sds.
 _TRACE_PAIRS, _TRACE_STEP = 8, 0.1
 #: The points of a Latin hypercube over a field whose coordinates are coupled.
@@ -130,7 +132,9 @@ class Margins:
         quantiles = integral.quantiles
         # A coordinate is wider than the mean field has it, since the others adapt to it.
         widening = (1 - np.nan_to_num(integral.dependence).clip(0, _WEAK)[:, None]) ** -0.5
-        slopes = np.gradient(quantiles, SCORES, axis=1).clip(1e-3)
+        # Beyond the nodes the quantiles are extrapolated, so the tails go on as a Gaussian's.
+        trusted = np.flatnonzero(np.abs(SCORES) <= _TRUSTED)
+        slopes = np.gradient(quantiles, SCORES, axis=1).clip(1e-3)[:, np.arange(len(SCORES)).clip(*trusted[[0, -1]])]
         return cls.through(quantiles[:, len(SCORES) // 2], widening * slopes)
 
     def at(self, normals: Array) -> tuple[Array, Array, Array]:

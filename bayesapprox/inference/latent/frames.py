@@ -17,6 +17,9 @@ from bayesapprox.numerics.sparse import Bordered
 
 #: The nodes at which the margins are fitted, for each hyperparameter. Elsewhere they come from a regression on θ.
 _NODES_EACH = 8
+#: A node counts only below this dependence, and moves a median or a log slope by this at most. Far out, the correction
+#: can fail.
+_MOST_DEPENDENCE, _MOST_CHANGE = 1.0, 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,11 +75,12 @@ class Frames:
         features = self._features(theta)
         # The peak's own margins stand in wherever the nodes say nothing.
         at_peak = _packed(Margins.of(self.marginal.integral))[0]
-        products = 1e-3 * np.eye(features.shape[1])
+        products = 0.3 * np.eye(features.shape[1])
         sums = np.zeros((features.shape[1], *at_peak.shape))
         for part, _, integral in self.marginal.batches(theta, smooth=False):
-            changes = _packed(Margins.of(integral)) - at_peak
+            changes = (_packed(Margins.of(integral)) - at_peak).clip(-_MOST_CHANGE, _MOST_CHANGE)
             usable = np.isfinite(integral.log_marginal) & np.isfinite(changes).all((1, 2))
+            usable &= integral.dependence.max(1) < _MOST_DEPENDENCE
             products += features[part][usable].T @ features[part][usable]
             sums += np.tensordot(features[part][usable].T, changes[usable], 1)
         regression = np.tensordot(np.linalg.inv(products), sums, 1)

@@ -23,6 +23,8 @@ _WARM_UP, _ACCEPTED = 30, 0.8
 _QUARTER, _MOST_LEAPS = np.pi / 2, 16
 #: Below this many numbers in a frame, most of a sweep's time is overhead, and more chains come cheaply.
 _SMALL_SWEEP = 40_000
+#: Chance alone can keep a chain in one place for this many sweeps.
+_BRIEF_STAY = 40
 #: Frames are made for up to this many sweeps at once.
 _SWEEPS_AHEAD = 16
 
@@ -53,14 +55,18 @@ class LatentKernel(Kernel):
         self._frame = self._proposal()
         self._state = self._at(self._frame, rng.standard_normal((self._count, len(self._structure.field))) / 2)
         self._leap = 0.7
-        #: For each chain, how often it has moved in θ and in ε since warm-up; and the sweeps.
-        self._moves, self._sweeps = np.zeros((2, self._count)), 0
+        self._forget()
         for sweep in range(_WARM_UP):
             rate = self._sweep()
             self._leap = min(self._leap * np.exp((rate - _ACCEPTED) * 2 / np.sqrt(2 + sweep)), _QUARTER)
-        if np.median(self._moves[0]) < policy.LEAST_LATENT_MOVES * _WARM_UP:
+        if np.median(self._moves) < policy.LEAST_LATENT_MOVES * _WARM_UP:
             raise NotConverged("The hyperparameters hardly move while the standardised field is held.")
-        self._moves, self._sweeps = np.zeros((2, self._count)), 0
+        self._forget()
+
+    def _forget(self) -> None:
+        #: For each chain: how often it has moved in θ, and for how many sweeps it has not moved in θ or in ε.
+        self._moves, self._stays = np.zeros(self._count), np.zeros((2, self._count))
+        self._sweeps, self._longest_stay = 0, 0
 
     def _proposal(self) -> Frame:
         """A frame for each chain. The proposals owe nothing to the chains, so they are made in larger batches."""
@@ -87,7 +93,9 @@ class LatentKernel(Kernel):
         proposed, log_ratios = self._trajectory()
         turned, rate = self._accept(log_ratios)
         self._state = chosen(turned, proposed, self._state)
-        self._moves += moved, turned
+        self._moves += moved
+        self._stays = np.where([moved, turned], 0, self._stays + 1)
+        self._longest_stay = max(self._longest_stay, int(self._stays.max()))
         self._sweeps += 1
         return rate
 
@@ -126,6 +134,7 @@ class LatentKernel(Kernel):
         return chain
 
     def doubts(self) -> list[Doubt]:
-        if self._moves.min() >= policy.LEAST_LATENT_MOVES / 2 * self._sweeps:
+        # A chain that stays put for long heaps draws on one place, which R-hat can miss.
+        if self._longest_stay <= max(_BRIEF_STAY, policy.MOST_DRAWS_IN_A_STAY * self._sweeps * self._count):
             return []
-        return [Doubt(Cause.SAMPLER, "A chain of the reference was stuck, where the field is far from Gaussian.")]
+        return [Doubt(Cause.UNMIXED, "A chain of the reference was stuck, where the field is far from Gaussian.")]

@@ -27,8 +27,9 @@ from bayesapprox.numerics.arrays import Array, first_few
 _FEW_ELEMENTS = 10
 #: A hierarchy has at least this many effects.
 _LEAST_EFFECTS = 5
-#: The most hyperparameters that can be integrated over, and the most that coefficients are allowed to make up.
-_MOST_HYPERPARAMETERS, _MOST_WITH_COEFFICIENTS = 20, 6
+#: The most hyperparameters that can be integrated over, and the most that coefficients are allowed to make up: if they
+#: matter, and if they hardly do.
+_MOST_HYPERPARAMETERS, _MOST_WITH_COEFFICIENTS, _MOST_FOR_EXACTNESS = 20, 6, 4
 #: How much a weight's sd changes the field's whitened Hessian, in the Frobenius norm: from the first it is better in θ,
 #: and from the second it must be.
 _NOTICEABLE, _LARGE = 0.25, 1.2
@@ -108,7 +109,7 @@ def find_split(
 
         influence, sds = _influence(structure, modes, rng)
         candidates = allowed if modes.found[0] else ~named & few
-        joining = _joining(influence * candidates[structure.field], len(hyper), bool(modes.found[0]))
+        joining = _joining(structure, influence * candidates[structure.field], bool(modes.found[0]))
         if not len(joining) or structure.has_kinks:
             break
         if peak:
@@ -228,9 +229,15 @@ def _influence(structure: Structure, modes: Conditional, rng: np.random.Generato
     return np.nan_to_num(moves.std(0) / np.sqrt(2) / sds, nan=0, posinf=1e100), sds
 
 
-def _joining(influence: Array, present: int, has_mode: bool) -> Array:
-    """The places in the field of the weights that should join the `present` hyperparameters."""
-    order = np.argsort(-influence)[:-1]
+def _joining(structure: Structure, influence: Array, has_mode: bool) -> Array:
+    """The places in the field of the weights that should join the hyperparameters."""
+    order, present, q = np.argsort(-influence)[:-1], len(structure.hyper), structure.pattern.size
+    # If only a few coefficients couple the effects, the correction is exact once those have gone.
+    border = np.arange(q, len(influence))
+    is_only_link = len(structure.pattern) == q and len(border) == structure.coefficients
+    is_few = 0 < present <= _MOST_FOR_EXACTNESS - len(border) and (influence[border] > 0).all()
+    if has_mode and is_only_link and is_few and _NOTICEABLE / 2 < influence.max() <= _LARGE:
+        return border
     if not len(order) or not influence[order[0]] > (_NOTICEABLE if has_mode else 0):
         return order[:0]
     # While one scale is in the field, it makes the other weights seem influential too.
