@@ -53,12 +53,12 @@ def _solve(f: Array, means: Array, b: Array) -> Array:
         if max(x @ z, np.abs(miss).max(), x @ np.abs(slope - z)) < 1e-10:
             return x[:N]
         barrier, give = 0.2 * (x @ z) / len(x), x / (is_p + z)
-        pull = barrier / x - slope
+        descent = barrier / x - slope
         normal = (A * give) @ A.T
         unit = np.diag(normal) ** -0.5
         # Least squares, because collinear features repeat an equation.
-        d_nu = unit * np.linalg.lstsq(normal * unit * unit[:, None], unit * (A @ (give * pull) - miss))[0]
-        dx = give * (pull - d_nu @ A)
+        d_nu = unit * np.linalg.lstsq(normal * unit * unit[:, None], unit * (A @ (give * descent) - miss))[0]
+        dx = give * (descent - d_nu @ A)
         dz = (barrier - z * dx) / x - z
         step = 1 / max(1, (-dx / x).max() / 0.95, (-dz / z).max() / 0.95)
         x, z, nu = x + step * dx, z + step * dz, nu + step * d_nu

@@ -43,9 +43,9 @@ def output_thermodynamics(posterior: Posterior, w: Any, betas: Any) -> "pd.DataF
         return -beta * observed - model.log_prob(*data, beta).sum()
 
     for beta in as_betas(betas):
-        value, slope, bend = _with_derivatives(log_z, beta)
+        value, slope, curvature = _with_derivatives(log_z, beta)
         rows.append(
-            (beta, -slope, -value / beta, value - beta * slope, beta**2 * bend, observed, observed + value / beta)
+            (beta, -slope, -value / beta, value - beta * slope, beta**2 * curvature, observed, observed + value / beta)
         )
     return pd.DataFrame(
         rows, columns=["beta", "energy", "free_energy", "entropy", "heat_capacity", "observed_energy", "loss"]

@@ -216,7 +216,7 @@ class Multilevel:
         return coefficients[0], float(np.sqrt(self.size * outputs / np.trace(H[0]).sum()))
 
     def prior_curvature(self, coefficients: Array) -> Array:
-        """Minus the Hessian of the coefficients' log prior, (p, p), less any part that bends the wrong way."""
+        """Minus the Hessian of the coefficients' log prior, (p, p), with any negative eigenvalue set to zero."""
         if not self.p:
             return np.zeros((0, 0))
         values, vectors = np.linalg.eigh(np.nan_to_num(-self.coefficient_prior.hessian_at(coefficients)))

@@ -95,10 +95,10 @@ def refine(f: Energies, edges: Array, at_edges: Array, discrete: bool) -> tuple[
         sums = mass.sum(1)
         rough = error > _TOLERANCE * (total + np.bincount(index, sums, count))[index]
         # Rounding in f can keep every panel rough; such an integral is judged by the error that is left.
-        crowded = (np.bincount(index, rough, count) > 128) | (depth == 60)
+        exhausted = (np.bincount(index, rough, count) > 128) | (depth == 60)
         left = np.bincount(index, error * rough, count)
-        settled &= ~crowded | (left <= 1e-5 * (total + np.bincount(index, sums, count)))
-        rough &= ~crowded[index]
+        settled &= ~exhausted | (left <= 1e-5 * (total + np.bincount(index, sums, count)))
+        rough &= ~exhausted[index]
         finished.append([part[~rough] for part in (index, start, length, x, values, mass)])
         total += np.bincount(index[~rough], sums[~rough], count)
         if not rough.any():
