@@ -125,8 +125,9 @@ def by_groups(rows, groups=12):
         return -(np.square(W * np.r_[1, 0.1, np.ones(groups)]).sum(1) + rows * np.square(errors(W)).sum(1)) / 2
 
     def slope(W):
-        pull, sd = rows * errors(W), np.exp(W[:, :1])
-        return np.c_[(pull * sd * W[:, 2:]).sum(1), pull.sum(1), pull * sd] - W * np.r_[1, 0.01, np.ones(groups)]
+        by_mean = rows * errors(W)
+        by_effect = by_mean * np.exp(W[:, :1])
+        return np.c_[(by_effect * W[:, 2:]).sum(1), by_mean.sum(1), by_effect] - W * np.r_[1, 0.01, np.ones(groups)]
 
     grid = np.linspace(-6, 3, 901)
     spreads = [(np.exp(2 * s) + 1 / rows) * np.eye(groups) + 100 for s in grid]
@@ -144,6 +145,27 @@ def test_effects_that_their_data_pin_down_are_centred_and_others_are_left_alone(
     assert abs(reference.sd()[0] / sd - 1) < 4 / np.sqrt(count)
     weak = by_groups(rows=2)[0].metered()
     assert without_funnels(weak, np.random.default_rng(0)) is weak
+
+
+@pytest.mark.parametrize("power", [1, -0.5], ids=["sd", "precision"])
+def test_an_effect_whose_count_is_what_the_origin_predicts_is_centred_too(power):
+    """Non-centred counts over an exposure of 30. At the origin, a count of 30 gives its effect no slope."""
+    y = np.array([30, 12, 85, 30, 160, 41, 7, 66])
+
+    def log_rates(W):
+        return W[:, 1:2] + np.exp(power * W[:, :1]) * W[:, 2:]
+
+    def log_prob(W):
+        return log_rates(W) @ y - 30 * np.exp(log_rates(W)).sum(1) - np.square(W).sum(1) / 2
+
+    def slope(W):
+        errors = y - 30 * np.exp(log_rates(W))
+        by_effect = np.exp(power * W[:, :1]) * errors
+        return np.c_[power * (by_effect * W[:, 2:]).sum(1), errors.sum(1), by_effect] - W
+
+    density = ba.LogDensity(log_prob, np.zeros(10), gradient=slope, batched=True).metered()
+    assert Centred.of(density, np.empty(0, int)).powers.tolist() == [[0, 0, *[power] * 8]]
+    assert without_funnels(density, np.random.default_rng(0)).hierarchy.scales.tolist() == [0]
 
 
 def test_the_intercept_of_a_log_link_is_not_taken_for_a_precision():

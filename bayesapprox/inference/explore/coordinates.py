@@ -90,17 +90,25 @@ class Centred(Reparameterised):
         At z = 0 an effect's own prior has no slope, so the gradient along it is in proportion to its sd.
         """
         d = len(density.space)
-        gradients = density.gradients(np.vstack([np.zeros(d), np.eye(d)]))
-        growth = np.log(gradients[1:] / gradients[0])
-        powers = (np.abs(growth[..., None] - POWERS) < 1e-6) @ POWERS
+        growth = _growth(density, np.zeros(d), np.arange(d))
+        powers = _as_powers(growth)
         powers[besides] = 0
         for scale in np.flatnonzero(powers.any(1)).tolist():
             powers[scale] *= _multiplies(density, scale, powers[scale])
         # One such weight alone may be chance, unless it is already known for an effect.
         effects = powers[np.count_nonzero(powers, axis=1) > 1].any(0)
         scales = np.flatnonzero(powers[:, effects].any(1))
+        if not len(scales):
+            return None
+        powers = powers[scales]
+        # An effect has no slope if its data are just what the origin predicts, as a count of 1 is under a log link.
+        # It gains one once the coefficients have moved.
+        level = np.isnan(growth[scales]).all(0)
+        if np.delete(level, scales).any():
+            moved = np.where(level | powers.any(0), 0.0, 0.1)
+            powers[:, level] = _as_powers(_growth(density, moved, scales)[:, level])
         powers[:, np.append(scales, besides)] = 0
-        return cls(density, scales, powers[scales]) if len(scales) else None
+        return cls(density, scales, powers)
 
     @property
     def shared(self) -> Array:
@@ -131,10 +139,23 @@ class Centred(Reparameterised):
         return Centred(inner, self.scales, self.powers)
 
 
+def _growth(density: Density, point: Array, weights: Array) -> Array:
+    """The logarithm of the factor by which each slope grows as each of `weights` (J,) rises by 1: (J, d)."""
+    gradients = density.gradients(np.vstack([point, point + np.eye(len(point))[weights]]))
+    return np.log(gradients[1:] / gradients[0])
+
+
+def _as_powers(growth: Array) -> Array:
+    """Zero wherever the growth is not one of `POWERS`."""
+    return (np.abs(growth[..., None] - POWERS) < 1e-6) @ POWERS
+
+
 def _multiplies(density: Density, scale: int, powers: Array) -> bool:
     """Whether effects that shrink as the scale grows change only their prior. A noise's precision fails this."""
-    axis, steps = np.eye(len(powers))[scale], np.arange(3)[:, None]
-    power = (powers := powers * (1 - axis))[np.abs(powers).argmax()]
+    axis = np.eye(len(powers))[scale]
+    steps = np.arange(3)[:, None]
+    powers = powers * (1 - axis)
+    power = powers[np.abs(powers).argmax()]
     effects = 0.1 * (powers == power) * np.exp(-power * steps)
     first, second = np.diff(density.values(steps * axis + effects) - density.values(steps * axis))
     return bool(abs(np.log(second / first) + 2 * power) < 0.1 * abs(power))

@@ -4,9 +4,12 @@ Given the scales s, the other weights are taken as Gaussian with the precision P
 the normal effects of a hierarchy, a random walk or a noise. In a basis that makes every Aⱼ diagonal, each coordinate
 is then measured from its conditional mean, in its conditional sd. So an effect is centred as far as its data warrant
 (Papaspiliopoulos, Roberts and Sköld 2007). It is only a change of variables: a poor fit costs time and never accuracy.
+
+The `latent` package serves any hierarchy, but needs a gradient, and solves for the field's mode at every θ. This map
+needs no gradient and calls no density once it is fitted, so a general sampler can afford it at every step.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,9 +27,18 @@ from bayesapprox.numerics.curvature import LowRank
 #: κ for the logarithm of an sd, of a variance and of a precision.
 _RATES = -2 * POWERS
 _MOST_SCALES = 6
-_ROUNDING = 1e-6  # a share of a precision that is none
-_BULK, _WORTHWHILE = 5.0, 3.0  # nats: how far the bulk falls, and how much less the new coordinates must fall there
-_PINNED = 25  # an effect's precision over its prior's, at which centring it begins to repay the dense arithmetic
+#: A share of a precision that counts as none.
+_ROUNDING = 1e-6
+#: In nats: how far the density may fall within the bulk, and how much less the new coordinates must fall there.
+_BULK, _WORTHWHILE = 5.0, 3.0
+#: An effect's precision over its prior's, at which centring it begins to repay the dense arithmetic.
+_PINNED = 25
+#: The moves of a weight at which the others' curvature is measured. Below init, a logit too acts as a logarithm.
+_PROBED_MOVES = np.array([-5.0, -4.0, -3.0, -2.0])
+#: How far a measured rate may be from one of `_RATES`, and from the next one that is measured.
+_SAME_RATE = 0.08
+#: The anchor is moved at most so many times, by at most so much in each scale, until a move is as small as the last.
+_MOST_MOVES, _LONGEST_MOVE, _SMALL_MOVE = 8, 3.0, 0.3
 #: Places in a neck, as logarithms of how far the members' sd has shrunk. Much further in, rounding takes over.
 _NECK = np.array([9.0, 12.0])
 
@@ -35,8 +47,9 @@ _NECK = np.array([9.0, 12.0])
 class Hierarchy:
     """The `scales` (J,) with their `rates` κ, about an `anchor` (d,) at which every conditional sd is 1.
 
-    The columns of `basis` (d, n) span the other weights. Row j of `precisions` and `pulls` (J + 1, n) is what scale j
-    adds to each coordinate's precision, and to its precision times its mean. The last row is what no scale changes.
+    The columns of `basis` (d, n) span the other weights. Row j of `precisions` and `weighted_means` (J + 1, n) is what
+    scale j adds to each coordinate's precision, and to its precision times its mean. The last row is what no scale
+    changes.
     """
 
     scales: Array
@@ -45,17 +58,22 @@ class Hierarchy:
     basis: Array
     inverse: Array
     precisions: Array
-    pulls: Array
+    weighted_means: Array
 
     def conditional(self, U: Array) -> tuple[Array, Array, Array]:
         """At the scales of U (k, d): exp(κs) with a last column of ones, and each coordinate's mean and precision."""
         factors = np.ones((len(U), len(self.scales) + 1))
         factors[:, :-1] = np.exp(self.rates * (U[:, self.scales] - self.anchor[self.scales]))
         precision = factors @ self.precisions
-        return factors, factors @ self.pulls / precision, precision
+        return factors, factors @ self.weighted_means / precision, precision
 
     def coordinates(self, U: Array) -> Array:
         return (U - self.anchor) @ self.inverse.T
+
+    def pins_an_effect(self, scales: Array) -> bool:
+        """Whether the data far outweigh the prior that one of these `scales` gives some coordinate."""
+        shares = self.precisions[:-1][np.isin(self.scales, scales)]
+        return bool(((shares > 0) & (shares < 1 / _PINNED)).any())
 
 
 class Noncentred(Reparameterised):
@@ -66,12 +84,13 @@ class Noncentred(Reparameterised):
 
     def __init__(self, inner: Density, hierarchy: Hierarchy) -> None:
         super().__init__(inner, hierarchy.anchor)
-        self._set(hierarchy=hierarchy, _middle=hierarchy.pulls.sum(0))
+        self._set(hierarchy=hierarchy, _middle=hierarchy.weighted_means.sum(0))
 
     @np.errstate(all="ignore")
     def _to_inner(self, U: Array) -> tuple[Array, Array, tuple[Array, ...]]:
         factors, mean, precision = self.hierarchy.conditional(U)
-        own, sd = self.hierarchy.coordinates(U), precision**-0.5
+        own = self.hierarchy.coordinates(U)
+        sd = precision**-0.5
         residual = (own - self._middle) * sd
         points = U + (mean + residual - own) @ self.hierarchy.basis.T
         # Where a factor overflows, the density is taken as zero.
@@ -82,9 +101,11 @@ class Noncentred(Reparameterised):
     @np.errstate(all="ignore")
     def _pulled_back(self, gradients: Array, *parts: Array) -> Array:
         factors, mean, sd, residual = parts
-        hierarchy, along = self.hierarchy, gradients @ self.hierarchy.basis
-        by_pull, by_precision = along * sd**2, -(along * (mean + residual / 2) + 0.5) * sd**2
-        by_factor = by_pull @ hierarchy.pulls.T + by_precision @ hierarchy.precisions.T
+        hierarchy = self.hierarchy
+        along = gradients @ hierarchy.basis
+        by_weighted_mean = along * sd**2
+        by_precision = -(along * (mean + residual / 2) + 0.5) * sd**2
+        by_factor = by_weighted_mean @ hierarchy.weighted_means.T + by_precision @ hierarchy.precisions.T
         pulled = gradients + (along * (sd - 1)) @ hierarchy.inverse
         pulled[:, hierarchy.scales] += hierarchy.rates * (factors * by_factor)[:, :-1]
         return pulled
@@ -120,62 +141,62 @@ def without_funnels(density: Density, rng: np.random.Generator) -> Density:
     most = policy.MANY if density.has_gradient else policy.MODERATE
     if density.declared.concave or density.roughness or density.declared.l1.any() or not 1 < d <= most:
         return density
-    if (noncentred := _noncentred(density, rng)) is None:
-        return _straightened(density, rng) if density.has_gradient and d <= 2 * policy.MODERATE else density
-    # A scale that multiplies its effects bends another's neck, unless it is first written as their spread.
-    found = noncentred.hierarchy.scales
-    if density.has_gradient and (centred := Centred.of(density, found)) and (both := _noncentred(centred, rng)):
-        return both if {*found, *centred.shared} <= {*both.hierarchy.scales} else noncentred
-    return noncentred
+    as_written = _noncentred(density, rng)
+    if not density.has_gradient or not (as_written or d <= 2 * policy.MODERATE):
+        return as_written or density
+
+    # A scale that multiplies its effects makes a curved ridge where their data pin them down, and it distorts another
+    # scale's neck. Writing it as their spread cures both.
+    found = as_written.hierarchy.scales if as_written else np.empty(0, int)
+    centred = Centred.of(density, found)
+    if not centred:
+        return as_written or density
+    # Centring can be worthwhile even where the funnel that it makes is too mild to matter.
+    both = _noncentred(centred, rng, needed=() if as_written else centred.shared)
+    if not both or not {*found, *centred.shared} <= {*both.hierarchy.scales}:
+        return as_written or density
+    return both if as_written or both.hierarchy.pins_an_effect(centred.scales) else density
 
 
-def _straightened(density: Density, rng: np.random.Generator) -> Density:
-    """A non-centred effect that its data pin down makes a curved ridge with its scale. Centring it removes that."""
-    centred = Centred.of(density, np.empty(0, int))
-    if not centred or not (both := _noncentred(centred, rng)) or not {*centred.shared} <= {*both.hierarchy.scales}:
-        return density
-    anchor = centred._to_inner(both.init[None])[0][0]
-    axes = np.eye(len(anchor))[centred.powers.any(0)]
-    # With its scales near zero, an effect has its prior's curvature alone.
-    without_data = anchor - 20 * np.bincount(centred.scales, np.sign(centred.powers.sum(1)), len(anchor))
-    own, prior = (np.diag(derivatives_along(density, w, 0.0, axes.T)[1]) for w in (anchor, without_data))
-    return both if (own > _PINNED * prior).any() else density
-
-
-def _noncentred(density: Density, rng: np.random.Generator) -> Noncentred | None:
-    d, start = len(density.space), density.init
+def _noncentred(density: Density, rng: np.random.Generator, needed: Collection[int] = ()) -> Noncentred | None:
+    """Weights that prove to be no scales are dropped in turn, and so are scales that neither help nor are `needed`."""
+    start = density.init
     scales, rates = _scales(density, rng)
-    while 0 < len(scales) < d:
+    while 0 < len(scales) < len(start):
         try:
             bulk = _bulk(density, scales, start)
-            if not (real := _are_scales(density, scales, rates, bulk)).all():
+            real = _are_scales(density, scales, rates, bulk)
+            if not real.all():
                 scales, rates = scales[real], rates[real]
                 continue
             noncentred, bulk = _fitted(density, scales, rates, bulk)
-        except (np.linalg.LinAlgError, ValueError):  # the curvature is not finite
+        except (np.linalg.LinAlgError, ValueError):  # The curvature is not finite.
             break
-        helps = np.array([_helps(noncentred, index, bulk, rng) for index in range(len(scales))])
+        helps = np.array([scale in needed or _helps(noncentred, j, bulk, rng) for j, scale in enumerate(scales)])
         if helps.all():
             return noncentred
-        scales, rates, start = scales[helps], rates[helps], bulk.w
+        scales, rates = scales[helps], rates[helps]
+        start = bulk.w
     return None
 
 
 def _scales(density: Density, rng: np.random.Generator) -> tuple[Array, Array]:
     """The weights in which the others' curvature is a constant plus exp(κ · weight), and each κ."""
-    d, bends = len(density.space), []
-    probe = 0.1 * rng.standard_normal(d)
-    for part in blocks(d, 12 * d, 2**20):
+    d = len(density.space)
+    across = np.outer([-1, 0, 1], 0.1 * rng.standard_normal(d))
+    values = np.empty((d, len(_PROBED_MOVES), len(across)))
+    for part in blocks(d, values[0].size * d, 2**20):
         axes = np.eye(part.stop - part.start, d, part.start)[:, None, None]
-        # Below init, a logit too is a logarithm.
-        points = density.init + axes * [[[-5]], [[-4]], [[-3]], [[-2]]] + (1 - axes) * probe * [[-1], [0], [1]]
-        values = density.values(points.reshape(-1, d)).reshape(-1, 4, 3)
-        bends.append(np.c_[np.diff(values @ [-1, 2, -1]), np.abs(values).max((1, 2))])
-    first, second, third, size = np.concatenate(bends).T
-    measured = np.log([second / first, third / second])
-    rates = _RATES[np.abs(measured[0, :, None] - _RATES).argmin(1)]
-    steady = np.abs(measured[1] - measured[0]) < 0.08  # over a few steps, a polynomial can pass for an exponential
-    found = steady & (np.abs(measured[0] - rates) < 0.08) & (second * rates > 1e-12 * size)
+        points = density.init + axes * _PROBED_MOVES[:, None, None] + (1 - axes) * across
+        values[part] = density.values(points.reshape(-1, d)).reshape(values[part].shape)
+
+    # The constant drops out of the curvature's changes, which then grow by exp(κ) at each step.
+    first, second, third = np.diff(values @ [-1, 2, -1]).T
+    rate, next_rate = np.log([second / first, third / second])
+    rates = _RATES[np.abs(rate[:, None] - _RATES).argmin(1)]
+    # Over one step a polynomial can pass for an exponential, so the next must agree.
+    found = (np.abs(rate - rates) < _SAME_RATE) & (np.abs(next_rate - rate) < _SAME_RATE)
+    found &= second * rates > 1e-12 * np.abs(values).max((1, 2))
     # The coefficients of a log link pass for precisions too, so those come in only for want of better.
     likely = found & ((rates < 0) | _is_positive(density))
     found = np.flatnonzero(likely if likely.any() else found)
@@ -193,7 +214,8 @@ def _bulk(density: Density, scales: Array, start: Array) -> Slice:
     """The others' Gaussian, with the scales held where they are at `start`."""
     root = 0.1 * np.delete(np.eye(len(start)), scales, axis=1)
     held = LowRank.diagonal(np.linalg.norm(root, axis=1))
-    (start,), _ = climb.together(density, start[None], held, 0.0, lambda *_: False)  # to where Newton's method is safe
+    # L-BFGS travels to where Newton's method is safe.
+    (start,), _ = climb.together(density, start[None], held, 0.0, lambda *_: False)
     return fit_slice(density, start, height(density, start), root)
 
 
@@ -217,45 +239,54 @@ def _are_scales(density: Density, scales: Array, rates: Array, bulk: Slice) -> A
 
 def _fitted(density: Density, scales: Array, rates: Array, bulk: Slice) -> tuple[Noncentred, Slice]:
     """Anchored near the top of the scales' marginal density, with the others' Gaussian there."""
-    for rounds_left in reversed(range(8)):
+    for moves_left in reversed(range(_MOST_MOVES)):
         noncentred = Noncentred(density, _hierarchy(density, scales, rates, bulk))
-
-        def place(shift: Array, anchor: Array = bulk.w) -> Array:
-            return anchor + np.bincount(scales, shift, len(anchor))
-
-        def depth(shift: Array, noncentred: Density = noncentred, top: float = bulk.height) -> float:
-            return min(top - height(noncentred, place(shift)), 1e6)
-
-        options = {"eps": 1e-3, "ftol": 1e-4, "maxiter": 20}
-        shift = optimize.minimize(depth, np.zeros(len(scales)), bounds=[(-3, 3)] * len(scales), options=options).x
-        if np.abs(shift).max() < 0.3 or not rounds_left:
+        top = _top_along_scales(noncentred, bulk)
+        if np.abs(top - bulk.w).max() < _SMALL_MOVE or not moves_left:
             break
-        start = noncentred._to_inner(place(shift)[None])[0][0]
+        start = noncentred._to_inner(top[None])[0][0]
         bulk = fit_slice(density, start, height(density, start), bulk.root)
     return noncentred, bulk
 
 
+def _top_along_scales(noncentred: Noncentred, bulk: Slice) -> Array:
+    """With the other coordinates at the anchor, the density is Laplace's approximation of the scales' marginal."""
+    axes = np.eye(len(bulk.w))[noncentred.hierarchy.scales]
+
+    def depth(move: Array) -> float:
+        return min(bulk.height - height(noncentred, bulk.w + move @ axes), 1e6)
+
+    bounds = [(-_LONGEST_MOVE, _LONGEST_MOVE)] * len(axes)
+    options = {"eps": 1e-3, "ftol": 1e-4, "maxiter": 20}
+    return bulk.w + optimize.minimize(depth, np.zeros(len(axes)), bounds=bounds, options=options).x @ axes
+
+
 def _hierarchy(density: Density, scales: Array, rates: Array, bulk: Slice) -> Hierarchy:
     """From the gradient and Hessian at the anchor, and again with each scale's part of them doubled."""
-    points = bulk.w + np.vstack([np.zeros(len(bulk.w)), np.eye(len(bulk.w))[scales] * np.log(2) / rates[:, None]])
+    d = len(bulk.w)
+    points = bulk.w + np.vstack([np.zeros(d), np.eye(d)[scales] * np.log(2) / rates[:, None]])
     found = [derivatives_along(density, w, height(density, w), bulk.root) for w in points]
     gradients, curvatures = (np.asarray_chkfinite(part) for part in zip(*found, strict=True))
     values, vectors = np.linalg.eigh(curvatures[0])
     white = vectors / np.sqrt(np.abs(values).clip(1e-2))
     parts = white.T @ (curvatures[1:] - curvatures[0]) @ white
     axes = _joint_axes(parts)
+
     precisions = np.array([(axes * (part @ axes)).sum(0) for part in parts])
     precisions[precisions < _ROUNDING] = 0
-    pulls = (gradients[1:] - gradients[0]) @ white @ axes * (precisions > 0)
-    fixed = 1 - precisions.sum(0)
-    fixed_pull = gradients[0] @ white @ axes - pulls.sum(0)
-    precisions, pulls = np.vstack([precisions, fixed]), np.vstack([pulls, fixed_pull])
-    precisions[-1, fixed < _ROUNDING] = pulls[-1, fixed < _ROUNDING] = 0
-    basis, rest = bulk.root @ white @ axes, np.delete(np.arange(len(bulk.w)), scales)
+    weighted_means = (gradients[1:] - gradients[0]) @ white @ axes * (precisions > 0)
+    # The last row is what the scales leave of the whole.
+    precisions = np.vstack([precisions, 1 - precisions.sum(0)])
+    weighted_means = np.vstack([weighted_means, gradients[0] @ white @ axes - weighted_means.sum(0)])
+    negligible = precisions < _ROUNDING
+    precisions[negligible] = weighted_means[negligible] = 0
+
+    basis = bulk.root @ white @ axes
+    rest = np.delete(np.arange(d), scales)
     inverse = np.zeros(basis.T.shape)
     inverse[:, rest] = np.linalg.inv(basis[rest])
     total = precisions.sum(0)
-    return Hierarchy(scales, rates, bulk.w, basis, inverse, precisions / total, pulls / total)
+    return Hierarchy(scales, rates, bulk.w, basis, inverse, precisions / total, weighted_means / total)
 
 
 def _joint_axes(parts: Array) -> Array:
@@ -272,7 +303,8 @@ def _joint_axes(parts: Array) -> Array:
 
 def _helps(noncentred: Noncentred, index: int, bulk: Slice, rng: np.random.Generator) -> bool:
     """Whether, as one scale moves, the new coordinates follow a neck that rises, or follow the bulk much better."""
-    centred, neck = noncentred._inner, noncentred.along(index, _NECK, bulk.w[None])[:, 0]
+    centred = noncentred._inner
+    neck = noncentred.along(index, _NECK, bulk.w[None])[:, 0]
     if np.diff(centred.values(noncentred._to_inner(neck)[0]))[0] > 1:
         return True
     points = bulk.w + rng.standard_normal((8, bulk.root.shape[1])) @ bulk.root.T
