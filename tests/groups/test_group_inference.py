@@ -9,7 +9,7 @@ from scipy import optimize, special, stats
 import bayesapprox as ba
 from bayesapprox.comparison.ladder import best_reference
 from bayesapprox.inference.groups.multilevel import Multilevel
-from bayesapprox.inference.groups.optimum import Cholesky
+from bayesapprox.inference.groups.optimum import Objective
 
 SD = "sd(intercept|g)"
 
@@ -67,7 +67,7 @@ def test_the_marginal_is_laplaces_integral_of_the_density_and_has_its_gradient(n
     arguments = {"beta": 1.5, "tempering": tempering, "frequency": rng.integers(1, 3, len(X))}
     posterior = ba.Posterior(*family(name, both(), X, F, rng), ba.Ridge(0.3), **arguments)
     problem = Multilevel(posterior)
-    objective = Cholesky(problem)
+    objective = Objective(problem)
     point = objective.start + rng.normal(0, 0.1, len(objective.start))
     marginal, (value,) = objective.marginal(point[None])
 

@@ -46,14 +46,15 @@ class Marginal:
         factored, previous, lost = np.empty(0), np.full(k, np.inf), np.zeros(k, bool)
         for count in range(_STEPS):
             g, H = problem.row_gradients(F, own), problem.row_curvatures(F, own)
-            bend = H[:, :outputs, :outputs]
-            if not np.array_equal(bend, factored):  # under Gaussian noise it never changes
-                factored, curvature = bend, problem.curvature(loadings, bend)
+            of_rows = H[:, :outputs, :outputs]
+            if not np.array_equal(of_rows, factored):  # under Gaussian noise it never changes
+                factored, curvature = of_rows, problem.curvature(loadings, of_rows)
                 volume, safe = curvature.log_volume(), curvature
                 if np.isnan(volume).any() and not problem.model.convex_in_output:
-                    safe = problem.curvature(loadings, np.where(np.isnan(volume)[:, None, None, None], abs(bend), bend))
-            pull = g[:, :outputs] if count else g[:, :outputs] + times(bend, F - shared)
-            whitened = safe.pullback(problem.gather(loadings, pull) - precision * z)
+                    indefinite = np.isnan(volume)[:, None, None, None]
+                    safe = problem.curvature(loadings, np.where(indefinite, abs(of_rows), of_rows))
+            slopes = g[:, :outputs] if count else g[:, :outputs] + times(of_rows, F - shared)
+            whitened = safe.pullback(problem.gather(loadings, slopes) - precision * z)
             decrement = np.vecdot(whitened, whitened)
             # Near the mode the decrement is squared at each step, until rounding stops it.
             found = (decrement < tolerance) | ((decrement < _NEAR) & (decrement > previous / 4))
@@ -69,14 +70,14 @@ class Marginal:
             z, height, lost = z + step, reached, lost | fell
         gaussian = curvature
         if problem.has_working_weights:
-            bend = problem.working_weights(F, own)
-            volume = (gaussian := problem.curvature(loadings, bend)).log_volume()
+            of_rows = problem.working_weights(F, own)
+            volume = (gaussian := problem.curvature(loadings, of_rows)).log_volume()
         value = height + volume - problem.q * np.log(2 * np.pi / precision) / 2
         value = np.where(found & (value < np.inf), value, -np.inf)
-        return cls(problem, value, z, F, curvature, loadings, own, g, H, gaussian, bend)
+        return cls(problem, value, z, F, curvature, loadings, own, g, H, gaussian, of_rows)
 
     @np.errstate(all="ignore")
-    def gradient(self, coefficients_only: bool = False) -> tuple[Array, ...]:
+    def gradient(self) -> tuple[Array, Array, Array]:
         """Of `value`: in the coefficients (k, p), in Λ (k, c, c), and in the family's own weights (k, own).
 
         The log determinant depends on them through the row curvatures, and through ẑ, for which one solve accounts.
@@ -84,8 +85,6 @@ class Marginal:
         problem, U, groups = self.problem, self.loadings, self.problem.groups
         outputs, (first, second) = groups.outputs, problem.pairs
         H, third = self.row_curvatures, self._third_derivatives()
-        if coefficients_only and not third[:, :outputs].any():
-            return (problem.by_coefficient(self.row_gradients[:, :outputs]),)
 
         # The covariance of the z that each row uses, with that row's outputs: (k, c, outputs, n).
         covariance = self.gaussian.selected_inverse().take(problem.slots, -1)

@@ -1,6 +1,5 @@
 """Maximising over the shared weights, with the effects integrated out: lme4's estimate, and its MAP."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
 import numpy as np
@@ -18,6 +17,8 @@ from bayesapprox.numerics.spectrum import Spectrum
 _TIGHT = 1e-14
 #: Gradients in units of about one standard error: the aim, and the most that still counts as converged.
 _AIM, _ENOUGH = 2e-5, 3e-3
+#: The most runs of BFGS in a climb. Each begins by measuring the standard errors anew.
+_MOST_RUNS = 4
 #: A loss of log likelihood that is no more than the optimiser's own error.
 _NO_LOSS = 1e-6
 #: A curvature below this share of what the groups or the rows would give may be none.
@@ -28,34 +29,55 @@ _INTEGRATED = (
 )
 
 
-class Objective(ABC):
-    """The log marginal likelihood plus any log prior, at points (k, p + m): the coefficients, then coordinates v."""
+class Objective:
+    """The log marginal likelihood plus any log prior, at points (k, p + m): the coefficients, then coordinates v.
+
+    v holds the entries of Λ, so that an sd of 0 or a correlation of ±1 is an ordinary point, as in lme4. They go
+    through sinh, which makes large ones behave as on a log scale. The family's own weights follow them.
+    """
 
     def __init__(self, problem: Multilevel) -> None:
         problem.refuse_kinks()
-        self.problem, self.p = problem, problem.p
+        self.problem = problem
+        self.p = problem.p
+        sizes = [len(term.effects) for term in problem.groups.terms]
+        term = np.repeat(np.arange(len(sizes)), sizes)
+        self.entries = np.nonzero(np.tril(term == term[:, None]))
+        self.units = problem.typical_sds[self.entries[0]] / 2
         #: The outputs at the best point so far, from which the search for the effects starts.
         self.near: Array | None = None
 
-    @abstractmethod
-    def unpack(self, v: Array) -> tuple[Array, Array, Array | float]:
-        """The outer weights (k, m), Λ (k, c, c), and what the coordinates add to the log density."""
+    @property
+    def start(self) -> Array:
+        problem = self.problem
+        own = problem.outer.transform.unconstrain(problem.outer.init)[problem.s :]
+        return np.r_[problem.start[0], 1.0 * np.equal(*self.entries), own]
 
-    def marginal(self, points: Array, tolerance: float = _TIGHT, near: Array | None = None) -> tuple[Marginal, Array]:
+    def unpack(self, v: Array) -> tuple[Array, Array]:
+        """The outer weights (k, m), and Λ (k, c, c)."""
+        problem, s = self.problem, self.problem.s
+        roots = np.zeros((len(v), len(problem.values), len(problem.values)))
+        roots[:, self.entries[0], self.entries[1]] = self.units * np.sinh(v[:, :s])
+        own = problem.outer.transform.constrain(v)[:, s:] if v.shape[1] > s else v[:, s:]
+        return np.hstack([problem.groups.scales_of(roots), own]), roots
+
+    def marginal(self, points: Array, tolerance: float = _TIGHT) -> tuple[Marginal, Array]:
         """The integral over the effects, and the objective (k,)."""
-        coefficients, problem = points[:, : self.p], self.problem
-        outer, roots, added = self.unpack(points[:, self.p :])
-        near = self.near if near is None else near
-        marginal = Marginal.at(problem, coefficients, roots, outer[:, problem.s :], near, tolerance)
-        return marginal, marginal.value + problem.log_prior(coefficients, outer) + added
+        problem = self.problem
+        coefficients = points[:, : self.p]
+        outer, roots = self.unpack(points[:, self.p :])
+        marginal = Marginal.at(problem, coefficients, roots, outer[:, problem.s :], self.near, tolerance)
+        return marginal, marginal.value + problem.log_prior(coefficients, outer)
 
     def gradient(self, points: Array, marginal: Marginal) -> Array:
         """(k, p + m). Only the map from v, which touches no data, is differentiated numerically."""
         by_coefficient, by_root, by_own = marginal.gradient()
-        coefficients, v, step = points[:, : self.p], points[:, self.p :], 1e-6
-        (k, m), problem = v.shape, self.problem
-        outer, roots, added = self.unpack((v + step * np.r_[np.eye(m), -np.eye(m)][:, None]).reshape(-1, m))
-        linear = (problem.log_prior(np.tile(coefficients, (2 * m, 1)), outer) + added).reshape(2 * m, k)
+        coefficients, v = np.split(points, [self.p], axis=1)
+        problem = self.problem
+        k, m = v.shape
+        step = 1e-6
+        outer, roots = self.unpack((v + step * np.r_[np.eye(m), -np.eye(m)][:, None]).reshape(-1, m))
+        linear = problem.log_prior(np.tile(coefficients, (2 * m, 1)), outer).reshape(2 * m, k)
         linear += (roots.reshape(2 * m, *by_root.shape) * by_root).sum((2, 3))
         linear += (outer[:, problem.s :].reshape(2 * m, *by_own.shape) * by_own).sum(2)
         by_v = (linear[:m] - linear[m:]).T / (2 * step)
@@ -85,15 +107,19 @@ class Objective(ABC):
         marginal, value = self.marginal(point[None])
         if value[0] == -np.inf:
             raise NotConverged("The mode of the group effects was not found, so they could not be integrated out.")
-        self.near, axes = marginal.F, np.diag(np.r_[np.zeros(self.p), self.problem.outer_precision**-0.5])
+        self.near = marginal.F
+        axes = np.diag(np.r_[np.zeros(self.p), self.problem.outer_precision**-0.5])
         axes[: self.p, : self.p] = self.coefficient_root(marginal, point[: self.p]).T
         if np.isnan(axes).any():
             raise NoMode("The likelihood has no curvature in the coefficients, so it has no single maximum.")
         return axes
 
     @np.errstate(all="ignore")
-    def climb(self, point: Array, held: Array | None = None, aim: float = _AIM) -> tuple[Array, float, float]:
-        """By BFGS, without moving the coordinates `held`: the point reached, its value, and its largest gradient."""
+    def climb(self, point: Array, held: Array | None = None) -> tuple[Array, float, float]:
+        """Without moving the coordinates `held`: the point reached, its value, and its largest gradient.
+
+        It takes the full BFGS, since L-BFGS stalls on the kink that an sd's prior has at zero.
+        """
         free = np.ones(len(point), bool) if held is None else ~held
         best = -np.inf
 
@@ -104,46 +130,22 @@ class Objective(ABC):
             if value == -np.inf or not np.isfinite(gradient := self.gradient(points, marginal)[0]).all():
                 return 1e6 + 2 * abs(best), np.zeros(len(t))
             if value > best:
-                best, self.near = value, marginal.F
+                best = value
+                self.near = marginal.F
             return -value, -axes @ gradient
 
-        for _ in range(4):  # each round measures the axes anew
-            axes, before = self.axes(point)[free] * free, best
+        for _ in range(_MOST_RUNS):
+            before = best
+            axes = self.axes(point)[free] * free
             if not len(axes):
                 return point, self.marginal(point[None])[1][0], 0.0
-            options = {"gtol": aim, "maxiter": 60 + 5 * len(axes)}
+            options = {"gtol": _AIM, "maxiter": 60 + 5 * len(axes)}
             found = minimize(descent, np.zeros(len(axes)), jac=True, method="BFGS", options=options)
-            point, slope = point + found.x @ axes, np.abs(found.jac).max()
-            if slope < max(aim, _ENOUGH / 10) or best < before + _NO_LOSS:
+            point = point + found.x @ axes
+            slope = np.abs(found.jac).max()
+            if slope < _ENOUGH / 10 or best < before + _NO_LOSS:
                 break
         return point, -found.fun, slope
-
-
-class Cholesky(Objective):
-    """v holds the entries of Λ, so that an sd of 0 or a correlation of ±1 is an ordinary point, as in lme4.
-
-    They go through sinh, which makes large ones behave as on a log scale.
-    """
-
-    def __init__(self, problem: Multilevel) -> None:
-        super().__init__(problem)
-        sizes = [len(term.effects) for term in problem.groups.terms]
-        term = np.repeat(np.arange(len(sizes)), sizes)
-        self.entries = np.nonzero(np.tril(term == term[:, None]))
-        self.units = problem.typical_sds[self.entries[0]] / 2
-
-    @property
-    def start(self) -> Array:
-        problem = self.problem
-        own = problem.outer.transform.unconstrain(problem.outer.init)[problem.s :]
-        return np.r_[problem.start[0], 1.0 * np.equal(*self.entries), own]
-
-    def unpack(self, v: Array) -> tuple[Array, Array, float]:
-        problem, s = self.problem, self.problem.s
-        roots = np.zeros((len(v), len(problem.values), len(problem.values)))
-        roots[:, self.entries[0], self.entries[1]] = self.units * np.sinh(v[:, :s])
-        own = problem.outer.transform.constrain(v)[:, s:] if v.shape[1] > s else v[:, s:]
-        return np.hstack([problem.groups.scales_of(roots), own]), roots, 0.0
 
     def zeroed(self, point: Array, which: Array) -> Array:
         """With the coordinates `which` at zero, and Λ in its usual form again."""
@@ -171,7 +173,8 @@ class Cholesky(Objective):
 def marginal_optimum(density: Density, with_prior: bool) -> Optimum:
     """All the weights (d,): the shared ones at their maximum, and the effects at their mode given those."""
     problem = Multilevel(density, with_prior)
-    objective, subject = Cholesky(problem), "The posterior's mode" if with_prior else "The MLE"
+    objective = Objective(problem)
+    subject = "The posterior's mode" if with_prior else "The MLE"
     _refuse_collinear(problem, subject)
     point, value, slope = objective.climb(objective.start)
     held, idle = np.zeros((2, len(point)), bool)
@@ -180,8 +183,11 @@ def marginal_optimum(density: Density, with_prior: bool) -> Optimum:
         # The exponential prior always makes a small peak at zero, which only a second climb can compare with.
         if (held | ~zero).all() or objective.marginal(trial[None], 1e-8)[1][0] < value - (2 if with_prior else 0.01):
             continue
-        if (found := objective.climb(trial, fixed))[1] > value - _NO_LOSS:
-            (point, value, slope), held, idle = found, fixed, idle | meaningless
+        found = objective.climb(trial, fixed)
+        if found[1] > value - _NO_LOSS:
+            point, value, slope = found
+            held = fixed
+            idle = idle | meaningless
     _refuse_level(objective, point, value, held if with_prior else idle, subject)
     if slope > _ENOUGH:
         raise NotConverged(f"{subject} was not reached: the marginal likelihood still has a slope of {slope:.2g}.")
@@ -199,8 +205,11 @@ def _refuse_collinear(problem: Multilevel, subject: str) -> None:
         raise NotApplicable(f"{subject} is not unique: {found.describe(names)}. A Ridge would single one out.")
 
 
-def _refuse_level(objective: Cholesky, point: Array, value: float, skipped: Array, subject: str) -> None:
-    """An optimiser also stops on a ridge, and on a slope that has levelled out on its way to infinity."""
+def _refuse_level(objective: Objective, point: Array, value: float, skipped: Array, subject: str) -> None:
+    """An optimiser also stops on a ridge, and on a slope that has levelled out on its way to infinity.
+
+    `ending.judge` cannot serve here. It needs a Hessian in every coordinate, and one exact enough to show a ridge.
+    """
     problem, p, axes = objective.problem, objective.p, objective.axes(point)
     names = np.array([*problem.groups.coefficients.names, *problem.outer.names])
 
@@ -236,7 +245,7 @@ def _refuse_level(objective: Cholesky, point: Array, value: float, skipped: Arra
                 )
 
 
-def _singular(objective: Cholesky, held: Array, subject: str) -> Iterator[str]:
+def _singular(objective: Objective, held: Array, subject: str) -> Iterator[str]:
     (row, column), groups = objective.entries, objective.problem.groups
     held = held[groups.scales]
     for term, (own, _, _) in zip(groups.terms, groups.places, strict=True):
