@@ -70,6 +70,7 @@ class Situation:
     #: Whether valleys divide the mass, and whether some of it lies far from every mode.
     in_pieces: bool = False
     spread: bool = False
+    several_modes: bool = False
     #: Whether climbs end in more than one place, even if only one has any mass.
     rugged: bool = False
     #: Whether the search has left a doubt, and whether that is of infinite mass.
@@ -133,6 +134,9 @@ def _chain_rungs(now: Situation) -> list[Step]:
         return [Step.ENSEMBLES]
     is_few = now.weights <= policy.FEW
     if now.weights > policy.MODERATE or now.countless_modes:
+        return [Step.NUTS]
+    # Among more weights, walkers can agree on a wrong shape, so they are used only where they must jump.
+    if now.weights > 2 * policy.FEW and not (now.several_modes or now.log_concave):
         return [Step.NUTS]
     if not now.has_mode or not (now.saturated or is_few):
         return [Step.NUTS, Step.ENSEMBLES]
@@ -256,6 +260,7 @@ class Ladder(Reference):
             unsearchable=bool(search.no_mode) or (not search.saturated and len(search.heavy) > 1),
             saturated=search.saturated,
             in_pieces=search.is_in_pieces,
+            several_modes=len(search.heavy) > 1,
             spread=bool(search.slices),
             rugged=search.is_rugged,
             in_doubt=bool(search.doubts),
@@ -421,6 +426,6 @@ class Ladder(Reference):
         return 3 * policy.TRIAL_BUDGET if density.has_gradient else max(self._left / 3, policy.TRIAL_BUDGET)
 
 
-def _shortfall(rung: Rung) -> tuple[bool, bool, bool]:
+def _shortfall(rung: Rung) -> tuple[bool, bool, bool, float]:
     """How badly a rung has failed, for choosing the better of two."""
-    return rung.has(Cause.LOST), rung.has(Cause.UNMIXED), rung.has_failed
+    return rung.has(Cause.LOST), rung.has(Cause.UNMIXED), rung.has_failed, -rung.ess

@@ -55,6 +55,8 @@ def route(now, passing):
         (Situation(30, for_an_ok=True), "ensembles", "explore search importance temper ensembles extend"),
         (replace(FOR_AN_OK, weights=300), "latent", "latent extend"),
         (replace(SMOOTH, weights=300), "nuts", "latent explore importance nuts"),
+        (replace(SMOOTH, weights=42, in_pieces=True, spread=True), "ensembles", "explore importance nuts search"),
+        (replace(SMOOTH, weights=42, in_pieces=True, several_modes=True), "ensembles", "explore importance ensembles"),
         (replace(SMOOTH, weights=5000), "nuts", "latent explore nuts"),
         (replace(FOR_AN_OK, weights=50, countless_modes=True, unsearchable=True, has_mode=False), "", "explore nuts"),
     ],
