@@ -255,7 +255,9 @@ class Approximation(ABC):
             more = pd.DataFrame(derived.summary(*self.refined().nodes, level), derived.names)
             table = pd.concat([table.drop(more.index, errors="ignore"), more])
         table.index.name = "weight"
-        table.columns.name = f"{self.method}, β = {self.posterior.beta:g} ({self.posterior.tempering}), {level:.0%}"
+        # A long heading makes pandas hide columns, so it leaves out β = 1, at which the temperings all agree.
+        tempered = "" if self.posterior.beta == 1 else f", β = {self.posterior.beta:g} ({self.posterior.tempering})"
+        table.columns.name = f"{self.method}{tempered}, {level:.0%}"
         table.attrs = {"method": self.method, "beta": self.posterior.beta, "tempering": self.posterior.tempering}
         return table
 

@@ -23,6 +23,7 @@ _KNOWN = {
     "linearised-gauss-newton-laplace": ("#117733", "*", _LONG),
     "laplace-mixture": ("#AA4499", "H", _DASH_DOT_DOT),
     "marginal-laplace": ("#004488", "8", _LONG),
+    "corrected-marginal-laplace": ("#EE7733", (8, 1, 0), _DASHED),
     "nuts": ("#997700", "x", _SOLID),
     "pathfinder": ("#CC6677", "1", _DASHED),
     "ensemble": ("#DDAA33", "2", _SOLID),
