@@ -88,9 +88,8 @@ class Situation:
 
 def next_step(now: Situation) -> Step | None:
     """None if the standing rung will do, or if nothing is left to try."""
-    extension = Step.EXTEND if now.for_an_ok and Step.EXTEND not in now.done else None
-    if now.standing is Step.LATENT:
-        return extension
+    if now.standing is Step.LATENT:  # it has made its own probes
+        return None
     if Step.EXPLORE not in now.done:
         # Among many weights, a search that knows nothing of a hierarchy costs more than sampling one does.
         is_first = now.weights > policy.FEW and _may_be_a_hierarchy(now) and Step.LATENT not in now.failed
@@ -105,11 +104,13 @@ def next_step(now: Situation) -> Step | None:
     rung: Step | None = now.standing or (untried[0] if untried else None)
     if Step.TEMPER not in now.done and _needs_tempering(now, rung):
         return Step.TEMPER
-    return extension if now.standing else rung
+    if not now.standing:
+        return rung
+    return Step.EXTEND if now.for_an_ok and Step.EXTEND not in now.done else None
 
 
 def _may_be_a_hierarchy(now: Situation) -> bool:
-    return now.has_gradient and not (now.log_concave or now.countless_modes or now.improper or now.in_pieces)
+    return now.has_gradient and not (now.log_concave or now.countless_modes or now.in_doubt or now.in_pieces)
 
 
 def _rungs(now: Situation) -> list[Step]:
@@ -200,9 +201,8 @@ class Ladder(Reference):
         self._standing: Step | None = None
         self._tempered: Annealed | None = None
         self._probe_doubts: list[Doubt] = []
-        #: The best rung so far, and the step that built it.
+        #: The best rung so far.
         self._rung: Rung | None = None
-        self._built_by: Step | None = None
         self._climb()
         self.first_cost = self._meter.spent
         improper = Step.EXPLORE in self._done and self._search.improper
@@ -232,10 +232,10 @@ class Ladder(Reference):
     def _left(self) -> float:
         return self._limit - self._meter.spent
 
-    def _needed_ess(self, step: Step | None) -> int:
-        """Where the weights are many, or the draws independent given the field, a verdict asks for more if it must."""
-        is_thorough = self._for_an_ok and len(self._density.space) <= policy.MODERATE and step is not Step.LATENT
-        return policy.THOROUGH.ess if is_thorough else policy.STANDARD.ess
+    @property
+    def _ess_for_an_ok(self) -> int:
+        """Among many weights it starts lower, and more is added only if the verdict is still open."""
+        return policy.THOROUGH.ess if len(self._density.space) <= policy.MODERATE else policy.STANDARD.ess
 
     def _situation(self, for_an_ok: bool) -> Situation:
         density = self._density
@@ -291,11 +291,12 @@ class Ladder(Reference):
         self.kind = rung.kind
         self.fit = rung.fit
         self.replicates = rung.replicates
+        self.independent = rung.independent
         self.provisional = next_step(self._situation(for_an_ok=True)) is not None
         self.evaluations = self._meter.spent
         notes = [rung.note]
         doubts = [*rung.own_doubts, *self._probe_doubts]
-        if self._built_by is not Step.LATENT:
+        if Step.EXPLORE in self._done:
             tempered = f"Tempered sampling from a wide start ran {policy.REPLICATES} times." if self._tempered else ""
             notes = [self._search.describe(), tempered, rung.note]
             # A later probe may have raised a doubt that the rung does not know of.
@@ -321,7 +322,7 @@ class Ladder(Reference):
             self._probe(step)
         elif step is Step.EXTEND:
             assert self._rung
-            self._rung.reach(self._needed_ess(self._standing), self._limit)
+            self._rung.reach(self._ess_for_an_ok, self._limit)
             self._done.add(step)
         else:
             self._adopt(self._build(step), step)
@@ -334,9 +335,8 @@ class Ladder(Reference):
         if self._rung and self._rung.has_failed and _shortfall(rung) > _shortfall(self._rung):
             return
         self._rung = rung
-        self._built_by = step
         self._done.discard(Step.EXTEND)
-        if rung.ess >= policy.THOROUGH.ess:
+        if rung.ess >= self._ess_for_an_ok:
             self._done.add(Step.EXTEND)
 
     def _explore(self) -> None:
@@ -396,8 +396,9 @@ class Ladder(Reference):
         if step is Step.LATTICE:
             return Quadrature(search, self._left / 3)
         if step is Step.IMPORTANCE:
+            min_ess = self._ess_for_an_ok if self._for_an_ok else policy.STANDARD.ess
             with self._meter.allowing(self._left / 2):
-                rung = Weighted(search, self._needed_ess(step), self._limit)
+                rung = Weighted(search, min_ess, self._limit)
             if self._lacks_mass(rung):
                 raise NotConverged("Tempered sampling found more mass than importance sampling did.")
             return rung

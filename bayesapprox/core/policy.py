@@ -134,7 +134,8 @@ class Effort:
     ess: int
 
 
-#: Enough for an off, and for a posterior that can be used; and the least on which a row is called ok.
+#: The first is enough for an off, and the second is what an ok needs. With over `MODERATE` weights, or on a latent
+#: field, an ok starts from the first effective sample size, and more is added only if the verdict is still open.
 STANDARD, THOROUGH = Effort(patience=16, ess=1000), Effort(patience=32, ess=4000)
 #: Where every call counts, the search before an off has this patience, and follows only the tails that look suspect.
 BRIEF_PATIENCE = 8

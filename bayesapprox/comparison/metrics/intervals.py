@@ -128,7 +128,7 @@ class IntervalDistance(Distance):
         """As `_draws`, for each event. A heavy-tailed proposal meets a rare one more often than plain draws would."""
         values, weights = self._values
         draws = np.full(values.shape[1], self._draws(self.reference.fit))
-        for place in np.flatnonzero(self.events) if self.reference.kind == "importance" else ():
+        for place in np.flatnonzero(self.events) if self.reference.independent else ():
             happened = np.abs(values[:, place]) > 1e-9
             if min(happened.sum(), (~happened).sum()) >= _ENOUGH_EVENTS:
                 p = weights @ happened

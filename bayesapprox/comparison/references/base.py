@@ -14,6 +14,8 @@ class Reference(ABC):
     fit: Approximation
     replicates: list[Approximation]
     note = ""
+    #: Whether its points are weighted and were each drawn alone, so that the weights show the error of any mean.
+    independent = False
     #: What its own evidence leaves open, and what the methods and the density have added.
     own_doubts: Sequence[Doubt] = ()
     added_doubts: Sequence[Doubt] = ()

@@ -21,6 +21,7 @@ class Weighted(Rung):
     """
 
     kind = "importance"
+    independent = True
     note = "Independent points were weighted, from a heavy-tailed proposal."
 
     def __init__(self, search: ModeSearch, min_ess: float, limit: float) -> None:
