@@ -1,9 +1,11 @@
 """The methods, one a file. Those in a file's `METHODS` are known by name to `compare` and the command line."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from bayesapprox.core.density import Density
+from bayesapprox.core.errors import OutOfEvaluations
 from bayesapprox.core.registry import registered
 from bayesapprox.inference.groups import has_groups
 from bayesapprox.inference.latent.split import looks_hierarchical
@@ -19,6 +21,8 @@ BY_NAME: dict[str, Method] = registered(__name__, "METHODS")
 DEFAULT = "map", "mle", "closed-form", "laplace", "taylor", "emcee"
 #: Above this many weights emcee takes far longer than the reference, and the variational fits take its place.
 _MANY, _DEFAULT_FOR_MANY = 128, (*DEFAULT[:-1], "mean-field-vi", "low-rank-vi")
+#: The evaluations, beyond one for each weight, that it may take to see whether a model is a hierarchy.
+_CHOOSING = 10_000
 _MARGINAL = "marginal-laplace", "corrected-marginal-laplace"
 _DEFAULT_FOR_NETWORKS = "map", "ensemble", "last-layer-laplace", "kronecker-laplace", "linearised-gauss-newton-laplace"
 
@@ -46,8 +50,9 @@ def default_for(posterior: Density | None) -> tuple[str, ...]:
         return "map", "mle", *_MARGINAL
     if network_of(posterior):
         return _DEFAULT_FOR_NETWORKS
-    if looks_hierarchical(posterior.metered().unconstrained()):
-        return "mean-field-vi", *_MARGINAL
+    with suppress(OutOfEvaluations):
+        if looks_hierarchical(posterior.metered(_CHOOSING + len(posterior.space)).unconstrained()):
+            return "mean-field-vi", *_MARGINAL
     return _DEFAULT_FOR_MANY if posterior.has_gradient and len(posterior.space) > _MANY else DEFAULT
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from bayesapprox.core.density import Density
-from bayesapprox.core.errors import NotConverged
-from bayesapprox.core.wording import either
+from bayesapprox.core.errors import NotConverged, OutOfEvaluations
+from bayesapprox.core.wording import either, option
 from bayesapprox.fits.approximation import Approximation, Draws
 from bayesapprox.inference.latent import corrections
 from bayesapprox.inference.latent.integrate import LEVELS, Integrated, Sample, integrate, sample
@@ -21,7 +21,7 @@ from bayesapprox.numerics.arrays import Array, Seed, generator
 from bayesapprox.numerics.draws import latin_nodes
 
 #: In nats below the peak: where a tail that could be followed no further leaves no answer, and a doubtful one.
-_LEVEL, _SHALLOW = 1.0, 4.0
+_REFUSING_DEPTH, _WARNING_DEPTH = 1.0, 4.0
 #: The shares of the mass that may lie at other modes, or where the field's mode was not found, without a warning.
 _MOST_ELSEWHERE = 0.02
 #: The shift of an interval, in its widths, that the mean field leaves for each unit of a coordinate's dependence.
@@ -63,31 +63,30 @@ class MarginalLaplace:
         split = find_split(density, rng, self.latent, self.corrected)
         density.findings.points += [density.to_declared(other.modes.points) for other in split.others]
         integrated = integrate(split.peak, rng)
-        if integrated.shallowest and integrated.shallowest.depth < _LEVEL:
+        if integrated.shallowest and integrated.shallowest.depth < _REFUSING_DEPTH:
             raise NotConverged(f"{_cut_short(integrated)} The posterior may be improper: give it a proper prior.")
         drawn = sample(integrated, rng)
 
-        error, worst, shift = _interval_error(integrated, drawn, rng)
         warnings = list(_warnings(split, integrated, drawn))
-        if error > WARNS_FROM:
-            warnings.append(self._off(shift, worst))
-        diagnostics = {"hyperparameters": len(split.peak.theta), "nodes": integrated.nodes + drawn.components}
+        diagnostics: dict[str, float] = {"hyperparameters": len(split.peak.theta)}
+        diagnostics["nodes"] = integrated.nodes + drawn.components
+        try:
+            errors = _field_errors(integrated.marginal, drawn, rng)
+        except OutOfEvaluations:  # the fit itself is finished, so the user's limit ends only its check
+            warnings.append(f"The fit's check of its intervals was cut short. Raise {option('max_evaluations')}.")
+        else:
+            warnings += _about_errors(integrated.marginal, errors)
+            if np.isfinite(errors).all():
+                diagnostics["interval_error"] = float(max(errors.max(), integrated.error / 2))
         return Draws(
             density,
             drawn.points[None],
             None,
             method=self.name,
             warnings=warnings,
-            diagnostics=diagnostics | {"interval_error": error},
+            diagnostics=diagnostics,
             log_evidence=evidence.known(density, integrated.surrogate.log_integral),
             note=split.describe(),
-        )
-
-    def _off(self, error: float, name: str) -> str:
-        corrected = either("MarginalLaplace(corrected=True)", "corrected-marginal-laplace")
-        return (
-            f"The intervals are off: that of {name} seems to be shifted by about {error:.2g} of its width. "
-            f"{'Sample with nuts' if self.corrected else f'Use {corrected}'}."
         )
 
 
@@ -97,8 +96,12 @@ def _warnings(split: Split, integrated: Integrated, drawn: Sample) -> Iterator[s
             f"The latent field has other modes, which this fit leaves out. Those found hold about "
             f"{split.share_elsewhere:.0%} of the mass. Sample with nuts or emcee."
         )
-    if integrated.shallowest and integrated.shallowest.depth < _SHALLOW:
+    if integrated.shallowest and integrated.shallowest.depth < _WARNING_DEPTH:
         yield f"{_cut_short(integrated)} The fit may miss some of that tail."
+    if integrated.second_peak < _WARNING_DEPTH:
+        yield "The hyperparameters' posterior has a second peak, which this fit may misjudge. Sample with emcee."
+    if integrated.error / 2 > WARNS_FROM:
+        yield "The integral over the hyperparameters did not settle, so their intervals are rough. Sample with nuts."
     if drawn.lost > _MOST_ELSEWHERE:
         yield f"At {drawn.lost:.0%} of the hyperparameters' posterior, the latent field could not be integrated out."
 
@@ -107,27 +110,37 @@ def _cut_short(integrated: Integrated) -> str:
     tail, peak = integrated.shallowest, integrated.marginal
     assert tail
     name = peak.structure.density.names[peak.structure.hyper[tail.place]]
-    way = "falls" if tail.offset < 0 else "rises"
     return (
-        f"As {name} {way}, its log posterior was only {tail.depth:.1f} below its highest at the last place where it "
+        f"In one tail of {name}, the log posterior was only {tail.depth:.1f} below its highest at the last place where "
+        "it "
         "could be computed."
     )
 
 
 @np.errstate(all="ignore")
-def _interval_error(integrated: Integrated, drawn: Sample, rng: np.random.Generator) -> tuple[float, str, float]:
-    """The largest shift of a median or a 90% end that is expected, in widths; and a weight to name, with its own."""
-    marginal, structure = integrated.marginal, integrated.marginal.structure
-    errors = np.zeros(len(structure.density.space))
+def _field_errors(marginal: Marginal, drawn: Sample, rng: np.random.Generator) -> Array:
+    """For each weight, (d,): the shift of its median or a 90% end, in widths, that the field's shape may cause."""
+    errors = np.zeros(drawn.points.shape[1])
     if marginal.corrected:
-        errors[structure.field] = _SHIFT_PER_DEPENDENCE * drawn.dependence
+        errors[marginal.structure.field] = _SHIFT_PER_DEPENDENCE * drawn.dependence
     elif not marginal.is_gaussian:
-        errors = np.nan_to_num(_correction(marginal, drawn.points, rng), nan=1)
-    errors[structure.hyper] = np.hypot(errors[structure.hyper], integrated.error / 2)
-    # Readers report hyperparameters and coefficients, so an effect is named only if those are right.
-    reported = errors * (structure.shared | np.isin(np.arange(len(errors)), structure.hyper))
-    worst = (reported if reported.max() > WARNS_FROM else errors).argmax()
-    return float(errors.max()), structure.density.names[worst], float(errors[worst])
+        errors = _correction(marginal, drawn.points, rng)
+    return errors
+
+
+def _about_errors(marginal: Marginal, errors: Array) -> Iterator[str]:
+    structure = marginal.structure
+    if not np.isfinite(errors).all():
+        yield "The intervals could not be checked, since the correction failed near the peak. Sample with nuts."
+    elif errors.max() > WARNS_FROM:
+        # Readers report hyperparameters and coefficients, so an effect is named only if those are right.
+        reported = errors * (structure.shared | np.isin(np.arange(len(errors)), structure.hyper))
+        worst = (reported if reported.max() > WARNS_FROM else errors).argmax()
+        corrected = either("MarginalLaplace(corrected=True)", "corrected-marginal-laplace")
+        yield (
+            f"The intervals are off: that of {structure.density.names[worst]} seems to be shifted by about "
+            f"{errors[worst]:.2g} of its width. {'Sample with nuts' if marginal.corrected else f'Use {corrected}'}."
+        )
 
 
 def _correction(plain: Marginal, points: Array, rng: np.random.Generator) -> Array:

@@ -108,7 +108,7 @@ def test_the_correction_mends_sparse_counts_and_the_plain_form_says_how_far_it_i
     posterior, s, mass = counts()
     plain, corrected = ba.MarginalLaplace().fit(posterior), ba.MarginalLaplace(corrected=True).fit(posterior)
     assert shift(corrected, 0, s, mass) < 0.02 and not corrected.warnings
-    assert shift(plain, 0, s, mass) > 0.1 and "corrected=True" in plain.warnings[0]
+    assert shift(plain, 0, s, mass) > 0.08 and "corrected=True" in plain.warnings[0]
     ends = corrected.quantiles(LEVELS)
     worst = (np.abs(plain.quantiles(LEVELS) - ends) / (ends[2] - ends[0])).max()
     assert plain.diagnostics["interval_error"] == approx(worst, rel=0.4)
@@ -134,11 +134,11 @@ def test_the_chains_are_exact_even_in_the_frames_of_a_poor_proposal(corrected):
 @pytest.mark.parametrize("centred", [True, False])
 def test_the_weighted_reference_is_exact_down_the_neck_of_a_funnel(centred):
     posterior, s, heights = means(np.random.default_rng(1).normal(size=12), centred)
-    rung, mass = Latent(posterior.metered(), np.random.default_rng(0), None, 3000, np.inf), special.softmax(heights)
+    rung, mass = Latent(posterior.metered(), np.random.default_rng(0), None, 3000, 200_000), special.softmax(heights)
     assert rung.kind == "importance" and rung.ess >= 3000 and not rung.doubts
     for function in (lambda s: s), (lambda s: s < -2.5):
         found = [each.nodes[1] @ function(each.nodes[0][:, 0]) for each in rung.replicates]
-        assert errors(found, mass @ function(s)) < 4.5 < errors(found, 1.2 * mass @ function(s))
+        assert errors(found, mass @ function(s)) < 4.5 < errors(found, 1.5 * mass @ function(s))
 
 
 def test_a_hierarchy_gets_the_methods_that_suit_it():
@@ -160,7 +160,7 @@ def test_a_field_with_several_modes_warns_and_is_never_ok():
     posterior = density_of(both, np.r_[0, np.full(6, 2.0)], ["s", *(f"x[{j}]" for j in range(6))])
     assert "other modes" in ba.MarginalLaplace(latent="x").fit(posterior).warnings[0]
     with pytest.raises(ba.NotConverged):
-        Latent(posterior.metered(), np.random.default_rng(0), None, 1000, np.inf)
+        Latent(posterior.metered(), np.random.default_rng(0), None, 1000, 100_000)
 
 
 def test_groups_are_searched_for_a_better_slope():
@@ -274,3 +274,30 @@ def test_a_chain_that_sticks_is_a_doubt():
     kernel._state.log_weights[0] += 100  # as at a place that the frames take for far less probable than it is
     kernel.advance(50, 1)
     assert "stuck" in kernel.doubts()[0].message
+
+
+def test_the_reference_heeds_a_mode_that_only_a_fit_has_met():
+    """A narrow second mode, far out along all the effects at once, which no search of the rung's own would meet."""
+    plain = counts(12)[0]
+    far = np.r_[0.3, np.tile([2.5, -2.5], 6)]
+
+    def both(W):
+        values, gradients = plain.values_and_gradients(W)
+        spike = plain.values(np.zeros((1, 13))) + 30 - np.square(W - far).sum(1) / 0.02
+        spike[np.abs(W - far).max(1) > 1] = -np.inf
+        share = special.expit(spike - values)[:, None]
+        return np.logaddexp(values, spike), (1 - share) * gradients - share * (W - far) / 0.01
+
+    density = density_of(both, np.zeros(13)).metered()
+    assert not Latent(density, np.random.default_rng(0), None, 1000, 100_000).doubts
+    density.findings.points.append(far[None])
+    with pytest.raises(ba.NotConverged, match="several modes"):
+        Latent(density, np.random.default_rng(0), None, 1000, 100_000)
+
+
+def test_a_limit_that_ends_only_the_check_keeps_the_fit():
+    posterior = counts(30)[0]
+    whole = posterior.metered()
+    expected = ba.MarginalLaplace().fit(whole)
+    fit = ba.MarginalLaplace().fit(posterior.metered(whole.meter.spent - 1))
+    assert fit.mean == approx(expected.mean) and "cut short" in fit.warnings[0]

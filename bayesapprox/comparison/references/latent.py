@@ -1,6 +1,6 @@
 """The reference for a hierarchy: weighted points where its field is close to a known shape, and chains where not.
 
-It finds the latent structure and searches for other modes by itself, and shares nothing with `MarginalLaplace`'s fit.
+It finds the latent structure and searches for other modes by itself, and shares no draw with `MarginalLaplace`'s fit.
 """
 
 import numpy as np
@@ -12,11 +12,13 @@ from bayesapprox.core import policy
 from bayesapprox.core.density import Density
 from bayesapprox.core.doubts import Cause, Doubt
 from bayesapprox.core.errors import NotApplicable, NotConverged
+from bayesapprox.core.wording import option
 from bayesapprox.fits.approximation import Draws
 from bayesapprox.inference.importance.sampler import are_reliable
 from bayesapprox.inference.latent.frames import Frames
-from bayesapprox.inference.latent.integrate import integrate
+from bayesapprox.inference.latent.integrate import Integrated, integrate
 from bayesapprox.inference.latent.kernel import LatentKernel
+from bayesapprox.inference.latent.restarts import is_elsewhere
 from bayesapprox.inference.latent.split import find_split, looks_hierarchical
 from bayesapprox.inference.mcmc.sampler import Judged
 from bayesapprox.numerics.arrays import Array
@@ -26,8 +28,8 @@ from bayesapprox.numerics.draws import log_sum_exp, normalise
 _POINTS_EACH, _FIRST_NODES, _MOST_NODES = 4, 32, 256
 #: The values of θ are stratified, and each counts as this many independent draws.
 _STRATIFIED = 2
-#: The surrogate of θ is only a proposal here, so it may be this rough, in widths of an interval.
-_ROUGH = 0.08
+#: The points of each method's fit that are followed, to see whether they lie at another mode.
+_POINTS_OF_A_FIT = 3
 
 
 class Latent(Rung):
@@ -40,7 +42,7 @@ class Latent(Rung):
         self, density: Density, rng: np.random.Generator, judged: Judged | None, min_ess: float, limit: float
     ) -> None:
         self._meter, self._rng, self._judged = density.meter, rng, judged
-        with self._meter.allowing((limit - self._meter.spent) / 4):
+        with self._meter.allowing((limit - self._meter.spent) / 2):
             self._frames = _probed(density, rng)
             self._rung: Rung = _Weighted(self._frames, rng)
         self.reach(min_ess, limit)
@@ -56,8 +58,14 @@ class Latent(Rung):
             except NotConverged:
                 pass  # the weighted points keep their doubt, and the ladder goes on
         self._rung, self.kind, self.fit, self.replicates = rung, rung.kind, rung.fit, rung.replicates
-        self.ess, self.cost, self.own_doubts = rung.ess, rung.cost, rung.own_doubts
-        self.note = f"Climbs from dispersed starts found one mode, and each hyperparameter's tails fall. {rung.note}"
+        self.ess, self.cost, self.own_doubts = rung.ess, rung.cost, list(rung.own_doubts)
+        if self.ess < policy.UNMIXED_ESS and not rung.has_failed:
+            few = f"The evaluations ran out at an effective sample size of {self.ess:.0f}."
+            self.own_doubts.append(Doubt(Cause.UNCHECKED, f"{few} Raise {option('max_evaluations')}."))
+        if (lost := self._frames.lost_share) > policy.MOST_DIVERGENT:
+            unreached = f"The reference could not reach about {lost:.1%} of the hyperparameters' posterior."
+            self.own_doubts.append(Doubt(Cause.SAMPLER, unreached))
+        self.note = f"No second mode was seen from scattered points, and the hyperparameters' tails fall. {rung.note}"
 
 
 def _probed(density: Density, rng: np.random.Generator) -> Frames:
@@ -70,10 +78,30 @@ def _probed(density: Density, rng: np.random.Generator) -> Frames:
     if split.others:
         density.findings.points += [density.to_declared(each.modes.points) for each in (split.peak, *split.others)]
         raise NotConverged("The latent field has several modes.")
-    integrated = integrate(split.peak, rng, _ROUGH)
+    integrated = integrate(split.peak, rng, as_proposal=True)
     if integrated.shallowest and integrated.shallowest.depth < policy.LATENT_TAIL:
         raise NotConverged("A hyperparameter's tail could not be followed far enough.")
+    if integrated.second_peak < -np.log(policy.HEAVY_SHARE) or _fits_found_more(integrated):
+        raise NotConverged("The posterior has several modes.")
     return Frames(integrated, rng)
+
+
+@np.errstate(all="ignore")
+def _fits_found_more(integrated: Integrated) -> bool:
+    """Whether some method put its mass at another mode of the field, or at a probable θ that the surrogate has
+    missed."""
+    peak, density = integrated.marginal, integrated.marginal.structure.density
+    found = [points[:_POINTS_OF_A_FIT] for points in density.findings.points]
+    points = density.from_declared(np.vstack(found)) if found else peak.modes.points
+    points = points[np.isfinite(points).all(1)]
+    if not len(points):
+        return False
+    theta = points[:, peak.structure.hyper]
+    heights = np.concatenate([modes.log_marginal for _, modes in peak.modes_at(theta, roughly=True)])
+    rises = heights - peak.modes.log_marginal[0]
+    expected = integrated.surrogate.log_density(theta) - peak.height
+    is_missed = (rises > np.log(policy.HEAVY_SHARE)) & (rises > expected + policy.LATENT_TAIL)
+    return bool(is_missed.any()) or is_elsewhere(peak, points)
 
 
 class _Weighted(Rung):

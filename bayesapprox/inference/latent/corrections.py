@@ -163,8 +163,10 @@ def evaluated(structure: Structure, modes: Conditional, t: Array) -> tuple[Array
     values, gradients = np.empty((len(t), k)), np.empty((len(t), k, d))
     for part in blocks(len(t), k * d, BATCH):
         points = structure.moved(modes.points, np.nan_to_num(modes.curvature.draw(t[part])))
-        found = structure.density.values_and_gradients(points.reshape(-1, d))
-        values[part], gradients[part] = found[0].reshape(-1, k), found[1].reshape(-1, k, d)
+        heights, slopes = structure.smooth.values_and_gradients(points.reshape(-1, d))
+        if structure.has_kinks:  # slopes that jump would make the result jump with θ, but the values must be true
+            heights = structure.density.values(points.reshape(-1, d))
+        values[part], gradients[part] = heights.reshape(-1, k), slopes.reshape(-1, k, d)
     return values, gradients
 
 

@@ -1,7 +1,8 @@
 """Coordinates (θ, ε) in which a hierarchy has no funnel, with a proposal for θ.
 
 At each θ a *frame* maps standard normals ε to the field: x = x̂(θ) + B(θ) t(ε), where t skews each coordinate as the
-correction found (Kleppe 2019). It is only a change of variables, so a poor frame costs time and never accuracy.
+correction found (Kleppe 2019). It is only a change of variables, so a poor frame costs only time. A θ with no frame at
+all is counted as lost.
 """
 
 from collections.abc import Iterator
@@ -66,8 +67,14 @@ class Frames:
     def __init__(self, integrated: Integrated, rng: np.random.Generator) -> None:
         self.marginal, self.surrogate = integrated.marginal, integrated.surrogate
         self.structure = self.marginal.structure
+        self._mass, self._lost, self._log_scale = 0.0, 0.0, self.surrogate.log_integral
         #: The regression of the margins' medians and log slopes on θ: (features, 1 + scores, n).
         self._regression = None if self.marginal.is_gaussian else self._fitted_margins(rng)
+
+    @property
+    def lost_share(self) -> float:
+        """Of the surrogate's mass, at the θ so far: where no frame could be made, so that no point can be drawn."""
+        return self._lost / self._mass if self._lost else 0.0
 
     def _fitted_margins(self, rng: np.random.Generator) -> Array:
         m = len(self.marginal.theta)
@@ -93,7 +100,10 @@ class Frames:
 
     def at(self, theta: Array, log_proposal: Array) -> Iterator[tuple[slice, Frame]]:
         """At θ (k, m), some at a time."""
-        for part, modes in self.marginal.rough_modes(theta):
+        for part, modes in self.marginal.modes_at(theta, roughly=True):
+            masses = np.exp(self.surrogate.log_density(theta[part]) - log_proposal[part] - self._log_scale)
+            self._mass += masses.sum()
+            self._lost += masses[~np.isfinite(modes.curvature.log_volume()) & (modes.heights != -np.inf)].sum()
             margins = None
             if self._regression is not None:
                 packed = np.tensordot(self._features(theta[part]), self._regression, 1)

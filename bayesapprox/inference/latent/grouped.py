@@ -13,7 +13,7 @@ from bayesapprox.inference.latent.structure import Hessians, Structure
 from bayesapprox.numerics.arrays import Array
 
 #: A kink in a row's energy is rounded off over this share of the noise.
-_ROUNDING = 0.5
+_ROUNDING = 0.3
 
 
 class Analytic(Structure):

@@ -8,25 +8,26 @@ from scipy.special import ndtr
 
 from bayesapprox.core.errors import NotConverged
 from bayesapprox.inference.latent import corrections
-from bayesapprox.inference.latent.marginal import Marginal, climb
+from bayesapprox.inference.latent.marginal import VALLEY, Marginal, climb
 from bayesapprox.inference.latent.surrogate import KNOTS, Copula, Surrogate, ranks
 from bayesapprox.numerics import draws
-from bayesapprox.numerics.arrays import Array
+from bayesapprox.numerics.arrays import Array, blocks
 
 LEVELS = np.array([0.05, 0.5, 0.95])
 #: A scan along a hyperparameter ends this many nats down, or after this many steps.
 _DEPTH, _MOST_STEPS = 8.0, 16
-#: A scan has gone far after this many spans. One that fails sooner shows in the share of the nodes that are lost.
+#: A scan has gone far after this many spans. One that fails sooner shows in the share of the mass that is lost.
 _FAR = 4.0
 #: A scan that finds a place this many nats above the peak has found another, and the climb begins again there.
 _HIGHER, _MOST_CLIMBS = 1.5, 4
 #: Nodes are added until a round of them moves no interval by more than this share of its width, or for this many
 #: rounds. If the last still moved one by a larger share, there is no answer.
 _SETTLED, _MOST_ROUNDS, _UNSETTLED = 0.015, 8, 0.3
+_SETTLED_AS_PROPOSAL = 0.08
 #: The gradients in a Hessian, from which a round has fewer nodes.
 _COSTLY = 50
-#: A round is cheap up to this many evaluations times weights, where a small model counts as 300 weights.
-_CHEAP_ROUND = 300_000
+#: The sd, in nats, within which a surrogate has foreseen the values at new nodes.
+_FORESEEN = 0.03
 #: The share of the nodes at which the field may fail to be integrated out.
 _MOST_LOST = 0.25
 _LOST = "At many values of the hyperparameters the latent field is too far from Gaussian to integrate out. Use nuts."
@@ -56,52 +57,75 @@ class Integrated:
     error: float
     #: Of the scans that went far, the one that fell least.
     shallowest: Tail | None
+    #: The nats by which a second peak that a scan met lies below the first, or ∞.
+    second_peak: float
     #: The evaluations that a node takes.
     cost: float
 
 
 @np.errstate(all="ignore")
-def integrate(marginal: Marginal, rng: np.random.Generator, settled: float = _SETTLED) -> Integrated:
-    """Scan along each hyperparameter, and then add nodes wherever the surrogate puts mass, until it no longer
-    changes."""
-    meter = marginal.structure.density.meter
-    for _ in range(_MOST_CLIMBS):
-        nodes, values, margins, tails = _scans(marginal)
+def integrate(marginal: Marginal, rng: np.random.Generator, as_proposal: bool = False) -> Integrated:
+    """Scan along each hyperparameter, then add nodes where the surrogate puts mass, until it no longer changes.
+
+    A surrogate that serves only `as_proposal` may be rougher.
+    """
+    meter, second_peak = marginal.structure.density.meter, np.inf
+    for climbs_left in reversed(range(_MOST_CLIMBS)):
+        nodes, values, profiles, tails = _scans(marginal)
+        second_peak = min(second_peak, *map(_second_peak, profiles))
         if np.nanmax(values) < marginal.height + _HIGHER:
             break
+        if not climbs_left:
+            raise NotConverged("The posterior of the hyperparameters has no peak that could be found.")
         marginal = climb(marginal.moved_to(nodes[np.nanargmax(values)]))
 
-    m, unit_rows = len(marginal.theta), marginal.root / np.linalg.norm(marginal.root, axis=1, keepdims=True)
-    copula = Copula.through(margins, unit_rows @ unit_rows.T)
+    m, sds = len(marginal.theta), np.linalg.norm(marginal.root, axis=1)
+    margins = marginal.theta + np.column_stack(list(map(_margin, profiles, sds)))
+    copula = Copula.through(margins, marginal.root @ marginal.root.T / np.outer(sds, sds))
     surrogate = Surrogate.fitted(copula, nodes, values, rng)
     least = 16 if marginal.structure.cost < _COSTLY else 8
-    count, intervals = _power_of_two(np.clip(8 * m, least, 128)), surrogate.quantiles(LEVELS)
-    last_error = np.inf if settled <= _SETTLED else 0
+    count = _power_of_two(np.clip(8 * m, least, 128))
+    intervals, last_error = surrogate.quantiles(LEVELS), np.inf
     for _ in range(_MOST_ROUNDS):
-        added, spent = surrogate.spread_nodes(count, rng), meter.spent
+        spent = meter.spent
+        added = surrogate.spread_nodes(count, rng)
         nodes, values = np.vstack([nodes, added]), np.append(values, marginal(added))
         if np.isnan(values).mean() > _MOST_LOST:
             raise NotConverged(_LOST)
+        surprise = _surprise(values[-count:], surrogate.log_density(added))
         surrogate = Surrogate.fitted(surrogate.refitted_copula(), nodes, values, rng)
         before, intervals = intervals, surrogate.quantiles(LEVELS)
         error = float((np.abs(intervals - before) / (intervals[2] - intervals[0])).max())
-        # One round may change little by chance, so where rounds are cheap two in a row must.
-        if error < settled and (
-            last_error < 1.5 * settled or (meter.spent - spent) * max(len(marginal.structure.field), 300) > _CHEAP_ROUND
-        ):
+        # One round may change little by chance. So must the next, unless the surrogate had foreseen this one's values.
+        is_settled = error < _SETTLED and (last_error < 1.5 * _SETTLED or surprise < _FORESEEN)
+        if is_settled or (as_proposal and error < _SETTLED_AS_PROPOSAL):
             break
         last_error = error
     if not error < _UNSETTLED:
         raise NotConverged(f"The integral over the hyperparameters did not settle in {len(nodes):,} nodes. Use nuts.")
     shallowest = min((tail for tail in tails if abs(tail.offset) > _FAR), key=lambda tail: tail.depth, default=None)
-    return Integrated(marginal, surrogate, len(nodes), error, shallowest, (meter.spent - spent) / count)
+    return Integrated(marginal, surrogate, len(nodes), error, shallowest, second_peak, (meter.spent - spent) / count)
 
 
-def _scans(peak: Marginal) -> tuple[Array, Array, Array, list[Tail]]:
+def _surprise(values: Array, expected: Array) -> float:
+    """The sd of the errors of some expected log densities, with less weight where the density is low."""
+    known = np.isfinite(values)
+    weights = draws.normalise(values[known] / 2)[0] if known.any() else np.empty(0)
+    return float(np.sqrt(draws.moments((values - expected)[known, None], weights)[1][0, 0]))
+
+
+def _second_peak(profile: dict[float, float]) -> float:
+    """The nats by which a scan's second peak lies below its first, or ∞ if no valley divides it."""
+    heights = np.array([profile[offset] for offset in sorted(profile)])
+    on_either_side = np.minimum(np.maximum.accumulate(heights), np.maximum.accumulate(heights[::-1])[::-1])
+    return float(heights.max() - on_either_side[heights < on_either_side - VALLEY].max(initial=-np.inf))
+
+
+def _scans(peak: Marginal) -> tuple[Array, Array, list[dict[float, float]], list[Tail]]:
     """Along each hyperparameter both ways, while the others follow as they would in a Gaussian.
 
-    Returns the nodes (j, m), the first of which is the peak; their values; each margin's quantiles at KNOTS, as the
-    scans suggest them; and the scans' ends.
+    Returns the nodes (j, m), the first of which is the peak; their values; for each hyperparameter, those
+    values by their offsets from the peak; and the scans' ends.
     """
     covariance = peak.root @ peak.root.T
     m, sds = len(covariance), np.sqrt(np.diag(covariance))
@@ -127,8 +151,7 @@ def _scans(peak: Marginal) -> tuple[Array, Array, Array, list[Tail]]:
         going = np.array([scan for scan in going if tails[scan].depth < _DEPTH and failures[scan] < 2], int)
         if not len(going):
             break
-    margins = np.column_stack([_margin(profile, sd) for profile, sd in zip(profiles, sds, strict=True)])
-    return np.vstack(nodes), np.concatenate(values), peak.theta + margins, tails
+    return np.vstack(nodes), np.concatenate(values), profiles, tails
 
 
 def _margin(profile: dict[float, float], sd: float) -> Array:
@@ -182,9 +205,10 @@ def sample(integrated: Integrated, rng: np.random.Generator) -> Sample:
     means, found, dependence = np.empty((k, len(field))), np.empty(k, bool), np.zeros(len(field))
     for part, modes, integral in marginal.batches(middles, smooth=False):
         found[part] = np.isfinite(integral.log_marginal)
-        t = corrections.whitened_draws(integral, points[:, part, field])
         means[part] = modes.points[:, field]
-        points[:, part, field] = means[part] + modes.curvature.draw(t)
+        for layers in blocks(each, means[part].size, 2**17):
+            t = corrections.whitened_draws(integral, points[layers, part, field])
+            points[layers, part, field] = means[part] + modes.curvature.draw(t)
         dependence += integral.dependence[found[part]].sum(0) / k
     if 1 - found.mean() > _MOST_LOST:
         raise NotConverged(_LOST)

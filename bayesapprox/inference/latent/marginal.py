@@ -15,13 +15,15 @@ from bayesapprox.numerics.arrays import Array, blocks
 
 #: A field is Gaussian if, three sds from its mode, no slope is further than this from a Gaussian's.
 _GAUSSIAN = 2e-3
+#: The nats by which a dip of log P̃ must be deep to divide two peaks.
+VALLEY = 1.0
 #: The climb ends at this Newton decrement. The peak only centres the integral, so it need not be exact.
 _PEAK = 0.3
 _MOST_ITERATIONS, _MOST_TRIALS = 40, 8
 #: The step of a difference in θ, in its sds. It is long, since each value has an error of its own.
 _STEP = 0.5
-#: The largest sd that a step allows for, and the longest step, both in `Marginal.spans`.
-_WIDEST, _LONGEST_STEP = 2.0, 2.0
+#: The largest and least sd that a step allows for, and the longest step, all in `Marginal.spans`.
+_WIDEST, _NARROWEST, _LONGEST_STEP = 2.0, 1e-10, 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,19 +87,16 @@ class Marginal:
 
     def batches(self, theta: Array, smooth: bool = True) -> Iterator[tuple[slice, Conditional, Integral]]:
         """At θ (k, m), some at a time. Unless it must be `smooth`, each has Monte Carlo noise of its own."""
-        structure, guide = self.structure, None if self.is_gaussian else self.modes.curvature
-        grids = 0 if self.is_gaussian else 40 if self.corrected else 10
-        footprint = structure.footprint + (structure.cost + grids) * len(structure.field)
-        for part in blocks(len(theta), footprint, BATCH):
-            modes = conditional_modes(structure, self.predicted(theta[part]), guide)
+        for part, modes in self.modes_at(theta):
             yield part, modes, self._integrated(modes, self.seed if smooth else self.seed + 1 + part.start, smooth)
 
-    def rough_modes(self, theta: Array) -> Iterator[tuple[slice, Conditional]]:
-        """At θ (k, m), some at a time, for work that needs no exact height."""
+    def modes_at(self, theta: Array, roughly: bool = False) -> Iterator[tuple[slice, Conditional]]:
+        """The field's modes at θ (k, m), in batches that leave room in memory for the correction's grids."""
         structure, guide = self.structure, None if self.is_gaussian else self.modes.curvature
-        footprint = structure.footprint + (structure.cost + 20 * (guide is not None)) * len(structure.field)
+        grids = 0 if self.is_gaussian else 40 if self.corrected and not roughly else 15
+        footprint = structure.footprint + (structure.cost + grids) * len(structure.field)
         for part in blocks(len(theta), footprint, BATCH):
-            yield part, conditional_modes(structure, self.predicted(theta[part]), guide, roughly=True)
+            yield part, conditional_modes(structure, self.predicted(theta[part]), guide, roughly)
 
     def __call__(self, theta: Array) -> Array:
         """(k, m) → (k,), with NaN where the field's mode was not found."""
@@ -120,7 +119,8 @@ class Marginal:
 def climb(here: Marginal) -> Marginal:
     """To a peak of log P̃, by Newton's method with differences of its values."""
     if not np.isfinite(here.height):
-        raise NotConverged("The latent field's mode was not found.")
+        failed = "The correction did not settle" if here.modes.found[0] else "The latent field's mode was not found"
+        raise NotConverged(f"{failed}, so the field could not be integrated out. Sample with nuts.")
     stalls = 0
     for _ in range(_MOST_ITERATIONS):
         before = here = _revised(here)
@@ -168,7 +168,7 @@ def _measured(here: Marginal) -> tuple[Marginal, Array]:
     # In units of the spans, a curvature that is small or of the wrong sign gives way to a safe one.
     to_spans = np.linalg.inv(axes / here.spans)
     values, vectors = np.linalg.eigh(to_spans @ hessian @ to_spans.T)
-    root = here.spans[:, None] * vectors / np.sqrt(np.abs(values).clip(_WIDEST**-2))
+    root = here.spans[:, None] * vectors / np.sqrt(np.abs(values).clip(_WIDEST**-2, _NARROWEST**-2))
     gradient = np.linalg.solve(axes, (up - down) / 2)
     follows = np.linalg.solve(axes, (modes[:m] - modes[m : 2 * m]) / 2)
     return replace(here, root=root, follows=follows), gradient @ root

@@ -1,6 +1,7 @@
 """A search for other modes of the field and of θ, from dispersed starts."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from bayesapprox.core import policy
 from bayesapprox.core.errors import NotConverged, OutOfEvaluations
 from bayesapprox.inference.latent import corrections
 from bayesapprox.inference.latent.conditional import ROUGHLY, ascend, conditional_modes
-from bayesapprox.inference.latent.marginal import Marginal, climb
+from bayesapprox.inference.latent.marginal import VALLEY, Marginal, climb
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.records import rows_of
 
@@ -20,8 +21,8 @@ _SCAN = np.outer([-1, 1], np.geomspace(1.5, 300, 28)).ravel()
 _SAME = 0.5
 #: θ is scattered this many spans from the peak, and looked at these shares of the way there.
 _REACH, _ALONG = 4.0, np.array([0.25, 0.5, 0.75, 1])
-#: The evaluations for that, in a fit and in a reference; and the nats by which a valley must be deep.
-_BRIEF, _THOROUGH, _VALLEY = 800, 4000, 1.0
+#: The evaluations for that, in a fit and in a reference.
+_BRIEF, _THOROUGH = 800, 4000
 #: The runs of steps that a start takes by the peak's curvature.
 _ASCENTS = 4
 #: Of the starts of each kind that lead away from the peak, this many are climbed.
@@ -42,17 +43,31 @@ def other_peaks(peak: Marginal, rng: np.random.Generator, thorough: bool) -> lis
                 other = climb(start)
             except OutOfEvaluations:
                 raise
-            except NotConverged:
-                continue
+            except NotConverged:  # it led away from the peak all the same
+                other = replace(start, root=peak.root)
             if np.exp(other.log_mass - peak.log_mass) >= least_share and not any(_is_same(other, p) for p in peaks):
                 peaks.append(other)
     return sorted(peaks, key=lambda each: -each.log_mass)
 
 
+@np.errstate(all="ignore")
+def is_elsewhere(peak: Marginal, points: Array) -> bool:
+    """Whether the field, from any of these points (k, d), climbs to another mode than the peak's at the same θ."""
+    structure = peak.structure
+    if structure.is_concave:
+        return False
+    for part, ours in peak.modes_at(points[:, structure.hyper], roughly=True):
+        theirs = conditional_modes(structure, points[part], ours.curvature, roughly=True)
+        gaps = np.abs(theirs.points - ours.points)[:, structure.field] / ours.curvature.sd()
+        if (ours.found & theirs.found & (gaps.max(1) > 2 * _SAME)).any():
+            return True
+    return False
+
+
 def _other_fields(peak: Marginal, rng: np.random.Generator) -> Iterator[Marginal]:
     """Other modes of the field at the peak's θ."""
     structure, anchor = peak.structure, peak.modes
-    if structure.is_concave or peak.is_gaussian:
+    if structure.is_concave:
         return
     points = _starts(peak, rng)
     heights, gradients = structure.density.values_and_gradients(points)
@@ -79,9 +94,9 @@ def _beyond_valleys(peak: Marginal, rng: np.random.Generator, thorough: bool) ->
     affordable = (_THOROUGH if thorough else _BRIEF) // (len(_ALONG) * (2 * structure.cost + 10))
     count = int(np.clip(affordable, 2, (8 if thorough else 4) * m))
     theta = peak.theta + _ALONG[:, None, None] * _REACH * peak.spans * rng.uniform(-1, 1, (count, m))
-    heights = np.concatenate([modes.log_marginal for _, modes in peak.rough_modes(theta.reshape(-1, m))])
+    heights = np.concatenate([modes.log_marginal for _, modes in peak.modes_at(theta.reshape(-1, m), roughly=True)])
     heights = heights.reshape(len(_ALONG), count)
-    beyond = heights > np.fmin.accumulate(heights, axis=0) + _VALLEY
+    beyond = heights > np.fmin.accumulate(heights, axis=0) + VALLEY
     for place in np.argsort(-heights[beyond])[:_MOST_FOLLOWED]:
         yield peak.moved_to(theta[beyond][place])
 

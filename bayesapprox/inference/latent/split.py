@@ -27,13 +27,15 @@ from bayesapprox.numerics.arrays import Array, first_few
 _FEW_ELEMENTS = 10
 #: A hierarchy has at least this many effects.
 _LEAST_EFFECTS = 5
-#: The most hyperparameters that can be integrated over, and the most that coefficients are allowed to make up: if they
-#: matter, and if they hardly do.
+#: There are at most 20 hyperparameters. Coefficients may bring their count to 6 if they change the field's curvature,
+#: or to 4 if moving them only makes the correction exact.
 _MOST_HYPERPARAMETERS, _MOST_WITH_COEFFICIENTS, _MOST_FOR_EXACTNESS = 20, 6, 4
 #: How much a weight's sd changes the field's whitened Hessian, in the Frobenius norm: from the first it is better in θ,
 #: and from the second it must be.
 _NOTICEABLE, _LARGE = 0.25, 1.2
 _PROBE_PAIRS, _PROBE_STEP = 24, 0.2
+#: Beyond this many gradients or numbers in a Hessian, sampling all the weights together costs less than the field does.
+_WORTHWHILE_COST, _WORTHWHILE_FOOTPRINT = 200, 2 * 10**6
 #: The most numbers in the field's Hessian: about 5,000 weights that all share terms.
 _LARGEST_HESSIAN = 3 * 10**7
 
@@ -59,7 +61,8 @@ def variable_of(name: str) -> str:
 
 
 def looks_hierarchical(density: Density) -> bool:
-    """Whether a density without constraints seems to have a latent field, as a rule by its pattern alone."""
+    """Whether a density without constraints seems to have a latent field that is worth integrating out, as a rule by
+    its pattern alone."""
     sizes, rng = _variable_sizes(density), np.random.default_rng(0)
     if has_groups(density):
         return True
@@ -67,7 +70,10 @@ def looks_hierarchical(density: Density) -> bool:
         return False
     try:
         whole = _unsplit(density, sizes <= _FEW_ELEMENTS, rng, corrected=False)
-        effects = whole.split(np.empty(0, int)).pattern.size
+        unsplit = whole.split(np.empty(0, int))
+        if unsplit.cost > _WORTHWHILE_COST or unsplit.footprint > _WORTHWHILE_FOOTPRINT:
+            return False
+        effects = unsplit.pattern.size
         scales = int(np.count_nonzero(_constraints(density)[0] & whole.shared))
         if effects >= _LEAST_EFFECTS and whole.shared.any():
             return scales > 0 or len(find_split(density, rng, None, corrected=False).peak.theta) > 0
@@ -75,6 +81,8 @@ def looks_hierarchical(density: Density) -> bool:
         if not scales or sizes.max() <= _FEW_ELEMENTS:
             return False
         return scales > 1 or not find_split(density, rng, None, corrected=False).peak.is_gaussian
+    except OutOfEvaluations:
+        raise
     except (NotApplicable, NotConverged):
         return False
 
@@ -88,7 +96,6 @@ def find_split(
     few, scalars = sizes <= _FEW_ELEMENTS, sizes == 1
     whole = _unsplit(density, few, rng, corrected)
     hyper = _first_hyperparameters(whole, scalars, named)
-    allowed = ~named & (whole.shared | (scalars & (scalars.sum() <= _MOST_HYPERPARAMETERS)))
     point, spans, seed = whole.start, np.ones(len(few)), int(rng.integers(2**62))
     searched: list[Marginal] = []
     while True:
@@ -108,8 +115,11 @@ def find_split(
             modes, point = peak.modes, peak.modes.points[0]
 
         influence, sds = _influence(structure, modes, rng)
-        candidates = allowed if modes.found[0] else ~named & few
-        joining = _joining(structure, influence * candidates[structure.field], bool(modes.found[0]))
+        influence *= (~named & few)[structure.field]
+        joining = _joining(structure, influence * structure.shared[structure.field], bool(modes.found[0]))
+        # A weight that few others depend on is as a rule an effect with a skew, so it joins only as a last resort.
+        if not len(joining) and not peak:
+            joining = _joining(structure, influence, bool(modes.found[0]))
         if not len(joining) or structure.has_kinks:
             break
         if peak:
@@ -185,6 +195,7 @@ def _first_hyperparameters(whole: Structure, scalars: Array, named: Array) -> Ar
     for narrowed in (whole.shared, ~between_bounds):
         if candidates.sum() > _FEW_ELEMENTS + 2:
             candidates &= narrowed
+    # If there are still too many, it starts with none. One weight is always left in the field.
     return np.flatnonzero(candidates & (candidates.sum() <= _MOST_HYPERPARAMETERS))[: len(candidates) - 1]
 
 
@@ -231,7 +242,8 @@ def _influence(structure: Structure, modes: Conditional, rng: np.random.Generato
 
 def _joining(structure: Structure, influence: Array, has_mode: bool) -> Array:
     """The places in the field of the weights that should join the hyperparameters."""
-    order, present, q = np.argsort(-influence)[:-1], len(structure.hyper), structure.pattern.size
+    order = np.argsort(-influence)[:-1]  # one weight is always left in the field
+    present, q = len(structure.hyper), structure.pattern.size
     # If only a few coefficients couple the effects, the correction is exact once those have gone.
     border = np.arange(q, len(influence))
     is_only_link = len(structure.pattern) == q and len(border) == structure.coefficients

@@ -101,6 +101,11 @@ class Surrogate:
             log_weights = np.minimum(log_weights, draws.log_sum_exp(log_weights) - np.log(len(v)) / 2)
         return cls(copula, remainder, copula.at(v)[0], log_weights, log_densities)
 
+    def log_density(self, theta: Array) -> Array:
+        """At θ (k, m), on the scale of the values to which it was fitted."""
+        v = self.copula.whitened(theta)
+        return self.remainder.log_density(v) - self.copula.at(v)[1]
+
     def proposed(self, count: int, rng: np.random.Generator, stratified: bool) -> tuple[Array, Array]:
         """Values of θ (count, m) for importance sampling or Metropolis, and their log density up to a constant.
 
