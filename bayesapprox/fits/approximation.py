@@ -425,7 +425,16 @@ class Draws(Approximation):
     @classmethod
     def weighted(cls, density: Density, points: Array, log_weights: Array, **labels: Any) -> Self:
         """From points (k, d) with unnormalised log weights (k,)."""
-        return cls(density, points[None], weighted.normalise(log_weights)[0], **labels)
+        return cls.shuffled(density, points, weighted.normalise(log_weights)[0], **labels)
+
+    @classmethod
+    def shuffled(cls, density: Density, points: Array, weights: Array, **labels: Any) -> Self:
+        """From points (k, d) with weights (k,) that sum to 1, in a fixed random order.
+
+        `sample` takes evenly spaced points, which in the order of a Sobol sequence would lie close together.
+        """
+        order = np.random.default_rng(0).permutation(len(points))
+        return cls(density, points[order][None], weights[order], **labels)
 
     @classmethod
     def sampled(cls, density: Density, chains: Chains, diagnostics: Any = (), **labels: Any) -> Self:

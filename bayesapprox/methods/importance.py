@@ -48,9 +48,9 @@ def reweighted(
     ratios = density.values(points) - log_sum_exp(np.array(terms), axis=0)
     weights, k = pareto_smooth(ratios)
     heaviest = max(gaussians, key=lambda each: each.log_mass)
-    return Draws(
+    return Draws.shuffled(
         density,
-        points[None],
+        points,
         weights,
         method=method,
         warnings=warnings,

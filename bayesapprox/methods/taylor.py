@@ -52,7 +52,7 @@ class Taylor:
         log_evidence = evidence.known(density, mode.log_mass + np.log(omega.mean()), mode)
         points = mode.w + mode.curvature.draw(z)
         weights = omega / omega.sum()
-        fit = Draws(density, points[None], weights, method=self.name, warnings=warnings, log_evidence=log_evidence)
+        fit = Draws.shuffled(density, points, weights, method=self.name, warnings=warnings, log_evidence=log_evidence)
         return check.check_at_mode(fit, density, mode, rng) if self.diagnose else fit
 
     def correction(self, third: Array, fourth: Array) -> Array:

@@ -63,6 +63,13 @@ def resample(weights: Array, count: int, rng: np.random.Generator) -> Array:
     return rng.permutation(np.searchsorted(cumulative, positions))
 
 
+def resample_in_any_order(weights: Array, count: int, rng: np.random.Generator) -> Array:
+    """`resample`, for points whose order has a pattern. Evenly spaced members of a Sobol sequence lie close
+    together."""
+    order = rng.permutation(len(weights))
+    return order[resample(weights[order], count, rng)]
+
+
 @np.errstate(over="ignore", invalid="ignore")  # an improper posterior's draws have an infinite variance
 def moments(points: Array, weights: Array) -> tuple[Array, Array]:
     """The mean (d,) and covariance (d, d) of weighted points (k, d)."""

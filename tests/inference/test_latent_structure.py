@@ -8,6 +8,7 @@ from scipy import sparse
 import bayesapprox as ba
 from bayesapprox.inference.latent.differenced import Differenced
 from bayesapprox.inference.latent.sparsity import dense_rows, neighbours
+from bayesapprox.inference.latent.surrogate import KNOTS, Copula, Surrogate
 
 
 def edges(kind, d, rng):
@@ -63,3 +64,13 @@ def test_a_pattern_takes_far_fewer_gradients_than_there_are_weights():
     assert not (true & ~found.toarray()).any() and found.nnz < 1.02 * true.sum()
     assert density.meter.spent < 400
     assert sorted(dense_rows(sparse.csr_array(true))) == [2497, 2498, 2499]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_surrogates_nodes_cover_every_axis(seed):
+    rng = np.random.default_rng(seed)
+    copula, nodes = Copula.through(np.tile(KNOTS[:, None], 2), np.eye(2)), 2 * rng.normal(size=(30, 2))
+    surrogate = Surrogate.fitted(copula, nodes, -np.vecdot(nodes, nodes) / 2, rng)
+    assert surrogate.log_integral == approx(np.log(2 * np.pi), abs=0.02)
+    spread = surrogate.spread_nodes(16, rng)
+    assert (spread.min(0) < -0.8).all() and (spread.max(0) > 0.8).all()

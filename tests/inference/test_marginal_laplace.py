@@ -136,7 +136,7 @@ def test_the_weighted_reference_is_exact_down_the_neck_of_a_funnel(centred):
     posterior, s, heights = means(np.random.default_rng(1).normal(size=12), centred)
     rung, mass = Latent(posterior.metered(), np.random.default_rng(0), None, 3000, 200_000), special.softmax(heights)
     assert rung.kind == "importance" and rung.ess >= 3000 and not rung.doubts
-    for function in (lambda s: s), (lambda s: s < -2.5):
+    for function in (lambda s: s), (lambda s: special.expit(-3 * (s + 2.5))):
         found = [each.nodes[1] @ function(each.nodes[0][:, 0]) for each in rung.replicates]
         assert errors(found, mass @ function(s)) < 4.5 < errors(found, 1.5 * mass @ function(s))
 
@@ -301,3 +301,18 @@ def test_a_limit_that_ends_only_the_check_keeps_the_fit():
     expected = ba.MarginalLaplace().fit(whole)
     fit = ba.MarginalLaplace().fit(posterior.metered(whole.meter.spent - 1))
     assert fit.mean == approx(expected.mean) and "cut short" in fit.warnings[0]
+
+
+@pytest.mark.parametrize("noise", [1.0, 0.1, 0.005])
+def test_sums_and_ratios_of_weights_are_as_right_as_the_weights(noise):
+    """A group's level is its intercept, sd and standardised effect together, and is pinned down by its rows."""
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=(8, 1)) + noise * rng.normal(size=(8, 4))
+    X = pd.DataFrame({"one": 1.0, "g": np.repeat(np.arange(8), 4)})
+    posterior = ba.Posterior(ba.LeastSquares(ba.Grouped("g"), noise="learn"), X, y.ravel(), ba.Ridge(0.1))
+    quantities = {
+        "level": lambda v: v["one"] + v["intercept|g"][:, 0],
+        "ratio": lambda v: v["sd(intercept|g)"] / v["noise"],
+    }
+    result = ba.compare(posterior, ["marginal-laplace"], 1, quantities=quantities)
+    assert result.table.verdict[0] == "ok"

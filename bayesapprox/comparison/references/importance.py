@@ -83,11 +83,5 @@ class Weighted(Rung):
             Draws(density, points[own > 0][None], own[own > 0] / own.sum(), method="reference")
             for points, own in zip(self._declared, weights, strict=True)
         ]
-        self.fit = Draws(
-            density,
-            self._declared[weights > 0][None],
-            weights[weights > 0] / weights.sum(),
-            method="reference",
-            exact=True,
-            diagnostics={"ess": sample.ess},
-        )
+        labels = {"method": "reference", "exact": True, "diagnostics": {"ess": sample.ess}}
+        self.fit = Draws.shuffled(density, self._declared[weights > 0], weights[weights > 0] / weights.sum(), **labels)

@@ -165,11 +165,11 @@ class _Weighted(Rung):
         density, d = self._density.declared, self._points.shape[3]
         points, log_weights = self._points.reshape(policy.REPLICATES, -1, d), self._log_weights
         self.replicates = [
-            Draws.weighted(density, own, own_weights.ravel(), method="reference")
+            Draws(density, own[None], normalise(own_weights.ravel())[0], method="reference")
             for own, own_weights in zip(points, log_weights, strict=True)
         ]
         labels = {"method": "reference", "exact": True, "diagnostics": {"ess": self.ess}}
-        self.fit = Draws.weighted(density, points.reshape(-1, d), log_weights.ravel(), **labels)
+        self.fit = Draws(density, points.reshape(1, -1, d), normalise(log_weights.ravel())[0], **labels)
 
 
 def _latin_normals(count: int, d: int, rng: np.random.Generator) -> Array:

@@ -5,7 +5,6 @@ Given the sds and correlations, the outputs are linear: F = X · coefficients + 
 settings of the weights along their first axis; c is the number of effects, q that of the z, and n that of the rows.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, cast
 
@@ -19,7 +18,7 @@ from bayesapprox.inference.groups import groups_of
 from bayesapprox.models.frequencies import merged
 from bayesapprox.models.regularizers import as_regularizer
 from bayesapprox.numerics.arrays import Array
-from bayesapprox.numerics.sparse import Pattern, Sparse, inverse_roots, scatter
+from bayesapprox.numerics.sparse import Bordered, Pattern, Sparse, scatter
 from bayesapprox.posteriors.posterior import Prior
 
 _HALVINGS, _MOST_PRODUCTS = 40, 2**20
@@ -170,10 +169,9 @@ class Multilevel:
         """Of each row's inputs in pairs, (n, p²)."""
         return (self.X[:, :, None] * self.X[:, None]).reshape(len(self.X), -1)
 
-    def joint(self, loadings: Array, H: Array, effects: Sparse, prior: Array) -> "Joint":
-        """The curvature of the coefficients and z together, from that of z and the coefficients' `prior` one."""
-        cross = effects.pullback(self.cross(loadings, H).swapaxes(0, 1)).swapaxes(0, 1)
-        return Joint(effects, cross, inverse_roots(self.information(H) + prior - cross @ cross.swapaxes(1, 2)))
+    def joint(self, loadings: Array, H: Array, effects: Sparse, prior: Array) -> Bordered:
+        """The curvature of z and the coefficients together, from that of z and the coefficients' `prior` one."""
+        return Bordered.factor(effects, self.cross(loadings, H), self.information(H) + prior)
 
     def cross(self, loadings: Array, H: Array) -> Array:
         """XᵀHM, the curvature between the coefficients and z: (k, p, q)."""
@@ -233,30 +231,6 @@ class Multilevel:
         """A first guess of the curvature in each outer weight, on a log scale: its groups, or else the rows."""
         by_scale = [len(term.labels) for term in self.groups.terms for _ in term.scales]
         return np.r_[by_scale, [self.size] * (len(self.outer) - self.s)]
-
-
-@dataclass(frozen=True, eq=False)
-class Joint:
-    """k curvatures of the coefficients and z, as a root B of the inverse: sparse, with a dense border."""
-
-    effects: Sparse
-    cross: Array  # (k, p, q): the block between the two, pulled back by `effects`
-    root: Array  # (k, p, p): B of the coefficients, with z integrated out
-
-    def draw(self, normals: Array) -> tuple[Array, Array]:
-        """B · normals (…, k, p + q), as the coefficients and z."""
-        p = self.root.shape[1]
-        coefficients = (self.root @ normals[..., :p, None])[..., 0]
-        return coefficients, self.effects.draw(normals[..., p:] - (coefficients[..., None, :] @ self.cross)[..., 0, :])
-
-    def pullback(self, by_coefficient: Array, by_z: Array) -> Array:
-        """Bᵀ gradient, (k, p + q)."""
-        by_z = self.effects.pullback(by_z)
-        left = by_coefficient - (self.cross @ by_z[..., None])[..., 0]
-        return np.hstack([(left[:, None] @ self.root)[:, 0], by_z])
-
-    def log_volume(self) -> Array:
-        return self.effects.log_volume() + np.log(np.diagonal(self.root, 0, 1, 2) * np.sqrt(2 * np.pi)).sum(1)
 
 
 def _subspace(space: Space, which: Array) -> Space:

@@ -16,7 +16,7 @@ from bayesapprox.inference.importance.axes import Stretched
 from bayesapprox.inference.probes.search import ModeSearch
 from bayesapprox.numerics.arrays import Array, blocks
 from bayesapprox.numerics.diagnostics import pareto_smooth
-from bayesapprox.numerics.draws import normalise, resample
+from bayesapprox.numerics.draws import normalise, resample, resample_in_any_order
 from bayesapprox.numerics.mixture import StudentMixture
 
 #: Each replicate grows by a multiple of this many points, which keeps a Sobol sequence balanced.
@@ -167,7 +167,7 @@ def _adapted(sample: WeightedPoints, rng: np.random.Generator) -> WeightedPoints
     if not is_few or sample.efficiency > _EFFICIENT or not sample.ess or density.declared.concave:
         return sample
     # Weights can show only the gaps that a point has fallen into, so walk out along any ridge as well.
-    chosen = resample(sample.weights, 4 * _BLOCK, rng)
+    chosen = resample_in_any_order(sample.weights, 4 * _BLOCK, rng)
     visited = np.column_stack([np.concatenate(sample.points)[chosen], sample.heights.ravel()[chosen]])
     proposal = gaps.filled(density, sample.proposal, visited, rng)
     return sample if proposal is sample.proposal else WeightedPoints.drawn(density, proposal, len(sample), rng)

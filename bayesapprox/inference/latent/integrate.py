@@ -9,7 +9,7 @@ from scipy.special import ndtr
 from bayesapprox.core.errors import NotConverged
 from bayesapprox.inference.latent import corrections
 from bayesapprox.inference.latent.marginal import VALLEY, Marginal, climb
-from bayesapprox.inference.latent.surrogate import KNOTS, Copula, Surrogate, ranks
+from bayesapprox.inference.latent.surrogate import KNOTS, Copula, Surrogate, cells
 from bayesapprox.numerics import draws
 from bayesapprox.numerics.arrays import Array, blocks
 
@@ -31,6 +31,8 @@ _FORESEEN = 0.03
 #: The share of the nodes at which the field may fail to be integrated out.
 _MOST_LOST = 0.25
 _LOST = "At many values of the hyperparameters the latent field is too far from Gaussian to integrate out. Use nuts."
+#: A field is pinned by its data if its mode moves by this many of its conditional sds for one sd of θ.
+_PINNED = 4.0
 #: The draws, and the numbers that they may hold where the weights are many.
 _MOST_DRAWS, _LEAST_DRAWS, _NUMBERS = 8192, 512, 2**23
 #: The mixture's components, and the evaluations that they may take beyond the least number.
@@ -185,8 +187,7 @@ class Sample:
 def sample(integrated: Integrated, rng: np.random.Generator) -> Sample:
     """A Latin hypercube in every hyperparameter and whitened coordinate, whose intervals have little noise.
 
-    Each component takes one stratum of each hyperparameter. Its draws of θ fill those strata, and its draws of the
-    field come from its middle, moved by a regression of the field's mean on θ.
+    Each component's draws of the field come from one θ, and are moved to their own by a regression of the field's mean.
     """
     marginal, surrogate = integrated.marginal, integrated.surrogate.refined(rng)
     structure = marginal.structure
@@ -195,12 +196,7 @@ def sample(integrated: Integrated, rng: np.random.Generator) -> Sample:
     k = min(_components(integrated), count // 2)
     each, m = count // k, len(hyper)
 
-    strata = rng.permutation(surrogate.strata(k, rng))
-    within = ranks(rng.standard_normal((each, k, m)) @ surrogate.copula.root.T)
-    places = surrogate.quantiles((np.arange(count) + 0.5) / count)
-    theta = places[strata * each + within, np.arange(m)]
-    middles = places[strata * each + each // 2, np.arange(m)]
-
+    theta, middles = _assigned(marginal, surrogate, each, k, rng)
     points = draws.latin_nodes(d, count, rng).reshape(each, k, d)
     means, found, dependence = np.empty((k, len(field))), np.empty(k, bool), np.zeros(len(field))
     for part, modes, integral in marginal.batches(middles, smooth=False):
@@ -227,9 +223,28 @@ def sample(integrated: Integrated, rng: np.random.Generator) -> Sample:
     return Sample(kept, k, float(1 - found.mean()), dependence)
 
 
+def _assigned(peak: Marginal, surrogate: Surrogate, each: int, k: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """The draws of θ by component, (each, k, m), and the θ (k, m) at which each component's field is computed."""
+    count, columns = each * k, np.arange(len(peak.theta))
+    places = surrogate.quantiles((np.arange(count) + 0.5) / count)
+    if _is_pinned(peak):  # no regression could follow such a field closely enough, so θ stays at the components
+        middles = places[surrogate.strata(k, rng) * each + each // 2, columns]
+        return np.tile(middles, (each, 1, 1)), middles
+    theta = places[surrogate.strata(count, rng), columns]
+    theta = theta[rng.permuted(cells(surrogate.copula.whitened(theta), k), axis=1).T]
+    return theta, theta[0]
+
+
+def _is_pinned(peak: Marginal) -> bool:
+    moves = np.linalg.norm(peak.root.T @ peak.follows, axis=0) * np.sqrt(peak.modes.diagonal[0])
+    return bool(moves.max() > _PINNED)
+
+
 def _components(integrated: Integrated) -> int:
     """Few will do where θ is known so well that the field changes little with it."""
     peak, intervals = integrated.marginal, integrated.surrogate.quantiles(LEVELS)
+    if _is_pinned(peak):
+        return _MOST_COMPONENTS
     m, widest = len(peak.theta), ((intervals[2] - intervals[0]) / peak.spans).max()
     wanted = min(60 * m * widest, _MOST_COMPONENTS, _EVALUATIONS / integrated.cost / 2)
     return _power_of_two(max(wanted, _LEAST_COMPONENTS, min(8 * m, 60 * m * widest), 4 * m))

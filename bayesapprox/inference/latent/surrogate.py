@@ -153,17 +153,17 @@ class Surrogate:
     def strata(self, count: int, rng: np.random.Generator) -> Array:
         """The ranks (count, m) of a Latin hypercube that has the surrogate's own dependence."""
         points = self._stratified(count, self.weights, rng)
-        scores = ndtri((ranks(points) + 0.5) / count)
+        scores = ndtri((_ranks(points) + 0.5) / count)
         # Among so few points, chance leaves correlations, which a linear map takes out (Iman and Conover 1982).
         m = points.shape[1]
         if count > 2 * m:
             wanted = _correlation(self.copula.scores(self.points).clip(-4, 4), self.weights)
             present = _correlation(self.copula.scores(points).clip(-4, 4), np.full(count, 1 / count))
             scores = scores @ _power(present, -0.5) @ _power(wanted, 0.5)
-        return ranks(scores)
+        return _ranks(scores)
 
     def _stratified(self, count: int, weights: Array, rng: np.random.Generator) -> Array:
-        points = self.points[draws.resample(weights, 16 * count, rng)]
+        points = self.points[draws.resample_in_any_order(weights, 16 * count, rng)]
         return points[_one_from_each_cell(self.copula.whitened(points), count, rng)]
 
 
@@ -176,13 +176,17 @@ def _student_points(count: int, m: int, rng: np.random.Generator, even: bool) ->
     return v, -((_DF + 1) / 2 * np.log1p(v * v / _DF) + np.log(_DF) / 2 + betaln(0.5, _DF / 2)).sum(1)
 
 
-def _one_from_each_cell(v: Array, count: int, rng: np.random.Generator) -> Array:
-    """Indices of `count` of the points v, one from each cell that comes of halving them along each axis in turn."""
-    cells = np.arange(len(v))[None]
+def cells(v: Array, count: int) -> Array:
+    """The indices (count, k / count) of points v (k, m) in cells that come of halving them along each axis in turn."""
+    found = np.arange(len(v))[None]
     for depth in range(count.bit_length() - 1):
-        order = np.argsort(v[cells, depth % v.shape[1]], axis=1)
-        cells = np.take_along_axis(cells, order, axis=1).reshape(2 * len(cells), -1)
-    return cells[np.arange(count), rng.integers(cells.shape[1], size=count)]
+        order = np.argsort(v[found, depth % v.shape[1]], axis=1)
+        found = np.take_along_axis(found, order, axis=1).reshape(2 * len(found), -1)
+    return found
+
+
+def _one_from_each_cell(v: Array, count: int, rng: np.random.Generator) -> Array:
+    return cells(v, count)[np.arange(count), rng.integers(len(v) // count, size=count)]
 
 
 class _Remainder:
@@ -238,7 +242,7 @@ def _squared_distances(a: Array, b: Array) -> Array:
     return distances
 
 
-def ranks(points: Array) -> Array:
+def _ranks(points: Array) -> Array:
     """Along the first axis, from 0."""
     return points.argsort(0).argsort(0)
 
