@@ -38,7 +38,9 @@ def compare(
     tempering: Annotated[
         str | None, flag("A,B", "energy (a table's default), posterior or likelihood; or several, side by side.")
     ] = None,
-    metric: Annotated[str | None, flag("NAME", f"One of: {', '.join(metrics.BY_NAME)}. By default, mean-tv.")] = None,
+    metric: Annotated[
+        str | None, flag("NAME", f"One of: {', '.join(metrics.BY_NAME)}. By default, one that suits the model.")
+    ] = None,
     tolerance: Annotated[float | None, flag("ERROR", "The largest error that is ok. Each metric has its own.")] = None,
     max_evaluations: Annotated[int | None, flag("N", "The most density evaluations for each fit.")] = None,
     max_seconds: Annotated[float | None, flag("S", "Stop then, and give what is settled.")] = None,

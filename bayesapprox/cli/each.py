@@ -66,7 +66,7 @@ def compare_each(table: TableFlags, each: str, tempering: str | None, run: Run, 
         tables = map(csv_bytes, [result.estimates, result.table, result.shares])
         return dict(zip(_FILES, [page, *tables, to_bytes(result)], strict=True))
 
-    run.finish(files, "the estimates and the verdicts", result.stopped is not None)
+    run.finish(files, "estimates.csv, which has each data set's intervals, and table.csv", result.stopped is not None)
 
 
 def _many(table: TableFlags, each: str, tempering: str | None) -> _Many:

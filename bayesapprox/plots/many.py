@@ -70,8 +70,8 @@ def failures(
     if _spans_widely(y):
         panel.ax.set_yscale("log")
         logarithmic(panel.ax.yaxis)
-    title = f"Where {method} is good enough" + f" at β = {fraction(beta)}" * result.is_tempered
-    return panel.finish(title, x_label, f"median of {quantity}")
+    title = f"The verdict on {method} for each data set" + f" at β = {fraction(beta)}" * result.is_tempered
+    return panel.finish(title, x_label, f"estimate for {quantity} (posterior median)")
 
 
 def _most_telling(points: "pd.DataFrame") -> str:

@@ -182,7 +182,8 @@ def misfit(own: Array, exact: Array) -> str:
         return "its interval is right, but its shape is not"
     if abs(median) >= max(abs(high - low) / 2, abs(skew)):
         way = "up" if median > 0 else "down"
-        return f"it is shifted {way} by {abs(median):.2g} of the width of the reference's interval"
+        most = np.abs([low, median, high]).max()
+        return f"it is shifted {way}, by as much as {most:.2g} of the width of the reference's interval"
     if abs(high - low) / 2 >= abs(skew):
         return f"its interval is too {'narrow' if width < 1 else 'wide'}, at {width:.3g} times the reference's"
     return f"its interval is skewed: against the median, the ends lie too {'high' if skew > 0 else 'low'}"
