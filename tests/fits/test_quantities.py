@@ -117,7 +117,7 @@ def test_points_for_predictions_and_a_spread_for_intervals():
     posterior = ba.Posterior(ba.Logistic(), X, rng.random(900) < special.expit(X[:, 1]), ba.Ridge(0.1))
     result = ba.compare(posterior, ["map", "laplace", "emcee"], 1)
     assert "map is the cheapest method that is good enough for point predictions" in result.recommendation
-    assert result.recommendation.endswith("use laplace.") and result.best().method == "laplace"
+    assert result.recommendation.count("use laplace.") == 1 and result.best().method == "laplace"
 
 
 @pytest.mark.parametrize(

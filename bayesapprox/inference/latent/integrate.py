@@ -211,7 +211,8 @@ def sample(integrated: Integrated, rng: np.random.Generator) -> Sample:
 
     def features(theta: Array) -> Array:
         scores = surrogate.copula.scores(theta).clip(-3.5, 3.5)
-        return np.hstack([scores, scores**2]) if k > 4 * m else scores
+        first, second = np.triu_indices(m)
+        return np.hstack([scores, scores[:, first] * scores[:, second]]) if k > 2 * (m + len(first)) else scores
 
     at_middles = features(middles)
     slopes = np.linalg.lstsq(at_middles[found] - at_middles[found].mean(0), means[found])[0]
@@ -231,7 +232,8 @@ def _assigned(peak: Marginal, surrogate: Surrogate, each: int, k: int, rng: np.r
         middles = places[surrogate.strata(k, rng) * each + each // 2, columns]
         return np.tile(middles, (each, 1, 1)), middles
     theta = places[surrogate.strata(count, rng), columns]
-    theta = theta[rng.permuted(cells(surrogate.copula.whitened(theta), k), axis=1).T]
+    # The cells are narrow along the hyperparameters that change the model most, such as an uncertain log sd.
+    theta = theta[rng.permuted(cells(theta / peak.spans, k), axis=1).T]
     return theta, theta[0]
 
 

@@ -177,10 +177,10 @@ def _student_points(count: int, m: int, rng: np.random.Generator, even: bool) ->
 
 
 def cells(v: Array, count: int) -> Array:
-    """The indices (count, k / count) of points v (k, m) in cells that come of halving them along each axis in turn."""
+    """The indices (count, k / count) of points v (k, m) in cells that come of halving them along their widest axis."""
     found = np.arange(len(v))[None]
-    for depth in range(count.bit_length() - 1):
-        order = np.argsort(v[found, depth % v.shape[1]], axis=1)
+    for _ in range(count.bit_length() - 1):
+        order = np.argsort(v[found, v[found].var(1).mean(0).argmax()], axis=1)
         found = np.take_along_axis(found, order, axis=1).reshape(2 * len(found), -1)
     return found
 
