@@ -355,3 +355,14 @@ def test_rows_of_another_audit_are_not_added_to(tmp_path, capsys):
         run.main(["--first", "0", "--problems", "1", "--out", str(tmp_path), "--resume"])
     assert "other columns" in capsys.readouterr().err
     assert (tmp_path / "audit.csv").read_text() == "seed,kind\n0,regular\n"
+
+
+def test_exact_draws_are_not_called_off_by_a_reference_that_lacks_their_modes():
+    """Twelve effects each have two modes, which is more combinations than the search can list."""
+    rows = run.audit(3043).set_index("method")
+    assert rows.case.iloc[0] == "several modes" and rows.true_error["exact draws"] < 0.05 < rows.error["exact draws"]
+    assert rows.verdict.to_dict() == {
+        "marginal-laplace": "off",
+        "corrected-marginal-laplace": "off",
+        "exact draws": "unsure",
+    }

@@ -16,7 +16,7 @@ from bayesapprox.core.errors import NotConverged
 from bayesapprox.core.findings import standing
 from bayesapprox.core.policy import SURE
 from bayesapprox.core.wording import option
-from bayesapprox.fits.approximation import Draws, Point
+from bayesapprox.fits.approximation import Approximation, Draws, Point
 
 
 def verdict(measured: Measurement, tolerance: float, doubts: Iterable[Doubt], contradicted: bool = False) -> str:
@@ -152,12 +152,19 @@ def _decide(cell: Cell, distance: Distance, plan: Plan, density: Density) -> Non
         return
     reference = distance.reference
     doubts = reference.doubts + [unchecked()] * reference.provisional
+    if reference.has(Cause.MISSING_MASS) and _is_wider(cell.fit, reference.fit):
+        # The fit may hold the very mass that the reference lacks, so only the density itself can show it wrong.
+        doubts.append(Doubt(Cause.UNMIXED, ""))
     # That evidence takes evaluations, so it is sought only where it would decide.
     decisive = verdict(measured, plan.tolerance, doubts, True) != verdict(measured, plan.tolerance, doubts, False)
     contradicted = decisive and _is_contradicted(cell, plan, density)
     cell.measured, cell.verdict = measured, verdict(measured, plan.tolerance, doubts, contradicted)
     if plan.metric.place != "input":
         cell.verdicts = _each_verdict(measured, cell.verdict, plan.tolerance, doubts)
+
+
+def _is_wider(fit: Approximation, reference: Approximation) -> bool:
+    return fit.has_weights and bool((fit.sd() > policy.WIDER * reference.sd()).any())
 
 
 def _each_verdict(measured: Measurement, of_row: str, tolerance: float, doubts: list[Doubt]) -> list[str]:

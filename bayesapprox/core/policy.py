@@ -10,6 +10,8 @@ from bayesapprox.numerics.draws import DENSE_LIMIT
 SURE = 3.0
 #: A reference in doubt calls a fit off only beyond this many tolerances.
 IN_SPITE_OF_DOUBT = 3.0
+#: A fit may hold mass that such a reference has missed, if one of its sds is this many times the reference's.
+WIDER = 1.5
 #: As shares of the tolerance: a margin too thin to be worth narrowing, and one that is put down to noise.
 THIN_MARGIN, NOISY_MARGIN = 0.1, 0.2
 #: Without `max_evaluations`, a close call may multiply the reference's cost by this; and one that is likely to be
