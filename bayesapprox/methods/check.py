@@ -15,7 +15,7 @@ from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable, OutOfEvaluations
 from bayesapprox.core.mode import Mode
 from bayesapprox.core.wording import COMPARING, either, option
-from bayesapprox.fits.approximation import Approximation, Gaussian
+from bayesapprox.fits.approximation import Approximation, Draws, Gaussian
 from bayesapprox.fits.shifts import IntervalGauge, Shifts
 from bayesapprox.inference.check.chains import CHAINS, ShortChains
 from bayesapprox.inference.check.importance import ImportanceSampler, smoothed_weights
@@ -81,7 +81,7 @@ def check_intervals(
             warnings += _about_zero_density(fit, sampler.gaussian_ratios)
             settled = _by_importance(sampler, gauge, len(density.space), budget, found)
         if not settled:
-            starts = density.from_declared(fit.sample(CHAINS, rng))
+            starts = density.from_declared(_starts(fit, rng))
             chains = ShortChains(density, gaussians[0], starts, gauge.values, rng)
             _by_chains(chains, gauge, lambda: density.meter.spent < limit, found)
     except OutOfEvaluations:
@@ -122,6 +122,15 @@ def _by_importance(
             return is_off or (reliable and shifts.se.max() < TOLERANCE / 2)
         sampler.extend()
     return False
+
+
+def _starts(fit: Approximation, rng: np.random.Generator) -> Array:
+    """Draws of the fit, for the chains. Its heaviest point is among them, since that is where it may lack mass."""
+    starts = fit.sample(CHAINS, rng)
+    if isinstance(fit, Draws) and fit.weights is not None:
+        points, weights = fit.nodes
+        starts[0] = points[weights.argmax()]
+    return starts
 
 
 def _by_chains(chains: ShortChains, gauge: IntervalGauge, may_go_on: Callable[[], bool], found: list[Shifts]) -> None:
