@@ -21,7 +21,7 @@ from bayesapprox.posteriors.program import FunctionCache, Program, split
 _BATCHES, _CACHED = (128, 8, 1), 2**16
 
 
-class Model(Program):
+class NumPyroSpace(Program):
     """The part of a NumPyro model that is its space and its transform."""
 
     _model: Any

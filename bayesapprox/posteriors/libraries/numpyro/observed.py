@@ -14,7 +14,7 @@ from numpyro.distributions import constraints
 from bayesapprox.models.supports import Classes, Counts, Real, Support
 from bayesapprox.numerics.arrays import Array, finite_array
 from bayesapprox.posteriors.libraries.numpyro.batches import in_batches
-from bayesapprox.posteriors.libraries.numpyro.model import Model
+from bayesapprox.posteriors.libraries.numpyro.model import NumPyroSpace
 from bayesapprox.posteriors.libraries.numpyro.sites import index_check, unexpanded
 from bayesapprox.posteriors.program import Observed, censored
 
@@ -33,7 +33,7 @@ class NumPyroObserved(Observed):
     advice = "pass every array that has one entry a row as an argument of the model"
 
     @classmethod
-    def of(cls, model: Model, site: Any, y: Array) -> "NumPyroObserved | str":
+    def of(cls, model: NumPyroSpace, site: Any, y: Array) -> "NumPyroObserved | str":
         fn = unexpanded(site["fn"])
         shape = jnp.shape(site["value"])
         if (
@@ -48,7 +48,7 @@ class NumPyroObserved(Observed):
             return censored(site["name"])
         return cls(model, site, y)
 
-    def __init__(self, model: Model, site: Any, y: Array) -> None:
+    def __init__(self, model: NumPyroSpace, site: Any, y: Array) -> None:
         fn = unexpanded(site["fn"])
         self.name = site["name"]
         self._take_data(model, y)
@@ -64,12 +64,12 @@ class NumPyroObserved(Observed):
         shapes = [jnp.shape(leaf) for leaf in self._leaves(fn)]
         self._tails = [shape[1:] if shape[:1] in ((1,), self.y.shape) else shape for shape in shapes]
 
-    def _take_data(self, model: Model, y: Array) -> None:
+    def _take_data(self, model: NumPyroSpace, y: Array) -> None:
         self._model = model
         self.y = finite_array(np.atleast_1d(y), f"The observed {self.name!r}")
         self.inputs = model.arguments.named
 
-    def on(self, model: Model, y: Array) -> "NumPyroObserved":
+    def on(self, model: NumPyroSpace, y: Array) -> "NumPyroObserved":
         """In the same model with other data of the same shapes."""
         other = copy.copy(self)
         other._take_data(model, y)

@@ -22,7 +22,7 @@ from bayesapprox.posteriors.libraries.numpyro import sites
 from bayesapprox.posteriors.libraries.numpyro.arguments import Arguments, with_inputs
 from bayesapprox.posteriors.libraries.numpyro.batches import Loop, jit
 from bayesapprox.posteriors.libraries.numpyro.hoisting import Hoisted
-from bayesapprox.posteriors.libraries.numpyro.model import Model
+from bayesapprox.posteriors.libraries.numpyro.model import NumPyroSpace
 from bayesapprox.posteriors.libraries.numpyro.observed import NumPyroObserved
 from bayesapprox.posteriors.program import Derives, FunctionCache, Splits, Target, starting_values
 
@@ -32,7 +32,7 @@ _FEW = 32
 _WORTH_HOISTING = 500
 
 
-class NumPyroProgram(Model, Splits, Derives):
+class NumPyroProgram(NumPyroSpace, Splits, Derives):
     library = "NumPyro"
 
     def __init__(

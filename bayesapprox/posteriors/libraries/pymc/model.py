@@ -18,7 +18,7 @@ from bayesapprox.posteriors.libraries.pymc.graphs import Graphs, joined, like, p
 from bayesapprox.posteriors.program import Program, split
 
 
-class Model(Graphs, Program):
+class PyMCDensity(Graphs, Program):
     """The part of a PyMC model that is its space, its transform and the terms of its density."""
 
     _centres: bambi.Centres

@@ -19,7 +19,7 @@ from bayesapprox.models.supports import Classes, Counts, Real, Support
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.posteriors.libraries.pymc import bambi, normalised
 from bayesapprox.posteriors.libraries.pymc.graphs import is_fixed, is_index, plain, unchecked
-from bayesapprox.posteriors.libraries.pymc.model import Model
+from bayesapprox.posteriors.libraries.pymc.model import PyMCDensity
 from bayesapprox.posteriors.program import Observed, censored
 
 _FAMILIES: dict[Any, Any] = {
@@ -44,7 +44,7 @@ class PyMCObserved(Observed):
     advice = "put every array that has one entry a row in a pm.Data"
 
     @classmethod
-    def of(cls, program: Model, rv: Any) -> "PyMCObserved | str":
+    def of(cls, program: PyMCDensity, rv: Any) -> "PyMCObserved | str":
         parts = list(normalised.parts(program.model, rv))
         if rv.ndim > 1 or getattr(plain([rv])[0].owner.op, "ndim_supp", 0):
             return f"{rv.name!r} is not one number a row"
@@ -52,7 +52,7 @@ class PyMCObserved(Observed):
             return censored(rv.name)
         return cls(program, rv)
 
-    def __init__(self, program: Model, rv: Any) -> None:
+    def __init__(self, program: PyMCDensity, rv: Any) -> None:
         self._program = program
         self.name = rv.name
         self.normalised = normalised.is_normalised(program.model, rv)
@@ -80,7 +80,7 @@ class PyMCObserved(Observed):
                 self._formulas = list(_MOMENTS[kind](*op.dist_params(self._rv.owner)))
         self._read_data()
 
-    def on(self, program: Model) -> "PyMCObserved":
+    def on(self, program: PyMCDensity) -> "PyMCObserved":
         """In the same model with other data."""
         other = copy.copy(self)
         other._program = program

@@ -20,12 +20,12 @@ from bayesapprox.numerics.arrays import Array
 from bayesapprox.posteriors.libraries.pymc import bambi, normalised
 from bayesapprox.posteriors.libraries.pymc.contents import Contents
 from bayesapprox.posteriors.libraries.pymc.graphs import ONE_AT_A_TIME, Hoisted, copied
-from bayesapprox.posteriors.libraries.pymc.model import Model
+from bayesapprox.posteriors.libraries.pymc.model import PyMCDensity
 from bayesapprox.posteriors.libraries.pymc.observed import PyMCObserved
 from bayesapprox.posteriors.program import Derives, FunctionCache, Splits, Target, discrete_latent, minibatch
 
 
-class PyMCProgram(Model, Splits, Derives):
+class PyMCProgram(PyMCDensity, Splits, Derives):
     library = "PyMC"
 
     def __init__(self, model: Any, prior_terms: Iterable[str], target: str | None, init: Mapping[str, Any]) -> None:

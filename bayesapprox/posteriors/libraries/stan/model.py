@@ -56,7 +56,7 @@ class _Batched(threading.local):
         return found[:count, columns].copy()
 
 
-class Model:
+class CompiledStan:
     """Its functions take batches, in Stan's own order of the coordinates."""
 
     def __init__(self, model: Any) -> None:

@@ -19,7 +19,7 @@ from scipy.special import expit
 
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.bounds import Bounds
-from bayesapprox.posteriors.libraries.stan.model import Model
+from bayesapprox.posteriors.libraries.stan.model import CompiledStan
 from bayesapprox.posteriors.program import Program, near, spans
 
 _INDEX = re.compile(r"\.(\d+)")
@@ -37,16 +37,16 @@ class Parameters(Program):
 
     @property
     @abstractmethod
-    def _map(self) -> Model:
+    def _map(self) -> CompiledStan:
         """A model with the program's parameters."""
 
     @property
     @abstractmethod
-    def _jacobian_alone(self) -> Model | None:
+    def _jacobian_alone(self) -> CompiledStan | None:
         """A model whose log density is the log Jacobian, if the program's text is known."""
 
     @abstractmethod
-    def _map_up_to(self, name: str) -> Model | None:
+    def _map_up_to(self, name: str) -> CompiledStan | None:
         """A model with the parameters up to the named one, if the program's text is known."""
 
     def _lay_out(self) -> None:

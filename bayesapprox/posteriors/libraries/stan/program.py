@@ -14,7 +14,7 @@ import numpy as np
 from bayesapprox.core import calls
 from bayesapprox.core.wording import either, option
 from bayesapprox.numerics.arrays import Array
-from bayesapprox.posteriors.libraries.stan.model import Model
+from bayesapprox.posteriors.libraries.stan.model import CompiledStan
 from bayesapprox.posteriors.libraries.stan.parameters import Parameters, places, spellings, with_indices_last
 from bayesapprox.posteriors.libraries.stan.source import Source
 from bayesapprox.posteriors.libraries.stan.text import GENERATED, Text
@@ -70,26 +70,26 @@ class StanProgram(Parameters, Derives, Tempers, HasPointwise, Replicates):
     def _power_at(self, beta: float) -> dict[str, float]:
         return {self.power: beta} if self.power else {}
 
-    def _model(self, key: Any, cut: Callable[[Text], str], beta: float = 1.0) -> Model:
+    def _model(self, key: Any, cut: Callable[[Text], str], beta: float = 1.0) -> CompiledStan:
         """Of the program that is `cut` from the text, built when it is first used."""
         source = self._source
         return self._cache.get(key, lambda: source.build(cut, self._power_at(beta)))
 
-    def _at(self, beta: float) -> Model:
+    def _at(self, beta: float) -> CompiledStan:
         return self._model(beta, lambda text: text.whole(self._source.generated), beta)
 
     @property
-    def _map(self) -> Model:
+    def _map(self) -> CompiledStan:
         """To constrain, stanli runs the later blocks too, which takes time and may fail. So they are cut off."""
         return self._model("transform", Text.transform) if self._source.text else self._at(1.0)
 
     @property
-    def _jacobian_alone(self) -> Model | None:
+    def _jacobian_alone(self) -> CompiledStan | None:
         if not self._source.text:
             return None
         return self._model("jacobian", Text.jacobian) if self._source.text.declares_jacobian else self._map
 
-    def _map_up_to(self, name: str) -> Model | None:
+    def _map_up_to(self, name: str) -> CompiledStan | None:
         return self._model(("transform", name), lambda text: text.transform(name)) if self._source.text else None
 
     def source(self) -> Any:

@@ -17,7 +17,7 @@ from bayesapprox.core.density import check_data_names
 from bayesapprox.core.wording import option
 from bayesapprox.numerics.arrays import first_few
 from bayesapprox.posteriors.libraries.stan import data as stan_data
-from bayesapprox.posteriors.libraries.stan.model import Model
+from bayesapprox.posteriors.libraries.stan.model import CompiledStan
 from bayesapprox.posteriors.libraries.stan.text import DATA, GENERATED, Declaration, Text
 
 #: stanli has one type of exception, so only its words tell a gap in the interpreter from a fault in the data.
@@ -56,13 +56,13 @@ class Source:
         """The generated quantities that stanli can give: it has no tuples and no complex numbers."""
         return [each.name for each in self.text.declarations(GENERATED) if _is_real(each)] if self.text else []
 
-    def build(self, cut: Callable[[Text], str], changes: Mapping[str, float]) -> Model:
+    def build(self, cut: Callable[[Text], str], changes: Mapping[str, float]) -> CompiledStan:
         """Of the program that is `cut` from the text, or else of the compiled one, with some data changed."""
         data = stan_data.to_json({**self.data, **changes})
         try:
             if self.text:
-                return Model(stanli.bridgestan_model(mir=_translated(cut(self.text)), name=self.name, data=data))
-            return Model(self.compiled(data=data))
+                return CompiledStan(stanli.bridgestan_model(mir=_translated(cut(self.text)), name=self.name, data=data))
+            return CompiledStan(self.compiled(data=data))
         except RuntimeError as error:
             raise self._refusal(str(error).strip(), changes) from None
 
