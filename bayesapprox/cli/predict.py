@@ -12,7 +12,7 @@ from bayesapprox.cli import terminal
 from bayesapprox.cli.flags import Json, ReadingFlags, flag, with_shared_flags
 from bayesapprox.cli.own_model import load_own_model
 from bayesapprox.comparison.rounds import Round
-from bayesapprox.fits.approximation import Point
+from bayesapprox.fits.draws import Point
 from bayesapprox.storage import files
 
 _FROM_PYTHON = "Predict with a NumPyro or PyMC model from Python. A Stan program has no predictive."

@@ -17,7 +17,8 @@ from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable, NotConverged
 from bayesapprox.core.policy import SURE
 from bayesapprox.fits import sensitivity
-from bayesapprox.fits.approximation import Gaussian, Point
+from bayesapprox.fits.draws import Point
+from bayesapprox.fits.gaussian import Gaussian
 from bayesapprox.fits.quantities import Quantities
 from bayesapprox.methods.laplace import Laplace
 from bayesapprox.numerics.bounds import Bounds

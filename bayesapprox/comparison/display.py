@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesapprox.comparison.rounds import Cell, Round, Rounds
-from bayesapprox.fits.approximation import Point, Transformed
-from bayesapprox.posteriors.predicts import Predicts
+from bayesapprox.core.doubts import Cause
+from bayesapprox.fits.draws import Point
+from bayesapprox.fits.gaussian import Transformed
 
 _DIAGNOSTICS = {
     "ess": "effective sample size {:,.0f}",
@@ -274,7 +275,7 @@ def notes_on(cell: Cell) -> list[str]:
     fit, idle = cell.fit, set[str]()
     checks_itself = isinstance(fit, Transformed) or (fit and "interval_error" in fit.diagnostics)
     if fit and checks_itself and cell.verdict == "ok" and np.isfinite(cell.evaluations):
-        idle = set(fit.warnings) - set(fit.model.caveats if isinstance(fit.posterior, Predicts) else ())
+        idle = {doubt.message for doubt in fit.doubts if doubt.cause is not Cause.MODEL}
     return [note for note in cell.notes if note not in idle]
 
 

@@ -10,7 +10,9 @@ from bayesapprox.comparison.rounds import Cell, Plan
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable, NotConverged
 from bayesapprox.core.policy import SURE
-from bayesapprox.fits.approximation import Approximation, Draws, Gaussian
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.draws import Draws
+from bayesapprox.fits.gaussian import Gaussian
 from bayesapprox.inference.optimise import elbo
 from bayesapprox.methods.variational import MOST_FOR_FULL, UNFINISHED, Variational, factors
 from bayesapprox.numerics.arrays import Array

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayesapprox.comparison.rounds import Round
-from bayesapprox.fits.approximation import Approximation, Draws
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.draws import Draws
 from bayesapprox.fits.predictive import Predictive
 from bayesapprox.methods.ensemble import Optima
 from bayesapprox.models.inputs import Rows

@@ -14,7 +14,8 @@ from bayesapprox.comparison.rounds import Plan, Round
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable, OutOfEvaluations
 from bayesapprox.core.wording import option
-from bayesapprox.fits.approximation import Approximation, Point
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.draws import Point
 from bayesapprox.fits.quantities import Quantities, QuantitiesGiven
 from bayesapprox.methods import default_quantities, labelled
 from bayesapprox.methods.base import Method, as_density

@@ -4,6 +4,7 @@ import numpy as np
 
 from bayesapprox.comparison.display import fraction, is_tempered, reference_cost
 from bayesapprox.comparison.rounds import Cell, Round, Rounds
+from bayesapprox.core.doubts import Cause, because
 from bayesapprox.core.wording import either
 from bayesapprox.fits.approximation import Approximation
 
@@ -58,7 +59,7 @@ def with_verdict(cell: Cell, result: Rounds) -> Approximation:
         warnings = [f"{found}: it is not {_standard(result)}. {reason}".strip()]
     else:
         warnings = [f"A comparison could not show it to be {_standard(result)}. {reason}".strip()]
-    fit = cell.fit.labelled(cell.method, *warnings)
+    fit = cell.fit.labelled(cell.method, *because(Cause.VERDICT, warnings))
     fit.verdict = cell.verdict
     return fit
 

@@ -10,7 +10,8 @@ from bayesapprox.comparison.metrics.base import Measurement, Metric, Subject
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import DivergentIntegral, NotApplicable, reason_for
 from bayesapprox.core.wording import either, option
-from bayesapprox.fits.approximation import Approximation, Point
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.draws import Point
 from bayesapprox.methods.base import Method
 from bayesapprox.models.inputs import Rows
 from bayesapprox.numerics.arrays import Array, one_of

@@ -171,7 +171,7 @@ class _Reference:
         density = working(posterior)
         judged = judged_predictions(density, self.rows, [f"row {i}" for i in range(len(self.rows))])
         reference = best_reference(density, None, generator(seed), judged)
-        return reference.fit.labelled(self.name, *filter(None, [reference.doubt]))
+        return reference.fit.labelled(self.name, *(doubt for doubt in reference.doubts if not doubt.weights_only))
 
 
 def _best_method(posterior: Predicts, by: str, rows: Rows) -> Method:

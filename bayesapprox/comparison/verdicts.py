@@ -16,7 +16,8 @@ from bayesapprox.core.errors import NotConverged
 from bayesapprox.core.findings import standing
 from bayesapprox.core.policy import SURE
 from bayesapprox.core.wording import option
-from bayesapprox.fits.approximation import Approximation, Draws, Point
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.draws import Draws, Point
 
 
 def verdict(measured: Measurement, tolerance: float, doubts: Iterable[Doubt], contradicted: bool = False) -> str:

@@ -6,33 +6,26 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
-from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from scipy.special import ndtri
 
 from bayesapprox.core.density import Density
+from bayesapprox.core.doubts import Cause, Doubt, because, stated
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.core.undefined import nearest_undefined
-from bayesapprox.core.wording import either
 from bayesapprox.fits import new_groups
-from bayesapprox.fits.leave_one_out import Score, by_importance, from_pointwise, gaussian_score
-from bayesapprox.fits.predictive import Conditioned, Convolved, Mixture, Predictive
+from bayesapprox.fits.leave_one_out import Score, by_importance, from_pointwise
+from bayesapprox.fits.predictive import Conditioned, Mixture, Predictive
 from bayesapprox.fits.quantities import Quantities, QuantitiesGiven
 from bayesapprox.fits.sensitivity import power_scaling
-from bayesapprox.inference.mcmc.chains import Chains
 from bayesapprox.models.base import Model
-from bayesapprox.models.distributions import Distribution, normal
+from bayesapprox.models.distributions import Distribution
 from bayesapprox.models.inputs import Rows
 from bayesapprox.models.outputs import OutputModel
 from bayesapprox.numerics import draws as weighted
-from bayesapprox.numerics.arrays import Array, Seed, blocks, finite_array, fraction, generator, show, whole
-from bayesapprox.numerics.curvature import Curvature, Dense
+from bayesapprox.numerics.arrays import Array, Seed, blocks, fraction, generator, whole
 from bayesapprox.posteriors.bridge import Pointwise
-from bayesapprox.posteriors.elements import unmasked
-from bayesapprox.posteriors.fit_objects import draw_from, is_fit_object
-from bayesapprox.posteriors.outside import exported_warnings, is_outside_fit, read_draws
 from bayesapprox.posteriors.predicts import Predicts
 
 if TYPE_CHECKING:
@@ -49,6 +42,10 @@ class Evidence:
 
 
 EvidenceGiven = float | Evidence | Callable[[], Evidence] | None
+
+#: What each `Approximation.from_*` calls. The forms that they build derive from Approximation, so this module cannot
+#: import them, and `given.py` fills this in.
+CONSTRUCTORS: dict[str, Callable[..., "Approximation"]] = {}
 
 
 class Approximation(ABC):
@@ -73,6 +70,7 @@ class Approximation(ABC):
         density: Density,
         *,
         method: str,
+        doubts: Iterable[Doubt] = (),
         warnings: Iterable[str] = (),
         log_evidence: EvidenceGiven = None,
         diagnostics: Mapping[str, float] | None = None,
@@ -81,32 +79,49 @@ class Approximation(ABC):
         verdict: str | None = None,
         note: str = "",
     ) -> None:
-        """`exact`: it is the posterior itself, up to Monte Carlo error. `sampler` says what its chains are, if ours."""
-        self.posterior, self.method, self.exact, self.sampler = density.declared.unmetered(), method, exact, sampler
+        """`exact`: it is the posterior itself, up to Monte Carlo error. `sampler` says what its chains are, if ours.
+
+        `warnings` are doubts of which only the sentence is known, as from a user or an earlier release's file.
+        """
+        self.posterior = density.declared.unmetered()
+        self.method = method
+        self.exact = exact
+        self.sampler = sampler
         self.verdict = verdict
         self.note = note
-        self._given_warnings = _listed(warnings)
+        self.diagnostics = dict(diagnostics or {})
+        self._given_evidence = log_evidence
+        self._given_doubts = [*stated(warnings), *doubts]
         self._undefined = [] if sampler else list(density.findings.undefined)  # a sampler counts its own
-        self.diagnostics, self._given_evidence = dict(diagnostics or {}), log_evidence
 
     @cached_property
+    def doubts(self) -> list[Doubt]:
+        """Each reason to distrust the fit or the density behind it, with its cause."""
+        found = list(self._given_doubts)
+        if isinstance(self.posterior, Predicts):
+            found += because(Cause.MODEL, self.model.caveats)
+        undefined = self._undefined and nearest_undefined(self.posterior, self._undefined, *self.nodes)
+        if undefined and undefined.cuts_mass:
+            found.append(Doubt(Cause.UNDEFINED, undefined.message))
+        return list({doubt.message: doubt for doubt in found}.values())
+
+    @property
     def warnings(self) -> list[str]:
         """A sentence for each diagnostic that objects, to the fit or to the density behind it."""
-        found = [*self._given_warnings, *(self.model.caveats if isinstance(self.posterior, Predicts) else ())]
-        undefined = self._undefined and nearest_undefined(self.posterior, self._undefined, *self.nodes)
-        return list(dict.fromkeys(found + ([undefined.message] if undefined and undefined.cuts_mass else [])))
+        return [doubt.message for doubt in self.doubts]
 
-    def labelled(self, method: str, *warnings: str) -> Self:
-        """A copy under another name, with any further warnings."""
+    def labelled(self, method: str, *doubts: Doubt | str) -> Self:
+        """A copy under another name, with any further doubts."""
         other = copy.copy(self)
-        other.method, other.warnings = method, [*self.warnings, *warnings]
+        other.method = method
+        other.doubts = [*self.doubts, *stated(doubts)]
         return other
 
-    def with_checks(self, density: Density, warnings: Iterable[str], diagnostics: Mapping[str, float]) -> Self:
+    def with_checks(self, density: Density, doubts: Iterable[Doubt | str], diagnostics: Mapping[str, float]) -> Self:
         """A copy with what some checks found. They ran on `density`, and may have met places where it is undefined."""
         other = copy.copy(self)
-        vars(other).pop("warnings", None)
-        other._given_warnings = [*vars(self).get("warnings", self._given_warnings), *warnings]
+        earlier = vars(other).pop("doubts", self._given_doubts)
+        other._given_doubts = [*earlier, *stated(doubts)]
         other._undefined = list(density.findings.undefined)
         other.diagnostics = {**self.diagnostics, **diagnostics}
         return other
@@ -121,8 +136,7 @@ class Approximation(ABC):
         method: str = "custom",
     ) -> "Approximation":
         """All the mass at w, (d,)."""
-        point = _checked(posterior, w, "w", 1)
-        return Point(posterior, point[None, None], None, method=method, warnings=warnings, log_evidence=log_evidence)
+        return CONSTRUCTORS["point"](posterior, w, method=method, warnings=warnings, log_evidence=log_evidence)
 
     @staticmethod
     def from_gaussian(
@@ -135,18 +149,9 @@ class Approximation(ABC):
         method: str = "custom",
     ) -> "Approximation":
         """N(mean, cov), with shapes (d,) and (d, d). A posterior with bounds needs its `unconstrained()` here."""
-        mean, cov = _checked(posterior, mean, "mean", 1), np.atleast_2d(finite_array(cov, "cov"))
-        if posterior.space.constrained:
-            raise ValueError("A Gaussian would reach beyond the bounds. Fit it to posterior.unconstrained().")
-        if cov.shape != 2 * mean.shape:
-            raise ValueError(f"cov must have shape {2 * mean.shape}, but has shape {cov.shape}.")
-        sd = np.sqrt(np.abs(np.diag(cov)))
-        correlation = cov / np.outer(sd + (sd == 0), sd + (sd == 0))
-        values, vectors = np.linalg.eigh(correlation)
-        if values.min() < -1e-8 or not np.allclose(correlation, correlation.T, atol=1e-6):
-            raise ValueError("cov must be symmetric and positive semi-definite. From a Hessian H, it is inv(−H).")
-        root = sd[:, None] * vectors * np.sqrt(values.clip(0))
-        return Gaussian(posterior, mean, Dense(root), method=method, warnings=warnings, log_evidence=log_evidence)
+        return CONSTRUCTORS["gaussian"](
+            posterior, mean, cov, method=method, warnings=warnings, log_evidence=log_evidence
+        )
 
     @staticmethod
     def from_draws(
@@ -164,25 +169,9 @@ class Approximation(ABC):
         Names mean the variables that `draws` gives, in the same units. Or give a fit object to draw from: a PyMC or
         Bambi approximation, a NumPyro `(guide, result)`, or a CmdStanPy fit.
         """
-        if isinstance(posterior, Density) and is_fit_object(draws):
-            if log_weights is not None:
-                raise ValueError("log_weights go with draws, and a fit object is drawn from afresh. Leave them out.")
-            return _from_fit_object(posterior.declared, draws, _listed(warnings), log_evidence, method)
-        if isinstance(posterior, Density) and is_outside_fit(draws):
-            warnings = [*_listed(warnings), *exported_warnings(posterior, draws)]
-            posterior, draws = posterior.declared, read_draws(posterior, draws)
-            draws = draws[0] if len(draws) == 1 and np.ndim(log_weights) == 1 else draws
-        points, weights = _checked(posterior, draws, "draws", 2, 3), None
-        if log_weights is not None:
-            log_weights = np.ma.filled(np.ma.asarray(log_weights, float), np.nan)
-            if log_weights.shape != points.shape[:-1] or not np.isfinite(log_weights.max()):
-                raise ValueError(
-                    f"log_weights must have shape {points.shape[:-1]}, with no NaN, mask or +∞ and not all −∞, but has "
-                    f"shape {log_weights.shape} and maximum {log_weights.max()}."
-                )
-            weights = weighted.normalise(log_weights.ravel())[0]
-        chains = points if points.ndim == 3 else points[None]
-        return Draws(posterior, chains, weights, method=method, warnings=warnings, log_evidence=log_evidence)
+        return CONSTRUCTORS["draws"](
+            posterior, draws, log_weights, method=method, warnings=warnings, log_evidence=log_evidence
+        )
 
     @staticmethod
     def from_predictions(
@@ -194,9 +183,7 @@ class Approximation(ABC):
         `probabilities`, (m, classes) or (k, m, classes). With `sampled`, the members are independent draws from the
         method that is to be judged, and their noise counts in `error_se`.
         """
-        from bayesapprox.fits.predictions import Predictions
-
-        return Predictions.given(posterior, X, outputs, probabilities, sampled)
+        return CONSTRUCTORS["predictions"](posterior, X, outputs, probabilities, sampled)
 
     @property
     @abstractmethod
@@ -378,210 +365,3 @@ class Approximation(ABC):
         if count:
             parts.append(f"{count} warning{'s' if count > 1 else ''}")
         return f"Approximation({', '.join(parts)})"
-
-
-def _listed(warnings: Iterable[str]) -> list[str]:
-    return [warnings] if isinstance(warnings, str) else list(warnings)
-
-
-def _from_fit_object(
-    posterior: Density, source: Any, warnings: list[str], log_evidence: EvidenceGiven, method: str
-) -> Approximation:
-    drawn = draw_from(posterior, source, np.random.default_rng(0))
-    chains = _checked(posterior, drawn.chains, "The fit's draws", 3)
-    labels = {"method": method, "warnings": [*warnings, *drawn.warnings], "log_evidence": log_evidence}
-    if (chains == chains[0, 0]).all():
-        return Point(posterior, chains[:1, :1], None, **labels)
-    if drawn.independent:
-        return Independent(posterior, chains, family=drawn.family, **labels)
-    return Draws(posterior, chains, None, **labels)
-
-
-def _checked(density: Density, values: Any, name: str, *ndim: int) -> Array:
-    if not isinstance(density, Density):
-        raise ValueError(
-            f"The first argument must be the posterior that was approximated, got {type(density).__name__}."
-        )
-    points, d = np.atleast_1d(unmasked(values, name)), len(density.names)
-    if points.ndim not in ndim or points.shape[-1] != d or not points.size:
-        raise ValueError(
-            f"{name} must have shape {f'({d},)' if ndim == (1,) else f'(k, {d})'}, but has {points.shape}."
-        )
-    if len(outside := points.reshape(-1, d)[~density.space.transform.contains(points.reshape(-1, d))]):
-        raise ValueError(f"{name} must lie within the bounds, but holds {show(outside[0], density.names)}.")
-    return points
-
-
-class Draws(Approximation):
-    """`chains` (chains, k, d) in the user's coordinates, and `weights` (chains · k,) unless all are equal."""
-
-    #: A sampler's statistics of each draw, (chains, k), by ArviZ's names.
-    sample_stats: Mapping[str, Array] = MappingProxyType({})
-
-    def __init__(self, density: Density, chains: Array, weights: Array | None, **labels: Any) -> None:
-        super().__init__(density, **labels)
-        self.chains, self.weights = density.to_declared(chains), weights
-
-    @classmethod
-    def weighted(cls, density: Density, points: Array, log_weights: Array, **labels: Any) -> Self:
-        """From points (k, d) with unnormalised log weights (k,)."""
-        return cls.shuffled(density, points, weighted.normalise(log_weights)[0], **labels)
-
-    @classmethod
-    def shuffled(cls, density: Density, points: Array, weights: Array, **labels: Any) -> Self:
-        """From points (k, d) with weights (k,) that sum to 1, in a fixed random order.
-
-        `sample` takes evenly spaced points, which in the order of a Sobol sequence would lie close together.
-        """
-        order = np.random.default_rng(0).permutation(len(points))
-        return cls(density, points[order][None], weights[order], **labels)
-
-    @classmethod
-    def sampled(cls, density: Density, chains: Chains, diagnostics: Any = (), **labels: Any) -> Self:
-        """From one of our samplers."""
-        found = {"ess": chains.ess, "r_hat": chains.r_hat, **dict(diagnostics)}
-        fit = cls(density, chains.draws, None, diagnostics=found, exact=True, sampler=chains.description, **labels)
-        fit.sample_stats = chains.statistics
-        return fit
-
-    @cached_property
-    def nodes(self) -> tuple[Array, Array]:  # type: ignore[override]
-        points = self.chains.reshape(-1, self.chains.shape[2])
-        if self.weights is None:
-            return points, np.full(len(points), 1 / len(points))
-        return points[self.weights > 0], self.weights[self.weights > 0]
-
-    def _sample(self, count: int, rng: np.random.Generator) -> Array:
-        points, weights = self.nodes
-        return points[weighted.resample(weights, count, rng)]
-
-
-class Point(Draws):
-    def loo(self) -> Score:
-        advice = either("Use cross_validate.", "Use --by held-out, or another --method.")
-        raise NotApplicable(f"A point estimate has no leave-one-out score without refitting. {advice}")
-
-    def sensitivity(self, **options: Any) -> "pd.DataFrame":
-        raise NotApplicable("A point estimate has no draws to reweight. Use a fit with some spread, such as Laplace.")
-
-
-class Independent(Draws):
-    """Independent draws (1, k, d) that stand for another library's fit, so that their noise is no fault of that fit.
-
-    Its `nodes` are the first few thousand, and those of `refined()` are all of them. `family` is as in `Drawn`.
-    """
-
-    from_nodes = True
-    _used: int | None = 4096
-
-    def __init__(self, density: Density, chains: Array, *, family: str | None = None, **labels: Any) -> None:
-        super().__init__(density, chains, None, **labels)
-        self.family = family
-
-    @property
-    def nodes(self) -> tuple[Array, Array]:  # type: ignore[override]
-        points = self.chains[0, : self._used]
-        return points, np.full(len(points), 1 / len(points))
-
-    def refined(self) -> Approximation:
-        whole = copy.copy(self)
-        whole._used = None
-        return whole
-
-    @cached_property
-    def _moments(self) -> tuple[Array, Array]:
-        return weighted.moments(*self.refined().nodes)
-
-    def quantiles(self, levels: Array) -> Array:
-        return weighted.quantiles(*self.refined().nodes, levels)
-
-    def _sample(self, count: int, rng: np.random.Generator) -> Array:
-        points, weights = self.refined().nodes
-        return points[weighted.resample(weights, count, rng)]
-
-
-class Transformed(Approximation):
-    """A function of standard normals, one for each unconstrained coordinate."""
-
-    size, from_nodes = 4096, True
-    _MOST_NODES, _MOST_NUMBERS = 2**15, 2**22
-
-    @abstractmethod
-    def from_normals(self, z: Array) -> Array:
-        """The weights (k, d) that standard normals stand for."""
-
-    @cached_property
-    def dimension(self) -> int:
-        return len(self.posterior.unconstrained().space)
-
-    @cached_property
-    def nodes(self) -> tuple[Array, Array]:  # type: ignore[override]
-        z = weighted.normal_nodes(self.dimension, self.size)
-        return self.from_normals(z), np.full(len(z), 1 / len(z))
-
-    def refined(self) -> Approximation:
-        size = min(self._MOST_NODES, self._MOST_NUMBERS >> (self.dimension - 1).bit_length())
-        if size <= self.size:
-            return self
-        finer = copy.copy(self)
-        vars(finer).pop("nodes", None)
-        finer.size = size
-        return finer
-
-    def _sample(self, count: int, rng: np.random.Generator) -> Array:
-        return self.from_normals(rng.standard_normal((count, self.dimension)))
-
-
-class Gaussian(Transformed):
-    """N(centre, curvature⁻¹) in the coordinates of `density`."""
-
-    def __init__(self, density: Density, centre: Array, curvature: Curvature, **labels: Any) -> None:
-        super().__init__(density, **labels)
-        self.density, self.centre, self.curvature = density.unmetered(), centre, curvature
-
-    def from_normals(self, z: Array) -> Array:
-        return self.density.to_declared(self.centre + self.curvature.draw(z))
-
-    @cached_property
-    def _moments(self) -> tuple[Array, Array]:
-        if self.posterior.space.constrained:
-            return weighted.moments(*self.nodes)
-        return self.centre, self.curvature.solve(np.eye(len(self.centre)))
-
-    def _marginal_nodes(self) -> tuple[Array, Array]:
-        if self.posterior.space.blocks:
-            return self.nodes
-        z, weights = np.polynomial.hermite_e.hermegauss(41)
-        return self.density.to_declared(self.centre + np.outer(z, self.curvature.sd())), weights / weights.sum()
-
-    def quantiles(self, levels: Array) -> Array:
-        if self.posterior.space.blocks:
-            return super().quantiles(levels)
-        ends = self.density.to_declared(self.centre + np.outer(ndtri(levels), self.curvature.sd()))
-        return np.sort(ends, axis=0)  # below an upper bound the map runs backwards
-
-    def _curve(self, rows: Rows) -> tuple[Array, Array] | None:
-        """The mean and sd (m,) of the architecture's output, where that is Gaussian too."""
-        if not (isinstance(self.model, OutputModel) and self.model.linear) or self.posterior.space.constrained:
-            return None
-        F, J = self.model.linearised(self.centre, rows)
-        return F[0], np.linalg.norm(self.curvature.pullback(J[0]), axis=1)
-
-    def mixture(self, rows: Rows) -> Mixture:
-        if (curve := self._curve(rows)) is None:
-            return super().mixture(rows)
-        # The integral over the weights is one over the output.
-        (mean, sd), beta = curve, self.supervised.temperatures.energy
-        if (noise := self.output_model.gaussian_noise(rows, beta)) is not None:
-            return Convolved(mean, sd, noise, normal())
-        z = np.linspace(-8, 8, 2049)
-        outputs = (mean + np.outer(z, sd))[:, None]
-        distribution = self.output_model.distribution_at(outputs, self.centre[None], rows, beta)
-        return Mixture(distribution, weighted.normalise(-z * z / 2)[0])
-
-    def loo(self) -> Score:
-        if not isinstance(posterior := self.posterior, Predicts):
-            return super().loo()
-        curve = self._curve(posterior.rows)
-        noise = self.output_model.gaussian_noise(posterior.rows, posterior.temperatures.energy) if curve else None
-        return gaussian_score(posterior, *curve, noise) if curve and noise is not None else super().loo()

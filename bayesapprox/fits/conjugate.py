@@ -8,7 +8,8 @@ from scipy.special import gammainccinv, gammaln, ndtr, ndtri
 
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
-from bayesapprox.fits.approximation import Approximation, Transformed
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.gaussian import Transformed
 from bayesapprox.fits.leave_one_out import Score, gaussian_score
 from bayesapprox.fits.predictive import Convolved, Integrated, Mixture
 from bayesapprox.models.base import Exact

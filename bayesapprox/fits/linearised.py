@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from bayesapprox.core.errors import NotApplicable
-from bayesapprox.fits.approximation import Gaussian
+from bayesapprox.fits.gaussian import Gaussian
 from bayesapprox.fits.leave_one_out import Score
 from bayesapprox.fits.predictive import Mixture
 from bayesapprox.models.distributions import Distribution

@@ -8,7 +8,8 @@ from scipy.special import ndtri
 
 from bayesapprox.core.density import Density
 from bayesapprox.core.mode import Mode
-from bayesapprox.fits.approximation import Approximation, Gaussian
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.gaussian import Gaussian
 from bayesapprox.fits.quantities import Quantities
 from bayesapprox.inference.check.sample import Sample
 from bayesapprox.numerics import draws

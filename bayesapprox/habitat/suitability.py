@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.special import entr
 
-from bayesapprox.fits.approximation import Approximation, Point
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.draws import Point
 from bayesapprox.models.maxent import Gibbs, MaxEnt
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.draws import quantiles

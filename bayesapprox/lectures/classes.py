@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from bayesapprox.core.errors import NotApplicable
-from bayesapprox.fits.approximation import Approximation, Point
+from bayesapprox.fits.approximation import Approximation
 from bayesapprox.fits.conjugate import ExactFamily
+from bayesapprox.fits.draws import Point
 from bayesapprox.methods.closed_form import ClosedForm
 from bayesapprox.methods.point import MAP, MLE
 from bayesapprox.models.generative import Generative
@@ -47,7 +48,7 @@ def add_class(fit: Approximation, X: Any, label: str | None = None, seed: Seed =
     (points, weights), shares = fit.nodes, len(labels) - 1
     W = fresh.sample(len(points), seed)
     W[:, [posterior.names.index(name) for name in old.names[shares:]]] = points[:, shares:]
-    said: dict[str, Any] = {"method": fit.method, "warnings": dict.fromkeys(fit.warnings + fresh.warnings)}
+    said: dict[str, Any] = {"method": fit.method, "warnings": fit.doubts + fresh.doubts}
     if isinstance(fit, Point):
         return Approximation.from_point(posterior, W[0], **said)
     return Approximation.from_draws(posterior, W, np.log(weights), **said)

@@ -8,6 +8,7 @@ import numpy as np
 from bayesapprox.comparison.planning import as_betas
 from bayesapprox.core.capabilities import log_prior_mass
 from bayesapprox.core.density import Density
+from bayesapprox.core.doubts import Cause, because
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.fits.approximation import Approximation
 from bayesapprox.methods.base import as_density
@@ -77,7 +78,7 @@ def _of_weights(density: Any, sampler: Emcee, seed: int) -> dict[str, Any]:
             fit, log_prior = sampler.fit(bare, seed), 0.0
         found, log_prior = fit.evidence, log_prior - change_of_units(fit.posterior)
         log_z, log_z_se = (np.nan, np.nan) if found.value is None else (found.value + log_prior, found.se or 0.0)
-        fit.warnings += filter(None, [found.note])
+        fit = fit.labelled(fit.method, *because(Cause.INACCURATE, [found.note]))
     (W, weights), beta = fit.nodes, density.beta
     L, slope, _ = _with_derivatives(lambda beta: density.at(beta).log_density(W), beta)
 

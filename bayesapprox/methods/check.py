@@ -15,7 +15,9 @@ from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable, OutOfEvaluations
 from bayesapprox.core.mode import Mode
 from bayesapprox.core.wording import COMPARING, either, option
-from bayesapprox.fits.approximation import Approximation, Draws, Gaussian
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.draws import Draws
+from bayesapprox.fits.gaussian import Gaussian
 from bayesapprox.fits.shifts import IntervalGauge, Shifts
 from bayesapprox.inference.check.chains import CHAINS, ShortChains
 from bayesapprox.inference.check.importance import ImportanceSampler, smoothed_weights

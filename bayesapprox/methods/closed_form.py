@@ -6,8 +6,9 @@ from typing import Any
 from bayesapprox.core.capabilities import Solvable
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
-from bayesapprox.fits.approximation import Approximation, Gaussian
+from bayesapprox.fits.approximation import Approximation
 from bayesapprox.fits.conjugate import ExactFamily, GaussianGivenNoise, NormalGamma
+from bayesapprox.fits.gaussian import Gaussian
 from bayesapprox.inference.groups import has_groups
 from bayesapprox.methods import evidence
 from bayesapprox.methods.base import as_density

@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesapprox.core.density import Density
+from bayesapprox.core.doubts import Doubt
 from bayesapprox.core.errors import NotApplicable
-from bayesapprox.fits.approximation import Approximation, Draws
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.draws import Draws
 from bayesapprox.fits.leave_one_out import Score
 from bayesapprox.methods.base import working
 from bayesapprox.methods.point import MAP
@@ -44,14 +46,13 @@ class Ensemble:
     def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
         density, rng = working(posterior).declared, generator(seed)
         optima = []
-        warnings: dict[str, str] = {}
+        doubts: dict[Doubt, Doubt] = {}
         for number, stream in enumerate(rng.spawn(self.members), 1):
             member = MAP().fit(started_at(density, _start(density, stream)), stream)
             optima.append(member.mean)
-            warnings |= {
-                warning: f"Member {number}: {warning}" for warning in member.warnings if warning not in warnings
-            }
-        return Optima(density, np.array([optima]), None, warnings=warnings.values(), method=self.name)
+            for doubt in member.doubts:  # each is told once, of the first member that has it
+                doubts.setdefault(doubt, Doubt(doubt.cause, f"Member {number}: {doubt.message}"))
+        return Optima(density, np.array([optima]), None, doubts=doubts.values(), method=self.name)
 
 
 def _start(density: Density, rng: np.random.Generator) -> Array:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from bayesapprox.core.density import Density
+from bayesapprox.core.doubts import Cause, Doubt, because
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.core.mode import Mode
 from bayesapprox.core.wording import either
@@ -19,8 +20,8 @@ def refuse_beyond(limit: float, density: Density, instead: str) -> None:
         raise NotApplicable(f"This method serves up to {limit} weights, and this posterior has {d:,}. Use {instead}.")
 
 
-def smooth_mode(density: Density, rng: np.random.Generator, most: float = np.inf) -> tuple[Mode, list[str]]:
-    """The mode of a density without bounds, if a Gaussian can be fitted there, and the warnings that go with it.
+def smooth_mode(density: Density, rng: np.random.Generator, most: float = np.inf) -> tuple[Mode, list[Doubt]]:
+    """The mode of a density without bounds, if a Gaussian can be fitted there, and the doubts that go with it.
 
     It refuses more than `most` weights.
     """
@@ -41,7 +42,7 @@ def smooth_mode(density: Density, rng: np.random.Generator, most: float = np.inf
             f"In a check of eight weights, that changed an sd by up to {error:.0%}. It changes the evidence too."
         )
     density.findings.modes.append(mode)
-    return mode, [*mode.warnings, *rough]
+    return mode, because(Cause.OPTIMUM, mode.warnings) + because(Cause.INACCURATE, rough)
 
 
 def taylor_terms(density: Density, mode: Mode, z: Array, step: float) -> tuple[Array, Array]:

@@ -7,8 +7,10 @@ import numpy as np
 from scipy.special import ndtri
 
 from bayesapprox.core.density import Density
+from bayesapprox.core.doubts import Doubt
 from bayesapprox.core.mode import Mode
-from bayesapprox.fits.approximation import Approximation, Draws
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.draws import Draws
 from bayesapprox.methods import check, evidence, expansion
 from bayesapprox.methods.base import working
 from bayesapprox.numerics.arrays import Array, Seed, generator
@@ -28,14 +30,14 @@ class Importance:
 
     def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
         density, rng = working(posterior).unconstrained(), generator(seed)
-        mode, warnings = expansion.smooth_mode(density, rng, DENSE_LIMIT)
-        fit = reweighted(density, [mode], rng, self.name, warnings)
+        mode, doubts = expansion.smooth_mode(density, rng, DENSE_LIMIT)
+        fit = reweighted(density, [mode], rng, self.name, doubts)
         return check.check_at_mode(fit, density, mode, rng)
 
 
 @np.errstate(all="ignore")
 def reweighted(
-    density: Density, gaussians: Sequence[Mode], rng: np.random.Generator, method: str, warnings: Sequence[str]
+    density: Density, gaussians: Sequence[Mode], rng: np.random.Generator, method: str, doubts: Sequence[Doubt]
 ) -> Approximation:
     """As many draws from each of the `gaussians`, weighted by density / their mixture, and Pareto-smoothed."""
     halves = np.array_split(_normals(len(density.space), rng), len(gaussians))
@@ -53,7 +55,7 @@ def reweighted(
         points,
         weights,
         method=method,
-        warnings=warnings,
+        doubts=doubts,
         diagnostics={"pareto_k": k},
         log_evidence=evidence.known(density, log_sum_exp(ratios) - np.log(len(points)), heaviest),
     )

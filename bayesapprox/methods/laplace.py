@@ -6,9 +6,11 @@ import numpy as np
 
 from bayesapprox.core.capabilities import SumOverRows
 from bayesapprox.core.density import Density, Unconstrained
+from bayesapprox.core.doubts import Cause, Doubt, because
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.core.mode import Mode
-from bayesapprox.fits.approximation import Approximation, Gaussian
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.gaussian import Gaussian
 from bayesapprox.fits.linearised import Linearised
 from bayesapprox.inference.layers import Layerwise, check_layers
 from bayesapprox.methods import check, evidence, expansion
@@ -62,24 +64,24 @@ class Laplace:
             raise NotApplicable("optimise=False expands about a trained network's weights, and this is no network.")
         if self._by_layer:
             return self._fit_by_layer(density, rng)
-        mode, warnings = self._mode(density, rng)
+        mode, doubts = self._mode(density, rng)
         log_evidence = evidence.known(density, mode.log_mass, mode)
         form = Linearised if self.linearised else Gaussian
-        fit = form(density, mode.w, mode.curvature, method=self.name, warnings=warnings, log_evidence=log_evidence)
+        fit = form(density, mode.w, mode.curvature, method=self.name, doubts=doubts, log_evidence=log_evidence)
         if self.linearised:
             fit.distributions(density.to_declared(mode.w)[None], fit.supervised.rows[:1])  # refuses if it cannot
         return check.check_at_mode(fit, density, mode, rng) if self.diagnose else fit
 
-    def _centre(self, density: Density, rng: np.random.Generator) -> tuple[Array, list[str]]:
+    def _centre(self, density: Density, rng: np.random.Generator) -> tuple[Array, list[Doubt]]:
         if not self.optimise:
             return density.init, []
         if needs_training(density) or (self._by_layer and len(density.space) > DENSE_LIMIT):
-            u, trained = train(density)
-            return u, list(trained)
-        mode, warnings = expansion.smooth_mode(pretrained(density), rng)
-        return mode.w, warnings
+            u, warnings = train(density)
+            return u, because(Cause.OPTIMUM, warnings)
+        mode, doubts = expansion.smooth_mode(pretrained(density), rng)
+        return mode.w, doubts
 
-    def _mode(self, density: Density, rng: np.random.Generator) -> tuple[Mode, list[str]]:
+    def _mode(self, density: Density, rng: np.random.Generator) -> tuple[Mode, list[Doubt]]:
         network = any_network(density)
         if self.curvature == "hessian" and self.optimise and (network is None or network.smooth):
             return expansion.smooth_mode(pretrained(density), rng)
@@ -88,7 +90,7 @@ class Laplace:
                 f"This curvature is built as a d × d array, which takes too long above {MOST_DENSE:,} weights."
                 + ' Use curvature="kronecker" or last_layer=True.' * bool(network)
             )
-        u, warnings = self._centre(density, rng)
+        u, doubts = self._centre(density, rng)
         A = -density.hessian_at(u) if self.curvature == "hessian" else _gauss_newton(density, u)
         curvature = Spectrum.from_matrix(np.diag(np.diag(A)) if self.curvature == "diagonal" else A, 1e-13)
         if self.curvature == "hessian" and not curvature.positive:
@@ -98,19 +100,19 @@ class Laplace:
             )
         if not curvature.positive:
             raise NotApplicable(f"Under this curvature {curvature.describe(density.names)}. Add a Ridge.")
-        return Mode(u, density.values(u[None])[0], Dense(curvature.root)), warnings
+        return Mode(u, density.values(u[None])[0], Dense(curvature.root)), doubts
 
     def _fit_by_layer(self, density: Density, rng: np.random.Generator) -> Approximation:
         factored = self.curvature == "kronecker"
         check_layers(density, self.last_layer, factored)
-        u, warnings = self._centre(density, rng)
+        u, doubts = self._centre(density, rng)
         layers = Layerwise(density, u)
         curvature = layers.kronecker(self.last_layer) if factored else layers.last_layer(self.curvature)
         # With weights held fixed, the integral is not over all that the prior covers.
         known = (
             None if self.last_layer else evidence.known(density, density.values(u[None])[0] + curvature.log_volume())
         )
-        return Linearised(density, u, curvature, method=self.name, warnings=warnings, log_evidence=known)
+        return Linearised(density, u, curvature, method=self.name, doubts=doubts, log_evidence=known)
 
 
 def _gauss_newton(density: Density, u: Array) -> Array:

@@ -6,7 +6,8 @@ import numpy as np
 
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
-from bayesapprox.fits.approximation import Approximation, Draws
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.draws import Draws
 from bayesapprox.inference.probes.search import ModeSearch
 from bayesapprox.methods import check, evidence, expansion
 from bayesapprox.methods.base import working
@@ -22,20 +23,20 @@ class LaplaceMixture:
 
     def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
         density, rng = working(posterior).unconstrained(), generator(seed)
-        first, warnings = expansion.smooth_mode(density, rng, DENSE_LIMIT)
+        first, doubts = expansion.smooth_mode(density, rng, DENSE_LIMIT)
         search = ModeSearch(density, rng, [first]).run(patience=32 if density.batched else 16)
         modes = [mode for mode, share in zip(search.modes, search.shares, strict=True) if share > 1e-8]
         for mode in modes:
             if mode.kind != "peak":
                 raise NotApplicable(f"One of the modes has no curvature to expand with: {mode.reason}. Use sampling.")
-        warnings += [doubt.message for doubt in search.doubts]
+        doubts += search.doubts
         z, masses = normal_nodes(len(first.w), 4096 if len(modes) < 5 else 512), np.array([m.log_mass for m in modes])
         fit = Draws.weighted(
             density,
             np.vstack([mode.w + mode.curvature.draw(z) for mode in modes]),
             np.repeat(masses, len(z)),
             method=self.name,
-            warnings=warnings,
+            doubts=doubts,
             log_evidence=evidence.known(density, float(log_sum_exp(masses)), search.modes[search.shares.argmax()]),
             diagnostics={"modes": len(modes)},
         )

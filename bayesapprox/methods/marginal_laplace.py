@@ -9,7 +9,8 @@ from scipy.special import ndtri
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotConverged, OutOfEvaluations
 from bayesapprox.core.wording import either, option
-from bayesapprox.fits.approximation import Approximation, Draws
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.draws import Draws
 from bayesapprox.inference.latent import corrections
 from bayesapprox.inference.latent.integrate import LEVELS, Integrated, Sample, integrate, sample
 from bayesapprox.inference.latent.marginal import Marginal

@@ -12,7 +12,8 @@ from bayesapprox.core.calls import check_workers, shared
 from bayesapprox.core.density import Density
 from bayesapprox.core.waiting import announced
 from bayesapprox.core.wording import either, option
-from bayesapprox.fits.approximation import Approximation, Draws, Evidence
+from bayesapprox.fits.approximation import Approximation, Evidence
+from bayesapprox.fits.draws import Draws
 from bayesapprox.inference.groups import refuse_ensembles
 from bayesapprox.inference.mcmc import route
 from bayesapprox.inference.mcmc.chains import Chains

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 from bayesapprox.core.capabilities import HasPrior, Optimum, Solvable
 from bayesapprox.core.density import Density
+from bayesapprox.core.doubts import Cause, because
 from bayesapprox.core.errors import NotApplicable
-from bayesapprox.fits.approximation import Approximation, Point
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.draws import Point
 from bayesapprox.inference.groups import has_groups
 from bayesapprox.inference.groups.optimum import marginal_optimum
 from bayesapprox.inference.optimise.climb import is_large
@@ -27,7 +29,7 @@ class MAP:
         if has_groups(density):
             return _marginal(density, self.name, with_prior=True)
         w, warnings = _optimum(density, seed, likelihood=False)
-        return Point(density, w[None, None], None, warnings=warnings, method=self.name)
+        return Point(density, w[None, None], None, doubts=because(Cause.OPTIMUM, warnings), method=self.name)
 
 
 @dataclass(frozen=True)
@@ -44,12 +46,13 @@ class MLE:
             return _marginal(density, self.name, with_prior=False)
         w, warnings = _optimum(density.without_prior(), seed, likelihood=True)
         caveat = density.model.mle_caveat if isinstance(density, Predicts) else None
-        return Point(density, w[None, None], None, warnings=filter(None, [*warnings, caveat]), method=self.name)
+        doubts = because(Cause.OPTIMUM, [*warnings, caveat])
+        return Point(density, w[None, None], None, doubts=doubts, method=self.name)
 
 
 def _marginal(density: Density, name: str, with_prior: bool) -> Point:
     w, warnings = marginal_optimum(density, with_prior)
-    return Point(density.declared, w[None, None], None, warnings=warnings, method=name)
+    return Point(density.declared, w[None, None], None, doubts=because(Cause.OPTIMUM, warnings), method=name)
 
 
 def _optimum(density: Density, seed: Seed, likelihood: bool) -> Optimum:

@@ -15,7 +15,8 @@ from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.core.mode import Mode
 from bayesapprox.core.wording import either
-from bayesapprox.fits.approximation import Approximation, Draws
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.draws import Draws
 from bayesapprox.methods import check, evidence, expansion
 from bayesapprox.methods.base import working
 from bayesapprox.numerics.arrays import Array, Seed, generator
@@ -44,7 +45,7 @@ class Taylor:
 
     def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
         density, rng = working(posterior).unconstrained(), generator(seed)
-        mode, warnings = expansion.smooth_mode(density, rng, _MOST_WEIGHTS)
+        mode, doubts = expansion.smooth_mode(density, rng, _MOST_WEIGHTS)
         z = normal_nodes(len(mode.w))
         omega = self.correction(*_terms(density, mode, z[: len(z) // 2], self._step(density, mode, z[:8])))
         if not np.isfinite(omega).all() or not omega.any():
@@ -52,7 +53,7 @@ class Taylor:
         log_evidence = evidence.known(density, mode.log_mass + np.log(omega.mean()), mode)
         points = mode.w + mode.curvature.draw(z)
         weights = omega / omega.sum()
-        fit = Draws.shuffled(density, points, weights, method=self.name, warnings=warnings, log_evidence=log_evidence)
+        fit = Draws.shuffled(density, points, weights, method=self.name, doubts=doubts, log_evidence=log_evidence)
         return check.check_at_mode(fit, density, mode, rng) if self.diagnose else fit
 
     def correction(self, third: Array, fourth: Array) -> Array:

@@ -6,11 +6,13 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 
 from bayesapprox.core.density import Density
+from bayesapprox.core.doubts import Cause, Doubt
 from bayesapprox.core.errors import NoMode, NotApplicable, NotConverged
 from bayesapprox.core.mode import Mode
 from bayesapprox.core.waiting import announced
 from bayesapprox.core.wording import COMPARING
-from bayesapprox.fits.approximation import Approximation, Gaussian
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.gaussian import Gaussian
 from bayesapprox.inference.optimise import elbo
 from bayesapprox.inference.optimise.mode import find_mode
 from bayesapprox.methods import check, evidence
@@ -76,24 +78,26 @@ class Variational:
             return _checked(fit, density, found, rough, rng, spent=density.meter.spent - spent)
 
     def _gaussian(self, density: Density, found: elbo.Solution, rough: elbo.Rough) -> Gaussian:
-        warnings = []
+        doubts = []
         if not found.gradient < UNFINISHED:
-            warnings.append(f"The variational fit has not converged: the gradient is still {found.gradient:.2g}.")
+            unfinished = f"The variational fit has not converged: the gradient is still {found.gradient:.2g}."
+            doubts.append(Doubt(Cause.OPTIMUM, unfinished))
         weight, ratio = _narrowest(found, rough)
         if ratio < _NARROW:
             wider = "full-vi" if len(found.centre) <= MOST_FOR_FULL else "low-rank-vi, or a higher rank"
             advice = "" if COMPARING.get() else f" Use {wider}."
-            warnings.append(
+            narrow = (
                 f"The weights are correlated in a way that this fit cannot hold: its sd of {density.names[weight]} is "
                 f"about {ratio:.2g} of the posterior's.{advice}"
             )
+            doubts.append(Doubt(Cause.INACCURATE, narrow))
         place = Mode(found.centre, density.values(found.centre[None])[0], found.curvature, "slice")
         return Gaussian(
             density,
             found.centre,
             found.curvature,
             method=self.name,
-            warnings=warnings,
+            doubts=doubts,
             diagnostics={"elbo_gradient": found.gradient, "sd_ratio": ratio},
             log_evidence=evidence.known(density, found.elbo, place),
         )

@@ -10,7 +10,7 @@ from scipy import special
 
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.numerics.arrays import Array, blocks
-from bayesapprox.numerics.draws import quantiles, resample
+from bayesapprox.numerics.draws import quantiles, resample_in_any_order
 from bayesapprox.numerics.partition.line import single
 
 _NO_SUMMARY = "y is a vector here, so it has no one mean or interval. Use log_prob or sample."
@@ -66,20 +66,14 @@ class Distribution(ABC):
 
     def mixed_sample(self, weights: Array, count: int, rng: np.random.Generator) -> Array:
         """Stratified draws (count, m) from the mixture, for its marginals only. `count` is a power of two."""
-        components = _pick(weights, min(count, self.sampled_components), rng)
+        components = resample_in_any_order(weights, min(count, self.sampled_components), rng)
         levels = ((np.arange(count) + 0.5) / count).reshape(-1, len(components), 1)
         return self.sample(components, levels, rng).reshape(count, -1)
 
 
-def _pick(weights: Array, count: int, rng: np.random.Generator) -> Array:
-    # Every eighth Sobol node lies in a small part of the space, so they are shuffled before some are picked.
-    order = rng.permutation(len(weights))
-    return order[resample(weights[order], count, rng)]
-
-
 def few_components(weights: Array, count: int = 64) -> tuple[Array, Array]:
     """The places and weights of a small sample of components, for when each costs an integral."""
-    return _pick(weights, count, np.random.default_rng(0)), np.full(count, 1 / count)
+    return resample_in_any_order(weights, count, np.random.default_rng(0)), np.full(count, 1 / count)
 
 
 class Categorical(Distribution):

@@ -8,7 +8,7 @@ import pandas as pd
 from bayesapprox.comparison.display import TextTable, has_width, leading, quantity_verdicts
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.comparison.scores import Scores
-from bayesapprox.fits.approximation import Point
+from bayesapprox.fits.draws import Point
 from bayesapprox.report.estimates import Estimates
 from bayesapprox.tables.posterior import TablePosterior
 from bayesapprox.tables.prior_remarks import prior_remarks

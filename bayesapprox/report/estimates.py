@@ -9,7 +9,8 @@ import pandas as pd
 from bayesapprox.comparison.display import TextTable, alike, percent
 from bayesapprox.comparison.model_check import ModelCheck, check_model
 from bayesapprox.core.errors import NotApplicable
-from bayesapprox.fits.approximation import Approximation, Point
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.draws import Point
 from bayesapprox.report.remedies import remedy
 from bayesapprox.tables.coefficients import coefficients, group_effects, ratios
 from bayesapprox.tables.design.formula import parse_call

@@ -10,7 +10,8 @@ import xarray as xr
 
 from bayesapprox.core.density import Density
 from bayesapprox.core.space import Space
-from bayesapprox.fits.approximation import Approximation, Draws, Point
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.draws import Draws, Point
 from bayesapprox.models.supports import Classes, Counts
 from bayesapprox.numerics.arrays import Array, blocks
 from bayesapprox.posteriors.bridge import Bridged, Pointwise

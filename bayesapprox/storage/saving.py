@@ -12,8 +12,10 @@ from bayesapprox.comparison.result import Comparison
 from bayesapprox.comparison.rounds import Round
 from bayesapprox.core.capabilities import log_prior_mass
 from bayesapprox.core.density import Density
-from bayesapprox.fits.approximation import Approximation, Evidence, Gaussian, Point
+from bayesapprox.fits.approximation import Approximation, Evidence
 from bayesapprox.fits.conjugate import ExactFamily
+from bayesapprox.fits.draws import Point
+from bayesapprox.fits.gaussian import Gaussian
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.posteriors.networks import is_too_large
 from bayesapprox.posteriors.posterior import Posterior

@@ -12,8 +12,11 @@ from bayesapprox import models
 from bayesapprox.comparison.metrics.base import Measurement
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.comparison.rounds import Cell, Round
-from bayesapprox.fits.approximation import Draws, Evidence, Gaussian, Independent, Point
+from bayesapprox.core.doubts import Doubt
+from bayesapprox.fits.approximation import Evidence
 from bayesapprox.fits.conjugate import ExactFamily, GaussianGivenNoise, NormalGamma
+from bayesapprox.fits.draws import Draws, Independent, Point
+from bayesapprox.fits.gaussian import Gaussian
 from bayesapprox.fits.linearised import Linearised
 from bayesapprox.fits.predictions import Predictions
 from bayesapprox.methods.ensemble import Optima
@@ -24,7 +27,7 @@ from bayesapprox.numerics.curvature import BlockDiagonal, Dense, Kronecker, LowR
 
 VERSION = 2
 
-_FIT = "method warnings diagnostics exact sampler verdict note"
+_FIT = "method doubts diagnostics exact sampler verdict note"
 #: A fit or a comparison is also given its posterior, which the file holds once.
 RECORDS: dict[str, tuple[type, str]] = {
     "point": (Point, f"{_FIT} chains weights"),
@@ -45,6 +48,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "low-rank": (LowRank, "scale basis stretch"),
     "kronecker": (Kronecker, "left right scale"),
     "block-diagonal": (BlockDiagonal, "size places parts"),
+    "doubt": (Doubt, "cause message weights_only height"),
     "evidence": (Evidence, "value se note"),
     "comparison": (Comparison, "rounds metric tolerance inputs judged seed level places targets"),
     "round": (

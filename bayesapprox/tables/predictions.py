@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from bayesapprox.core.density import Density
-from bayesapprox.fits.approximation import Approximation, Point
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.draws import Point
 from bayesapprox.models.supports import Classes
 from bayesapprox.numerics.arrays import fraction
 from bayesapprox.posteriors.predicts import Predicts

@@ -4,7 +4,8 @@ import re
 
 from bayesapprox.core.wording import option
 from bayesapprox.fits import sensitivity
-from bayesapprox.fits.approximation import Approximation, Point
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.draws import Point
 from bayesapprox.fits.quantities import Quantities
 from bayesapprox.tables.coefficients import coefficient_names
 from bayesapprox.tables.posterior import TablePosterior

@@ -10,7 +10,7 @@ from scipy import linalg
 from scipy.special import softmax
 
 import bayesapprox as ba
-from bayesapprox.fits.approximation import Gaussian
+from bayesapprox.fits.gaussian import Gaussian
 from bayesapprox.numerics.curvature import Kronecker
 
 rng = np.random.default_rng(0)

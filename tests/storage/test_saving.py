@@ -183,7 +183,7 @@ def test_the_schema_lists_every_field(name):
         inherited = [ba.Approximation] * issubclass(kind, ba.Approximation)
         needed = {each for part in [kind, *inherited] for each in inspect.signature(part).parameters}
     worked_out = {"family"} if name == "exact-family" else set()
-    assert set(fields.split()) == needed - {"density", "posterior", "labels", "log_evidence"} - worked_out
+    assert set(fields.split()) == needed - {"density", "posterior", "labels", "log_evidence", "warnings"} - worked_out
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,9 @@ from scipy.special import ndtri
 
 from bayesapprox.comparison.metrics.base import Distance, Measurement, Metric, largest, misfit, or_constant
 from bayesapprox.core import policy
-from bayesapprox.fits.approximation import Approximation, Gaussian, Point
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.draws import Point
+from bayesapprox.fits.gaussian import Gaussian
 from bayesapprox.fits.quantities import Quantities, central
 from bayesapprox.numerics.arrays import Array
 

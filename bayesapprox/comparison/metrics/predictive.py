@@ -6,7 +6,8 @@ import numpy as np
 
 from bayesapprox.comparison.metrics.base import Distance, Metric, Subject, cells, largest, misfit
 from bayesapprox.comparison.references.base import Reference
-from bayesapprox.fits.approximation import Approximation, Draws
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.draws import Draws
 from bayesapprox.fits.predictive import Mixture, Predictive
 from bayesapprox.models.inputs import Rows
 from bayesapprox.models.supports import Classes, Counts

@@ -6,7 +6,9 @@ import numpy as np
 
 from bayesapprox.comparison.metrics.base import Distance, Metric, cells, misfit, or_constant
 from bayesapprox.core import policy
-from bayesapprox.fits.approximation import Approximation, Draws, Gaussian
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.draws import Draws
+from bayesapprox.fits.gaussian import Gaussian
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.draws import DENSE_LIMIT
 

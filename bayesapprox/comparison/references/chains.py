@@ -7,7 +7,7 @@ import numpy as np
 from bayesapprox.comparison.references.base import Rung
 from bayesapprox.core import policy
 from bayesapprox.core.doubts import Cause, Doubt
-from bayesapprox.fits.approximation import Draws
+from bayesapprox.fits.draws import Draws
 from bayesapprox.inference.mcmc.chains import Chains, Mixing
 from bayesapprox.inference.mcmc.kernel import Kernel
 from bayesapprox.inference.mcmc.sampler import Judged, Sampler

@@ -7,7 +7,8 @@ from bayesapprox.comparison.stationarity import contradiction
 from bayesapprox.core.density import Density
 from bayesapprox.core.doubts import Cause, Doubt
 from bayesapprox.core.policy import GIVEN_ESS, GIVEN_R_HAT, REPLICATES
-from bayesapprox.fits.approximation import Approximation, Draws
+from bayesapprox.fits.approximation import Approximation
+from bayesapprox.fits.draws import Draws
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.diagnostics import mixing
 

@@ -6,7 +6,7 @@ from bayesapprox.comparison.references.base import Rung
 from bayesapprox.core import policy
 from bayesapprox.core.doubts import Cause, Doubt
 from bayesapprox.core.errors import NotConverged
-from bayesapprox.fits.approximation import Draws
+from bayesapprox.fits.draws import Draws
 from bayesapprox.inference.importance.sampler import are_reliable, piloted
 from bayesapprox.inference.probes.search import ModeSearch
 

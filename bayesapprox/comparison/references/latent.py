@@ -13,7 +13,7 @@ from bayesapprox.core.density import Density
 from bayesapprox.core.doubts import Cause, Doubt
 from bayesapprox.core.errors import NotApplicable, NotConverged
 from bayesapprox.core.wording import option
-from bayesapprox.fits.approximation import Draws
+from bayesapprox.fits.draws import Draws
 from bayesapprox.inference.importance.sampler import are_reliable
 from bayesapprox.inference.latent.frames import Frames
 from bayesapprox.inference.latent.integrate import Integrated, integrate

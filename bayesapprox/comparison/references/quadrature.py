@@ -15,7 +15,7 @@ from bayesapprox.comparison.references.base import Rung
 from bayesapprox.core import policy
 from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotConverged
-from bayesapprox.fits.approximation import Draws
+from bayesapprox.fits.draws import Draws
 from bayesapprox.inference.probes.search import ModeSearch
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.draws import log_sum_exp
