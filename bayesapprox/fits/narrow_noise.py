@@ -64,4 +64,5 @@ def _log_mixed(log_densities: Array, parts: Array) -> Array:
 
 def _skewness(values: Array, weights: Array) -> Array:
     centred = values - weights @ values
-    return np.abs(weights @ centred**3) / (weights @ centred**2) ** 1.5
+    squares = np.square(centred)
+    return np.abs(weights @ (squares * centred)) / (weights @ squares) ** 1.5

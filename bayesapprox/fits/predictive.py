@@ -247,12 +247,13 @@ class Predictive:
         """The log density or log probability of y (m,) at each row: (m,). With one row, y may be any length."""
         y = self._model.read_targets(y, "y")
         self._model.support.check(y)
-        if len(self) == 1 and len(y) > 1:
-            return Predictive(self._fit, self._rows[np.zeros(len(y), int)]).log_prob(y)
-        if len(y) not in (1, len(self)):
+        if len(self) == 1:
+            targets = y[:, None]
+        elif len(y) in (1, len(self)):
+            targets = np.broadcast_to(y, (1, len(self), *y.shape[1:]))
+        else:
             raise ValueError(f"y must have one value for each of the {len(self)} rows predicted, but has {len(y)}.")
-        targets = np.broadcast_to(y, (len(self), *y.shape[1:]))
-        return self.log_densities(targets[None], lambda mixture, y: mixture.log_prob(y[0])[None])[0, 0]
+        return self.log_densities(targets, lambda mixture, y: np.array([mixture.log_prob(at) for at in y]))[0].ravel()
 
     def log_densities(self, y: Array, plain: Callable[[Mixture, Array], Array]) -> Array:
         """At several y a row, (g, m): the log density, and then the same from each half of the nodes, (3, g, m).
