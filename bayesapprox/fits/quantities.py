@@ -22,13 +22,27 @@ _FEW_POINTS = 32
 _MOST_DRAWS, _FEWEST_DRAWS, _MOST_NUMBERS = 2**15, 2**12, 2**22
 
 
+class _Watched(dict[str, Array]):
+    """Read-only views of some variables. It adds each name that is looked up to a set."""
+
+    def __init__(self, variables: Mapping[str, Array], looked_up: set[str]) -> None:
+        super().__init__({name: np.broadcast_to(values, values.shape) for name, values in variables.items()})
+        self._looked_up = looked_up
+
+    def __getitem__(self, name: str) -> Array:
+        values = super().__getitem__(name)
+        self._looked_up.add(name)
+        return values
+
+
 class Quantities:
     """The user's quantities, tried at once so that a fault shows before any sampling. None stands for the main ones.
 
     `names` has an entry for each element of each, and `events` says which of those are true or false.
     """
 
-    def __init__(self, posterior: Density, given: QuantitiesGiven | None = None) -> None:
+    def __init__(self, posterior: Density, given: QuantitiesGiven | None = None, *, may_be_nan: bool = False) -> None:
+        self._may_be_nan = may_be_nan
         self.posterior = posterior.declared.unmetered()
         free = posterior.declared.unconstrained()
         jitter = np.random.default_rng(0).normal(0, 0.01, (_PROBES, len(free.space)))
@@ -38,7 +52,9 @@ class Quantities:
         self.given = _by_name(list(main) if given is None else given)
         self._only_main = all(isinstance(each, str) and each in main for each in self.given.values())
         variables = main if self._only_main else self.posterior.variables(W)
+        self._looked_up: set[str] = set()
         found = {name: self._one(name, variables, W) for name in self.given}
+        self._needed = self._variables_needed(variables, W, found)
         self._shapes = {name: values.shape[1:] for name, values in found.items()}
         self.names = tuple(each for name, shape in self._shapes.items() for each in self._elements(name, shape))
         self.events = np.concatenate([np.full(values[0].size, values.dtype == bool) for values in found.values()])
@@ -53,10 +69,22 @@ class Quantities:
         """Those beyond the main ones may be costly, as Stan's generated quantities are."""
         if self._only_main:
             return self.posterior.main_variables(W)
-        names = [each for each in self.given.values() if isinstance(each, str)]
-        if len(names) == len(self.given):
-            return self.posterior.named_variables(W, names)
-        return self.posterior.variables(W)
+        if self._needed is None:
+            return self.posterior.variables(W)
+        return self.posterior.named_variables(W, self._needed)
+
+    def _variables_needed(self, variables: dict[str, Array], W: Array, found: dict[str, Array]) -> list[str] | None:
+        """The names that the quantities look up at the weights W, or None if those alone do not give what was `found`.
+
+        A function that goes through all the variables, say, looks none up by name.
+        """
+        looked_up = {each for each in self.given.values() if isinstance(each, str)} | self._looked_up
+        fewer = {name: values for name, values in variables.items() if name in looked_up}
+        try:
+            same = all(np.array_equal(self._one(name, fewer, W), found[name], equal_nan=True) for name in found)
+        except ValueError:
+            return None
+        return list(fewer) if same else None
 
     @cached_property
     def random(self) -> bool:
@@ -116,9 +144,7 @@ class Quantities:
             return W[:, self.posterior.names.index(function)]
         try:
             with np.errstate(all="ignore"):
-                values = np.asanyarray(
-                    function({key: np.broadcast_to(each, each.shape) for key, each in variables.items()})
-                )
+                values = np.asanyarray(function(_Watched(variables, self._looked_up)))
         except KeyError as error:
             return _unknown(name, error.args[0] if error.args else "", variables)
         except Exception as error:
@@ -137,7 +163,8 @@ class Quantities:
     def __call__(self, W: Array) -> Array:
         """At weights (k, d): (k, len(names))."""
         table = self._table(W)
-        for draw, column in np.argwhere(np.isnan(table))[:1]:
+        if not self._may_be_nan and np.isnan(table).any():
+            draw, column = np.argwhere(np.isnan(table))[0]
             raise ValueError(
                 f"The quantity {self.names[column]!r} is NaN on {np.isnan(table[:, column]).sum():,} of {len(W):,} "
                 f"draws, such as w = {show(W[draw], self.posterior.names)}. Define it there, or declare bounds."
@@ -159,7 +186,7 @@ class Quantities:
         """Over weighted points: `mean`, `sd`, and the `low` and `high` ends of the central interval."""
         values, weights = self.tabulated(points, weights)
         mean = weights @ values
-        low, _, high = central(values, weights, level)
+        low, _, high = np.where(np.isnan(values).any(0), np.nan, central(values, weights, level))
         return {"mean": mean, "sd": np.sqrt(weights @ np.square(values - mean)), "low": low, "high": high}
 
 

@@ -8,6 +8,7 @@ from pytest import approx
 from scipy import special, stats
 
 import bayesapprox as ba
+from bayesapprox.fits.quantities import Quantities
 
 ENDS = [0.05, 0.5, 0.95]
 
@@ -157,3 +158,23 @@ def test_an_event_given_as_numbers_that_the_reference_never_meets():
 def test_an_infinite_or_masked_quantity_is_never_ok(quantity, said):
     row = shifted_against_a_normal(quantity)
     assert row.verdict == "unsure" and said in row.note and "'mine'" in row.note
+
+
+def test_a_function_gets_only_the_costly_variables_that_it_reads():
+    class Deriving(ba.LogDensity):
+        def variables(self, W):
+            return self.named_variables(W, ["double", "costly"])
+
+        def named_variables(self, W, names):
+            computed.extend(names)
+            return self.space.split(W) | {name: 2 * W[:, 0] for name in ("double", "costly") if name in names}
+
+    computed = []
+    fit = ba.Approximation.from_gaussian(Deriving(lambda w: -w @ w / 2, [0.0]), [1.0], [[1.0]])
+    quantities = Quantities(fit.posterior, {"q": lambda v: v["double"] + 1})
+    computed.clear()
+    assert quantities(np.array([[3.0]])) == 7
+    assert computed == ["double"]
+
+    every = Quantities(fit.posterior, {"q": lambda v: sum(each.reshape(len(each)) for each in v.values())})
+    assert every(np.array([[3.0]])) == 15
