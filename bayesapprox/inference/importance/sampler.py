@@ -99,15 +99,18 @@ class WeightedPoints:
         return self.ess / len(self)
 
 
-def are_reliable(log_weights: Array) -> bool:
-    """Whether weights (replicates, …) have a tail light enough for the replicates' scatter to be the error."""
+def are_reliable(log_weights: Array, bound: float = policy.BOUNDED_WEIGHT) -> bool:
+    """Whether weights (replicates, …) have a tail light enough for the replicates' scatter to be the error.
+
+    The shape of the tail does not matter if no weight is more than `bound` times their mean.
+    """
     if not np.isfinite(log_weights.reshape(len(log_weights), -1).max(1)).all():
         return False
     weights = normalise(log_weights.ravel())[0]
     heaviest = weights.max()
     if heaviest / (weights @ weights) > policy.MOST_DRAWS_IN_A_POINT:
         return False
-    is_bounded = heaviest * len(weights) <= policy.BOUNDED_WEIGHT
+    is_bounded = heaviest * len(weights) <= bound
     return bool(is_bounded or pareto_smooth(log_weights.ravel())[1] <= policy.MOST_PARETO_K)
 
 
