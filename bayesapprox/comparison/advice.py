@@ -43,12 +43,21 @@ def advise(done: Round, plan: Plan, distance: Distance, density: Density) -> Non
     if plan.for_estimates:  # the rest takes further fits, which one of many data sets is not worth
         return
     if not distance.reference.doubt:
-        _try_families(off, Trials(done.cells, plan, distance, density))
-        _try_bounds(off, plan, distance, density)
+        worth_curing = [cell for cell in off if not _is_outdone(cell, done.cells)]
+        _try_families(worth_curing, Trials(done.cells, plan, distance, density))
+        _try_bounds(worth_curing, plan, distance, density)
     if isinstance(distance, IntervalDistance):
         done.remarks = _prior_remarks(distance, density)
     elif plan.metric.place == "input":
         _look_beyond(done, plan, distance, density)
+
+
+def _is_outdone(cell: Cell, cells: list[Cell]) -> bool:
+    """Whether a method that is ok cost no more, so that a cure for this one would be of no use.
+
+    The cost of a fit that was made elsewhere is NaN, so such a fit is never outdone, and outdoes none.
+    """
+    return any(other.verdict == "ok" and other.evaluations <= cell.evaluations for other in cells)
 
 
 def _where_ok(done: Round, cell: Cell, plan: Plan) -> str:
@@ -106,7 +115,7 @@ def _prior_remarks(distance: IntervalDistance, density: Density) -> list[str]:
     if not (few and isinstance(density, HasPrior)) or distance.reference.doubt:
         return []
     W = distance.reference.fit.sample(4000 if density.batched else 1000)
-    return sensitivity.remarks(quantities, W)
+    return list(map(str, sensitivity.remarks(quantities, W)))
 
 
 def _look_beyond(done: Round, plan: Plan, distance: Distance, density: Density) -> None:

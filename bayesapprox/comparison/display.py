@@ -58,6 +58,12 @@ class TextTable(NamedTuple):
         return f'<div class="panel"><h3>{html.escape(self.title)}</h3>{table}{notes}</div>'
 
 
+def for_a_notebook(opening: str, tables: Iterable[TextTable]) -> str:
+    """HTML in which a label's dollar signs are not taken for mathematics."""
+    body = "".join(table.html() for table in tables)
+    return f'<div class="tex2jax_ignore mathjax_ignore"><p>{html.escape(opening)}</p>{body}</div>'
+
+
 def paragraphs(sentences: Iterable[str], indent: str = "  ") -> str:
     """Each on its own lines, wrapped to the terminal."""
     width = max(40, min(100, shutil.get_terminal_size((100, 24)).columns))

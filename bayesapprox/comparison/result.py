@@ -1,6 +1,5 @@
 """A finished comparison: its table, the fits behind it, and what it recommends."""
 
-import html
 from collections.abc import Sequence
 from functools import cached_property
 from os import PathLike
@@ -179,8 +178,7 @@ class Comparison(Rounds):
         return [*display.verdicts(self), *filter(None, [quantities])]
 
     def _repr_html_(self) -> str:
-        tables = "".join(table.html() for table in self._tables())
-        return f'<div class="tex2jax_ignore mathjax_ignore"><p>{html.escape(self.recommendation)}</p>{tables}</div>'
+        return display.for_a_notebook(self.recommendation, self._tables())
 
 
 def record(done: Round, cell: Cell, metric: str, tolerance: float) -> dict[str, Any]:

@@ -21,7 +21,7 @@ from bayesapprox.methods.base import Method, working
 from bayesapprox.methods.closed_form import ClosedForm
 from bayesapprox.models.inputs import Rows
 from bayesapprox.numerics.arrays import Array, generator, one_of, whole
-from bayesapprox.numerics.draws import normalise
+from bayesapprox.numerics.draws import effective_size, normalise
 from bayesapprox.posteriors.networks import is_too_large
 from bayesapprox.posteriors.predicts import Predicts
 
@@ -208,7 +208,8 @@ def _safebayes(posterior: Predicts, method: Method, seed: int) -> _Point:
         if fit is None:
             fit = method.fit(posterior.on_expanded(rows[:i]), seed)
             W, weights = fit.nodes
-            log_weights, effective = np.log(weights), 1 / (weights @ weights)
+            log_weights = np.log(weights)
+            effective = effective_size(weights)
             notes = notes or [f"On the first {i} rows: {warning}" for warning in fit.warnings[:1]]
         log_prob = fit.distributions(W, posterior.rows[row]).log_prob(posterior.y[row])[:, 0]
         terms.append(weights @ log_prob)
@@ -216,7 +217,7 @@ def _safebayes(posterior: Predicts, method: Method, seed: int) -> _Point:
             variance += weights @ (log_prob - terms[-1]) ** 2 / fit.diagnostics["ess"] * effective * (weights @ weights)
         log_weights = log_weights + posterior.beta * log_prob
         weights = normalise(log_weights)[0]
-        if method.name == "closed-form" or len(W) == 1 or not 1 / (weights @ weights) > effective / 2:
+        if method.name == "closed-form" or len(W) == 1 or not effective_size(weights) > effective / 2:
             fit = None
     return _Point(terms + posterior.log_jacobian(posterior.y[rows[first:]]), float(np.sqrt(variance)), notes)
 

@@ -235,7 +235,7 @@ class Approximation(ABC):
         central interval at `level`. The mean of a true-or-false quantity is its probability."""
         import pandas as pd
 
-        low, high = self.quantiles(0.5 + np.array([-0.5, 0.5]) * fraction(level, "level"))
+        low, high = self.quantiles(weighted.central_levels(fraction(level, "level"))[::2])
         table = pd.DataFrame({"mean": self.mean, "sd": self.sd(), "low": low, "high": high}, self.posterior.names)
         if quantities is not None:
             derived = Quantities(self.posterior, quantities)

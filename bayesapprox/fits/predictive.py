@@ -16,6 +16,7 @@ from bayesapprox.models.inputs import Rows
 from bayesapprox.models.supports import Classes, Counts
 from bayesapprox.numerics import draws
 from bayesapprox.numerics.arrays import Array, Seed, blocks, fraction, generator, whole
+from bayesapprox.numerics.draws import central_levels
 
 _DRAWS = 8192  # where quantiles must be read off a sample
 _LEAST_FOR_A_SPREAD = 20  # components; fewer are a few points, and stand for no smooth distribution
@@ -309,7 +310,8 @@ class Predictive:
 
     def mean_interval(self, level: float = 0.9) -> tuple[Array, Array]:
         """The central interval for the curve itself, or for P(y = 1): each (m,). With more classes, (m, classes)."""
-        levels, support = 0.5 + np.array([-0.5, 0.5]) * fraction(level, "level"), self._model.support
+        levels = central_levels(fraction(level, "level"))[::2]
+        support = self._model.support
         by_class = isinstance(support, Classes) and support.k > 2
         low, high = self.gather(lambda mixture, _: mixture.curve_quantiles(levels, by_class))
         return low.T, high.T

@@ -192,7 +192,12 @@ class Quantities:
 
 def central(values: Array, weights: Array, level: float) -> Array:
     """The low end, the median and the high end (3, m) of the central intervals of weighted values (k, m)."""
-    return draws.quantiles(np.clip(values, -1e300, 1e300), weights, 0.5 + np.array([-0.5, 0, 0.5]) * level)
+    return draws.quantiles(np.clip(values, -1e300, 1e300), weights, draws.central_levels(level))
+
+
+def central_or_probability(values: Array, weights: Array, level: float, events: Array) -> Array:
+    """As `central`, but each of the `events` (m,) has its probability in all three rows."""
+    return np.where(events, weights @ (np.abs(values) > 1e-9), central(values, weights, level))
 
 
 def _by_name(given: Any) -> dict[str, Any]:

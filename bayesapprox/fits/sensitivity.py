@@ -8,6 +8,7 @@ that edge inwards, by two of the weight's sds for each unit of the power.
 """
 
 import math
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -34,10 +35,24 @@ _MOST_SUSPECTS, _PROBES = 50, 33
 _FAR_OFFSET = 3  # sds
 #: In sds of the weight: how far an edge moves for each unit of the power, and the distance over which it is smoothed.
 _EDGE_MOVES, _EDGE_SMOOTHING = 2.0, 0.25
+_MOST_NAMED = 4
 _REMARKS = {
     "prior-driven": "The prior on {} drives {}: the data say little there, so another prior would give another answer.",
     "conflict": "The prior on {} moves {}, as the data do. Check that this prior is meant.",
 }
+
+
+@dataclass(frozen=True)
+class Remark:
+    """The priors on the weights that are `blamed` move some `quantities`, with a `diagnosis` as in `power_scaling`."""
+
+    diagnosis: str
+    blamed: list[str]
+    quantities: list[str]
+
+    def __str__(self) -> str:
+        listed = (first_few(map(repr, names), _MOST_NAMED) for names in (self.blamed, self.quantities))
+        return _REMARKS[self.diagnosis].format(*listed)
 
 
 def _sensitivity(log_density: Array, values: Array) -> Array:
@@ -121,8 +136,8 @@ def _diagnosis(likelihood: Array) -> Array:
     return np.where(likelihood < SENSITIVE, "prior-driven", "conflict")
 
 
-def remarks(quantities: Quantities, W: Array) -> list[str]:
-    """Sentences on the quantities that a weight's own prior moves, which name that weight. From draws (k, d)."""
+def remarks(quantities: Quantities, W: Array) -> list[Remark]:
+    """The quantities that a weight's own prior moves, with that weight. From draws (k, d)."""
     posterior, values = _with_prior(quantities.posterior), quantities(W)
     terms = _own_priors(posterior.prior(), _without_effects(quantities.posterior, W), values)
     for weight, edge in _edges(quantities.posterior, W).items():
@@ -143,8 +158,7 @@ def remarks(quantities: Quantities, W: Array) -> list[str]:
         shares = _influence(values[:, which], each)
         blamed = weights[(shares >= shares.max(1, keepdims=True) / 2).any(0)].tolist()
         names = [quantities.names[j] for j in which]
-        listed = (first_few(map(repr, some), 4) for some in (blamed, names))
-        found.append(_REMARKS[diagnosis].format(*listed))
+        found.append(Remark(str(diagnosis), blamed, names))
     return found
 
 

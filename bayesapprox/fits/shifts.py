@@ -16,7 +16,7 @@ from bayesapprox.numerics import draws
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.posteriors.posterior import Posterior
 
-_LEVELS = np.array([0.05, 0.5, 0.95])
+_LEVELS = draws.central_levels(0.9)
 #: A quantile's change with its level, in units of the distance from the median to the nearer end, for a Gaussian.
 _SLOPES = np.sqrt(2 * np.pi) * np.exp(ndtri(_LEVELS) ** 2 / 2) / ndtri(_LEVELS[-1])
 #: The chance that noise alone makes some quantile of some quantity seem shifted.

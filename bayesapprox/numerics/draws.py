@@ -29,12 +29,17 @@ def latin_nodes(d: int, count: int, rng: np.random.Generator) -> Array:
     return z.reshape(-1, d)
 
 
-@lru_cache(maxsize=64)
-def _sobol_nodes(d: int, count: int) -> Array:
+def sobol_levels(d: int, count: int, rng: np.random.Generator | int) -> Array:
+    """Scrambled Sobol points (count, d), at the middles of their cells so that none is 0."""
     from scipy.stats import qmc
 
+    return qmc.Sobol(d, rng=rng).random(count) + 2.0**-31
+
+
+@lru_cache(maxsize=64)
+def _sobol_nodes(d: int, count: int) -> Array:
     half = max(count // 2, 1 << (4 * d - 1).bit_length())
-    z = ndtri(qmc.Sobol(d, rng=0).random(half) + 2.0**-31)
+    z = ndtri(sobol_levels(d, half, 0))
     z = np.linalg.solve(np.linalg.cholesky(z.T @ z / half), z.T).T
     nodes = np.concatenate([z, -z])
     nodes.flags.writeable = False
@@ -54,6 +59,12 @@ def normalise(log_weights: Array, axis: int = -1) -> tuple[Array, Array]:
 def log_sum_exp(values: Array, axis: int = -1) -> Array:
     """log Σ exp(values); several times faster than SciPy's on the small arrays of a sampler's step."""
     return normalise(values, axis)[1]
+
+
+def effective_size(weights: Array) -> float:
+    """Kish's effective sample size 1 / Σ w², for weights (k,) that sum to 1. It is 0 if they are all 0, or NaN."""
+    squares = weights @ weights
+    return float(1 / squares) if squares > 0 else 0.0
 
 
 def resample(weights: Array, count: int, rng: np.random.Generator) -> Array:
@@ -76,6 +87,11 @@ def moments(points: Array, weights: Array) -> tuple[Array, Array]:
     mean = weights @ points
     centred = points - mean
     return mean, (centred.T * weights) @ centred
+
+
+def central_levels(level: float) -> Array:
+    """The levels (3,) of the low end, the median and the high end of a central interval with this probability."""
+    return 0.5 + np.array([-0.5, 0, 0.5]) * level
 
 
 def quantiles(values: Array, weights: Array, levels: Array) -> Array:

@@ -1,7 +1,6 @@
 """The result of `compare_many` to netCDF and back."""
 
 import dataclasses
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -26,7 +25,7 @@ def to_bytes(result: ManyComparisons) -> bytes:
             labels = np.fromiter(map(plain, value.dataset), object, len(value))
             fields[name] = value.assign(dataset=labels)
     writer = Writer()
-    document = {"written_by": version("bayesapprox"), KEY: writer.describe(fields)}
+    document = {KEY: writer.describe(fields)}
     groups = {"estimates": _dataset(result.estimates), "shares": _dataset(result.shares)}
     return netcdf.pack(groups, document, writer.numbers)
 

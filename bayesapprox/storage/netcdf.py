@@ -5,6 +5,7 @@ import io
 import json
 import re
 import struct
+from importlib.metadata import version as installed_version
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ _WORKING_COPIES, _WORKING_BYTES = 3, 2**25
 
 
 def pack(groups: dict[str, xr.Dataset], document: Any, numbers: Array) -> bytes:
-    text = json.dumps(document)
+    text = json.dumps({"written_by": installed_version("bayesapprox"), **document})
     attrs = {"format_version": VERSION, "document": text, "sha256": _checksum(text, numbers)}
     own = xr.Dataset({"numbers": ("position", numbers)}, attrs=attrs)
     tree = xr.DataTree.from_dict({**groups, _GROUP: own})

@@ -1,6 +1,5 @@
 """Fits and comparisons to netCDF and back. The file holds data only, so loading it runs no code."""
 
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -90,9 +89,9 @@ class _FitWriter(Writer):
         self._widest: dict[tuple[float, str], Approximation] = {}
 
     def document(self, saved: Any, posterior: Density) -> dict[str, Any]:
-        parts = {"written_by": version("bayesapprox"), "contents": self.describe(saved)}
+        contents = self.describe(saved)
         space = {name: self.describe(part) for name, part in posteriors.space_record(posterior.space).items()}
-        return parts | {"space": space, "probes": self.probes(posterior)}
+        return {"contents": contents, "space": space, "probes": self.probes(posterior)}
 
     def describe(self, value: Any) -> Any:
         if not isinstance(value, Approximation):

@@ -24,7 +24,8 @@ def coefficients(fit: Approximation, level: float = 0.9) -> pd.DataFrame:
         raise ValueError(
             f"Expected a fit, such as result.best() or Laplace().fit(posterior), got {type(fit).__name__}."
         )
-    posterior, levels = fit.posterior, 0.5 + np.array([-0.5, 0.5]) * fraction(level, "level")
+    posterior = fit.posterior
+    levels = draws.central_levels(fraction(level, "level"))[::2]
     if not isinstance(posterior, TablePosterior):
         return fit.summary(level)
     points, weights = fit.nodes
@@ -54,7 +55,7 @@ def group_effects(fit: Approximation, level: float = 0.9) -> dict[str, pd.DataFr
     for name, values in fit.posterior.variables(points).items():
         if values.ndim == 2:
             (column,) = space.dims[name]
-            table = _summary(values, weights, 0.5 + np.array([-0.5, 0.5]) * level)
+            table = _summary(values, weights, draws.central_levels(level)[::2])
             tables[name] = pd.DataFrame(table, pd.Index(space.coords[column], name=column), _COLUMNS)
     return tables
 

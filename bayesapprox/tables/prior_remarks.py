@@ -1,7 +1,5 @@
 """Sentences on the coefficients of a table that the prior drives, or moves away from where the rows put them."""
 
-import re
-
 from bayesapprox.core.wording import option
 from bayesapprox.fits import sensitivity
 from bayesapprox.fits.approximation import Approximation
@@ -26,11 +24,11 @@ def prior_remarks(fit: Approximation) -> list[str]:
         names.remove("noise")  # that prior has no width for anyone to reconsider
     if len(names) > _MOST_COEFFICIENTS:
         return []
-    found = sensitivity.remarks(Quantities(posterior, names), fit.sample(_DRAWS))
-    # Each remark first names the weights whose prior is to blame, and then what that prior does.
-    blamed = " ".join(re.split(" moves | drives ", sentence)[0] for sentence in found)
-    if any(repr(slope) in blamed for slope in posterior.slopes):
-        found.append(f"{option('prior_sd')} sets the prior's width on the slopes.")
-    if posterior.encoding.groups and "'sd(" in blamed:
-        found.append(f"{option('group_sd')} sets the prior's mean of the groups' sds.")
-    return found
+    remarks = sensitivity.remarks(Quantities(posterior, names), fit.sample(_DRAWS))
+    blamed = {name for remark in remarks for name in remark.blamed}
+    sentences = list(map(str, remarks))
+    if blamed.intersection(posterior.slopes):
+        sentences.append(f"{option('prior_sd')} sets the prior's width on the slopes.")
+    if posterior.encoding.groups and any(name.startswith("sd(") for name in blamed):
+        sentences.append(f"{option('group_sd')} sets the prior's mean of the groups' sds.")
+    return sentences

@@ -225,3 +225,12 @@ def test_conventions_side_by_side_and_the_display(capsys):
 def test_bad_input_is_named(options, message):
     with pytest.raises(ValueError, match=message):
         ba.compare(ba.Posterior(ba.LeastSquares(), *regression_data()), **options)
+
+
+def test_no_cure_is_sought_for_a_method_that_a_cheaper_one_outdoes():
+    precision = np.array([[1.0, 0.9], [0.9, 1.0]])
+    posterior = ba.LogDensity(lambda w: -w @ precision @ w / 2, [0.1, 0.1], gradient=lambda w: -precision @ w)
+    alone = ba.compare(posterior, ["mean-field-vi"], 1).table
+    beside = ba.compare(posterior, ["mean-field-vi", ba.Laplace(diagnose=False)], 1).table
+    assert beside.verdict.tolist() == ["off", "ok"]
+    assert "would pass" in alone.note[0] and "would pass" not in beside.note[0]

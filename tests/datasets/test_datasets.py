@@ -1,8 +1,8 @@
 import pandas as pd
 import pytest
+from reading import read_table
 
 from bayesapprox import datasets
-from bayesapprox.tables.reading.reader import read_table
 
 
 @pytest.mark.parametrize("name", datasets.NAMES)

@@ -16,7 +16,7 @@ def test_the_prior_of_another_weight_is_named():
     posterior = ba.Posterior(ba.LeastSquares(noise=1.0), X, X @ [1, 5, 1], ba.Ridge([0.01, 2, 0.01]))
     W = ba.ClosedForm().fit(posterior).sample(4000)
     (remark,) = remarks(Quantities(posterior, ["w0"]), W)
-    assert remark.startswith("The prior on 'w1' moves 'w0'")
+    assert str(remark).startswith("The prior on 'w1' moves 'w0'")
     assert not remarks(Quantities(posterior, ["w2"]), W)
 
 

@@ -4,11 +4,11 @@ import formulaic
 import numpy as np
 import pandas as pd
 import pytest
+from reading import read_table
 
 from bayesapprox import datasets
 from bayesapprox.tables import limits
 from bayesapprox.tables.design.encoding import Encoding
-from bayesapprox.tables.reading.reader import read_table
 
 rng = np.random.default_rng(0)
 FRAME = pd.DataFrame({"x": rng.uniform(1, 9, 30), "z": rng.normal(900, 50, 30), "g": list("abc") * 10})

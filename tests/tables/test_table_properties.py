@@ -4,9 +4,9 @@ import pandas as pd
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from reading import read_table
 
 from bayesapprox.tables.design.encoding import Encoding
-from bayesapprox.tables.reading.reader import read_table
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 WORDS = st.sampled_from(["red", "New York", "Zoë", "a,b", "a;b", 'say "hi"', "route 5", "x|y"])

@@ -8,9 +8,9 @@ import openpyxl
 import pandas as pd
 import pyarrow.parquet
 import pytest
+from reading import read_table
 
 from bayesapprox.tables import limits
-from bayesapprox.tables.reading.reader import read_table
 
 TABLE = pd.DataFrame({"dose": [1.5, 2.25, 1200.0, -4.0], "age": [31.0, 45.0, 27.0, 60.0], "site": ["é", "b", "b", "é"]})
 CLEAN = TABLE.to_csv(index=False)

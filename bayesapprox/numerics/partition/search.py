@@ -19,11 +19,10 @@ _PEAKS = 6
 
 @dataclass(frozen=True)
 class Searched:
-    """log ∫exp(−f), (N,): +∞ where it diverges, NaN where it did not settle. With the panels and the tails' decay."""
+    """log ∫exp(−f), (N,): +∞ where it diverges, NaN where it did not settle. With the panels that gave it."""
 
     log_z: Array
     panels: Panels
-    exponent: Array  # (N,) exp(−f) falls like |x| to minus this power, on the heavier side
 
 
 def _peaks(f: Energies, start: Array, spread: float, discrete: bool) -> tuple[Array, Array, Array]:
@@ -87,4 +86,4 @@ def search(f: Energies, start: Array, spread: float, discrete: bool = False) -> 
     log_z = np.log(np.bincount(panels.index, panels.mass.sum(1), len(rows)) + tails.sum(1)) - least
     log_z[~settled] = np.nan
     log_z[np.isinf(tails).any(1) | (values == -np.inf).any(1)] = np.inf
-    return Searched(log_z, panels, exponent.min(1))
+    return Searched(log_z, panels)

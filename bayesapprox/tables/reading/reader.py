@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import pandas as pd
 
@@ -117,11 +117,6 @@ def with_whole_numbers(frame: pd.DataFrame) -> pd.DataFrame:
 def beside(given: pd.DataFrame, taken: Collection[str]) -> pd.DataFrame:
     """The user's columns, under names that are not `taken` by ours."""
     return given.rename(columns=lambda name: f"{name} (given)" if name in taken else name)
-
-
-def read_table(source: Source, *, text_columns: Collection[str] = (), **reading: Any) -> Table:
-    """`read_sheet`, and then its `table`."""
-    return read_sheet(source, **reading).table(text_columns)
 
 
 def read_sheet(
