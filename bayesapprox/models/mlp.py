@@ -77,9 +77,9 @@ class FullyConnected(Network):
 
     def forward(self, W: Array, X: Array) -> tuple[Array, Callable[[Array], Array]]:
         values = self._pass_forward(W, X)
-        return self._from_units(values[-1]), partial(self._pull, W, values)
+        return self._from_units(values[-1]), partial(self._backpropagate, W, values)
 
-    def _pull(self, W: Array, values: list[Array], gradients: Array) -> Array:
+    def _backpropagate(self, W: Array, values: list[Array], gradients: Array) -> Array:
         total = np.empty(W.shape, W.dtype)
         ones = np.ones(gradients.shape[2])
         for layer, below, at_units in self._pass_back(W, values, gradients):

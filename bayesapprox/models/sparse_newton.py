@@ -19,7 +19,8 @@ def minimise_with_l1(
     """The minimum (d,) of `loss`, which includes Σ l1 · |w|, with exact zeros.
 
     `gradient(w)` and `hessian(w, some)`, which is a block of it, are those of the smooth part. Each step fixes
-    the signs of the nonzero weights and of those most eager to be so, which leaves non-negative least squares.
+    the signs of the nonzero weights and of the zeros with the steepest slopes, which leaves non-negative least
+    squares.
     """
     w, damping = np.zeros(len(l1)), 1e-10
     level = loss(w)

@@ -108,7 +108,7 @@ def _plain(value: float, floor: float) -> str:
 
 
 def beta_axis(ax: Axes, betas: Any) -> None:
-    """A logarithmic x axis with its ticks at the β that were tried, unless they would crowd."""
+    """A logarithmic x axis with its ticks at the β that were tried, unless they would overlap."""
     betas = np.unique(betas)
     ax.set_xscale("log")
     pad = max((betas[-1] / betas[0]) ** 0.06, 1.1)

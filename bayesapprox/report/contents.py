@@ -5,7 +5,7 @@ from functools import cached_property
 
 import pandas as pd
 
-from bayesapprox.comparison.display import TextTable, has_width, leading, quantity_verdicts
+from bayesapprox.comparison.display import TextTable, quantity_verdicts
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.comparison.scores import Scores
 from bayesapprox.fits.draws import Point
@@ -60,18 +60,9 @@ class Contents:
         doubt = [f"The reference is in doubt, and so are these. {done.reference_note}"] * done.reference_in_doubt
         notes = doubt or list(estimates.fit.warnings)
         notes += [" ".join(self.prior_remarks)] * bool(self.prior_remarks)
-        table, left_out = estimates.surest(most) if self.table else self._leading(estimates.coefficients, most)
+        table, left_out = estimates.surest(most, None if self.table else self.result.errors().max(axis=1))
         return estimates.text_table(table, notes + [f"{left_out} {rest}".strip()] * bool(left_out))
 
     def quantity_table(self, most: int | None) -> TextTable | None:
         """The quantities that were judged, with each method's verdict on each."""
         return quantity_verdicts(self.result, self.result.places, self.result.level, most)
-
-    def _leading(self, table: pd.DataFrame, most: int | None) -> tuple[pd.DataFrame, str]:
-        """At most `most` of the weights that are not constant, and a sentence if some were left out."""
-        varying = has_width(table.low.to_numpy(), table.high.to_numpy()) | ~table.sd.to_numpy().any()
-        errors = self.result.errors().max(axis=1).reindex(table.index).astype(float).fillna(0)
-        shown = table.iloc[leading(list(table.index), errors.to_numpy(), varying, most)]
-        if len(shown) == varying.sum():
-            return shown, ""
-        return shown, f"{len(shown)} are shown, of {varying.sum():,}: the shortest variables first."

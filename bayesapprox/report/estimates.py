@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from bayesapprox.comparison.display import TextTable, alike, percent
+from bayesapprox.comparison.display import TextTable, alike, has_width, leading, percent
 from bayesapprox.comparison.model_check import ModelCheck, check_model
 from bayesapprox.core.errors import NotApplicable
 from bayesapprox.fits.approximation import Approximation
@@ -60,13 +60,29 @@ class Estimates:
         table = self.coefficients
         return (table["mean"] / table.sd.where(table.sd > 0)).abs().fillna(0)
 
-    def surest(self, most: int | None) -> tuple[pd.DataFrame, str]:
-        """At most `most` rows of `coefficients`, and a sentence if some were left out."""
+    def surest(self, most: int | None, errors: pd.Series | None = None) -> tuple[pd.DataFrame, str]:
+        """At most `most` rows of `coefficients`, and a sentence if some were left out.
+
+        A model that is not from a table may have long vectors of effects, so its shortest variables are chosen first.
+        Of equally long ones, those with the largest `errors` are chosen, or else the clearest.
+        """
+        if not self.table:
+            return self._shortest_first(most, self.clarity if errors is None else errors)
         shown, count = self.coefficients, len(self.coefficients)
         if most is not None:
             shown = shown[self.clarity.rank(method="first", ascending=False) <= most]
         which = "furthest from zero, in sds," if self.coefficients.sd.any() else "first"
         return shown, f"The {most} {which} are shown, of {count:,}." * (len(shown) < count)
+
+    def _shortest_first(self, most: int | None, priority: pd.Series) -> tuple[pd.DataFrame, str]:
+        """Constants are left out."""
+        table = self.coefficients
+        varying = has_width(table.low.to_numpy(), table.high.to_numpy()) | ~table.sd.to_numpy().any()
+        priority = priority.reindex(table.index).astype(float).fillna(0)
+        shown = table.iloc[leading(list(table.index), priority.to_numpy(), varying, most)]
+        if len(shown) == varying.sum():
+            return shown, ""
+        return shown, f"{len(shown)} are shown, of {varying.sum():,}: the shortest variables first."
 
     def text_table(self, shown: pd.DataFrame, notes: list[str]) -> TextTable:
         """Of some rows of `coefficients`."""
