@@ -187,7 +187,9 @@ class BayesianRegressor(RegressorMixin, _Linear):
         """Fit inputs (n, p) and numbers (n,). A row with a `sample_weight` of 2 counts as two rows."""
         X, y, weights = self._read(X, y, sample_weight, y_numeric=True, ensure_min_samples=2)
         offered = [name for name, each in BY_NAME.items() if each.task == "regression"]
-        kind, design, y = BY_NAME[one_of(self.model, offered, "model")], self._learn_design(X, weights), y.astype(float)
+        kind = BY_NAME[one_of(self.model, offered, "model")]
+        design = self._learn_design(X, weights)
+        y = y.astype(float)
         self.y_center_, self.y_scale_ = center_and_scale(y, weights) if np.ptp(y) else (float(y[0]), 1.0)
         y = (y - self.y_center_) / self.y_scale_
         noise = None if self.noise in (None, "learn") else positive(self.noise, "noise") / self.y_scale_

@@ -84,11 +84,13 @@ def _try_bounds(off: list[Cell], plan: Plan, distance: Distance, density: Densit
     ]
     if density.smooth or density.concave or density.space.blocks or not curable:
         return
-    cell, exact = min(curable, key=lambda cell: cell.evaluations), distance.reference.fit
+    cell = min(curable, key=lambda cell: cell.evaluations)
+    exact = distance.reference.fit
     low, middle, high = exact.quantiles(np.array([1e-4, 0.5, 1 - 1e-4]))
     # Further than this from zero, the logarithm is too straight to change anything.
     near = ~density.bounds.bounded & (np.abs(middle) < 12 * exact.sd())
-    positive, negative = near & (low > 0), near & (high < 0)
+    positive = near & (low > 0)
+    negative = near & (high < 0)
     if not (positive | negative).any():
         return
     box = Bounds(np.where(positive, 0, -np.inf), np.where(negative, 0, np.inf))
@@ -120,7 +122,8 @@ def _prior_remarks(distance: IntervalDistance, density: Density) -> list[str]:
 
 def _look_beyond(done: Round, plan: Plan, distance: Distance, density: Density) -> None:
     """A good predictive says little of rare classes, or of the weights' intervals."""
-    ranked, reference = done.ranked(), distance.reference
+    ranked = done.ranked()
+    reference = distance.reference
     if ranked and ranked[0].fit and type(distance) is ClassDistance:
         ratio = LogRatio(reference, plan.subject)
         ratio.replicates = distance.replicates  # they are the costly part

@@ -141,11 +141,13 @@ def grids(result: Rounds) -> list[TextTable]:
 
     A method that does not apply at the leading β, and was fitted at no other, has no row.
     """
-    tables, lead = [], result.round()
+    tables = []
+    lead = result.round()
     for tempering in dict.fromkeys(done.tempering for done in result.rounds):
         rounds = [done for done in result.rounds if done.tempering == tempering]
         rows = [["method", *(f"β = {fraction(done.beta)}" if is_tempered(result) else "verdict" for done in rounds)]]
-        words, leads = len(rows[0]), tempering == lead.tempering
+        words = len(rows[0])
+        leads = tempering == lead.tempering
         rows[0] += [f"error{f' at {fraction(lead.beta)}' * (len(rounds) > 1)}", "evaluations"] * leads
         for leading, *row in zip(lead.cells, *(done.cells for done in rounds), strict=True):
             if leading.verdict != "inapplicable" or any(cell.fit or cell.verdict == "failed" for cell in row):
@@ -191,7 +193,8 @@ def _cost(cell: Cell) -> list[str]:
 
 
 def _reference_cost(done: Round) -> list[str]:
-    evaluations, seconds = reference_cost(done, "evaluations"), reference_cost(done, "seconds")
+    evaluations = reference_cost(done, "evaluations")
+    seconds = reference_cost(done, "seconds")
     return [f"{evaluations:,.0f}" if evaluations >= 0 else "", f"{seconds:.3f}" if seconds >= 0 else ""]
 
 
@@ -251,7 +254,9 @@ def verdicts(result: Rounds, *, diagnostics: bool = False) -> list[TextTable]:
 
     `diagnostics` adds the figures of each method's own checks.
     """
-    lead, numbers, tables = result.round(), dict[str, int](), []
+    lead = result.round()
+    numbers = dict[str, int]()
+    tables = []
     scored = any(np.isfinite(cell.log_loss) for done in result.rounds for cell in done.cells)
 
     def marks(notes: Iterable[str]) -> str:
@@ -278,7 +283,8 @@ def verdicts(result: Rounds, *, diagnostics: bool = False) -> list[TextTable]:
 
 def notes_on(cell: Cell) -> list[str]:
     """Its notes, less a shortcut's doubts of itself once it is found ok."""
-    fit, idle = cell.fit, set[str]()
+    fit = cell.fit
+    idle = set[str]()
     checks_itself = isinstance(fit, Transformed) or (fit and "interval_error" in fit.diagnostics)
     if fit and checks_itself and cell.verdict == "ok" and np.isfinite(cell.evaluations):
         idle = {doubt.message for doubt in fit.doubts if doubt.cause is not Cause.MODEL}

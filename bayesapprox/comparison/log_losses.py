@@ -61,7 +61,8 @@ def _fits(done: Round) -> Iterator[tuple[str, Approximation, str]]:
 
 
 def _loss(fit: Approximation, rows: Rows, y: Array, note: str) -> _Loss:
-    log_prob, groups = Predictive(fit, rows).log_prob(y), _independent_groups(fit)
+    log_prob = Predictive(fit, rows).log_prob(y)
+    groups = _independent_groups(fit)
     noise = 0.0
     if (count := len(groups)) > 1:  # the jackknife
         by_group = np.array([Predictive(group, rows).log_prob(y) for group in groups])

@@ -52,9 +52,11 @@ def check_model(fit: Approximation, seed: int = 0) -> ModelCheck:
     """On the training rows, or on a sample of them."""
     if not fit.model.support.scalar:
         raise NotApplicable("The check of the model needs y to be one value a row.")
-    posterior, rng = fit.supervised, np.random.default_rng(seed)
+    posterior = fit.supervised
+    rng = np.random.default_rng(seed)
     chosen = posterior.some_rows(_MOST_ROWS)
-    y, rows = posterior.y[chosen], posterior.rows[chosen]
+    y = posterior.y[chosen]
+    rows = posterior.rows[chosen]
     distribution = fit.distributions(fit.sample(_DRAWS, rng), rows)
     if isinstance(fit.model.support, Classes):
         return _check_classes(distribution.probabilities, y, rng)
@@ -66,7 +68,8 @@ def check_model(fit: Approximation, seed: int = 0) -> ModelCheck:
     ratio = float(np.median(np.nanmean((y - mean) ** 2 / variance if counts else z**2, axis=1)))
     found = _dispersion(z, ratio, counts) or _coverage(z), _trend(z, distribution.curve(), rng)
     rank = np.arange(1, len(y) + 1)
-    expected, band = ndtri((rank - 0.375) / (len(y) + 0.25)), ndtri(betaincinv(rank, rank[::-1], _BAND))
+    expected = ndtri((rank - 0.375) / (len(y) + 0.25))
+    band = ndtri(betaincinv(rank, rank[::-1], _BAND))
     return ModelCheck(list(filter(None, found)), expected[None], np.sort(z).mean(0)[None], band[:, None])
 
 
@@ -84,7 +87,8 @@ def _normal_scores(low: Array, high: Array, rng: np.random.Generator) -> Array:
 
 
 def _dispersion(z: Array, ratio: float, pearson: bool) -> Misfit | None:
-    squares, n = (z**2).sum(1), z.shape[1]
+    squares = (z**2).sum(1)
+    n = z.shape[1]
     least = "at least " * bool(not pearson and np.abs(z).max() >= -ndtri(_TAIL) - 0.01)
     size = f"their variance about the fit is {least}{ratio:.3g} times what the model allows"
     if ratio > _VARIANCE_FACTOR and chdtrc(n, squares).mean() < _P_VALUE:
@@ -116,7 +120,8 @@ def _binned(values: Array, by: Array, rng: np.random.Generator) -> tuple[Array, 
 def _trend(z: Array, curve: Array, rng: np.random.Generator) -> Misfit | None:
     """Whether the residuals' mean depends on the prediction. They are rescaled, since their spread is checked apart."""
     sums, sizes = _binned((z - z.mean(1, keepdims=True)) / z.std(1, keepdims=True), curve, rng)
-    p, gap = chdtrc(len(sizes), (sums**2 / sizes).sum(1)).mean(), np.sqrt(np.mean((sums / sizes).mean(0) ** 2))
+    p = chdtrc(len(sizes), (sums**2 / sizes).sum(1)).mean()
+    gap = np.sqrt(np.mean((sums / sizes).mean(0) ** 2))
     if p < _P_VALUE and gap > _RESIDUAL_GAP:
         where = "too high for some rows and too low for others, depending on what it predicts"
         return Misfit("calibration", f"The model is miscalibrated: it is {where}, by about {gap:.1f} of the noise.")
@@ -131,7 +136,8 @@ def _check_classes(probabilities: Array, y: Array, rng: np.random.Generator) -> 
     predicted = (_binned(p, p, rng)[0] / sizes).clip(0, 1)
     below = np.where(happened > 0, bdtr(happened - 1, sizes, predicted), 0)
     z = _normal_scores(below, bdtr(happened, sizes, predicted), rng)
-    expected, observed = predicted.mean(0), happened.mean(0) / sizes
+    expected = predicted.mean(0)
+    observed = happened.mean(0) / sizes
     gaps = np.sqrt(np.mean((observed - expected) ** 2, axis=1))
     failed = (chdtrc(len(sizes), (z**2).sum(2)).mean(0) < _P_VALUE) & (gaps > _PROBABILITY_GAP)
     misfits = []

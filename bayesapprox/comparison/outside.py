@@ -48,8 +48,10 @@ def adopted(given: Any, posterior: Density, role: str) -> Approximation:
 
 def is_of(fit: Approximation, posterior: Density) -> bool:
     """Whether the fit was made for this density, up to a constant."""
-    own, W = fit.posterior, fit.sample(8)
-    ours, theirs = posterior.at(own.beta, tempering=own.tempering if own.beta != 1 else None).values(W), own.values(W)
+    own = fit.posterior
+    W = fit.sample(8)
+    ours = posterior.at(own.beta, tempering=own.tempering if own.beta != 1 else None).values(W)
+    theirs = own.values(W)
     possible = np.isfinite(theirs)
     # An automatic Z_E leaves a little noise in each value.
     return np.array_equal(possible, np.isfinite(ours)) and not (

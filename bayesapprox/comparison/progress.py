@@ -35,11 +35,9 @@ class _OnScreen(Reporter):
     def __init__(self, stack: ExitStack, at_once: bool) -> None:
         from rich.console import Console
 
-        self._console, self._stack, self._lines = (
-            Console(stderr=True, markup=False, highlight=False),
-            stack,
-            list[str](),
-        )
+        self._console = Console(stderr=True, markup=False, highlight=False)
+        self._stack = stack
+        self._lines = list[str]()
         self._is_live = self._console.is_terminal or self._console.is_jupyter
         self._began = self._last = time.monotonic()
         self._bar: Any = self._started_bar() if at_once and self._is_live else None
@@ -95,8 +93,12 @@ class Steps:
     """Counts the steps of a sweep, `each` to a round, and tells of each row once it is settled."""
 
     def __init__(self, tell: Reporter, each: int, rounds: int, finished: int) -> None:
-        self._tell, self._each, self._total, self._finished = tell, each, each * rounds, finished
-        self._begun, self._told = each * finished, set[tuple[float, str, str]]()
+        self._tell = tell
+        self._each = each
+        self._total = each * rounds
+        self._finished = finished
+        self._begun = each * finished
+        self._told = set[tuple[float, str, str]]()
 
     def say(self, what: str) -> None:
         self._tell(self._begun, self._total, what)

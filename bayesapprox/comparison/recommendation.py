@@ -117,7 +117,8 @@ def _next_step(done: Round, in_python: bool) -> list[str]:
 
 def _limits(result: Rounds, done: Round, cell: Cell) -> str:
     assert cell.measured
-    worst, limits = cell.measured.each.max(), []
+    worst = cell.measured.each.max()
+    limits = []
     if not result.measure.worst and worst > result.tolerance:
         limits.append(f"{worst:.2g} at the worst input")
     if "log-ratio" in done.beyond:

@@ -46,8 +46,12 @@ class Comparison(Rounds):
         targets: Array | None = None,
     ) -> None:
         self.targets = targets
-        self.posterior, self.rounds, self.metric, self.tolerance = posterior, rounds, metric, tolerance
-        self.measure, self.level = metrics.BY_NAME[metric], level
+        self.posterior = posterior
+        self.rounds = rounds
+        self.metric = metric
+        self.tolerance = tolerance
+        self.measure = metrics.BY_NAME[metric]
+        self.level = level
         self.places = tuple(posterior.names if self.measure.place == "weight" else places)
         self.inputs, self.judged, self.seed = inputs, "the weights" if self.measure.place == "weight" else judged, seed
 

@@ -64,11 +64,13 @@ def score(
             raise ValueError("Two fits come from methods of one name. Pass a dict from label to fit.")
     if not fits or not all(isinstance(fit, Approximation) for fit in fits.values()):
         raise ValueError("fits must hold at least one Approximation, such as Laplace().fit(posterior) gives.")
-    level, results = fraction(level, "level"), {}
+    level = fraction(level, "level")
+    results = {}
     prepared: dict[int, Rows] = {}
     warn_if_misaligned(X=X, y=y)
     for label, fit in fits.items():
-        targets, inputs = fit.model.read_targets(y, "y"), fit.model.inputs.parse(X, "X")
+        targets = fit.model.read_targets(y, "y")
+        inputs = fit.model.inputs.parse(X, "X")
         inputs = inputs if inputs.shape[1] else np.empty((len(targets), 0))
         if len(inputs) != len(targets):
             raise ValueError(f"y must have one value for each of the {len(inputs)} rows of X, but has {len(targets)}.")
@@ -87,14 +89,17 @@ def cross_validate(
     """
     if not isinstance(posterior, Predicts):
         raise ValueError(f"Cross-validation needs a Posterior with data, got {type(posterior).__name__}.")
-    rows, rng, level = posterior.expansion(), generator(seed), fraction(level, "level")
+    rows = posterior.expansion()
+    rng = generator(seed)
+    level = fraction(level, "level")
     n = len(rows)
     if whole(folds, "folds", least=2) > n:
         raise ValueError(f"folds must be at most the number of rows, {n}, got {folds}.")
     order = rng.permutation(n)
     if isinstance(posterior.model.support, Classes):
         order = order[np.argsort(posterior.y[rows[order]], kind="stable")]
-    parts, results = [order[k::folds] for k in range(int(folds))], {}
+    parts = [order[k::folds] for k in range(int(folds))]
+    results = {}
     for label, method in labelled(methods, posterior).items():
         found = []
         notes: list[str] = []
@@ -111,22 +116,26 @@ def cross_validate(
                 if all(key in each for each in found)
             }
         except (NotApplicable, NotConverged, ValueError) as error:
-            joined, notes = {}, [f"Fold {len(found) + 1}: {error}"]
+            joined = {}
+            notes = [f"Fold {len(found) + 1}: {error}"]
         results[label] = posterior, joined, notes
     return _summarise(results, level, f"{folds} folds of {n:,} rows")
 
 
 def _pointwise(fit: Approximation, rows: Rows, y: Array, level: float) -> dict[str, Array]:
     """Each row's share in every score."""
-    posterior, predictive = fit.supervised, Predictive(fit, rows)
+    posterior = fit.supervised
+    predictive = Predictive(fit, rows)
     log_prob = predictive.log_prob(y)
     found = {"log_loss": -log_prob - posterior.log_jacobian(y)}
     if not fit.model.support.scalar:
         return found
     if isinstance(fit.model.support, Classes):
         p = predictive.probabilities
-        right, own = 1.0 * (p.argmax(1) == y), p[np.arange(len(y)), y.astype(int)]
-        binary, likelier = p.shape[1] == 2, (p * (p > own[:, None])).sum(1)
+        right = 1.0 * (p.argmax(1) == y)
+        own = p[np.arange(len(y)), y.astype(int)]
+        binary = p.shape[1] == 2
+        likelier = (p * (p > own[:, None])).sum(1)
         found |= {"accuracy": right, "coverage": 1.0 * (likelier < level)}
         return found | {"predicted": p[:, 1] if binary else p.max(1), "observed": y if binary else right}
     levels = np.append(_LEVELS, level)
@@ -134,7 +143,8 @@ def _pointwise(fit: Approximation, rows: Rows, y: Array, level: float) -> dict[s
     inside = 1.0 * ((low <= y) & (y <= high))
     if (censored := rows.side.get("event", np.ones(len(y))) == 0).any():
         # All that is known of such a time is that it lies in the last `beyond` of the predictive's mass.
-        beyond, tail = np.exp(log_prob[censored]).clip(1e-300), (1 - levels[:, None]) / 2
+        beyond = np.exp(log_prob[censored]).clip(1e-300)
+        tail = (1 - levels[:, None]) / 2
         inside[:, censored] = (np.minimum(beyond, 1 - tail) - tail).clip(0) / beyond
     else:
         found["rmse"] = (posterior.to_target(y) - posterior.target_moments(predictive)[0]) ** 2
@@ -174,7 +184,9 @@ def _summarise(results: dict[str, tuple[Predicts, dict[str, Array], list[str]]],
     import pandas as pd
 
     scored = [found for _, found, _ in results.values() if found]
-    best, rows, curves = min(scored, key=lambda found: found["log_loss"].mean(), default={}), [], []
+    best = min(scored, key=lambda found: found["log_loss"].mean(), default={})
+    rows = []
+    curves = []
     for label, (posterior, found, notes) in results.items():
         row: dict[str, Any] = {"method": label, "beta": posterior.beta, "tempering": posterior.tempering}
         for key in ("log_loss", "accuracy", "rmse"):

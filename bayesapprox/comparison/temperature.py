@@ -110,7 +110,8 @@ def choose_beta(
         or, for the evidence or if the network is too large to sample, kronecker-laplace.
     """
     _check_validity(posterior, one_of(by, list(CRITERIA), "criterion"), y_test)
-    test, seed = held_out(posterior, X_test, y_test)[1] if by == "held-out" else None, whole(seed, "seed", least=0)
+    test = held_out(posterior, X_test, y_test)[1] if by == "held-out" else None
+    seed = whole(seed, "seed", least=0)
     chosen = _best_method(posterior, by, test[0] if test else posterior.rows) if method is None else as_method(method)
     powers = np.arange(-4, 5, 2) if isinstance(chosen, _Reference) else np.arange(-5, 6)
     grid = as_betas(posterior.beta * 2.0**powers if betas is None else betas)
@@ -198,7 +199,9 @@ def _score(posterior: Predicts, by: str, method: Method, test: Any, seed: int) -
 @np.errstate(all="ignore")
 def _safebayes(posterior: Predicts, method: Method, seed: int) -> _Point:
     """A fit is carried from row to row by reweighting, and made afresh once its weights grow uneven."""
-    rows, terms, variance = posterior.expansion(), [], 0.0
+    rows = posterior.expansion()
+    terms = []
+    variance = 0.0
     notes: list[str] = []
     first = _first_scored(posterior, rows)
     if len(rows) < first + 2:
@@ -238,7 +241,8 @@ def _first_scored(posterior: Predicts, rows: Array) -> int:
 def _table(points: dict[float, _Point], best: float, by: str, tempering: str) -> "pd.DataFrame":
     import pandas as pd
 
-    rows, top = [], points[best]
+    rows = []
+    top = points[best]
     for beta, point in points.items():
         row = {"score": point.total, "gap": np.nan, "gap_se": np.nan}
         if point.score > -np.inf:
@@ -252,7 +256,9 @@ def _table(points: dict[float, _Point], best: float, by: str, tempering: str) ->
 def _warnings(table: "pd.DataFrame", edge: str | None) -> list[str]:
     scored = table.dropna(subset="gap")
     near = scored[scored.gap > -np.maximum(1, 2 * scored.gap_se)]
-    low, high, warnings = near.beta.min(), near.beta.max(), []
+    low = near.beta.min()
+    high = near.beta.max()
+    warnings = []
     if len(scored) > 1 and (len(near) == len(scored) or high / low >= 8):
         warnings.append(
             f"The curve is flat: from β = {low:.3g} to {high:.3g} the scores are within one nat or two standard errors "

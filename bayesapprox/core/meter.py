@@ -37,7 +37,8 @@ class Meter:
     @contextmanager
     def allowing(self, count: float) -> Iterator[None]:
         """Hold the work inside the block to `count` evaluations, so that it leaves some for what follows."""
-        limit, self.limit = self.limit, min(self.limit, self.spent + count)
+        limit = self.limit
+        self.limit = min(self.limit, self.spent + count)
         try:
             yield
         finally:

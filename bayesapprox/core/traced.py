@@ -14,5 +14,6 @@ class Traced:
 
     def is_due(self) -> bool:
         """Whether to check the trace now. It says so once for each piece of work."""
-        due, self._checked = self._checked is not Traced._current, Traced._current
+        due = self._checked is not Traced._current
+        self._checked = Traced._current
         return due

@@ -37,7 +37,8 @@ def nearest_undefined(density: Density, met: Sequence[Array], points: Array, wei
         return None
     density = density.declared.unmetered()
     anchors = points[resample(weights, _ANCHORS, np.random.default_rng(0))]
-    heights, places = density.values(anchors), np.concatenate(met)
+    heights = density.values(anchors)
+    places = np.concatenate(met)
     best = anchors[heights.argmax()]
     scale = anchors.std(0) + 1e-6 * np.abs(best) + 1e-12
     # A NaN on a declared bound, such as 0 · log 0, has no region behind it.
@@ -45,13 +46,15 @@ def nearest_undefined(density: Density, met: Sequence[Array], points: Array, wei
     outside = places[np.argsort(np.square((places - best) / scale).sum(1))[:_PLACES]]
     if not len(outside):
         return None
-    inside, shown = np.tile(best, (len(outside), 1)), outside
+    inside = np.tile(best, (len(outside), 1))
+    shown = outside
     # A place may have overflowed, or lie so far out that halving would never bring it back to the mass.
     outside = np.fmin(np.fmax(outside, best - _FARTHEST * scale), best + _FARTHEST * scale)
     for _ in range(_HALVINGS):
         middle = (inside + outside) / 2
         defined = (density.evaluate(middle) < np.inf)[:, None]
-        inside, outside = np.where(defined, middle, inside), np.where(defined, outside, middle)
+        inside = np.where(defined, middle, inside)
+        outside = np.where(defined, outside, middle)
     edges = density.values(inside)
     cuts_mass = bool(edges.max() >= np.median(heights) - _NEGLIGIBLE)
     try:

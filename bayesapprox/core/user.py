@@ -64,7 +64,8 @@ class UserFunction:
 
     def batched(self, W: Array, shape: tuple[int, ...] = ()) -> Array:
         """Its values (k, *shape) for a batch of k. One that raises is halved, until only the culprits are NaN."""
-        values, found = np.empty((len(W), *shape)), self(W)
+        values = np.empty((len(W), *shape))
+        found = self(W)
         if found is _FAILED and len(W) > 1:
             return np.concatenate([self.batched(half, shape) for half in np.array_split(W, 2)])
         values[:] = found
@@ -147,7 +148,8 @@ def with_derivative(
         from bayesapprox.core.autodiff import JaxFunction
 
         compiled = JaxFunction(function, pad)
-        own, derivative = UserFunction(compiled, roles[0]), compiled.derivative
+        own = UserFunction(compiled, roles[0])
+        derivative = compiled.derivative
     elif derivative is not None and not callable(derivative):
         raise ValueError(f'{roles[1]} must be a function, "jax" or None, got {derivative!r}.')
     return own, None if derivative is None else UserFunction(derivative, roles[1], derivative=True)
@@ -155,7 +157,8 @@ def with_derivative(
 
 def check_derivative(derivative: UserFunction, given: Array, numerical: Array, names: Sequence[str]) -> None:
     """Refuse a derivative (..., d) that finite differences contradict."""
-    given, numerical = given.reshape(-1, len(names)), numerical.reshape(-1, len(names))
+    given = given.reshape(-1, len(names))
+    numerical = numerical.reshape(-1, len(names))
     size = np.maximum(np.abs(given), np.abs(numerical)).max(0)
     wrong = np.abs(given - numerical) > 1e-3 * size + 1e-7 * size.max() + 1e-9
     # A few rows may sit on a kink, where the two rightly differ.

@@ -77,7 +77,8 @@ def ticking(report: Callable[[int], None], deadline: float = np.inf) -> Iterator
 
     An evaluation after the `deadline`, a time as from `time.time`, raises OutOfTime.
     """
-    count, last = 0, time.monotonic()
+    count = 0
+    last = time.monotonic()
 
     def listen(more: int) -> None:
         nonlocal count, last

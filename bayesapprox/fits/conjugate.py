@@ -31,7 +31,10 @@ class NormalGamma(Transformed):
 
     def __init__(self, density: Density, centre: Array, root: Array, shape: float, rate: float, **labels: Any) -> None:
         super().__init__(density, **labels)
-        self.centre, self.root, self.shape, self.rate = centre, root, shape, rate
+        self.centre = centre
+        self.root = root
+        self.shape = shape
+        self.rate = rate
 
     @property
     def _student(self) -> Shape:

@@ -29,7 +29,8 @@ class Draws(Approximation):
 
     def __init__(self, density: Density, chains: Array, weights: Array | None, **labels: Any) -> None:
         super().__init__(density, **labels)
-        self.chains, self.weights = density.to_declared(chains), weights
+        self.chains = density.to_declared(chains)
+        self.weights = weights
 
     @classmethod
     def weighted(cls, density: Density, points: Array, log_weights: Array, **labels: Any) -> Self:

@@ -61,7 +61,9 @@ class Gaussian(Transformed):
 
     def __init__(self, density: Density, centre: Array, curvature: Curvature, **labels: Any) -> None:
         super().__init__(density, **labels)
-        self.density, self.centre, self.curvature = density.unmetered(), centre, curvature
+        self.density = density.unmetered()
+        self.centre = centre
+        self.curvature = curvature
 
     def from_normals(self, z: Array) -> Array:
         return self.density.to_declared(self.centre + self.curvature.draw(z))
@@ -95,7 +97,8 @@ class Gaussian(Transformed):
         if (curve := self._curve(rows)) is None:
             return super().mixture(rows)
         # The integral over the weights is one over the output.
-        (mean, sd), beta = curve, self.supervised.temperatures.energy
+        mean, sd = curve
+        beta = self.supervised.temperatures.energy
         if (noise := self.output_model.gaussian_noise(rows, beta)) is not None:
             return Convolved(mean, sd, noise, normal())
         z = np.linspace(-8, 8, 2049)

@@ -30,7 +30,9 @@ class Score(float):
 
     def __new__(cls, terms: Array, counts: Array, warnings: Iterable[str] = ()) -> "Score":
         score = super().__new__(cls, (counts * terms).sum())
-        score.terms, score.counts, score.warnings = terms, counts, list(warnings)
+        score.terms = terms
+        score.counts = counts
+        score.warnings = list(warnings)
         return score
 
     @classmethod
@@ -69,9 +71,11 @@ def by_importance(
     posterior: Predicts, W: Array, weights: Array, distributions: Callable[[Array, Rows], Distribution]
 ) -> Score:
     """By Pareto-smoothed importance sampling from weighted points."""
-    powers, found = _powers(posterior), []
+    powers = _powers(posterior)
+    found = []
     for part in blocks(len(posterior.y), len(W) * posterior.model.distribution_size, 2**20):
-        distribution, power = distributions(W, posterior.rows[part]), powers[part]
+        distribution = distributions(W, posterior.rows[part])
+        power = powers[part]
         log_probs = distribution.log_prob(posterior.y[part])
         # A generative model forgets the whole row, and is then shown its inputs again.
         inputs = 0 if distribution.log_inputs is None else (1 - power) * distribution.log_inputs
@@ -125,10 +129,12 @@ def gaussian_score(
             f"Without row {_label(posterior, kept.argmin())} the posterior is improper, so that row has no score. "
             "Add a Ridge."
         )
-    residual, variance = (posterior.y - curve) / kept, noise_sd**2 + curve_sd**2 / kept
+    residual = (posterior.y - curve) / kept
+    variance = noise_sd**2 + curve_sd**2 / kept
     if precision is None:
         return Score.of(posterior, -(residual**2 / variance + np.log(2 * np.pi * variance)) / 2)
-    shape, rate = precision[0] - power / 2, precision[1] - power * kept * (residual / noise_sd) ** 2 / 2
+    shape = precision[0] - power / 2
+    rate = precision[1] - power * kept * (residual / noise_sd) ** 2 / 2
     spread = 2 * rate * variance
     return Score.of(
         posterior, -(shape + 0.5) * np.log1p(residual**2 / spread) - np.log(spread) / 2 - betaln(0.5, shape)

@@ -27,7 +27,9 @@ class Linearised(Gaussian):
         return self.density.to_declared(self.centre)
 
     def distributions(self, W: Array, rows: Rows) -> Distribution:
-        model, moves, outputs = self.output_model, W - self._anchor, []
+        model = self.output_model
+        moves = W - self._anchor
+        outputs = []
         for part in blocks(len(rows), len(self.centre) * model.distribution_size, _MOST_NUMBERS):
             F, J = model.linearised(self._anchor, rows[part])
             outputs.append(F + np.tensordot(moves[:, : J.shape[2]], J, (1, 2)))
@@ -53,7 +55,8 @@ class Linearised(Gaussian):
         return (F[0], np.linalg.norm(self.curvature.pullback(J[0]), axis=1)) if len(F) == 1 else None
 
     def mixture(self, rows: Rows) -> Mixture:
-        network, model = self._network, self.output_model
+        network = self._network
+        model = self.output_model
         if network is None or network.outputs + model.own == 1:
             return super().mixture(rows)
         # At each row the model's own weights and the outputs are jointly Gaussian, so the integral is over those few.
@@ -71,13 +74,15 @@ class Linearised(Gaussian):
         own = moves.shape[1]
         if not own:
             return moves
-        space, seen = self.posterior.space, len(self.centre) - own
+        space = self.posterior.space
+        seen = len(self.centre) - own
         transform = space.blocks[-1][1] if space.blocks else space.bounds[seen:]
         return transform.constrain(self.centre[seen:] + moves)
 
     def _output_moments(self, network: Network, rows: Rows) -> tuple[Array, Array]:
         """The outputs' means (outputs, n), and the covariance of the own weights and then the outputs, (n, c, c)."""
-        w, own = self._anchor[: len(network.space)], self.output_model.own
+        w = self._anchor[: len(network.space)]
+        own = self.output_model.own
         whole = self.curvature
         whole = whole if isinstance(whole, BlockDiagonal) else BlockDiagonal(len(w), [np.arange(len(w) + own)], [whole])
         factored = {

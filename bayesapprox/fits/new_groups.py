@@ -36,7 +36,9 @@ def drawn(posterior: Any, W: Array, rows: Rows, rng: np.random.Generator) -> Cal
 
 def _distributions(posterior: Any, W: Array, rows: Rows, z: Array) -> Distribution:
     """For standard normals z (repeats · k, c, m or 1), with each of the weights W (k, d) repeated to match."""
-    model, groups, t = posterior.model, posterior.model.architecture, posterior.temperatures
+    model = posterior.model
+    groups = posterior.model.architecture
+    t = posterior.temperatures
     _, values, levels = groups.split(rows.X)
     loadings = groups.roots(W[:, groups.scales]).swapaxes(1, 2) @ (values * (levels < 0)) / np.sqrt(t.prior)
     F, loadings, own = (

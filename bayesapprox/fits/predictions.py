@@ -39,7 +39,10 @@ class Predictions(Approximation):
         **labels: Any,
     ) -> None:
         super().__init__(density, **labels)
-        self.X, self.outputs, self.probabilities, self.sampled = X, outputs, probabilities, sampled
+        self.X = X
+        self.outputs = outputs
+        self.probabilities = probabilities
+        self.sampled = sampled
 
     @classmethod
     def given(cls, posterior: Any, X: Any, outputs: Any, probabilities: Any, sampled: bool) -> "Predictions":
@@ -109,7 +112,8 @@ class Predictions(Approximation):
         if self.outputs is None:
             with np.errstate(divide="ignore"):
                 return Categorical(np.log(members))
-        model, beta = self.output_model, self.supervised.temperatures.energy
+        model = self.output_model
+        beta = self.supervised.temperatures.energy
         return model.distribution_at(model.with_offset(members, rows), np.empty((len(members), 0)), rows, beta)
 
     def new_targets(self, count: int, rows: Rows, rng: np.random.Generator) -> Array:
@@ -138,7 +142,8 @@ def _outputs(posterior: Predicts, given: Any, m: int) -> Array:
     if model.own:
         fix = "Give probabilities" if isinstance(model.support, Classes) else "Fix that in the model, or use from_draws"
         raise ValueError(f"This model also learns {model.space.names[-1]!r}, of which outputs say nothing. {fix}.")
-    F, classes = _array(given, "outputs"), model.support.k if isinstance(model, Softmax) else 0
+    F = _array(given, "outputs")
+    classes = model.support.k if isinstance(model, Softmax) else 0
     outputs = max(classes - 1, 1)
     shaped = F[..., None] if F.ndim == 2 else F
     if shaped.ndim != 3 or not len(shaped) or shaped.shape[1] != m or shaped.shape[2] not in (outputs, classes or 1):

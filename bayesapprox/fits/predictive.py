@@ -26,14 +26,16 @@ class Mixture:
     """Σ weight · distribution, for a block of m rows. Rows are the last axis of everything that it returns."""
 
     def __init__(self, distribution: Distribution, weights: Array) -> None:
-        self.distribution, self.weights = distribution, weights
+        self.distribution = distribution
+        self.weights = weights
 
     def probabilities(self) -> Array:
         return self.distribution.mixed_probabilities(self.weights)
 
     def moments(self) -> Array:
         """The mean, the noise's share of the variance, the weights' share, and the mean curve: (4, m)."""
-        (mean, variance), curve = self.distribution.moments(), self.distribution.curve()
+        mean, variance = self.distribution.moments()
+        curve = self.distribution.curve()
         centres = np.where(np.isnan(mean), curve, mean)
         spread = self.weights @ np.square(centres - self.weights @ centres)
         return np.array([self.weights @ mean, self.weights @ variance, spread, self.weights @ curve])
@@ -48,7 +50,8 @@ class Mixture:
 
     def quantiles(self, levels: Array, discrete: bool) -> Array:
         """(levels, m), by bisection on the mixture's cumulative function where there is one."""
-        rough, cdf = self.sampled_quantiles(np.concatenate([levels, [0.1, 0.9]])), self.distribution.cdf
+        rough = self.sampled_quantiles(np.concatenate([levels, [0.1, 0.9]]))
+        cdf = self.distribution.cdf
         if cdf is None:
             return rough[:-2]
         margin = (rough[-1] - rough[-2]) / 50 + discrete + 1e-12 * np.abs(rough[-1])
@@ -114,7 +117,10 @@ class Convolved(Mixture):
 
     def __init__(self, curve: Array, curve_scale: Array, noise_scale: Array, shape: Shape) -> None:
         super().__init__(LocationScale(curve[None], np.hypot(curve_scale, noise_scale), shape), np.ones(1))
-        self.curve, self.curve_scale, self.noise_scale, self.shape = curve, curve_scale, noise_scale, shape
+        self.curve = curve
+        self.curve_scale = curve_scale
+        self.noise_scale = noise_scale
+        self.shape = shape
 
     def moments(self) -> Array:
         variances = self.shape.variance * np.square([self.noise_scale, self.curve_scale])
@@ -144,8 +150,10 @@ def _invert(cdf: Callable[[Array], Array], level: float, guess: Array, margin: A
         if discrete and not (high - low > 1).any():
             break
         found = excess(middle := snap((low + high) / 2))
-        low, below = np.where(found < 0, middle, low), np.where(found < 0, found, below)
-        high, above = np.where(found < 0, high, middle), np.where(found < 0, above, found)
+        low = np.where(found < 0, middle, low)
+        below = np.where(found < 0, found, below)
+        high = np.where(found < 0, high, middle)
+        above = np.where(found < 0, above, found)
     return high if discrete else low + (high - low) * below / (below - above)
 
 
@@ -172,7 +180,9 @@ class Predictive:
     """The distribution of y at m inputs. Made by `fit.predict(X)`; rows are worked through in blocks, on demand."""
 
     def __init__(self, fit: Fit, rows: Rows) -> None:
-        self._fit, self._rows, self._model = fit, rows, fit.model
+        self._fit = fit
+        self._rows = rows
+        self._model = fit.model
         self._only: Mixture | None = None
 
     def __len__(self) -> int:
@@ -274,14 +284,16 @@ class Predictive:
 
         def again(mixture: Mixture, part: slice) -> Array:
             # Alternate quarters of Sobol nodes, which come with their negatives, are each a whole set.
-            weights, half = mixture.weights, np.arange(len(mixture.weights)) * 4 // len(mixture.weights) % 2
+            weights = mixture.weights
+            half = np.arange(len(mixture.weights)) * 4 // len(mixture.weights) % 2
             parts = np.array([weights, *(weights * (half == i) / weights[half == i].sum() for i in (0, 1))])
             parts = parts if len(weights) == fit.size and fit.from_nodes else parts[[0, 0, 0]]
             at = y[:, rows[part]]
             return narrow_noise.log_densities(mixture.distribution, weights, at, isinstance(support, Counts), parts)
 
         found = self.gather(read, exact_only=True)
-        rows, found = np.flatnonzero(found[-1]), np.array([found[:-1]] * 3)
+        rows = np.flatnonzero(found[-1])
+        found = np.array([found[:-1]] * 3)
         if len(rows):
             fit = self._fit.refined() if self._model.batched else self._fit
             found[..., rows] = Predictive(fit, self._rows[rows]).gather(again)
@@ -289,7 +301,8 @@ class Predictive:
 
     def sample(self, count: int, seed: Seed = 0) -> Array:
         """(count, m). The rows of one draw share their weights, as the rows of one new data set would."""
-        count, rng = whole(count, "count"), generator(seed)
+        count = whole(count, "count")
+        rng = generator(seed)
         if self._model.generative:  # the weights depend on each row's inputs, so rows cannot share them
             return (rng.random((count, len(self), 1)) > np.cumsum(self.probabilities[:, :-1], axis=1)).sum(2)
         return self._fit.new_targets(count, self._rows, rng)
@@ -301,7 +314,8 @@ class Predictive:
 
     def intervals(self, levels: Array) -> Array:
         """`interval` at several levels for the price of one: (2, levels, m)."""
-        ends, support = 0.5 + np.concatenate([-levels, levels]) / 2, self._model.support
+        ends = 0.5 + np.concatenate([-levels, levels]) / 2
+        support = self._model.support
         if isinstance(support, Classes):
             found = (np.cumsum(self.probabilities[:, :-1], axis=1) < ends[:, None, None]).sum(2)
         else:

@@ -174,7 +174,8 @@ class Quantities:
     def _table(self, W: Array) -> Array:
         table = np.empty((len(W), len(self.names)), order="F")
         for part in blocks(len(W), W.shape[1], 2**22):
-            variables, start = self._variables(W[part]), 0
+            variables = self._variables(W[part])
+            start = 0
             for name, shape in self._shapes.items():
                 if (values := self._one(name, variables, W[part])).shape[1:] != shape:
                     raise ValueError(f"The shape of the quantity {name!r} changes with the draws. It must be (k, m).")

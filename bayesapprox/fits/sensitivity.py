@@ -109,7 +109,8 @@ def _only_the_prior_forbids(posterior: Density, W: Array, beyond: Array, side: i
         is_share = np.isin(low, (-1, 0)) & (high == 1)
         return outside & ~is_share & ((low if side < 0 else high) != 0)
     split = _with_prior(posterior)
-    prior, likelihood = split.prior(), split.without_prior()
+    prior = split.prior()
+    likelihood = split.without_prior()
     forbidden = np.zeros(len(beyond), bool)
     # A prior that is given as a function may end without any declared bound.
     for j in np.flatnonzero(outside | (len(beyond) <= policy.MODERATE)):
@@ -123,7 +124,8 @@ def power_scaling(quantities: Quantities, W: Array) -> "pd.DataFrame":
     """From draws (k, d)."""
     import pandas as pd
 
-    posterior, values = _with_prior(quantities.posterior), quantities(W)
+    posterior = _with_prior(quantities.posterior)
+    values = quantities(W)
     log_prior = posterior.prior().values(_without_effects(quantities.posterior, W))
     prior = _sensitivity(log_prior + sum(_edges(quantities.posterior, W).values()), values)
     likelihood = _sensitivity(posterior.without_prior().values(W), values)
@@ -138,7 +140,8 @@ def _diagnosis(likelihood: Array) -> Array:
 
 def remarks(quantities: Quantities, W: Array) -> list[Remark]:
     """The quantities that a weight's own prior moves, with that weight. From draws (k, d)."""
-    posterior, values = _with_prior(quantities.posterior), quantities(W)
+    posterior = _with_prior(quantities.posterior)
+    values = quantities(W)
     terms = _own_priors(posterior.prior(), _without_effects(quantities.posterior, W), values)
     for weight, edge in _edges(quantities.posterior, W).items():
         terms[weight] = terms.get(weight, 0) + edge
@@ -152,7 +155,8 @@ def remarks(quantities: Quantities, W: Array) -> list[Remark]:
         return []
     moved = np.argsort(-prior)[: (prior >= SENSITIVE).sum()]
     diagnoses = _diagnosis(_sensitivity(posterior.without_prior().values(W), values[:, moved]))
-    weights, found = np.array(quantities.posterior.names)[list(terms)], []
+    weights = np.array(quantities.posterior.names)[list(terms)]
+    found = []
     for diagnosis in np.unique(diagnoses):
         which = moved[diagnoses == diagnosis]
         shares = _influence(values[:, which], each)
@@ -164,7 +168,8 @@ def remarks(quantities: Quantities, W: Array) -> list[Remark]:
 
 def _influence(values: Array, terms: Array) -> Array:
     """How fast the mean and the sd of each of the `values` (k, m) move, in sds, with the power of each term (k, j)."""
-    z, centred = _standardised(values), terms - terms.mean(0)
+    z = _standardised(values)
+    centred = terms - terms.mean(0)
     return (np.abs(z.T @ centred) + np.abs(np.square(z).T @ centred) / 2) / len(z)
 
 
@@ -182,7 +187,8 @@ def _own_priors(prior: Density, W: Array, values: Array) -> dict[int, Array]:
     """
     ties = np.maximum(_influence(values, _standardised(W)), _influence(values, np.square(_standardised(W)) / 2)).max(0)
     sizes = [math.prod(shape) for shape in (prior.space.shapes or {}).values()] or [1] * W.shape[1]
-    in_array, found = np.repeat(sizes, sizes) > 1, {}
+    in_array = np.repeat(sizes, sizes) > 1
+    found = {}
     for j in np.argsort(-ties)[:_MOST_SUSPECTS].tolist():
         probes = np.linspace(W[:, j].min(), W[:, j].max(), _PROBES)
         points = np.repeat(W[[0, len(W) // 2]], _PROBES, axis=0)

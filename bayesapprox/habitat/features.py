@@ -94,7 +94,8 @@ class Features:
 
     def _numbers(self, variables: pd.DataFrame, notices: list[str]) -> dict[str, Array]:
         """Quantities clamped to their training range, and categories as positions, with −1 for an unseen one."""
-        found, clamped = {}, {}
+        found = {}
+        clamped = {}
         for name, (low, high) in self.ranges.items():
             given = variables[name].to_numpy(float)
             found[name] = given.clip(low, high)
@@ -121,14 +122,16 @@ class Features:
 
     def matrix(self, variables: pd.DataFrame) -> Array:
         """(n, d). A product can leave its range while both variables keep theirs, so features are clamped too."""
-        column, matrix = self._numbers(variables, []).__getitem__, np.empty((len(self._scaled), len(variables)))
+        column = self._numbers(variables, []).__getitem__
+        matrix = np.empty((len(self._scaled), len(variables)))
         for row, (feature, low, span) in zip(matrix, self._scaled, strict=True):
             np.clip((feature(column) - low) / span, 0, 1, out=row)
         return matrix.T
 
     def widths(self, at_presences: Array) -> Array:
         """How far each feature's mean may miss the presences', (d,): about a standard error times its coefficient."""
-        m, spread = len(at_presences), at_presences.std(0, ddof=1)
+        m = len(at_presences)
+        spread = at_presences.std(0, ddof=1)
         richest = next(kind for kind in ("product", "quadratic", "linear") if kind in (*self._kinds, "linear"))
         tables = [_COEFFICIENTS[kind if kind in ("hinge", "categorical") else richest] for kind in self._kinds]
         spread = np.where(self._kinds == "hinge", np.maximum(spread, m**-0.5), spread)

@@ -39,11 +39,14 @@ class Habitat:
     ) -> None:
         if not isinstance(sites, Sites):
             raise ValueError(f"sites must come from read_sites, got {type(sites).__name__}.")
-        self.sites, m = sites, int(sites.present.sum())
-        self.classes, self.knots = chosen_classes(classes, m), whole(knots, "knots", least=2)
+        self.sites = sites
+        m = int(sites.present.sum())
+        self.classes = chosen_classes(classes, m)
+        self.knots = whole(knots, "knots", least=2)
         self.multiplier = positive(multiplier, "multiplier")
         rows, samples = _locations(sites)
-        self._locations, self._counts = sites[rows], np.bincount(samples, minlength=len(rows))
+        self._locations = sites[rows]
+        self._counts = np.bincount(samples, minlength=len(rows))
         self._features = Features(self._locations.variables, sites.categorical, self.classes, self.knots)
         self._model = MaxEnt(self._features.matrix(self._locations.variables), names=self._features.names)
         widths = self.multiplier * self._features.widths(self._model.features[samples])
@@ -102,7 +105,8 @@ class Habitat:
 
         The other variables stay at the presences' mean, or their commonest category, as in Maxent's marginal curves.
         """
-        seen, features = self.sites.variables[self.sites.present], self._features
+        seen = self.sites.variables[self.sites.present]
+        features = self._features
         typical = {name: seen[name].mean() for name in features.ranges}
         typical |= {name: seen[name].mode().iloc[0] for name in features.levels}
         grids: dict[str, Any] = {name: np.linspace(*ends, _CURVE_POINTS) for name, ends in features.ranges.items()}
@@ -127,15 +131,19 @@ class Habitat:
         """
         from scipy.stats import mannwhitneyu
 
-        labels, rows = _fold_labels(self.sites.present, folds, seed), []
+        labels = _fold_labels(self.sites.present, folds, seed)
+        rows = []
         for fold in np.unique(labels[labels >= 0]):
-            training, test = self.sites[labels != fold], self.sites[labels == fold]
+            training = self.sites[labels != fold]
+            test = self.sites[labels == fold]
             trained = Habitat(training, classes=self.classes, multiplier=self.multiplier, knots=self.knots)
             fit = (method or MAP()).fit(trained.posterior, seed)
             locations, samples = _locations(test)
             distribution = gibbs(fit, MaxEnt(trained._features.matrix(test.variables.iloc[locations])))
             q = distribution.mixed_probabilities(np.full(len(distribution.W), 1 / len(distribution.W)))[:, 0]
-            seen, rest, log_loss = q[samples], q[~test.present[locations]], xlogy(-1, q[samples]).mean()
+            seen = q[samples]
+            rest = q[~test.present[locations]]
+            log_loss = xlogy(-1, q[samples]).mean()
             auc = mannwhitneyu(seen, rest, method="asymptotic").statistic / (len(seen) * len(rest))
             notes = [note for note in trained._features.notices if note not in self.notices] + fit.warnings
             rows.append((fold, len(seen), auc, log_loss, np.log(len(locations)) - log_loss, " ".join(notes)))
@@ -145,8 +153,10 @@ class Habitat:
         theirs: Any = getattr(getattr(getattr(fit, "posterior", None), "model", None), "features", None)
         if fit is not None and not np.array_equal(theirs, self._model.features):
             raise ValueError("fit must be a fit of this habitat's posterior, such as Emcee().fit(habitat.posterior).")
-        best, spread = Suitability(self.point, self._model), fit and Suitability(fit, self._model)
-        level, parts = fraction(level, "level"), []
+        best = Suitability(self.point, self._model)
+        spread = fit and Suitability(fit, self._model)
+        level = fraction(level, "level")
+        parts = []
         for part in blocks(len(variables), len(self.posterior.names), 2**22):
             features = self._features.matrix(variables.iloc[part])
             parts.append(best.point(features) | (spread.spread(features, level) if spread else {}))

@@ -23,7 +23,8 @@ def blanked(column: pd.Series) -> tuple[pd.Series, set[float]]:
 
 def suspects(column: pd.Series) -> list[str]:
     """A notice for each end of a quantity's values that may be such a mark."""
-    values, notices = np.unique(column.dropna()), []
+    values = np.unique(column.dropna())
+    notices = []
     for end, *others in (values, values[::-1]) if len(values) > 3 else ():
         if abs(end - others[0]) > (_APART if end in _POSSIBLE else _FAR_APART) * np.ptp(others):
             notices.append(

@@ -91,14 +91,16 @@ def read_sites(
         if species is not None:
             raise ValueError(f"{option('species')} is for samples-with-data, which need a background file too.")
         flag = find_column(presence or "presence", frame)
-        present, frame = _presences(frame[flag]), frame.drop(columns=flag)
+        present = _presences(frame[flag])
+        frame = frame.drop(columns=flag)
         place = _coordinate_columns(frame, coordinates)
     else:
         if presence is not None or coordinates is not None:
             raise ValueError(f"With a background file, leave out {option('presence')} and {option('coordinates')}.")
         _, rest, more = as_table(background, _names(categorical), **reading)
         frame, present = _joined(frame, rest, species)
-        place, notices = list(frame.columns[:2]), (*notices, *(f"In the background: {notice}" for notice in more))
+        place = list(frame.columns[:2])
+        notices = (*notices, *(f"In the background: {notice}" for notice in more))
     said = list(notices)
     coded = [find_column(name, frame) for name in _names(categorical)]
     if features is None:
@@ -163,11 +165,13 @@ def as_variables(
     frame: pd.DataFrame, names: Sequence[str], categorical: Sequence[str], notices: list[str]
 ) -> tuple[pd.DataFrame, Array]:
     """The named columns as numbers or labels, and which rows are complete."""
-    found, marks = {}, set[float]()
+    found = {}
+    marks = set[float]()
     for name in names:
         column, held = no_data.blanked(frame[find_column(name, frame)])
         values = pd.Series(columns.labels(column) if name in categorical else columns.numbers(column))
-        found[name], marks = values.mask(values.isin([""])), marks | held
+        found[name] = values.mask(values.isin([""]))
+        marks = marks | held
     variables = pd.DataFrame(found).set_axis(frame.index)
     complete = variables.notna().all(axis=1).to_numpy()
     if not complete.all():

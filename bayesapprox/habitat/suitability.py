@@ -37,7 +37,8 @@ class Suitability:
 
     def spread(self, features: Array, level: float) -> dict[str, Array]:
         """Of cloglog, each (n,). Away from the training locations raw has no bound, and often no finite mean."""
-        count, ends = len(self._entropy), 0.5 + np.array([-0.5, 0.5]) * level
+        count = len(self._entropy)
+        ends = 0.5 + np.array([-0.5, 0.5]) * level
         parts = [
             [draws.mean(0), draws.std(0), *quantiles(draws, np.full(count, 1 / count), ends)]
             for draws in map(self._cloglog, self._distribution.log_relative(features))

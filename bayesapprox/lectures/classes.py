@@ -17,7 +17,9 @@ from bayesapprox.posteriors.posterior import Posterior
 
 def sample_inputs(fit: Approximation, label: int | str, count: int, seed: Seed = 0) -> Array:
     """Synthetic inputs (count, p) from one class, given by its number or its label, each under fresh weights."""
-    model, count, rng = _generative(fit), whole(count, "count"), generator(seed)
+    model = _generative(fit)
+    count = whole(count, "count")
+    rng = generator(seed)
     numbers = tuple(map(str, range(model.support.k)))
     choices = model.labels if model.labels and isinstance(label, str) else numbers
     classes = np.full((count, 1), choices.index(one_of(str(label), choices, "class")))
@@ -30,9 +32,11 @@ def add_class(fit: Approximation, X: Any, label: str | None = None, seed: Seed =
     The other classes keep their prior and their fitted weights, by whichever method those came. The new class gets its
     MAP or MLE beside a point estimate, and otherwise its exact posterior, so the prior must be conjugate.
     """
-    model, old = _generative(fit), fit.supervised
+    model = _generative(fit)
+    old = fit.supervised
     labels = model.labels or tuple(map(str, range(model.support.k)))
-    larger, X = model.with_labels([*labels, str(len(labels)) if label is None else label]), model.inputs.parse(X, "X")
+    larger = model.with_labels([*labels, str(len(labels)) if label is None else label])
+    X = model.inputs.parse(X, "X")
     ClosedForm().fit(old)  # refuses a prior or a temperature that ties the classes together
     inputs: Any = np.vstack([old.X, X])
     if model.inputs.labels:
@@ -45,7 +49,8 @@ def add_class(fit: Approximation, X: Any, label: str | None = None, seed: Seed =
     fresh = method.fit(posterior)
     if isinstance(fit, ExactFamily):
         return fresh
-    (points, weights), shares = fit.nodes, len(labels) - 1
+    points, weights = fit.nodes
+    shares = len(labels) - 1
     W = fresh.sample(len(points), seed)
     W[:, [posterior.names.index(name) for name in old.names[shares:]]] = points[:, shares:]
     said: dict[str, Any] = {"method": fit.method, "warnings": fit.doubts + fresh.doubts}

@@ -27,9 +27,11 @@ class Constraints:
                 "Expected Posterior(MaxEnt(features), None, samples) with a Lasso or no regularizer, got "
                 f"{posterior!r} with {getattr(posterior, 'regularizer', None)!r}. For any other, use MAP()."
             )
-        t, samples = posterior.temperatures, posterior.y.astype(int)
+        t = posterior.temperatures
+        samples = posterior.y.astype(int)
         widths = posterior.l1 / (t.likelihood * t.energy * len(samples))
-        support, warnings = np.ones(len(model.features), bool), []
+        support = np.ones(len(model.features), bool)
+        warnings = []
         if (exact := widths == 0).any():
             found = closure(model.features[:, exact], samples)
             if not (support := found.support).all():

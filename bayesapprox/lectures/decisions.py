@@ -57,18 +57,21 @@ def train_energy(posterior: Posterior, loss: str = "energy", *, margin: float = 
 
     The last two are for classes. With `Logistic` and `Ridge`, "margin" is the linear support vector machine.
     """
-    support, loss = _support(posterior), one_of(loss, LOSSES, "loss")
+    support = _support(posterior)
+    loss = one_of(loss, LOSSES, "loss")
     posterior = posterior.expanded()
     if loss != "energy" and not isinstance(support, Classes):
         raise NotApplicable(f'The {loss} loss compares classes, which {posterior.model!r} lacks. Use loss="energy".')
     found = EnergyLoss(posterior, {"energy": None, "perceptron": 0.0}.get(loss, positive(margin, "margin"))).minimise()
-    collapse, warnings = None, []
+    collapse = None
+    warnings = []
     E = energies(posterior.model, found.w[None], _probes(posterior), posterior.rows)[0]
     remedy = (
         'Keep Z_E, as MAP does, or use loss="margin".' if isinstance(support, Classes) else "Keep Z_E, as MAP does."
     )
     if found.escape.any():
-        collapse, along = "unbounded", involved(found.escape, posterior.names)
+        collapse = "unbounded"
+        along = involved(found.escape, posterior.names)
         warnings.append(f"Collapse: the {loss} loss is unbounded, and falls for ever along {along}. {remedy}")
     elif np.ptp(E, axis=0).max() < _FLAT:
         collapse = "flat"
@@ -105,7 +108,8 @@ def score_decisions(
     for loss in [losses] if isinstance(losses, str) else losses or LOSSES[: 3 if classes else 1]:
         rule = train_energy(posterior, loss, margin=margin)
         outcomes[loss] = None if rule.collapse else rule.weights, rule.collapse, rule.warnings
-    errors, table = {}, []
+    errors = {}
+    table = []
     for loss, (w, collapse, notes) in outcomes.items():
         misses = np.full(len(y), np.nan) if w is None else _lowest(posterior, w, rows) - y
         errors[loss] = np.abs(np.sign(misses)) if classes else misses**2
@@ -131,7 +135,8 @@ def _grid(support: Counts | Real, centres: Array, reach: Array) -> Array:
 
 def _probes(posterior: Posterior) -> Array:
     """For each training row, values of y that a useful energy would tell apart."""
-    support, y = _support(posterior), posterior.y
+    support = _support(posterior)
+    y = posterior.y
     if isinstance(support, Classes):
         return every_class(support, len(y))
     return _grid(support, y, np.full(len(y), np.ptp(y) or 1.0))
@@ -139,11 +144,15 @@ def _probes(posterior: Posterior) -> Array:
 
 def _lowest(posterior: Posterior, w: Array, rows: Rows) -> Array:
     """The y of least energy, (n,). For numbers, a grid closes in on it, or widens while the best is at its edge."""
-    support, model, y, n = _support(posterior), posterior.model, posterior.y, len(rows)
+    support = _support(posterior)
+    model = posterior.model
+    y = posterior.y
+    n = len(rows)
     if isinstance(support, Classes):
         return energies(model, w[None], every_class(support, n), rows)[0].argmin(0)
     span = np.ptp(y) or 1.0
-    centres, reach = np.full(n, np.median(y)), np.full(n, max(span, 16 * isinstance(support, Counts)))
+    centres = np.full(n, np.median(y))
+    reach = np.full(n, max(span, 16 * isinstance(support, Counts)))
     for _ in range(60):
         grid = _grid(support, centres, reach)
         E = energies(model, w[None], grid, rows)[0]

@@ -29,7 +29,8 @@ def maximum_entropy(posterior: Posterior) -> MaximumEntropy:
     """
     problem = Constraints.of(posterior)
     f = problem.features[problem.support]
-    varies, spread = np.ptp(f, axis=0) > 0, f.std(0)
+    varies = np.ptp(f, axis=0) > 0
+    spread = f.std(0)
     f = (f - problem.features[problem.samples].mean(0))[:, varies] / spread[varies]
     b = problem.widths[varies] / spread[varies]
     p = np.zeros(len(problem.features))
@@ -43,16 +44,22 @@ def _solve(f: Array, means: Array, b: Array) -> Array:
     This is a primal-dual interior-point method. Its Hessian is diagonal, so a step costs N · d², where SciPy's general
     solvers take N³. `z` holds the multipliers of positivity, and `nu` those of the equations.
     """
-    N, loose = len(f), np.diag(b)[:, b > 0]
+    N = len(f)
+    loose = np.diag(b)[:, b > 0]
     r = loose.shape[1]
     A = np.block([[f.T, loose, -loose], [np.zeros((r, N)), np.eye(r), np.eye(r)]])
-    target, is_p = np.append(means, np.ones(r)), np.arange(N + 2 * r) < N
-    x, z, nu = np.where(is_p, 1 / N, 0.5), np.where(is_p, 1, 2 / N), np.zeros(len(A))
+    target = np.append(means, np.ones(r))
+    is_p = np.arange(N + 2 * r) < N
+    x = np.where(is_p, 1 / N, 0.5)
+    z = np.where(is_p, 1, 2 / N)
+    nu = np.zeros(len(A))
     for _ in range(300):
-        slope, miss = is_p * (np.log(x) + 1) + nu @ A, target - A @ x
+        slope = is_p * (np.log(x) + 1) + nu @ A
+        miss = target - A @ x
         if max(x @ z, np.abs(miss).max(), x @ np.abs(slope - z)) < 1e-10:
             return x[:N]
-        barrier, give = 0.2 * (x @ z) / len(x), x / (is_p + z)
+        barrier = 0.2 * (x @ z) / len(x)
+        give = x / (is_p + z)
         descent = barrier / x - slope
         normal = (A * give) @ A.T
         unit = np.diag(normal) ** -0.5
@@ -61,5 +68,7 @@ def _solve(f: Array, means: Array, b: Array) -> Array:
         dx = give * (descent - d_nu @ A)
         dz = (barrier - z * dx) / x - z
         step = 1 / max(1, (-dx / x).max() / 0.95, (-dz / z).max() / 0.95)
-        x, z, nu = x + step * dx, z + step * dz, nu + step * d_nu
+        x = x + step * dx
+        z = z + step * dz
+        nu = nu + step * d_nu
     raise NotConverged("The entropy did not reach its maximum in 300 steps. Remove nearly collinear features.")

@@ -39,14 +39,18 @@ class EnergyLoss:
     energy, less the margin for a wrong one."""
 
     def __init__(self, posterior: Posterior, margin: float | None) -> None:
-        self.posterior, self.margin, self.prior = posterior, margin, posterior.prior()
-        support, y = posterior.model.support, posterior.y
+        self.posterior = posterior
+        self.margin = margin
+        self.prior = posterior.prior()
+        support = posterior.model.support
+        y = posterior.y
         self.candidates = (
             every_class(support, len(y)) if isinstance(support, Classes) and margin is not None else y[None]
         )
         self.observed = self.candidates == y if margin is not None else np.ones((1, len(y)), bool)
         # The search runs in coordinates without bounds, and in units of each starting weight.
-        self.origin, self.in_logs = posterior.space.transform.unconstrain(posterior.init), posterior.bounds.logarithmic
+        self.origin = posterior.space.transform.unconstrain(posterior.init)
+        self.in_logs = posterior.bounds.logarithmic
         self.unit = np.where(self.in_logs | (self.origin == 0), 1, np.abs(self.origin))
 
     def weights(self, Z: Array) -> Array:
@@ -54,7 +58,8 @@ class EnergyLoss:
 
     def _terms(self, Z: Array) -> tuple[Array, Array]:
         """The candidates' energies (k, c, n), and H (k,)."""
-        W, posterior = self.weights(Z), self.posterior
+        W = self.weights(Z)
+        posterior = self.posterior
         H = -self.prior.evaluate(W) / posterior.temperatures.prior
         return energies(posterior.model, W, self.candidates, posterior.rows), H
 
@@ -62,13 +67,16 @@ class EnergyLoss:
     def softened(self, z: Array, softness: float) -> tuple[float, Array]:
         """The loss with its minimum over the classes made a soft one, and its gradient."""
         (E,), (H,) = self._terms(z[None])
-        value, shares = E[self.observed].sum() + H, 1.0 * self.observed
+        value = E[self.observed].sum() + H
+        shares = 1.0 * self.observed
         if self.margin is not None:
             rivals, log_sum = normalise((self.margin * ~self.observed - E) / softness, axis=0)
-            value, shares = value + softness * log_sum.sum(), shares - rivals
+            value = value + softness * log_sum.sum()
+            shares = shares - rivals
         # With the shares held fixed what is differenced is smooth, however sharp the minimum has become.
         steps = 1e-5 * np.maximum(np.abs(z), 1)
-        moved, levels = z + np.vstack([np.diag(steps), -np.diag(steps)]), []
+        moved = z + np.vstack([np.diag(steps), -np.diag(steps)])
+        levels = []
         for batch in blocks(len(moved), E.size, 2**20):
             near, penalty = self._terms(moved[batch])
             levels.append(np.tensordot(near, shares, 2) + penalty)
@@ -78,7 +86,8 @@ class EnergyLoss:
 
     def minimise(self) -> Minimum:
         walls = np.where(self.in_logs, _FAR_IN_LOGS, _FAR)
-        z, values = np.zeros(len(walls)), []
+        z = np.zeros(len(walls))
+        values = []
         options = {"maxiter": 2000, "maxcor": 30, "maxls": 60, "ftol": 1e-14, "gtol": 1e-10}
         # Without a contrast the softness does nothing, and the later passes only confirm the first.
         for softness in 10.0 ** -np.arange(3 if self.margin is None else 8):

@@ -33,15 +33,22 @@ def iterative_scaling(posterior: Posterior, *, rounds: int = 10_000, tolerance: 
     under the present fit. Under L1, Ê_j is first moved by b_j, and λ_j stops at 0 rather than cross it in vain. It has
     converged when no mean is further than `tolerance` times its feature's range from where the solution has it.
     """
-    problem, tolerance = Constraints.of(posterior), positive(tolerance, "tolerance")
+    problem = Constraints.of(posterior)
+    tolerance = positive(tolerance, "tolerance")
     spans = np.where(np.ptp(problem.features, axis=0) > 0, np.ptp(problem.features, axis=0), 1)
     f = (problem.features - problem.features.min(0)) / spans
-    total, d = max(f.sum(1).max(), 1), len(spans)
-    f, b, slack = f / total, problem.widths / spans / total, not problem.widths.any()
+    total = max(f.sum(1).max(), 1)
+    d = len(spans)
+    f = f / total
+    b = problem.widths / spans / total
+    slack = not problem.widths.any()
     if slack:
         rest = 1 - f.sum(1)
-        f, b = np.c_[f, rest * (rest > 1e-14)], np.append(b, 0)
-    wanted, weights, losses = f[problem.samples].mean(0), np.zeros(len(b)), []
+        f = np.c_[f, rest * (rest > 1e-14)]
+        b = np.append(b, 0)
+    wanted = f[problem.samples].mean(0)
+    weights = np.zeros(len(b))
+    losses = []
     # A feature that no sample shows has the step −∞, which empties every location that has it.
     unseen = (wanted == 0) & (b == 0)
     start = np.where(f[:, unseen].any(1), -np.inf, 0)

@@ -36,8 +36,10 @@ def output_thermodynamics(posterior: Posterior, w: Any, betas: Any) -> "pd.DataF
 
     point = Approximation.from_point(posterior, w)
     whole = point.supervised.expanded()
-    model, data = whole.model, (point.mean[None], whole.y, whole.rows)
-    observed, rows = model.energy(*data).sum(), []
+    model = whole.model
+    data = (point.mean[None], whole.y, whole.rows)
+    observed = model.energy(*data).sum()
+    rows = []
 
     def log_z(beta: float) -> Array:
         model.check_on_entry(point.mean, *data[1:], beta)
@@ -68,18 +70,24 @@ def weight_thermodynamics(posterior: Density, betas: Any, *, min_ess: int = 4000
 
 def _of_weights(density: Any, sampler: Emcee, seed: int) -> dict[str, Any]:
     try:
-        fit, log_z, log_z_se = ClosedForm().fit(density), density.conjugate().log_z, 0.0
+        fit = ClosedForm().fit(density)
+        log_z = density.conjugate().log_z
+        log_z_se = 0.0
     except NotApplicable:
-        fit, log_prior = sampler.fit(density, seed), log_prior_mass(density)
+        fit = sampler.fit(density, seed)
+        log_prior = log_prior_mass(density)
         if log_prior is None or not np.isfinite(log_prior):
             # The evidence divides by Z_H, which this prior lacks. That of a bare density is Z_W itself.
             bounds = zip(density.bounds.low, density.bounds.high, strict=True)
             bare = LogDensity(density.values, fit.mean, bounds=list(bounds), names=density.names, batched=True)
-            fit, log_prior = sampler.fit(bare, seed), 0.0
-        found, log_prior = fit.evidence, log_prior - change_of_units(fit.posterior)
+            fit = sampler.fit(bare, seed)
+            log_prior = 0.0
+        found = fit.evidence
+        log_prior = log_prior - change_of_units(fit.posterior)
         log_z, log_z_se = (np.nan, np.nan) if found.value is None else (found.value + log_prior, found.se or 0.0)
         fit = fit.labelled(fit.method, *because(Cause.INACCURATE, [found.note]))
-    (W, weights), beta = fit.nodes, density.beta
+    W, weights = fit.nodes
+    beta = density.beta
     L, slope, _ = _with_derivatives(lambda beta: density.at(beta).log_density(W), beta)
 
     def average(values: Array) -> tuple[Any, Any]:

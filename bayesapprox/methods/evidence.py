@@ -49,7 +49,8 @@ def _evidence(
 ) -> Evidence:
     if reason := density.declared.no_evidence:
         return Evidence(None, note=f"There is no evidence: {reason}.")
-    rng, errors = np.random.default_rng(seed), []
+    rng = np.random.default_rng(seed)
+    errors = []
     try:
         if (log_prior := log_prior_mass(density)) is None:
             log_prior, se = _sampled_prior_mass(density, rng)
@@ -81,7 +82,8 @@ def _sampled_prior_mass(density: Density, rng: np.random.Generator) -> tuple[flo
     assert isinstance(density.declared, HasPrior)
     search = survey.explored(density.declared.prior().metered().unconstrained(), rng, 8, np.inf)
     prior = search.density
-    mode, d = search.heaviest, len(prior.space)
+    mode = search.heaviest
+    d = len(prior.space)
     axes = np.diag(mode.curvature.sd())
     rays = np.vstack([axes, -axes, mode.curvature.draw(rng.normal(size=(32, d)))])
     with np.errstate(invalid="ignore"):

@@ -59,7 +59,8 @@ class Laplace:
         return form + f"{self.curvature}-" * (self.curvature != "hessian") + "laplace"
 
     def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
-        density, rng = working(posterior).unconstrained(), generator(seed)
+        density = working(posterior).unconstrained()
+        rng = generator(seed)
         if not self.optimise and not any_network(density):
             raise NotApplicable("optimise=False expands about a trained network's weights, and this is no network.")
         if self._by_layer:

@@ -22,7 +22,8 @@ class LaplaceMixture:
     name = "laplace-mixture"
 
     def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
-        density, rng = working(posterior).unconstrained(), generator(seed)
+        density = working(posterior).unconstrained()
+        rng = generator(seed)
         first, doubts = expansion.smooth_mode(density, rng, DENSE_LIMIT)
         search = ModeSearch(density, rng, [first]).run(patience=32 if density.batched else 16)
         modes = [mode for mode, share in zip(search.modes, search.shares, strict=True) if share > 1e-8]
@@ -30,7 +31,8 @@ class LaplaceMixture:
             if mode.kind != "peak":
                 raise NotApplicable(f"One of the modes has no curvature to expand with: {mode.reason}. Use sampling.")
         doubts += search.doubts
-        z, masses = normal_nodes(len(first.w), 4096 if len(modes) < 5 else 512), np.array([m.log_mass for m in modes])
+        z = normal_nodes(len(first.w), 4096 if len(modes) < 5 else 512)
+        masses = np.array([m.log_mass for m in modes])
         fit = Draws.weighted(
             density,
             np.vstack([mode.w + mode.curvature.draw(z) for mode in modes]),

@@ -51,7 +51,8 @@ class Pathfinder:
 
     @np.errstate(all="ignore")
     def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
-        density, rng = working(posterior).unconstrained(), generator(seed)
+        density = working(posterior).unconstrained()
+        rng = generator(seed)
         if not density.has_gradient:
             raise NotApplicable("Pathfinder needs an exact gradient. Give one, or use Laplace or Importance.")
         cost = importance.DRAWS + self.paths * (100 + _CANDIDATES * _NODES)

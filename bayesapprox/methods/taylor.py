@@ -44,7 +44,8 @@ class Taylor:
             raise ValueError(f"order must be 3 or 4, got {self.order!r}. Order 2 is Laplace().")
 
     def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
-        density, rng = working(posterior).unconstrained(), generator(seed)
+        density = working(posterior).unconstrained()
+        rng = generator(seed)
         mode, doubts = expansion.smooth_mode(density, rng, _MOST_WEIGHTS)
         z = normal_nodes(len(mode.w))
         omega = self.correction(*_terms(density, mode, z[: len(z) // 2], self._step(density, mode, z[:8])))

@@ -59,7 +59,8 @@ class Variational:
 
     @np.errstate(all="ignore")
     def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
-        density, rng = working(posterior).unconstrained(), generator(seed)
+        density = working(posterior).unconstrained()
+        rng = generator(seed)
         d = len(density.space)
         if self.covariance == "full" and d > MOST_FOR_FULL:
             raise NotApplicable(f"A full covariance of {d:,} weights would take too long to fit. Use low-rank-vi.")

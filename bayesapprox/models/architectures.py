@@ -173,10 +173,12 @@ class Curve(Architecture):
         self.has_gradient = jacobian is not None
 
     def _bind(self, inputs: Inputs, X: Array, outputs: Sequence[str]) -> None:
-        self._inputs, self._outputs = inputs, len(outputs)
+        self._inputs = inputs
+        self._outputs = len(outputs)
 
     def __call__(self, W: Array, X: Array) -> Array:
-        F, given = np.empty((len(W), len(X), self._outputs)), self._inputs.as_given(X)
+        F = np.empty((len(W), len(X), self._outputs))
+        given = self._inputs.as_given(X)
         values = F[..., 0] if self._outputs == 1 else F
         for i, w in enumerate(W):
             values[i] = self._f(w, given)
@@ -194,7 +196,8 @@ class Curve(Architecture):
         return gradients.T.reshape(self._outputs, len(X), len(w))
 
     def check(self, w: Array, X: Array, on_entry: bool = False) -> None:
-        given, names = [self._inputs.as_given(X)], self.space.names
+        given = [self._inputs.as_given(X)]
+        names = self.space.names
         shape = (len(X),) if self._outputs == 1 else (len(X), self._outputs)
         self._f.checked(w, given, names, [shape] if X.shape[1] else [shape, shape[1:]])
         if on_entry and self._jacobian:

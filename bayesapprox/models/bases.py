@@ -77,7 +77,8 @@ class Radial(Linear):
 
     def _learn(self, inputs: Inputs, X: Array) -> Sequence[str]:
         if isinstance(self.centres, int):
-            chosen, distance = [X[X[:, _varying(inputs, X)[0]].argmin()]], np.full(len(X), np.inf)
+            chosen = [X[X[:, _varying(inputs, X)[0]].argmin()]]
+            distance = np.full(len(X), np.inf)
             while len(chosen) < self.centres:
                 distance = np.minimum(distance, np.linalg.norm(X - chosen[-1], axis=1))
                 if not distance.any():

@@ -85,7 +85,8 @@ class Successes(Distribution):
     """Binomial(n, σ(a)), for log odds a (k, m) and trials n (m,)."""
 
     def __init__(self, a: Array, n: Array) -> None:
-        self.a, self.n = a, n
+        self.a = a
+        self.n = n
         self.cdf = lambda y: np.where(y < n, special.betainc(np.maximum(n - y, 1), y + 1, special.expit(-a)), 1.0)
 
     def log_prob(self, y: Array) -> Array:
@@ -121,7 +122,9 @@ class _Terms:
     """The terms of every row's Z_E, laid end to end: one for each count from 0 to its trials."""
 
     def __init__(self, n: Array, beta: float) -> None:
-        self.n, self.beta, self.sizes = n, beta, n.astype(int) + 1
+        self.n = n
+        self.beta = beta
+        self.sizes = n.astype(int) + 1
         self.starts = np.cumsum(self.sizes) - self.sizes
         self.counts = np.arange(self.sizes.sum(), dtype=float) - self.spread(self.starts)
         self.heights = beta * _log_choose(self.spread(n), self.counts)
@@ -148,7 +151,9 @@ class TemperedSuccesses(Successes):
     sampled_components = 512
 
     def __init__(self, a: Array, terms: _Terms) -> None:
-        self.a, self.n, self.terms = a, terms.n, terms
+        self.a = a
+        self.n = terms.n
+        self.terms = terms
 
     @cached_property
     def _log_z(self) -> Array:
@@ -162,7 +167,9 @@ class TemperedSuccesses(Successes):
         return np.vstack([terms.summed(mass * terms.counts) / terms.summed(mass) for mass, _ in terms.masses(self.a)])
 
     def moments(self) -> tuple[Array, Array]:
-        terms, means, variances = self.terms, [], []
+        terms = self.terms
+        means = []
+        variances = []
         for mass, _ in terms.masses(self.a):
             total = terms.summed(mass)
             means.append(terms.summed(mass * terms.counts) / total)
@@ -170,7 +177,8 @@ class TemperedSuccesses(Successes):
         return np.vstack(means), np.vstack(variances)
 
     def sample(self, components: Array, levels: Array, rng: np.random.Generator) -> Array:
-        terms, y = self.terms, np.empty((len(levels), len(components), len(self.n)))
+        terms = self.terms
+        y = np.empty((len(levels), len(components), len(self.n)))
         masses = (mass for some, _ in terms.masses(self.a[components]) for mass in some)
         for i, mass in enumerate(masses):
             # Each row's probabilities add up to 1, so one running total serves all the rows.

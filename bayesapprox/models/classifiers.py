@@ -79,7 +79,8 @@ class Softmax(OutputModel):
         # At a true optimum the rows balance with these probabilities as multipliers, which rules separation out.
         if w is not None and self.distribution(w[None], rows, beta).probabilities.min() > 3e-7:
             return None
-        classes, observed = np.eye(self.support.k)[:, 1:], y.astype(int)
+        classes = np.eye(self.support.k)[:, 1:]
+        observed = y.astype(int)
         row, rival = np.nonzero(observed[:, None] != np.arange(self.support.k))
         gains = ((classes[observed[row]] - classes[rival])[..., None] * rows.X[row, None]).reshape(len(row), -1)
         found = endless_ascent(gains, self.space.names, free, np.tile(rows.X, self.support.k - 1))

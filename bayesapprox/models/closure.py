@@ -34,12 +34,14 @@ class Closure:
 def closure(features: Array, samples: Array) -> Closure:
     """The smallest face of the hull of `features` (N, d) that holds the rows `samples`."""
     seen = features[np.unique(samples)]
-    centre, support = seen.mean(0), np.ones(len(features), bool)
+    centre = seen.mean(0)
+    support = np.ones(len(features), bool)
     whitener, scale = _whitener(features, centre)
     # A face's normal is level across the samples, and with enough samples there is no such direction.
     _, spread, directions = np.linalg.svd(np.linalg.qr((seen - centre) @ whitener, mode="r"))
     level = whitener @ directions[(spread > _SLACK / 10).sum() :].T
-    heights, moves = features @ level - centre @ level, np.zeros(features.shape[1])
+    heights = features @ level - centre @ level
+    moves = np.zeros(features.shape[1])
     while level.size and (normal := _normal(heights[support])) is not None:
         support &= heights @ normal > -10 * _SLACK
         moves += np.abs(level @ normal) * scale
@@ -59,7 +61,8 @@ def _whitener(features: Array, centre: Array) -> tuple[Array, Array]:
 
 def _normal(heights: Array) -> Array | None:
     """v with heights · v ≤ 0 on every row and < 0 on some: a linear programme that takes in rows as they object."""
-    rows, total = np.arange(min(len(heights), 200)), heights.mean(0)
+    rows = np.arange(min(len(heights), 200))
+    total = heights.mean(0)
     while True:
         found = linprog(total, A_ub=heights[rows], b_ub=np.zeros(len(rows)), bounds=(-1, 1))
         if not found.success:

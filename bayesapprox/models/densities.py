@@ -46,7 +46,9 @@ class Bernoulli(_Discrete):
     """
 
     def __init__(self, a: float = 1.0, b: float = 1.0) -> None:
-        self.a, self.b, self.support = positive(a, "a"), positive(b, "b"), Classes(2)
+        self.a = positive(a, "a")
+        self.b = positive(b, "b")
+        self.support = Classes(2)
 
     def _bind(self, X: Array, y: Array) -> None:
         self._assemble([Part(Beta(np.array([self.b - 1, self.a - 1])), slice(None), ["theta"])], y, X)
@@ -63,11 +65,13 @@ class Categorical(_Discrete):
     """
 
     def __init__(self, k: int | None = None, *, concentration: Any = 1.0) -> None:
-        self.k, self.concentration = None if k is None else Classes(k).k, finite_array(concentration, "concentration")
+        self.k = None if k is None else Classes(k).k
+        self.concentration = finite_array(concentration, "concentration")
 
     def _bind(self, X: Array, y: Array) -> None:
         self.support = Classes(self.k or count_codes(y, "y"))
-        k, given = self.support.k, self.concentration
+        k = self.support.k
+        given = self.concentration
         if given.shape not in ((), (k,)) or given.min() <= 0:
             raise ValueError(f"concentration must be one number above 0, or {k} of them, got {given.tolist()}.")
         names = [f"{value}:log odds" for value in range(1, k)]

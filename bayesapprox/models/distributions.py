@@ -80,7 +80,8 @@ class Categorical(Distribution):
     """`log_probabilities` is (k, classes, m)."""
 
     def __init__(self, log_probabilities: Array, log_inputs: Array | None = None) -> None:
-        self.log_probabilities, self.log_inputs = log_probabilities, log_inputs
+        self.log_probabilities = log_probabilities
+        self.log_inputs = log_inputs
 
     @cached_property
     def probabilities(self) -> Array:  # type: ignore[override]
@@ -191,7 +192,9 @@ class LocationScale(Distribution):
     """y = location + scale · u, with u of one `shape`. `location` is (k, m), and `scale` broadcasts to it."""
 
     def __init__(self, location: Array, scale: Array | float, shape: Shape) -> None:
-        self.location, self.scale, self.shape = location, np.broadcast_to(scale, location.shape), shape
+        self.location = location
+        self.scale = np.broadcast_to(scale, location.shape)
+        self.shape = shape
         self.cdf = lambda y: shape.cdf((y - location) / scale)
 
     @cached_property
@@ -227,7 +230,8 @@ def merge(cells: Array, weights: Array, *parameters: Array) -> tuple[Array, list
     order = np.argsort(cells.T)
     rank = np.cumsum(np.diff(np.take_along_axis(cells.T, order, 1), prepend=np.nan) != 0, axis=1) - 1
     shape = (rank.max() + 1, len(order))
-    bins, share = (rank * len(order) + np.arange(len(order))[:, None]).ravel(), weights[order].ravel()
+    bins = (rank * len(order) + np.arange(len(order))[:, None]).ravel()
+    share = weights[order].ravel()
     total = np.bincount(bins, share, np.prod(shape)).reshape(shape)
     sums = [np.bincount(bins, share * np.take_along_axis(p.T, order, 1).ravel(), total.size) for p in parameters]
     filled = total > 1e-200

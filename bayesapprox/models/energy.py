@@ -80,20 +80,26 @@ class EnergyModel(Model):
             raise ValueError("With normalised=True there is no Z_E to give. Drop either that or log_partition.")
         if log_partition is None and not normalised and (only_beta_one or not support.scalar):
             raise ValueError(f"With Vectors() or only_beta_one, give log_partition(w, X, beta). {_NORMALISED_HINT}")
-        self.normalised, self.only_beta_one = bool(normalised), bool(only_beta_one or normalised)
+        self.normalised = bool(normalised)
+        self.only_beta_one = bool(only_beta_one or normalised)
         roles = "energy(w, y, X)", "gradient(w, y, X)"
         self._energy, self._gradient = with_derivative(energy, gradient, roles, pad=True)
         self._partition = None if log_partition is None else UserFunction(log_partition, "log_partition(w, X, beta)")
-        self.support, self.space = support, Space.declared(init, bounds, names)
+        self.support = support
+        self.space = Space.declared(init, bounds, names)
         self.has_gradient = gradient is not None
 
     def _bind(self, X: Array, y: Array) -> None:
         if self.support.scalar:
-            self._typical, self._spread = float(np.median(y)), max(float(y.std() or abs(y[0]) or 1), 1e-30)
-        self._first_row, self._templates = Rows(X[:1]), dict[float, Template | None]()
+            self._typical = float(np.median(y))
+            self._spread = max(float(y.std() or abs(y[0]) or 1), 1e-30)
+        self._first_row = Rows(X[:1])
+        self._templates = dict[float, Template | None]()
         self._shapes: dict[float, Shape] = {}
         self.caveats: tuple[str, ...] = ()
-        self.predicts_every_row, self._surveyed, self._series = True, False, None
+        self.predicts_every_row = True
+        self._surveyed = False
+        self._series = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_shapes": {}}  # closures do not pickle
@@ -152,7 +158,8 @@ class EnergyModel(Model):
         n = len(rows)
 
         def energy(index: Array, y: Array) -> Array:
-            values, times = np.empty(y.shape[::-1]), y.shape[1]
+            values = np.empty(y.shape[::-1])
+            times = y.shape[1]
             whole = len(index) == len(W) * n and bool((index[1:] > index[:-1]).all())
             cuts = range(0, len(index) + 1, n) if whole else np.searchsorted(index, n * np.arange(len(W) + 1))
             for w, (a, b) in zip(W, pairwise(cuts), strict=True):
@@ -254,7 +261,8 @@ class EnergyModel(Model):
         return LocationScale(placed[0][:, which], placed[1][:, which], self._shape(beta))
 
     def check(self, w: Array, y: Array, rows: Rows, beta: float) -> None:
-        names, where = self.space.names, f" and β = {beta:g}"
+        names = self.space.names
+        where = f" and β = {beta:g}"
         self._energy.checked(w, self._arguments(y, rows.X), names, [y.shape[:1]], where)
         if self._partition:
             self._partition.checked(w, [self.inputs.as_given(rows.X), beta], names, [y.shape[:1], ()], where)
@@ -281,7 +289,8 @@ class EnergyModel(Model):
     def check_on_entry(self, w: Array, y: Array, rows: Rows, beta: float) -> None:
         if self.only_beta_one and beta != 1:
             raise UnknownNormaliser
-        names, few = self.space.names, np.unique(np.linspace(0, len(y) - 1, 5).astype(int))
+        names = self.space.names
+        few = np.unique(np.linspace(0, len(y) - 1, 5).astype(int))
         energies = self._energy.checked(w, self._arguments(y, rows.X), names, [y.shape[:1]], f" and β = {beta:g}")
         self._check_rows_are_independent(w, y, rows, few, energies)
         self.check(w, y, rows, beta)
@@ -316,7 +325,8 @@ class EnergyModel(Model):
 
     def _find_series(self, y: Array, rows: Rows) -> None:
         """Use the quick sum if the energy is smooth through the low counts and the observed ones."""
-        series, seen = Series(32 * max(y.max(), 8)), np.unique(y)
+        series = Series(32 * max(y.max(), 8))
+        seen = np.unique(y)
         line = self._line(self._two_points, rows, 1.0)
         if series.suits(line.energy, 2 * len(rows), np.union1d(np.arange(128), seen[:: len(seen) // 128 + 1])):
             self._series = series
@@ -367,7 +377,8 @@ class EnergyModel(Model):
 
     def _check_partition(self, W: Array, y: Array, rows: Rows, beta: float, few: Array) -> None:
         with first_exception() as raised:
-            given, found = self._log_z(W, rows[few], beta), self._numerical_log_z(W, rows[few], beta, y[few])
+            given = self._log_z(W, rows[few], beta)
+            found = self._numerical_log_z(W, rows[few], beta, y[few])
         self._check_finite(found[0], few, W[0], beta, raised)
         for i, row in np.argwhere(np.abs(given - found) > 1e-5 * (1 + np.abs(found)))[:1]:
             raise ValueError(
@@ -389,7 +400,10 @@ class _Numerical(Distribution):
     sampled_components = 512
 
     def __init__(self, model: EnergyModel, W: Array, rows: Rows, beta: float) -> None:
-        self.model, self.W, self.rows, self.beta = model, W, rows, beta
+        self.model = model
+        self.W = W
+        self.rows = rows
+        self.beta = beta
 
     @cached_property
     def _log_z(self) -> Array:
@@ -400,7 +414,8 @@ class _Numerical(Distribution):
         return -self.beta * self.model._energies(self.W, y, self.rows.X) - self._log_z
 
     def mixed_density(self, y: Array, weights: Array) -> Array:
-        X, total = np.tile(self.rows.X, (len(y), 1)), np.zeros(y.shape)
+        X = np.tile(self.rows.X, (len(y), 1))
+        total = np.zeros(y.shape)
         for batch in blocks(len(self.W), y.size):
             energies = self.model._energies(self.W[batch], y.ravel(), X).reshape(-1, *y.shape)
             total += np.tensordot(weights[batch], np.exp(-self.beta * energies - self._log_z[batch, None]), 1)
@@ -430,9 +445,11 @@ class _Numerical(Distribution):
 
     def sample(self, components: Array, levels: Array, rng: np.random.Generator) -> Array:
         y = np.empty((len(levels), len(components), len(self.rows)))
-        levels, (distinct, which) = np.broadcast_to(levels, y.shape), np.unique(components, return_inverse=True)
+        levels = np.broadcast_to(levels, y.shape)
+        distinct, which = np.unique(components, return_inverse=True)
         for batch, part, line in self.model._lines(self.W[distinct], self.rows, self.beta):
-            chosen, n = (which >= batch.start) & (which < batch.stop), part.stop - part.start
+            chosen = (which >= batch.start) & (which < batch.stop)
+            n = part.stop - part.start
             index = (which[chosen, None] - batch.start) * n + np.arange(n)
             y[:, chosen, part] = line.quantile(levels[:, chosen, part], index)
         return y

@@ -108,8 +108,10 @@ class GaussianClassifier(Generative):
     def parameters(self, w: Array) -> dict[str, Array]:
         """The `shares` (k,), `means` (k, p) and `covariances` (k, p, p) that the weights (d,) stand for, at β = 1."""
         (_, odds), *parts = self._prior.split(np.reshape(w, (1, len(self.space))))
-        k, p = self.support.k, self.inputs.width
-        means, roots = np.empty((k, p)), np.zeros((k, p, p))
+        k = self.support.k
+        p = self.inputs.width
+        means = np.empty((k, p))
+        roots = np.zeros((k, p, p))
         for (factor, V), part in zip(parts, self._parts, strict=True):
             assert isinstance(factor, NormalWishart)
             (means[:, part.columns],), (roots[:, part.columns, part.columns],) = factor.gaussians(V)
@@ -136,13 +138,15 @@ class NaiveBayes(Generative):
         labels: Sequence[str] | None = None,
     ) -> None:
         super().__init__(labels)
-        self.levels, self.concentration = levels, positive(concentration, "concentration")
+        self.levels = levels
+        self.concentration = positive(concentration, "concentration")
 
     def with_labels(self, labels: Sequence[str]) -> "NaiveBayes":
         return NaiveBayes(self.levels, concentration=self.concentration, labels=labels)
 
     def _describe_inputs(self, X: Array, prefixes: Sequence[str]) -> list[Part]:
-        names, given = self.inputs.names, self.levels
+        names = self.inputs.names
+        given = self.levels
         if given is None:
             given = [count_codes(column, f"Column {name!r}") for name, column in zip(names, X.T, strict=True)]
         if np.shape(given) not in ((), (len(names),)):

@@ -92,12 +92,17 @@ class GroupPrior(Regularizer):
     def __init__(
         self, inner: Regularizer, coefficients: Space, sds: Array, effects: slice, sizes: Sequence[int], group_sd: float
     ) -> None:
-        self.inner, self._sds, self._effects = inner.bind(coefficients), sds, effects
-        self._sizes, self._group_sd, self._p = sizes, group_sd, len(coefficients)
+        self.inner = inner.bind(coefficients)
+        self._sds = sds
+        self._effects = effects
+        self._sizes = sizes
+        self._group_sd = group_sd
+        self._p = len(coefficients)
         self.has_gradient, self.batched, self.smooth = self.inner.has_gradient, self.inner.batched, self.inner.smooth
 
     def _bind(self, d: int) -> None:
-        inner, own = self.inner.space, self.space
+        inner = self.inner.space
+        own = self.space
         bounds = Bounds(
             *(self._joined(getattr(inner.bounds, end), getattr(own.bounds, end)) for end in ("low", "high"))
         )

@@ -100,7 +100,8 @@ class Grouped(Architecture):
                 f"{type(architecture).__name__}."
             )
         self.groups = [group if isinstance(group, Group) else Group(group) for group in listed]  # type: ignore[arg-type]
-        self.fixed, self.group_sd = architecture or Linear(), positive(group_sd, "group_sd")
+        self.fixed = architecture or Linear()
+        self.group_sd = positive(group_sd, "group_sd")
 
     def _bind(self, inputs: Inputs, X: Array, outputs: Sequence[str]) -> None:
         self.outputs = len(outputs)
@@ -130,23 +131,29 @@ class Grouped(Architecture):
         self.places: list[tuple[slice, slice, slice]] = []
         effect = scale = 0
         for term in self.terms:
-            size, end = len(term.effects), scale + len(term.scales)
+            size = len(term.effects)
+            end = scale + len(term.scales)
             self.places.append((slice(effect, effect + size), slice(scale, scale + size), slice(scale + size, end)))
-            effect, scale = effect + size, end
+            effect = effect + size
+            scale = end
         #: For each effect: the output that it adds to, how many levels it has, and where its z begin.
         self.output = np.array([term.output for term in self.terms for _ in term.effects])
         self.counts = np.array([len(term.labels) for term in self.terms for _ in term.effects])
         self.starts = np.array([0, *accumulate(self.counts)])[:-1]
 
-        init, bounds, blocks = np.zeros(self.effects.stop), Bounds.free(self.effects.stop), []
+        init = np.zeros(self.effects.stop)
+        bounds = Bounds.free(self.effects.stop)
+        blocks = []
         self.sds = p + np.concatenate([np.arange(len(scales))[sds] for _, sds, _ in self.places])
-        init[self.sds], bounds.low[self.sds] = self.group_sd, 0
+        init[self.sds] = self.group_sd
+        bounds.low[self.sds] = 0
         for term, (_, _, own) in zip(self.terms, self.places, strict=True):
             span = slice(p + own.start, p + own.stop)
             if len(term.effects) > 2:
                 blocks.append((span, term.correlations))
             else:
-                bounds.low[span], bounds.high[span] = -1, 1
+                bounds.low[span] = -1
+                bounds.high[span] = 1
         self.space = Space(
             (*self.coefficients.names, *scales, *effects),
             init,
@@ -164,7 +171,8 @@ class Grouped(Architecture):
 
     def features(self, X: Array) -> Array:
         """The shared features; what each effect multiplies; and each effect's level, where −1, −2, … are new ones."""
-        values, levels = [], []
+        values = []
+        levels = []
         for term in self.terms:
             given = X[:, term.column]
             level = np.searchsorted(term.levels, given).clip(0, len(term.levels) - 1)
@@ -228,7 +236,8 @@ class Grouped(Architecture):
 
     def pullback(self, W: Array, X: Array, gradients: Array) -> Array:
         shared, values, places, z = self._known(W, X)
-        scales, pulled = W[:, self.scales], gradients[:, self.output] * values
+        scales = W[:, self.scales]
+        pulled = gradients[:, self.output] * values
         by_scale = np.einsum("ksab,kab->ks", self._root_derivatives(scales), pulled @ z.swapaxes(1, 2))
         by_z = (self.roots(scales).swapaxes(1, 2) @ pulled).reshape(len(W), -1)
         by_coefficient = (gradients @ shared).reshape(len(W), self.scales.start)
@@ -236,7 +245,8 @@ class Grouped(Architecture):
 
     def jacobian(self, w: Array, X: Array) -> Array:
         shared, values, places, z = self._known(w[None], X)
-        scales, J = w[None, self.scales], np.zeros((self.outputs, len(X), len(w)))
+        scales = w[None, self.scales]
+        J = np.zeros((self.outputs, len(X), len(w)))
         J[..., : self.scales.start] = np.kron(np.eye(self.outputs), shared).reshape(self.outputs, len(X), -1)
         J[..., self.scales] = self.by_output(self._root_derivatives(scales)[0] @ z[0] * values).transpose(1, 2, 0)
         J[self.output[:, None], np.arange(len(X)), self.effects.start + places] = self.roots(scales)[0].T @ values
@@ -247,12 +257,15 @@ class Grouped(Architecture):
 
     def group_variables(self, W: Array, change: Array | None = None) -> dict[str, Array]:
         """The sds and correlations, each (k,), then each effect b, (k, levels); or those of `change` (c, c) · b."""
-        scales, roots, z = W[:, self.scales], self.roots(W[:, self.scales]), W[:, self.effects]
+        scales = W[:, self.scales]
+        roots = self.roots(W[:, self.scales])
+        z = W[:, self.effects]
         if change is not None:
             scales = self.scales_of(roots := change @ roots)
         found = dict(zip(self.space.names[self.scales], scales.T, strict=True))
         for term, (own, _, _) in zip(self.terms, self.places, strict=True):
-            start, shape = self.starts[own.start], (len(term.effects), len(term.labels))
+            start = self.starts[own.start]
+            shape = (len(term.effects), len(term.labels))
             effects = roots[:, own, own] @ z[:, start : start + shape[0] * shape[1]].reshape(len(W), *shape)
             found |= dict(zip(term.variables, effects.swapaxes(0, 1), strict=True))
         return found
@@ -283,7 +296,8 @@ def _slopes(group: Group, inputs: Inputs) -> dict[str, tuple[int, bool]]:
 
 def _terms(group: Group, inputs: Inputs, X: Array, outputs: Sequence[str]) -> list[Term]:
     column = Column(group.column).position(inputs)
-    name, levels = group.name or inputs.names[column], np.unique(X[:, column])
+    name = group.name or inputs.names[column]
+    levels = np.unique(X[:, column])
     if len(wrong := levels[levels % 1 != 0]):
         raise ValueError(
             f"The grouping column {name!r} must hold whole numbers, one for each group, but holds {wrong[0]:g}. "
@@ -302,7 +316,8 @@ def _terms(group: Group, inputs: Inputs, X: Array, outputs: Sequence[str]) -> li
             f"but it runs from {levels[0]:.0f} to {levels[-1]:.0f}."
         )
     else:
-        labels, levels = tuple(map(str, group.labels)), np.arange(len(group.labels))
+        labels = tuple(map(str, group.labels))
+        levels = np.arange(len(group.labels))
     effects: list[tuple[str, int | None]] = [(INTERCEPT, None)] if group.intercept else []
     effects += [(slope, place) for slope, (place, _) in _slopes(group, inputs).items()]
     sets = [effects] if group.correlated else [[effect] for effect in effects]

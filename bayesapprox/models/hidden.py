@@ -33,7 +33,8 @@ class _Hidden(Model):
     mle_caveat = "This maximum is only local: the likelihood rises without bound as one state narrows onto one value."
 
     def __init__(self, states: int, prior: NormalInverseWishart | None) -> None:
-        self.states, self.prior = whole(states, "The number of states", least=2), gaussian_prior(prior)
+        self.states = whole(states, "The number of states", least=2)
+        self.prior = gaussian_prior(prior)
 
     @abstractmethod
     def _count_states(self, states: Array, y: Array) -> Dirichlet:
@@ -48,7 +49,8 @@ class _Hidden(Model):
         self._ordered = len(odds) + len(columns) * np.arange(self.states)
         for j in self._ordered[1:]:
             names[j] = names[j].replace("mean", "gap")
-        states, low = _clusters(values, self.states), self._prior.bounds.low
+        states = _clusters(values, self.states)
+        low = self._prior.bounds.low
         clustered = Product([self._count_states(states, y), self._gaussians.likelihood(values, states)])
         start = self._prior.times(1, clustered, 1).mode()
         start[self._ordered[1:]] = np.maximum(np.diff(start[self._ordered]), self.prior.sd[0] / 100)
@@ -156,7 +158,11 @@ class _ScalarMixture(Distribution):
     """The same mixture at each of m rows. Log shares, means and sds are (k, states)."""
 
     def __init__(self, log_shares: Array, means: Array, sds: Array, m: int) -> None:
-        self.log_shares, self.shares, self.means, self.sds, self.m = log_shares, np.exp(log_shares), means, sds, m
+        self.log_shares = log_shares
+        self.shares = np.exp(log_shares)
+        self.means = means
+        self.sds = sds
+        self.m = m
         self.cdf = lambda y: (self.shares[..., None] * ndtr(self._standardised(y))).sum(1)
 
     def _standardised(self, y: Array) -> Array:
@@ -173,7 +179,8 @@ class _ScalarMixture(Distribution):
 
     def sample(self, components: Array, levels: Array, rng: np.random.Generator) -> Array:
         # A level picks the state, and what is left of it the place within that state, which keeps draws stratified.
-        which, ends = components[:, None], np.cumsum(self.shares, axis=1)
+        which = components[:, None]
+        ends = np.cumsum(self.shares, axis=1)
         levels = np.broadcast_to(levels, (len(levels), len(components), self.m))
         state = (levels[..., None] > ends[which, :-1]).sum(3)
         within = np.clip((ends[which, state] - levels) / self.shares[which, state], 1e-15, 1 - 1e-15)
@@ -218,19 +225,25 @@ class HiddenMarkov(_Hidden):
     def log_prob(self, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         """The forward algorithm."""
         logs, rest = self._split(W)
-        onward, means, sds = np.exp(logs).mT, rest[:, : self.states, None], rest[:, self.states :, None]
-        heights, total = -np.log(sds * np.sqrt(2 * np.pi)), np.zeros((len(W), len(y)))
+        onward = np.exp(logs).mT
+        means = rest[:, : self.states, None]
+        sds = rest[:, self.states :, None]
+        heights = -np.log(sds * np.sqrt(2 * np.pi))
+        total = np.zeros((len(W), len(y)))
         belief = np.full((1, self.states, 1), 1 / self.states)
         for values in y.T:
             emitted = np.where(np.isnan(values), 0, heights - ((values - means) / sds) ** 2 / 2)
             belief, step = normalise(np.log(belief) + emitted, axis=1)
-            belief, total = onward @ belief, total + step
+            belief = onward @ belief
+            total = total + step
         return total
 
     def distribution(self, W: Array, rows: Rows, beta: float) -> Distribution:
         def draw(which: Array, rng: np.random.Generator) -> Array:
-            (logs, rest), shape = self._split(W[which]), (len(which), len(rows))
-            states, emitted = rng.integers(self.states, size=shape), []
+            logs, rest = self._split(W[which])
+            shape = (len(which), len(rows))
+            states = rng.integers(self.states, size=shape)
+            emitted = []
             for _ in range(self._length):
                 emitted.append(self._gaussians.draw(rest, states, 1.0, rng))
                 states = pick(np.exp(logs[np.arange(len(which))[:, None], states]), shape, rng)

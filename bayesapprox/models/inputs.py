@@ -56,7 +56,8 @@ class Inputs:
         if self.labels and labels and hasattr(X, "columns"):
             if missing := [label for label in self.labels if label not in labels]:
                 raise ValueError(f"{name} lacks the columns {missing} that the model was given; it has {list(labels)}.")
-            X, labels = X.iloc[:, [labels.index(label) for label in self.labels]], self.labels
+            X = X.iloc[:, [labels.index(label) for label in self.labels]]
+            labels = self.labels
         array = _array(X, name, labels)
         if self.image and self.image in (array.shape, array.shape[1:]):
             array = array.reshape(-1, self.width)

@@ -101,7 +101,8 @@ class MaxEnt(Model):
 
     def optimum(self, regularizer: Regularizer, y: Array, rows: Rows, temperatures: Temperatures) -> Optimum | None:
         """Under an L1 prior few of many features are in play, and Newton's method need see no others."""
-        H, t = regularizer, temperatures
+        H = regularizer
+        t = temperatures
         if not (H.l1.any() and H.has_gradient and H.convex) or H.space.bounds:
             return None
         if H.flat.any() and (reason := self.why_no_optimum(None, y, rows, t.energy, H.flat)):
@@ -125,7 +126,10 @@ class Gibbs(Distribution):
     """G_β over the locations for each weight vector, the same at each of m rows, worked out in blocks on demand."""
 
     def __init__(self, model: MaxEnt, W: Array, beta: float, m: int) -> None:
-        self.model, self.W, self.beta, self.m = model, W, beta, m
+        self.model = model
+        self.W = W
+        self.beta = beta
+        self.m = m
 
     @cached_property
     def log_z(self) -> Array:

@@ -63,12 +63,16 @@ class NegativeBinomial(OutputModel):
 
     def _output_gradient(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         G = self.distribution_at(F, W, rows, beta)
-        r, p, q = G.shape, special.expit(G.odds), special.expit(-G.odds)
+        r = G.shape
+        p = special.expit(G.odds)
+        q = special.expit(-G.odds)
         return np.stack([y * q - r * p, _rise(r, y, 1) + special.log_expit(-G.odds) + p - y * q / r], axis=1)
 
     def _output_hessian(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         G = self.distribution_at(F, W, rows, beta)
-        r, p, q = G.shape[0], special.expit(G.odds[0]), special.expit(-G.odds[0])
+        r = G.shape[0]
+        p = special.expit(G.odds[0])
+        q = special.expit(-G.odds[0])
         cross = p * (p - y * q / r)
         return np.array([[(y + r) * p * q, cross], [cross, -_rise(G.shape, y, 2)[0] - p * p / r - y * (q / r) ** 2]])
 
@@ -79,9 +83,11 @@ class NegativeBinomial(OutputModel):
 
     def _fisher(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         G = self.distribution_at(F, W, rows, beta)
-        r, p = G.shape.item(), special.expit(G.odds[0])
+        r = G.shape.item()
+        p = special.expit(G.odds[0])
         # The mean of ψ′(r) − ψ′(y + r) is ∫ t exp(−rt) (1 − E exp(−ty)) / (1 − exp(−t)) dt, taken here over log t.
-        total, step = np.zeros(len(p)), 0.25
+        total = np.zeros(len(p))
+        step = 0.25
         for t in np.exp(np.arange(-30, 4, step)) / r:
             lost = -np.expm1(-t)
             total -= step * t * t * np.exp(-r * t) / lost * np.expm1(-r * np.log1p(np.exp(G.odds[0]) * lost))
@@ -116,7 +122,8 @@ def _rise(r: Array, y: Array, order: int) -> Array:
     function = (special.gammaln, special.digamma, lambda x: special.zeta(2, x))[order]
     values = function(r + y) - function(r)
     if r.max() > _LARGE:
-        s, growth = r + y, np.log1p(y / r)
+        s = r + y
+        growth = np.log1p(y / r)
         series = (
             y * np.log(s) + (r - 0.5) * growth - y - y / (12 * r * s),
             growth + y / (2 * r * s) + (r**-2 - s**-2) / 12,
@@ -130,7 +137,9 @@ class GammaPoisson(Distribution):
     """The negative binomial, for log means `a` (k, m) and shapes (k, 1)."""
 
     def __init__(self, a: Array, shape: Array) -> None:
-        self.a, self.shape, self.odds = a, shape, a - np.log(shape)
+        self.a = a
+        self.shape = shape
+        self.odds = a - np.log(shape)
         self.cdf = lambda y: special.betainc(shape, y + 1, special.expit(-self.odds))
 
     def _logs(self) -> tuple[Array, Array]:

@@ -56,7 +56,8 @@ class WithNoise(WithOwn):
             regularizer = Ridge(regularizer.strength, regularizer.center)
         self.known = prior if isinstance(prior, NoiseEnergy) else NoiseEnergy()
         super().__init__(regularizer, Ridge(0.0) if prior is self.known else Distributions([prior]), space, 1)
-        self.other, self.convex = None if prior is self.known else self.own, False
+        self.other = None if prior is self.known else self.own
+        self.convex = False
         #: The power of s in exp(H).
         self.power = self.known.power + self.relative * (~self.inner.flat).sum()
 
@@ -69,15 +70,21 @@ class WithNoise(WithOwn):
         return self.inner(W[:, :-1]) / (s**2 if self.relative else 1) + self._noise_terms(s, self.power)
 
     def gradient(self, W: Array) -> Array:
-        s, inner, rate = W[:, -1], self.inner.gradient(W[:, :-1]), np.full(len(W), self.known.rate)
+        s = W[:, -1]
+        inner = self.inner.gradient(W[:, :-1])
+        rate = np.full(len(W), self.known.rate)
         if self.relative:
-            inner, rate = inner / s[:, None] ** 2, rate + self.inner(W[:, :-1])
+            inner = inner / s[:, None] ** 2
+            rate = rate + self.inner(W[:, :-1])
         return np.c_[inner, self.power / s - 2 * rate / s**3 + self.known.slope]
 
     def hessian(self, w: Array) -> Array:
-        s, hessian, rate = w[-1], np.pad(self.inner.hessian(w[:-1]), (0, 1)), self.known.rate
+        s = w[-1]
+        hessian = np.pad(self.inner.hessian(w[:-1]), (0, 1))
+        rate = self.known.rate
         if self.relative:
-            hessian, rate = hessian / s**2, rate + self.inner(w[None, :-1])[0]
+            hessian = hessian / s**2
+            rate = rate + self.inner(w[None, :-1])[0]
             hessian[-1, :-1] = hessian[:-1, -1] = -2 * self.inner.gradient(w[None, :-1])[0] / s**3
         hessian[-1, -1] = 6 * rate / s**4 - self.power / s**2
         return hessian

@@ -81,7 +81,8 @@ class Ordinal(OutputModel):
             return logs if beta == 1 else beta * logs - log_sum_exp(beta * logs, axis=1)[:, None]
         below, above = _sides(edges[:, 1:-1], F)
         logs = np.empty((len(F), self.support.k, F.shape[2]))
-        logs[:, :-1], logs[:, -1] = below, 1
+        logs[:, :-1] = below
+        logs[:, -1] = 1
         logs[:, 1:] *= above
         logs *= -np.expm1(-np.diff(edges, axis=1))
         np.log(logs, out=logs)
@@ -96,7 +97,8 @@ class Ordinal(OutputModel):
     def _log_prob(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         if beta != 1:
             return _of_class(self._log_probabilities(F, W, beta), y)
-        edges, y = self._edges(W)[..., 0], y.astype(int)
+        edges = self._edges(W)[..., 0]
+        y = y.astype(int)
         if not _is_moderate(F, W[:, -self.own :]):
             return _log_between(edges[:, y], edges[:, y + 1], F[:, 0])
         over, under = _odds_of_missing(edges, F, y)
@@ -110,7 +112,8 @@ class Ordinal(OutputModel):
     def _gradients(self, F: Array, W: Array, shares: Array) -> Array:
         """Of Σ shares · log P over the classes, in F and the cut-points."""
         edges = self._edges(W)
-        cuts, from_gap = edges[:, 1:-1], shares * (1 / np.expm1(np.diff(edges, axis=1)))
+        cuts = edges[:, 1:-1]
+        from_gap = shares * (1 / np.expm1(np.diff(edges, axis=1)))
         below, above = _sides(cuts, F) if _is_moderate(F, cuts) else (special.expit(cuts - F), special.expit(F - cuts))
         logistic = shares[:, :-1] * above - shares[:, 1:] * below
         return np.concatenate([-logistic.sum(1, keepdims=True), logistic - np.diff(from_gap, axis=1)], axis=1)
@@ -125,20 +128,27 @@ class Ordinal(OutputModel):
             shares = observed[None] if beta == 1 else beta * (observed - np.exp(logs))
             return rows.weighted(_of_class(logs, y)).sum(1), self._gradients(F, W, shares)
         # Only the two cut-points around a row's own class count.
-        edges, y = self._edges(W)[..., 0], y.astype(int)
-        gaps, (over, under) = np.diff(edges), _odds_of_missing(edges, F, y)
-        not_over, not_under = 1 / (1 + over), 1 / (1 + under)
+        edges = self._edges(W)[..., 0]
+        y = y.astype(int)
+        gaps = np.diff(edges)
+        over, under = _odds_of_missing(edges, F, y)
+        not_over = 1 / (1 + over)
+        not_under = 1 / (1 + under)
         logs = np.log(not_over * not_under) + np.log(-np.expm1(-gaps)).take(y, 1)
         from_gap = (1 / np.expm1(gaps)).take(y, 1)
-        by_high, by_low = over * not_over + from_gap, under * not_under + from_gap
+        by_high = over * not_over + from_gap
+        by_low = under * not_under + from_gap
         gradients = np.empty((len(F), self.support.k, len(y)))
         gradients[:, 0] = not_over - not_under
         gradients[:, 1:] = by_high[:, None] * observed[:-1] - by_low[:, None] * observed[1:]
         return rows.weighted(logs).sum(1), gradients
 
     def _output_hessian(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
-        (edges,), (shares,), k = self._edges(W), self._shares(F, W, y, beta), self.support.k
-        distance, from_gap = edges[1:-1] - F[0], 1 / np.expm1(np.diff(edges, axis=0)[1:-1])
+        (edges,) = self._edges(W)
+        (shares,) = self._shares(F, W, y, beta)
+        k = self.support.k
+        distance = edges[1:-1] - F[0]
+        from_gap = 1 / np.expm1(np.diff(edges, axis=0)[1:-1])
         # log P is a sum of functions of one number each: a cut-point less F, or the gap between two cut-points.
         directions = np.vstack([np.eye(k)[1:] - np.eye(k)[0], np.diff(np.eye(k)[1:], axis=0)])
         logistic = (shares[:-1] + shares[1:]) * special.expit(distance) * special.expit(-distance)
@@ -200,7 +210,8 @@ def _odds_of_missing(edges: Array, F: Array, y: Array) -> tuple[Array, Array]:
 
 def _log_between(low: Array, high: Array, F: Array) -> Array:
     """log(σ(high − F) − σ(low − F)), as a product, which keeps its digits in both tails."""
-    above, below = high - F, F - low
+    above = high - F
+    below = F - low
     tails = np.log((1 + np.exp(-np.abs(above))) * (1 + np.exp(-np.abs(below))))
     return np.minimum(above, 0) + np.minimum(below, 0) - tails + np.log(-np.expm1(low - high))
 

@@ -86,8 +86,10 @@ class OutputModel(Model):
     def _bind_architecture(self, X: Array, outputs: Sequence[str] = ("",)) -> None:
         inputs = self.inputs.without([column.position(self.inputs) for column in self.columns.values()])
         self.architecture = architecture = self.architecture.bind(inputs, self._split(X)[0], outputs)
-        self.space, self._seen = architecture.space, len(architecture.space)
-        self.has_gradient, self.batched = architecture.has_gradient, architecture.batched
+        self.space = architecture.space
+        self._seen = len(architecture.space)
+        self.has_gradient = architecture.has_gradient
+        self.batched = architecture.batched
         self.smooth = self.smooth and architecture.smooth
         self.convex = self.convex_in_output and architecture.linear
         # Whether a Gaussian over the weights makes the one output exactly Gaussian.
@@ -95,7 +97,8 @@ class OutputModel(Model):
 
     def _add_own(self, names: Sequence[str], init: Any, low: float = 0.0) -> None:
         """Append the model's own weights, which lie above `low`, to the architecture's."""
-        known, self.own = self.space, len(names)
+        known = self.space
+        self.own = len(names)
         if taken := [name for name in names if name in known.names]:
             raise ValueError(f"This model adds a weight named {taken[0]!r}, a name already in use. Rename that one.")
         bounds = Bounds(
@@ -123,7 +126,8 @@ class OutputModel(Model):
         places = {role: column.position(self.inputs) for role, column in self.columns.items()}
         side = {role: X[:, place] for role, place in places.items()}
         for role in side.keys() & SIDE_COLUMNS:
-            values, (expected, holds) = side[role], SIDE_COLUMNS[role]
+            values = side[role]
+            expected, holds = SIDE_COLUMNS[role]
             if len(bad := np.flatnonzero(~holds(values))):
                 raise ValueError(
                     f"{self.columns[role]} must be {expected} on every row, but is {values[bad[0]]:g} at row {bad[0]}, "
@@ -189,7 +193,9 @@ class OutputModel(Model):
             yield self._outputs(w[None], rows[part]), w[None], y[part], rows[part], beta
 
     def _sandwich(self, w: Array, rows: Rows, hessians: Array) -> Array:
-        seen, outputs, hessians = w[: self._seen], len(hessians) - self.own, rows.weighted(hessians)
+        seen = w[: self._seen]
+        outputs = len(hessians) - self.own
+        hessians = rows.weighted(hessians)
         inner = self.architecture.sandwich(seen, rows.X, hessians[:outputs, :outputs])
         if not self.own:
             return inner

@@ -50,7 +50,8 @@ class Poisson(OutputModel):
 def _energy(a: Array, y: Array) -> Array:
     """E at a = log μ, as the deviance plus what is left of log y!, which keeps its digits for large counts."""
     some = np.maximum(y, 1)
-    gap, large = a - np.log(some), np.maximum(y, 30)
+    gap = a - np.log(some)
+    large = np.maximum(y, 30)
     stirling = np.log(2 * np.pi * large) / 2 + (1 / 12 - (1 / 360 - 1 / 1260 / large**2) / large**2) / large
     rest = np.where(y < 30, special.gammaln(some + 1) - some * np.log(some) + some, stirling)
     change = np.expm1(gap)
@@ -80,9 +81,12 @@ class _Normaliser:
         from scipy.interpolate import PPoly, make_interp_spline
 
         # Below the table only y = 0 counts, and above it Laplace's approximation of the sum is exact.
-        self.beta, self.low, self.high = beta, -32 / beta - 1, np.log(1e9 * max(beta, 1 / beta))
+        self.beta = beta
+        self.low = -32 / beta - 1
+        self.high = np.log(1e9 * max(beta, 1 / beta))
         a = np.sinh(np.linspace(np.arcsinh(self.low), np.arcsinh(self.high), 200))
-        values, pending = self._exact(a), np.arange(len(a) - 1)
+        values = self._exact(a)
+        pending = np.arange(len(a) - 1)
         for _ in range(24):
             spline = make_interp_spline(a, values, k=5)
             middle = (a[pending] + a[pending + 1]) / 2
@@ -118,7 +122,8 @@ class TemperedPoisson(Distribution):
     """G_β(y) ∝ (μ^y / y!)^β, for a = log μ of shape (k, m)."""
 
     def __init__(self, a: Array, beta: float) -> None:
-        self.a, self.beta = a, beta
+        self.a = a
+        self.beta = beta
         if beta == 1:
             self.cdf = lambda y: special.pdtr(y, np.exp(a))
         else:
@@ -143,7 +148,8 @@ class TemperedPoisson(Distribution):
             return rng.poisson(np.exp(a), shape).astype(float)
         # Rates closer than a hundredth of an sd share one table of cumulative probabilities.
         distinct, first, which = np.unique(np.round(100 * self._distance(a)), return_index=True, return_inverse=True)
-        y, levels = np.empty(shape), np.broadcast_to(levels, shape)
+        y = np.empty(shape)
+        levels = np.broadcast_to(levels, shape)
         for part in blocks(len(distinct), 1, 1024):
             chosen = (which >= part.start) & (which < part.stop)
             line = _line(a.ravel()[first[part]], self.beta)

@@ -130,7 +130,8 @@ class Regression(OutputModel):
     def _fisher(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         information = np.zeros((1 + self.own, 1 + self.own))
         for piece in single(lambda u: beta * self._rho(u)).pieces():
-            u, mass = piece.y[piece.mass > 1e-30], piece.mass[piece.mass > 1e-30]
+            u = piece.y[piece.mass > 1e-30]
+            mass = piece.mass[piece.mass > 1e-30]
             influence = beta * self._rho_derivative(u)
             scores = np.array([influence, influence * u - 1][: 1 + self.own])
             information += scores * mass @ scores.T

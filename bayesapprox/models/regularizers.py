@@ -139,7 +139,8 @@ class Ridge(Regularizer):
     """
 
     def __init__(self, strength: Any, center: Any = 0.0, *, relative: bool = False) -> None:
-        self.strength, self.center = _numbers(strength, "Ridge's strength", 0), _numbers(center, "Ridge's center")
+        self.strength = _numbers(strength, "Ridge's strength", 0)
+        self.center = _numbers(center, "Ridge's center")
         self.relative = bool(relative)
 
     def _bind(self, d: int) -> None:
@@ -169,11 +170,13 @@ class Ridge(Regularizer):
         return self.strength, self.center, 0.0
 
     def log_z(self, power: float, bounds: Bounds) -> float:
-        flat, held = self.flat, ~self.flat
+        flat = self.flat
+        held = ~self.flat
         precision = np.sqrt(power * self.strength[held])
         a, b = (precision * (end - self.center)[held] for end in (bounds.low, bounds.high))
         # Mirrored into the lower tail, where log Φ keeps its digits.
-        lower, upper = log_ndtr(np.where(a > 0, -b, a)), log_ndtr(np.where(a > 0, -a, b))
+        lower = log_ndtr(np.where(a > 0, -b, a))
+        upper = log_ndtr(np.where(a > 0, -a, b))
         inside = upper + np.log1p(-np.exp(lower - upper))
         return np.log(bounds.high - bounds.low)[flat].sum() + (np.log(np.sqrt(2 * np.pi) / precision) + inside).sum()
 
@@ -250,10 +253,13 @@ class Distributions(Regularizer):
             raise ValueError(f"Give one prior for each of the {d} weights {self.space.names}, got {len(self._given)}.")
         parts: list[tuple[slice, Any]] = [(slice(j, j + 1), p) for j, p in enumerate(self._given)] if listed else []
         self._parts = [(where, p) for where, p in parts or [(slice(None), self._given)] if p is not None]
-        low, high, middle = np.full(d, -np.inf), np.full(d, np.inf), self.space.init.copy()
+        low = np.full(d, -np.inf)
+        high = np.full(d, np.inf)
+        middle = self.space.init.copy()
         for where, prior in self._parts:
             try:
-                (low[where], high[where]), middle[where] = prior.support(), prior.median()
+                low[where], high[where] = prior.support()
+                middle[where] = prior.median()
             except (AttributeError, TypeError, ValueError):
                 middle[where] = np.nan
             if np.isnan(middle[where]).any() or not hasattr(prior, "logpdf"):

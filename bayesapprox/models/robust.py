@@ -106,7 +106,8 @@ class _Kinked(Regression):
 
     def _new_shape(self, beta: float) -> Shape:
         right, left = beta * self.above, beta * self.below
-        log_z, negative = np.log(1 / right + 1 / left), right / (right + left)
+        log_z = np.log(1 / right + 1 / left)
+        negative = right / (right + left)
 
         def cdf(u: Array) -> Array:
             tail = np.exp(-beta * self._rho(u))
@@ -121,7 +122,8 @@ class _Kinked(Regression):
         if self._rounding:
             return None
         rounded = copy.copy(self)
-        rounded._rounding, rounded.smooth = width, self.architecture.smooth
+        rounded._rounding = width
+        rounded.smooth = self.architecture.smooth
         return rounded
 
 

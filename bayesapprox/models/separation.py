@@ -35,7 +35,8 @@ def endless_ascent(
     fixed = gains[:0] if fixed is None else fixed
     size = np.abs(np.vstack([gains, fixed])[:, free]).max(0)
     size[size == 0] = 1
-    gains, fixed = np.unique(gains[:, free] / size, axis=0), np.unique(fixed[:, free] / size, axis=0)
+    gains = np.unique(gains[:, free] / size, axis=0)
+    fixed = np.unique(fixed[:, free] / size, axis=0)
     if len(fixed) >= len(free) and np.linalg.matrix_rank(fixed) == len(free):  # nothing can move
         return None
     best = linprog(-gains.sum(0), -gains, np.zeros(len(gains)), fixed, np.zeros(len(fixed)), bounds=(-1, 1))
@@ -49,12 +50,14 @@ def endless_ascent(
         found = linprog(np.ones(G.shape[1]), -np.vstack([G, G.sum(0)]), -least, A, np.zeros(len(A)))
         return found.x.reshape(2, -1).sum(0) if found.success else None
 
-    every, constant = np.arange(len(free)), np.ptp(X[:, free], axis=0) == 0
+    every = np.arange(len(free))
+    constant = np.ptp(X[:, free], axis=0) == 0
     complete = (v := shortest(every, True)) is not None
     v = v if complete else shortest(every, False)
     v = np.abs(best.x) if v is None else v
     moved = [j for j in np.argsort(-v, kind="stable") if v[j] > _NO_GAIN * v.max()]
-    suspects, intercepts = [j for j in moved if not constant[j]], np.flatnonzero(constant)
+    suspects = [j for j in moved if not constant[j]]
+    intercepts = np.flatnonzero(constant)
 
     def enough(count: int) -> bool:
         moving = np.append(intercepts, suspects[:count]).astype(int)

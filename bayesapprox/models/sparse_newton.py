@@ -22,7 +22,8 @@ def minimise_with_l1(
     the signs of the nonzero weights and of the zeros with the steepest slopes, which leaves non-negative least
     squares.
     """
-    w, damping = np.zeros(len(l1)), 1e-10
+    w = np.zeros(len(l1))
+    damping = 1e-10
     level = loss(w)
     for _ in range(1000):
         slope = gradient(w)
@@ -31,20 +32,27 @@ def minimise_with_l1(
         some = np.union1d(np.flatnonzero(w), joining)
         if not len(some):
             return w
-        signs, A = np.where(w == 0, -np.sign(slope), np.sign(w))[some], hessian(w, some)
+        signs = np.where(w == 0, -np.sign(slope), np.sign(w))[some]
+        A = hessian(w, some)
         unit = signs / np.sqrt(np.maximum(np.diag(A), 1e-300))
-        A, descent, now = A * unit * unit[:, None], -(slope[some] + signs * l1[some]) * unit, w[some] / unit
+        A = A * unit * unit[:, None]
+        descent = -(slope[some] + signs * l1[some]) * unit
+        now = w[some] / unit
         while True:
             # Damping shortens a step that overshoots, and copes with features that are collinear.
             L = np.linalg.cholesky(A + damping * np.eye(len(some)))
             new = nnls(L.T, L.T @ now + solve_triangular(L, descent, lower=True), maxiter=30 * len(some))[0]
-            trial, gain = w.copy(), descent @ (new - now)
+            trial = w.copy()
+            gain = descent @ (new - now)
             trial[some] = new * unit + 0.0  # adding 0.0 turns −0.0 into 0.0
-            found, negligible = loss(trial), gain < 1e-12 * (1 + abs(level))
+            found = loss(trial)
+            negligible = gain < 1e-12 * (1 + abs(level))
             if negligible or found < level - gain / 10:
                 break
             damping = max(10 * damping, 1e-3)
         if negligible and damping <= 1e-10:
             return trial
-        w, level, damping = trial, found, max(damping / 10, 1e-10)
+        w = trial
+        level = found
+        damping = max(damping / 10, 1e-10)
     raise NotConverged("Newton's method did not reach the L1 optimum in 1000 steps. Rescale the features.")

@@ -67,13 +67,16 @@ class Weibull(OutputModel):
 
     def _output_gradient(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         G = self.distribution_at(F, W, rows, beta)
-        k, (by_v, by_a) = G.shape, G.derivatives(y, second=False)
+        k = G.shape
+        by_v, by_a = G.derivatives(y, second=False)
         by_shape = ~G.censored / k + by_v * (np.log(y) - F[:, 0]) + by_a * (beta - 1) / k**2
         return np.stack([-k * by_v, by_shape], axis=1)
 
     def _output_hessian(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         G = self.distribution_at(F, W, rows, beta)
-        k, gap, (v, a, vv, va, aa) = G.shape, np.log(y) - F[:, 0], G.derivatives(y, second=True)
+        k = G.shape
+        gap = np.log(y) - F[:, 0]
+        v, a, vv, va, aa = G.derivatives(y, second=True)
         slope = (beta - 1) / k**2  # of a in the shape
         cross = v + k * (vv * gap + va * slope)
         last = ~G.censored / k**2 - vv * gap**2 - 2 * va * gap * slope - aa * slope**2 + 2 * a * slope / k
@@ -82,8 +85,10 @@ class Weibull(OutputModel):
     def _fisher(self, F: Array, W: Array, y: Array, rows: Rows, beta: float) -> Array:
         """Gauss-Newton in v. The mean over y would need a model of when rows are censored."""
         G = self.distribution_at(F, W, rows, beta)
-        k, gap = G.shape.item(), np.log(y) - F[0, 0]
-        by_v, vv = np.array([np.full(len(y), -k), gap]), G.derivatives(y, second=True)[2]
+        k = G.shape.item()
+        gap = np.log(y) - F[0, 0]
+        by_v = np.array([np.full(len(y), -k), gap])
+        vv = G.derivatives(y, second=True)[2]
         information = np.maximum(-vv, 0) * by_v * by_v[:, None]
         information[1, 1] += ~G.censored / k**2
         return information
@@ -103,7 +108,8 @@ def _log_tail(a: Array, z: Array) -> Array:
     logs = np.log1p(-special.gammainc(a, np.minimum(z, 1)))
     upper = (z > 1) | (logs < -3)
     logs[upper] = np.log(special.gammaincc(a[upper], z[upper]))
-    a, z = a[far := logs < -600], z[far]
+    a = a[far := logs < -600]
+    z = z[far]
     series = 1 + np.cumprod([(a - j) / z for j in range(1, 9)], axis=0).sum(0)
     logs[far] = np.where(z < np.inf, (a - 1) * np.log(z) - z - special.gammaln(a) + np.log(series), -np.inf)
     return logs
@@ -116,7 +122,10 @@ class Lifetime(Distribution):
     """
 
     def __init__(self, F: Array, shape: Array, beta: float, censored: Array) -> None:
-        self.F, self.shape, self.beta, self.censored = F, shape, beta, censored
+        self.F = F
+        self.shape = shape
+        self.beta = beta
+        self.censored = censored
         self.cdf = self._cdf
 
     @cached_property
@@ -146,16 +155,21 @@ class Lifetime(Distribution):
 
     def derivatives(self, y: Array, second: bool) -> Array:
         """Of `log_prob` in v and a; with `second`, also in vv, va and aa. Each is (k, m)."""
-        v, a, which = self._v(y), self.a, self.censored
+        v = self._v(y)
+        a = self.a
+        which = self.censored
         z = np.exp(v)
         if self.beta == 1:  # a is fixed, so its derivatives do not count
             return np.array([~which - z, 0 * z, -z, 0 * z, 0 * z] if second else [~which - z, 0 * z])
         found = np.array(np.broadcast_arrays(a - z, v - special.digamma(a), -z, 1.0, -special.zeta(2, a)))
-        v, z, step = v[:, which], z[:, which], 1e-4 * a
+        v = v[:, which]
+        z = z[:, which]
+        step = 1e-4 * a
         # The incomplete gamma function has no handy derivative in a.
         less, more = (_log_tail(a + move * step, z) for move in (-1, 1))
         tail = _log_tail(a, z) if second else (less + more) / 2
-        hazard, by_a = np.exp(a * v - z - special.gammaln(a) - tail), (more - less) / (2 * step)
+        hazard = np.exp(a * v - z - special.gammaln(a) - tail)
+        by_a = (more - less) / (2 * step)
         cross = -hazard * (v - special.digamma(a) - by_a)
         found[..., which] = -hazard, by_a, -hazard * (a - z + hazard), cross, (more - 2 * tail + less) / step**2
         return found if second else found[:2]
@@ -177,7 +191,8 @@ class Lifetime(Distribution):
         merged, (F, log_shape) = merge(np.round(self.F / width) + 2.0**32 * level, weights, self.F, log_shape)
         few = Lifetime(F, np.exp(log_shape), self.beta, self.censored)
         # The density is heights · exp(a v − z) / y, and all but v and z is the same at every y.
-        origin, log_heights = few._v(np.ones(1)), log_shape - special.gammaln(few.a)
+        origin = few._v(np.ones(1))
+        log_heights = log_shape - special.gammaln(few.a)
         found = np.empty(np.shape(y))
         # Merging has cost more digits than single precision does, in which exp is several times as fast.
         a, log_heights, merged = (each.astype(np.float32) for each in (few.a, log_heights, merged))

@@ -23,8 +23,11 @@ def error_vs_beta(result: Comparison, *, tempering: str | None = None, ax: Axes 
 
     A hollow marker is a verdict of "unsure". `tempering` picks one convention of a sweep that has several.
     """
-    rounds, panel, floor = _rounds(result, tempering), Panel(ax), _floor(result)
-    betas, methods = np.array([done.beta for done in rounds]), _by_method(rounds)
+    rounds = _rounds(result, tempering)
+    panel = Panel(ax)
+    floor = _floor(result)
+    betas = np.array([done.beta for done in rounds])
+    methods = _by_method(rounds)
     # Methods often agree exactly, so each stands a little to one side.
     step = 0.06 * max(np.log(betas[-1] / betas[0]), 1) / max(len(methods), 6)
     for k, (method, cells) in enumerate(methods.items()):
@@ -53,7 +56,9 @@ def error_vs_cost(
     reference's cost at that β: a method to its right saves nothing.
     """
     least = {"evaluations": 1, "seconds": 1e-5}[one_of(cost, ("evaluations", "seconds"), "cost")]
-    rounds, lead, panel = _rounds(result, tempering), result.round(None, tempering), Panel(ax)
+    rounds = _rounds(result, tempering)
+    lead = result.round(None, tempering)
+    panel = Panel(ax)
     sizes = [9 if done is lead else 4 for done in rounds]
     for method, cells in _by_method(rounds).items():
         costs = np.maximum([getattr(cell, cost) for cell in cells], least)
@@ -93,17 +98,20 @@ def where(
     `along`, `x_units` and `x_label` are as in `predictive`. Under a metric of weights or quantities it shows the error
     in each of those instead, for the twenty worst.
     """
-    done, (centre, scale) = result.round(beta, tempering), checked_units(x_units, "x_units")
+    done = result.round(beta, tempering)
+    centre, scale = checked_units(x_units, "x_units")
     errors = {cell.method: cell.measured.each for cell in done.cells if cell.measured}
     place = result.measure.place
     column = chosen_input(result, along) if place == "input" else None
-    panel, look = Panel(ax), dict[str, Any](linestyle="")
+    panel = Panel(ax)
+    look = dict[str, Any](linestyle="")
     if column is None:
         names = ["every input"] if place == "input" else result.places
         # Inputs that never vary all have the same error, so the first stands for them.
         worst = np.max([np.zeros(len(names)), *(each[: len(names)] for each in errors.values())], axis=0)
         shown = np.sort(np.argsort(-worst)[:_MOST_WEIGHTS])
-        x, dodge = np.arange(len(shown)), 0.5 / max(len(errors), 5)
+        x = np.arange(len(shown))
+        dodge = 0.5 / max(len(errors), 5)
         panel.ax.set_xticks(x, [literal(names[j], 20) for j in shown], rotation=90 * (len(shown) > 4))
         panel.ax.set_xlim(-0.5, len(shown) - 0.5)
         label = (
@@ -113,8 +121,10 @@ def where(
         )
     else:
         posterior, judged = with_data(result)
-        shown, dodge = np.argsort(judged[:, column]), 0
-        x, label = centre + scale * judged[shown, column], posterior.model.inputs.names[column]
+        shown = np.argsort(judged[:, column])
+        dodge = 0
+        x = centre + scale * judged[shown, column]
+        label = posterior.model.inputs.names[column]
         if len(x) > 8:
             is_curve = varying(result) == [column] and len(np.unique(x)) > 2
             look = {"markevery": 0.1} if is_curve else look | {"markersize": 3.5, "alpha": 0.7}
@@ -192,7 +202,8 @@ def _draw_errors(
 
 def _error_axis(panel: Panel, result: Comparison, noise: float = 0.0) -> None:
     """A logarithmic y axis that holds what was drawn, the tolerance, and the reference's `noise`."""
-    ax, floor = panel.ax, _floor(result)
+    ax = panel.ax
+    floor = _floor(result)
     low, high = np.nan_to_num(ax.dataLim.intervaly, posinf=result.tolerance, neginf=result.tolerance)
     low = min(low, noise) if noise > floor else low
     ax.set_ylim(max(min(low, result.tolerance), floor) / 2, max(high, result.tolerance) * 2)

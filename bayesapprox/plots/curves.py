@@ -51,10 +51,15 @@ def predictive(
     x_units, y_units: (centre, scale), to show a standardised value v as centre + scale · v. Classes ignore `y_units`.
     x_label, y_label: the names of the input and of the target.
     """
-    (posterior, judged), done = with_data(result), result.round(beta, tempering)
-    (centre, scale), y_units = checked_units(x_units, "x_units"), checked_units(y_units, "y_units")
-    column, level, panel = chosen_input(result, along), fraction(level, "level"), Panel(ax)
-    title, classes = f"The predictive{at_temperature(result, done)}", isinstance(posterior.model.support, Classes)
+    posterior, judged = with_data(result)
+    done = result.round(beta, tempering)
+    centre, scale = checked_units(x_units, "x_units")
+    y_units = checked_units(y_units, "y_units")
+    column = chosen_input(result, along)
+    level = fraction(level, "level")
+    panel = Panel(ax)
+    title = f"The predictive{at_temperature(result, done)}"
+    classes = isinstance(posterior.model.support, Classes)
     if along is None and not can_be_sliced(posterior):
         y_label = _row_by_row(panel, done, posterior, level, y_units, y_label)
         return panel.finish(title, "training rows, in order of their predictions", y_label or "y")
@@ -62,15 +67,18 @@ def predictive(
         height = _distribution(panel, done, posterior, y_units)
         return panel.finish(title, y_label or "y", height)
 
-    seen, tested = posterior.X[:, column], judged[:, column]
-    values, rows = np.union1d(seen, tested), posterior.some_rows(_MOST_ROWS)
+    seen = posterior.X[:, column]
+    tested = judged[:, column]
+    values = np.union1d(seen, tested)
+    rows = posterior.some_rows(_MOST_ROWS)
     places = centre + scale * seen[rows]
     if is_indicator := len(values) == 2:  # nothing lies between its two values
         places = places + _DODGE * scale * np.ptp(values) * np.random.default_rng(1).uniform(-1, 1, len(rows))
         panel.ax.set_xticks(centre + scale * values, [f"{round(at, 9) + 0.0:g}" for at in centre + scale * values])
     else:
         values = np.linspace(values[0], values[-1], _POINTS)
-    X, x = _slice(posterior, column, values), centre + scale * values
+    X = _slice(posterior, column, values)
+    x = centre + scale * values
     others = bool(set(varying(result)) - {column})
     if classes:
         y_label = _probabilities(panel, done, posterior, X, x, level, y_label)
@@ -122,7 +130,8 @@ def _row_by_row(
     rows = posterior.some_rows(_POINTS)
     if fit := done.reference or next((cell.fit for cell in done.cells if cell.fit), None):
         rows = rows[np.argsort(fit.predict(posterior.X[rows]).curve)]
-    X, x = posterior.X[rows], np.arange(1.0, len(rows) + 1)
+    X = posterior.X[rows]
+    x = np.arange(1.0, len(rows) + 1)
     if isinstance(posterior.model.support, Classes):
         name = _probabilities(panel, done, posterior, X, x, level, name)
         _observed_classes(panel, posterior, x, posterior.y[rows])
@@ -145,7 +154,8 @@ def _lines(
         try:
             lines = read(fit) if fit else None
         except ValueError:  # a model may be undefined between or beyond the data
-            lines, verdict = None, "undefined here"
+            lines = None
+            verdict = "undefined here"
         if lines is None:
             panel.entries |= absent(method, verdict)
             continue
@@ -207,12 +217,17 @@ def _observed_numbers(
     others: bool = False,
 ) -> None:
     """The data. Where `others` inputs were held still, each y is moved by what the reference says that changes."""
-    X, y, label, side = posterior.X[rows], posterior.y[rows], "data", side_columns(posterior)
-    additive, scaled = posterior.model.support == Real(), bool(side.keys() & {*_SCALING, "offset"})
+    X = posterior.X[rows]
+    y = posterior.y[rows]
+    label = "data"
+    side = side_columns(posterior)
+    additive = posterior.model.support == Real()
+    scaled = bool(side.keys() & {*_SCALING, "offset"})
     if sliced is not None and done.reference and (scaled or (others and (additive or "event" in side))):
         typical = Approximation.from_draws(done.reference.posterior, done.reference.sample(200))
         try:
-            own, held = typical.predict(X).curve, typical.predict(_slice(posterior, sliced, X[:, sliced])).curve
+            own = typical.predict(X).curve
+            held = typical.predict(_slice(posterior, sliced, X[:, sliced])).curve
             y = y - own + held if additive else y * held / np.where(own > 0, own, np.nan)
             label = "data, adjusted for the other inputs"
         except ValueError:
@@ -266,7 +281,9 @@ def _observed_classes(panel: Panel, posterior: Predicts, x: Array, y: Array) -> 
 
 def _distribution(panel: Panel, done: Round, posterior: Predicts, units: Units) -> str:
     """The predictive of a model with no input to vary, over a histogram. Returns the y axis's label."""
-    support, y, (centre, scale) = posterior.model.support, posterior.y[posterior.some_rows(100_000)], units
+    support = posterior.model.support
+    y = posterior.y[posterior.some_rows(100_000)]
+    centre, scale = units
     row = _typical_row(posterior)[None] if posterior.X.size else None
     if isinstance(support, Classes):
         x = np.arange(support.k)
@@ -275,10 +292,12 @@ def _distribution(panel: Panel, done: Round, posterior: Predicts, units: Units) 
         _lines(panel, done, x, lambda fit: fit.predict(row).probabilities, linestyle="", mfc="none", markersize=8)
         return "probability"
     ends = [y.min(), y.max(), *(np.ravel(done.reference.predict(row).interval(0.98)) if done.reference else [])]
-    values, discrete = np.linspace(min(ends), max(ends), 4 * _POINTS), isinstance(support, Counts)
+    values = np.linspace(min(ends), max(ends), 4 * _POINTS)
+    discrete = isinstance(support, Counts)
     bins: Any = np.histogram_bin_edges(y, "sturges")
     if discrete:
-        values, bins = np.unique(values.round()), np.arange(-0.5, y.max() + 1 + y.max() // 40, 1 + y.max() // 40)
+        values = np.unique(values.round())
+        bins = np.arange(-0.5, y.max() + 1 + y.max() // 40, 1 + y.max() // 40)
     shares, _ = np.histogram(y, bins, density=True)
     panel.entries["data"] = panel.ax.stairs(shares / scale, centre + scale * bins, color=PALE, fill=True)
     _lines(panel, done, centre + scale * values, lambda fit: np.exp(fit.predict(row).log_prob(values))[None] / scale)

@@ -48,7 +48,8 @@ def _response(ax: Axes, curve: "pd.DataFrame", level: float | None) -> Entries:
     lines = [("cloglog", _POINT, "map")]
     if "posterior_low" in curve:
         lines.append(("posterior_mean", _POSTERIOR, "emcee"))
-        band, shade = (x, curve.posterior_low, curve.posterior_high), {"color": style("emcee")["color"], "alpha": 0.25}
+        band = (x, curve.posterior_low, curve.posterior_high)
+        shade = {"color": style("emcee")["color"], "alpha": 0.25}
         drawn = ax.vlines(*band, linewidth=5, **shade) if coded else ax.fill_between(*band, linewidth=0, **shade)
         entries["credible band" if level is None else f"{100 * level:g}% credible band"] = drawn
     for column, label, method in lines:
@@ -75,7 +76,8 @@ def suitability_map(table: "pd.DataFrame", *, axes: Any = None) -> Figure:
     table = table.dropna(subset=[*table.columns[:2], *shown]).sort_values(
         "cloglog"
     )  # the best sites are drawn last, and so never hidden
-    east, north = table.iloc[:, 0], table.iloc[:, 1]
+    east = table.iloc[:, 0]
+    north = table.iloc[:, 1]
     ours, grid = panels(axes, len(shown), len(shown), (4.4, 3.6))
     size = np.clip(40_000 / max(len(table), 1), 1, 25)
     for ax, column in zip(grid, shown, strict=True):

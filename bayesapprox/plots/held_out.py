@@ -23,8 +23,10 @@ def predictive_check(fit: Approximation, *, ax: Axes | Figure | None = None) -> 
 
     For classes it shows the frequencies in bins of rows, and otherwise the quantile residuals in order.
     """
-    check, support = check_model(fit), fit.model.support
-    panel, classes = Panel(ax), isinstance(support, Classes)
+    check = check_model(fit)
+    support = fit.model.support
+    panel = Panel(ax)
+    classes = isinstance(support, Classes)
     labels = ["training rows"] if len(check.expected) == 1 else fit.model.labels or map(str, range(len(check.expected)))
     curves = zip(labels, check.expected, check.observed, *check.band, strict=True)
     for (label, x, y, low, high), marker in zip(curves, cycle("osD^vPX"), strict=False):
@@ -46,10 +48,12 @@ def calibration(scores: Scores, *, ax: Axes | Figure | None = None) -> Figure:
 
     Bars are two standard errors. For classes it shows frequencies, and for numbers the coverage of intervals.
     """
-    panel, table = Panel(ax), scores.table
+    panel = Panel(ax)
+    table = scores.table
     (panel.entries["perfect"],) = panel.ax.plot([0, 1], [0, 1], color="black", linewidth=0.9)
     for method in table.method:
-        curve, look = scores.calibration[scores.calibration.method == method], style(method)
+        curve = scores.calibration[scores.calibration.method == method]
+        look = style(method)
         if curve.empty:
             panel.entries |= absent(method, "not scored")
             continue
@@ -68,13 +72,17 @@ def log_loss_vs_beta(result: Comparison, *, tempering: str | None = None, ax: Ax
 
     Bars are two standard errors of the change from the posterior's own β. A hollow marker is a reference in doubt.
     """
-    lead, table, panel = result.round(None, tempering), result.log_losses(), Panel(ax)
+    lead = result.round(None, tempering)
+    table = result.log_losses()
+    panel = Panel(ax)
     table = table[table.tempering == lead.tempering]
     methods = list(dict.fromkeys(table.method))
     step = 0.06 * max(np.log(table.beta.max() / table.beta.min()), 1) / max(len(methods), 6)
     for k, method in enumerate(methods):
-        curve, look = table[table.method == method], style(method)
-        x, loss = curve.beta * np.exp(step * (k - (len(methods) - 1) / 2)), curve.log_loss.replace(np.inf, np.nan)
+        curve = table[table.method == method]
+        look = style(method)
+        x = curve.beta * np.exp(step * (k - (len(methods) - 1) / 2))
+        loss = curve.log_loss.replace(np.inf, np.nan)
         look |= {"marker": "o", "linewidth": 2.2, "zorder": 3} if method == "reference" else {}
         panel.ax.vlines(x, loss - 2 * curve.gap_se, loss + 2 * curve.gap_se, color=look["color"], linewidth=1)
         (panel.entries[method],) = panel.ax.plot(x, loss, **look)
@@ -91,7 +99,8 @@ def beta_curve(choice: BetaChoice, *, ax: Axes | Figure | None = None) -> Figure
 
     The view holds the top of the curve: the five best β, and any others within ten nats.
     """
-    panel, table = Panel(ax), choice.table
+    panel = Panel(ax)
+    table = choice.table
     gap = table.gap.where(np.isfinite(table.gap))
     (panel.entries[choice.method],) = panel.ax.plot(table.beta, gap, **style(choice.method))
     if (table.gap_se > 0).any():

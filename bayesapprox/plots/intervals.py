@@ -29,7 +29,8 @@ def intervals(
     """
     if result.measure.place != "quantity":
         raise NotApplicable('This figure needs a comparison with quantities, or with the metric "intervals".')
-    done, errors = result.round(beta, tempering), result.errors(beta, tempering=tempering)
+    done = result.round(beta, tempering)
+    errors = result.errors(beta, tempering=tempering)
     if errors.empty:
         raise NotApplicable(f"No method was judged{at_temperature(result, done)}. {' '.join(done.cells[0].notes)}")
     table = result.intervals(beta, tempering=tempering)

@@ -13,9 +13,11 @@ def drawable_reference(done: Round) -> Approximation | None:
     """The reference, with a lattice turned into draws: its nodes give good averages, but lumpy histograms."""
     if done.reference is None or done.reference_kind != "quadrature":
         return done.reference
-    density, rng = done.reference.posterior.metered(), np.random.default_rng(0)
+    density = done.reference.posterior.metered()
+    rng = np.random.default_rng(0)
     points = done.reference.sample(8000, rng)
-    heights, root = density.values(points), _root(*done.reference.nodes)[1]
+    heights = density.values(points)
+    root = _root(*done.reference.nodes)[1]
     for step in (0.7, 0.5, 0.3):  # Metropolis steps blur the lattice and leave the posterior as it is
         proposed = points + step * rng.standard_normal(points.shape) @ root.T
         found = density.values(proposed)
@@ -43,7 +45,8 @@ def smoothed(points: Array, weights: Array) -> tuple[Array, Array]:
     centre, root = _root(points, weights)
     z = np.linalg.solve(root, (points - centre).T).T * np.sqrt(1 - width**2)  # the kernel adds that variance back
     mass, edges = np.histogramdd(z, bins, [(-reach, reach)] * d, weights=weights)
-    cell, middles = 2 * reach / bins, (edges[0][1:] + edges[0][:-1]) / 2
+    cell = 2 * reach / bins
+    middles = (edges[0][1:] + edges[0][:-1]) / 2
     grid = centre + np.stack(np.meshgrid(*[middles] * d, indexing="ij"), axis=-1) @ root.T
     return np.moveaxis(grid, -1, 0), gaussian_filter(mass, width / cell) / (cell**d * abs(np.linalg.det(root)))
 

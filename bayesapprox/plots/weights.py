@@ -40,8 +40,10 @@ def corner(
     `weights` names those to show. By default, of more than four, they are the four on which the methods err most.
     `axes` is a square array of Axes, one row and one column a weight, or a blank Figure.
     """
-    done, names = result.round(beta, tempering), result.posterior.names
-    fits, reference = {cell.method: cell.fit for cell in done.cells if cell.fit}, drawable_reference(done)
+    done = result.round(beta, tempering)
+    names = result.posterior.names
+    fits = {cell.method: cell.fit for cell in done.cells if cell.fit}
+    reference = drawable_reference(done)
     if not fits:
         raise NotApplicable(f"No method has a fit{at_temperature(result, done)}. {' '.join(done.cells[0].notes)}")
     drawn = list(filter(None, [reference, *fits.values()]))
@@ -105,11 +107,13 @@ def _grid(axes: Any, size: int) -> Array:
             ax.set_visible(False)
         return grid
     # Margins are fixed in inches, since a layout engine would take longer than all the drawing.
-    side, right = max(1.75 * size, 4.8 if size > 1 else 3.4), {1: 2.6, 2: 0.6}.get(size, 0.3)
+    side = max(1.75 * size, 4.8 if size > 1 else 3.4)
+    right = {1: 2.6, 2: 0.6}.get(size, 0.3)
     width, height = side + 1.1 + right, side + 1.5
     figure = blank(axes, width, height)
     margins = {"left": 1.1 / width, "right": 1 - right / width, "bottom": 0.9 / height, "top": 1 - 0.6 / height}
-    cells, grid = figure.add_gridspec(size, size, wspace=0.07, hspace=0.07, **margins), np.empty((size, size), object)
+    cells = figure.add_gridspec(size, size, wspace=0.07, hspace=0.07, **margins)
+    grid = np.empty((size, size), object)
     for row, column in zip(*np.tril_indices(size), strict=True):
         grid[row, column] = figure.add_subplot(cells[int(row), int(column)])
     return grid
@@ -121,7 +125,8 @@ def _draw(grid: Array, shown: list[int], fit: Approximation, look: dict[str, Any
     is_point = not np.ptp(points, axis=0).any()
     line = (look or {}) | {"marker": "", "linewidth": 1.3}
     for row, column in zip(*np.tril_indices(len(shown)), strict=True):
-        ax, values = grid[row, column], points[:, [shown[column], shown[row]][: 1 + (row != column)]]
+        ax = grid[row, column]
+        values = points[:, [shown[column], shown[row]][: 1 + (row != column)]]
         if is_point and row == column:
             ax.axvline(values[0, 0], **line)
         elif is_point and look:
@@ -143,7 +148,9 @@ def _draw(grid: Array, shown: list[int], fit: Approximation, look: dict[str, Any
 
 def _label(grid: Array, names: list[str], limits: Array) -> None:
     for row, column in zip(*np.tril_indices(len(names)), strict=True):
-        ax, bottom, left = grid[row, column], row == len(names) - 1, column == 0 < row
+        ax = grid[row, column]
+        bottom = row == len(names) - 1
+        left = column == 0 < row
         ax.set(xlim=limits[column], ylim=limits[row] if row > column else (0, None))
         ax.spines[["top", "right", *["left"] * int(row == column)]].set_visible(False)
         ax.tick_params(labelsize="small")

@@ -68,7 +68,8 @@ class Estimates:
         """
         if not self.table:
             return self._shortest_first(most, self.clarity if errors is None else errors)
-        shown, count = self.coefficients, len(self.coefficients)
+        shown = self.coefficients
+        count = len(self.coefficients)
         if most is not None:
             shown = shown[self.clarity.rank(method="first", ascending=False) <= most]
         which = "furthest from zero, in sds," if self.coefficients.sd.any() else "first"
@@ -97,12 +98,15 @@ class Estimates:
         table = self.table
         if not (table and table.family and self._reads_plainly) or table.family.task == "multiclass":
             return []
-        encoding, found = table.encoding, dict[int, str]()
-        factors, features = encoding.design.factors, {each.name: each for each in encoding.design.features}
+        encoding = table.encoding
+        found = dict[int, str]()
+        factors = encoding.design.factors
+        features = {each.name: each for each in encoding.design.features}
         in_products = {i for each in features.values() if len(each.parts) > 1 for i, _ in each.parts}
         uses = [name for factor in factors for name in _columns(factor, encoding.inputs)]
         for name in self.clarity[list(table.slopes)].sort_values(ascending=False).index:
-            row, (i, part) = self.coefficients.loc[name], features[name].parts[0]
+            row = self.coefficients.loc[name]
+            i, part = features[name].parts[0]
             alone = i not in in_products and factors[i].state is None and uses.count(factors[i].text) == 1
             if alone and row.sd > 0 and row.low * row.high > 0:
                 found.setdefault(i, self._effect(table, row, factors[i], part))
@@ -153,7 +157,8 @@ class Estimates:
         """For each group term, the groups' own effects in order: at most `most`, from the two ends."""
         tables = []
         for name, table in self.groups.items():
-            shown, notes = table.sort_values("mean", ascending=False), []
+            shown = table.sort_values("mean", ascending=False)
+            notes = []
             if len(table) > most:
                 shown = pd.concat([shown.head(most // 2), shown.tail(most // 2)])
                 notes.append(f"These are the {most // 2} highest and the {most // 2} lowest of {len(table):,}.")
@@ -180,7 +185,8 @@ def _columns(factor: Factor, inputs: tuple[str, ...]) -> set[str]:
 
 def _rows(table: pd.DataFrame, level: float) -> list[list[str]]:
     """Estimates as text, with a header."""
-    ratio, interval = list(table.columns[4:5]), f"{percent(level)} interval"
+    ratio = list(table.columns[4:5])
+    interval = f"{percent(level)} interval"
     if not table.sd.any():  # a point has no intervals
         values = table[["mean", *ratio]].map(lambda value: "" if np.isnan(value) else f"{value:.5g}")
         return [[str(table.index.name), "estimate", *ratio], *map(list, values.rename(str).itertuples())]

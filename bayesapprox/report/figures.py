@@ -37,7 +37,8 @@ def png(draw: Callable[..., Figure], place: str = "ax") -> bytes:
 
 def pictures(contents: Contents) -> tuple[dict[str, bytes], list[str]]:
     """The figures that apply by name, and a sentence for each that could not be drawn."""
-    result, scores = contents.result, contents.scores
+    result = contents.result
+    scores = contents.scores
     x_axis, y_axis = _axes(result)
     wanted: dict[str, Callable[..., Figure]] = {}
     if result.measure.place == "quantity":
@@ -58,7 +59,8 @@ def pictures(contents: Contents) -> tuple[dict[str, bytes], list[str]]:
     wanted["corner"] = partial(plots.corner, result)
     if scores:
         wanted["calibration"] = partial(plots.calibration, scores)
-    drawn, missing = {}, []
+    drawn = {}
+    missing = []
     for name, draw in wanted.items():
         try:
             drawn[name] = png(draw, "axes" if name in ("corner", "intervals") else "ax")
@@ -71,7 +73,8 @@ def _axes(result: Comparison) -> tuple[dict[str, Any], dict[str, Any]]:
     """The arguments that put an input and the target in the table's own units."""
     if not isinstance(result.posterior, TablePosterior):
         return {}, {}
-    encoding, column = result.posterior.encoding, chosen_input(result, None)
+    encoding = result.posterior.encoding
+    column = chosen_input(result, None)
     y_axis = {"y_units": (encoding.target.center, encoding.target.scale), "y_label": encoding.target.modelled}
     if column is None or column >= len(encoding.names) or encoding.design.features[column].lower:
         return {}, y_axis

@@ -55,8 +55,11 @@ def write_report(
 def render(contents: Contents, command: str | None = None) -> dict[str, bytes]:
     """The page and its figures, by file name. `command` is what reproduces it."""
     pictures, missing = figures.pictures(contents)
-    result, posterior, table = contents.result, contents.result.posterior, contents.table
-    lead, scores = result.round(), contents.scores
+    result = contents.result
+    posterior = contents.result.posterior
+    table = contents.table
+    lead = result.round()
+    scores = contents.scores
     conventions = list(dict.fromkeys(done.tempering for done in result.rounds))
     explains_tempering = is_tempered(result) and len(posterior.temperings) > 1
     page = filled(

@@ -9,7 +9,8 @@ def remedy(kind: str, posterior: Density) -> str:
     """For a `Misfit` of this kind. It is empty for a model of the user's own."""
     if not isinstance(posterior, TablePosterior) or posterior.family is None:
         return ""
-    family, formula = posterior.family, option("formula")
+    family = posterior.family
+    formula = option("formula")
     if kind == "calibration":
         return f"Give {formula} a curve, a log or an interaction, as in 'poly(x, 2) + log(z) + a:b'."
     if family.task == "regression":

@@ -127,14 +127,18 @@ def _positions(chains: Array) -> dict[str, Any]:
 
 def _variables(posterior: Density, named: Callable[[Array], dict[str, Array]], chains: Array) -> xr.Dataset:
     """`w` with the weights' names as labels, and the variables by name. A bridged model has only its own."""
-    space, found, coords = posterior.space, {}, _positions(chains)
+    space = posterior.space
+    found = {}
+    coords = _positions(chains)
     if not isinstance(posterior, Bridged):
-        found["w"], coords["weight"] = xr.Variable((*_SAMPLED, "weight"), chains), list(space.names)
+        found["w"] = xr.Variable((*_SAMPLED, "weight"), chains)
+        coords["weight"] = list(space.names)
     only_weights = tuple(posterior.variables(space.init[None])) == space.names
     if only_weights and not (space.shapes or isinstance(posterior, TablePosterior)):
         return xr.Dataset(found, coords)
     variables = named(chains.reshape(-1, chains.shape[2]))
-    taken, axes = {*found, *coords}, dict[tuple[str, int], str]()
+    taken = {*found, *coords}
+    axes = dict[tuple[str, int], str]()
     for name, values in variables.items():
         for dim, size in _axes(space, name, values.shape[1:]):
             if (dim, size) not in axes:
@@ -181,9 +185,12 @@ def _why_no_log_likelihood(fit: Approximation) -> str | None:
 
 
 def _by_row(fit: Approximation, posterior: Predicts, chains: Array, rng: np.random.Generator) -> dict[str, xr.Dataset]:
-    y, rows, W = posterior.y, posterior.rows, chains.reshape(-1, chains.shape[2])
+    y = posterior.y
+    rows = posterior.rows
+    W = chains.reshape(-1, chains.shape[2])
     name = _free_name(posterior.model.observed.name, ["row"]) if isinstance(posterior.model, ObservedModel) else "y"
-    dims, row = ("row", "element")[: y.ndim], {"row": np.arange(len(y))}
+    dims = ("row", "element")[: y.ndim]
+    row = {"row": np.arange(len(y))}
 
     def in_units(values: Array) -> Array:
         # A count that has overflowed stays a float.

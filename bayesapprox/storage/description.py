@@ -62,7 +62,8 @@ class Writer:
         # The layout is kept because it decides the last bits of a matrix product.
         order: Any = "F" if array.flags.f_contiguous and not array.flags.c_contiguous else "C"
         self._arrays.append(array.astype(float).ravel(order))
-        start, self._size = self._size, self._size + array.size
+        start = self._size
+        self._size = self._size + array.size
         return {"array": start, "shape": array.shape, "order": order, "type": _TYPES[array.dtype.kind]}
 
 

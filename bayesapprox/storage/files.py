@@ -127,7 +127,8 @@ class Folder:
     """Where one command's results go. A file is the product's only while it is exactly as the product wrote it."""
 
     def __init__(self, path: Path, command: str) -> None:
-        self.path, self.command = path, command
+        self.path = path
+        self.command = command
 
     def check(self, names: Iterable[str]) -> None:
         """Refuse if these files could not be written, or only over the user's own. Nothing is created."""
@@ -143,7 +144,8 @@ class Folder:
         """Replace this command's earlier results. Either all of them are replaced, or none is."""
         self.check(files)
         self.path.mkdir(parents=True, exist_ok=True)
-        old, new = self._ours(), {name: _digest(contents) for name, contents in files.items()}
+        old = self._ours()
+        new = {name: _digest(contents) for name, contents in files.items()}
         with _staged({self.path / name: contents for name, contents in files.items()}) as staged:
             # Both generations are on record while they are swapped, so that a kill here does not orphan either.
             self._record([*old.items(), *new.items()])

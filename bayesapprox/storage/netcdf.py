@@ -80,7 +80,8 @@ def _check_heaps(contents: bytes) -> None:
     """HDF5 keeps text in heaps that have no checksum, and walks one for ever if an entry's size is zero."""
     for heap in re.finditer(rb"GCOL\x01\0\0\0", contents):
         (length,) = struct.unpack_from("<Q", contents, heap.end())
-        place, end = heap.start() + 16, heap.start() + length
+        place = heap.start() + 16
+        end = heap.start() + length
         while place + 16 <= end:
             index, size = struct.unpack_from("<H6xQ", contents, place)
             # Entry 0 is the free space, whose size includes its header. The others are padded to 8 bytes.

@@ -65,7 +65,8 @@ def rebuild(saved: Any, reader: Reader, model: Any, regularizer: Any) -> Density
         )
     model, regularizer = (reader.build(saved[part]) if given[part] is None else given[part] for part in given)
     X, y, frequency, row_labels = (reader.build(saved.get(name)) for name in ("X", "y", "frequency", "row_labels"))
-    X, frequency = as_given(X, saved["labels"], saved["flat"]), None if frequency is None else Fractional(frequency)
+    X = as_given(X, saved["labels"], saved["flat"])
+    frequency = None if frequency is None else Fractional(frequency)
     X = X.reshape(len(X), *saved["image"]) if saved.get("image") else X
     kind = TablePosterior if "table" in saved else Posterior
     posterior = kind(model, X, y, regularizer, beta=beta, tempering=tempering, frequency=frequency)
@@ -107,7 +108,8 @@ def space_record(space: Space) -> dict[str, Any]:
 
 def in_space(posterior: Density, saved: dict[str, Any]) -> Density:
     """The posterior in the coordinates of a `space_record`. One with other weights or another map is refused."""
-    space, centred = posterior.space, np.array(saved["centred"])
+    space = posterior.space
+    centred = np.array(saved["centred"])
     # Which form of the map a bounded weight takes depends on its starting value, and on the release.
     if len(centred) == len(space) and (centred != space_record(space)["centred"]).any():
         posterior = posterior._with(space=replace(space, bounds=replace(space.bounds, centred=centred)))

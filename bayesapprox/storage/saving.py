@@ -174,7 +174,8 @@ def _groups(saved: Approximation | Comparison) -> dict[str, xr.Dataset]:
     """What ArviZ and xarray see. Loading reads none of it."""
     rng = np.random.default_rng(0)
     if isinstance(saved, Comparison):
-        fit, table = leading_fit(saved), saved.table.rename_axis("cell")
+        fit = leading_fit(saved)
+        table = saved.table.rename_axis("cell")
         columns = {name: ("cell", np.array(table[name].tolist())) for name in table}
         found = arviz.groups(fit, _DRAWS, rng, cells=0, weights=_MOST_WEIGHTS) if fit and fit.has_weights else {}
         return found | {"comparison": xr.Dataset(columns)}

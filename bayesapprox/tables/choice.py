@@ -145,7 +145,8 @@ def _arguments(
     family: Family, recipe: Encoding, X: pd.DataFrame, counts: np.ndarray, noise: float | str | None
 ) -> tuple[dict[str, Any], list[str]]:
     """The keywords for the noise, the side columns and the classes, and sentences on them."""
-    target, side = recipe.target, recipe.side
+    target = recipe.target
+    side = recipe.side
     for name in [*side, *["noise"] * (noise is not None)]:
         _check_takes(family, name)
     keywords: dict[str, Any] = {role: Column(name) for role, name in side.items()}
@@ -234,7 +235,8 @@ def check_offset(family: Family, recipe: Encoding, X: pd.DataFrame) -> list[str]
     """Where the offset is added to a logarithm: refuse one that cannot be one, and query one that may not be."""
     if not (recipe.offsets and (family.takes("exposure") or family.task == "times")):
         return []
-    values, written = X[recipe.side["offset"]], " + ".join(recipe.offsets)
+    values = X[recipe.side["offset"]]
+    written = " + ".join(recipe.offsets)
     meaning = f"{written} is added to a logarithm, as it stands"
     advice = "For an exposure x, write offset(log(x))."
     if values.max() > _LARGEST_LOGARITHM:

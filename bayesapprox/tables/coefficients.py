@@ -51,7 +51,9 @@ def group_effects(fit: Approximation, level: float = 0.9) -> dict[str, pd.DataFr
     """For each group term, such as "intercept|g": the same columns, with a row a group. Empty without groups."""
     if not has_groups(fit.posterior):
         return {}
-    (points, weights), space, tables = fit.nodes, fit.posterior.space, {}
+    points, weights = fit.nodes
+    space = fit.posterior.space
+    tables = {}
     for name, values in fit.posterior.variables(points).items():
         if values.ndim == 2:
             (column,) = space.dims[name]
@@ -80,11 +82,14 @@ def _values(posterior: Density, W: Array) -> Array:
 @np.errstate(all="ignore")
 def _use_formulas(table: Array, fit: Approximation, values: Array, levels: Array) -> None:
     """Most coefficients are linear in the weights. For those the fit's own moments and quantiles beat its nodes'."""
-    points, start = fit.nodes[0], fit.posterior.init
+    points = fit.nodes[0]
+    start = fit.posterior.init
     origin = _values(fit.posterior, start[None])[0]
     slopes = _values(fit.posterior, start + np.eye(len(start))) - origin
     linear = np.abs(origin + (points - start) @ slopes - values).max(0) <= 1e-9 * np.abs(values).max(0)
-    mean, cov, ends = fit.mean - start, fit.cov, fit.quantiles(levels) - start
+    mean = fit.mean - start
+    cov = fit.cov
+    ends = fit.quantiles(levels) - start
     for row in np.flatnonzero(linear):
         used = np.flatnonzero(slopes[:, row])
         a = slopes[used, row]

@@ -115,7 +115,8 @@ class TablePosterior(Posterior):
 
     def in_table_units(self, W: Array) -> Array:
         """Weights (k, d) for the unscaled inputs and target. The map is affine, and leaves those of groups alone."""
-        model, found = self.model, W.astype(float)
+        model = self.model
+        found = W.astype(float)
         if not (self.standardised and isinstance(model, OutputModel)):
             return found
         A, b = self.encoding.raw_weights()
@@ -127,14 +128,17 @@ class TablePosterior(Posterior):
         return found
 
     def variables(self, W: Array) -> dict[str, Array]:
-        found, terms = super().variables(self.in_table_units(W)), self.encoding.groups
+        found = super().variables(self.in_table_units(W))
+        terms = self.encoding.groups
         if terms and isinstance(self.model, OutputModel) and isinstance(self.model.architecture, Grouped):
             found |= groups.in_table_units(terms, self.model.architecture, W, self.encoding.target.scale)
         return found
 
     def to_weights(self, V: Array) -> Array:
         """The inverse of `variables`, whose values lie end to end in V (k, d)."""
-        model, encoding, W = self.model, self.encoding, V.copy()
+        model = self.model
+        encoding = self.encoding
+        W = V.copy()
         if not isinstance(model, OutputModel):
             return W
         if self.standardised:
@@ -172,7 +176,8 @@ class TablePosterior(Posterior):
 
 def _log_mean_exp(mixture: Any, t: float) -> Array:
     """log E exp(t · y) at each row, (m,). It is +∞ where the tails are too heavy for that, as Student's always are."""
-    G, weights = mixture.distribution, mixture.weights[:, None]
+    G = mixture.distribution
+    weights = mixture.weights[:, None]
     if not isinstance(G, LocationScale):  # the user's own model
         draws = G.mixed_sample(mixture.weights, 8192, np.random.default_rng(0))
         return log_sum_exp(t * draws, axis=0) - np.log(len(draws))

@@ -25,7 +25,8 @@ def predict_table(fit: Approximation, source: Source, *, level: float = 0.9, **r
     The rows are encoded as the training rows were. One that lacks an input keeps its place, with no prediction.
     `reading` holds `separator`, `decimal`, `encoding`, `header_row` and `sheet`, as in `from_table`.
     """
-    posterior, level = fit.supervised, fraction(level, "level")
+    posterior = fit.supervised
+    level = fraction(level, "level")
     sheet = read_sheet(source, **reading)
     encoding = posterior.encoding if isinstance(posterior, TablePosterior) else _by_name(posterior)
     frame, notices = sheet.table([*encoding.text_columns, *sheet.respelled(besides=encoding.quantities)])
@@ -64,7 +65,8 @@ def prediction_table(fit: Approximation, X: Any, level: float = 0.9) -> pd.DataF
     For classes: the likeliest, then each one's probability and the central interval of that. For numbers: the mean,
     the sd and the interval of a new value, then the interval of the curve itself.
     """
-    predictive, support = fit.predict(X), fit.model.support
+    predictive = fit.predict(X)
+    support = fit.model.support
     low, high = predictive.mean_interval(level)
     target = target_of(fit.posterior)
     if isinstance(support, Classes):

@@ -152,21 +152,29 @@ def from_table(
 
     recipe = learn(None)
     rows = recipe.encode(frame)
-    counts, held = recipe.frequencies(frame)[rows.usable], np.zeros(0, dtype=int)
+    counts = recipe.frequencies(frame)[rows.usable]
+    held = np.zeros(0, dtype=int)
     if holdout:
-        held, total = _hold_out(rows, counts, recipe, holdout, seed), counts.sum()
+        held = _hold_out(rows, counts, recipe, holdout, seed)
+        total = counts.sum()
         training = np.zeros(len(frame))
         training[rows.usable] = counts = counts - np.bincount(held, minlength=len(counts))
         recipe = learn(training)
         rows = recipe.encode(frame)
     X, y = rows.X, np.asarray(rows.y)
     if not (kept := counts > 0).all():
-        X, y, counts = X[kept], y[kept], counts[kept]
+        X = X[kept]
+        y = y[kept]
+        counts = counts[kept]
     notices = [*read_notices, *recipe.notices, *rows.notices]
 
-    X_test, y_test, test_rows = None, None, None
+    X_test = None
+    y_test = None
+    test_rows = None
     if holdout:
-        X_test, y_test, test_rows = rows.X.iloc[held], np.asarray(rows.y)[held], frame[rows.usable].iloc[held]
+        X_test = rows.X.iloc[held]
+        y_test = np.asarray(rows.y)[held]
+        test_rows = frame[rows.usable].iloc[held]
         notices.append(f"Held out {len(held):,} of {total:,.0f} rows for testing, drawn with seed {seed}.")
     elif test is not None:
         own = {"header_row": test_header_row, "sheet": test_sheet}
@@ -176,7 +184,8 @@ def from_table(
             test_frame, test_notices = read(test, **own | shared).table(recipe.text_columns)
             X_test, y_test, usable, gap_notices = recipe.encode(test_frame)
             each = expansion(recipe.frequencies(test_frame)[usable])
-            X_test, test_rows = X_test.iloc[each], test_frame[usable].iloc[each]
+            X_test = X_test.iloc[each]
+            test_rows = test_frame[usable].iloc[each]
             y_test = None if y_test is None else y_test[each]
         except ValueError as error:
             raise ValueError(" ".join([_about_test(str(error)), *_shared_layout(shared)])) from error
@@ -197,7 +206,8 @@ def from_table(
 
     index = X.index
     if X.columns.empty:
-        X, X_test = None, None
+        X = None
+        X_test = None
     if test_rows is not None:
         test_rows = with_text_names(test_rows)
         test_rows = test_rows[[found for name in recipe.sources for found in matches(name, test_rows)[:1]]]

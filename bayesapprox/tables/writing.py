@@ -84,7 +84,8 @@ def _workbook(table: pd.DataFrame) -> bytes:
     from openpyxl import Workbook
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
 
-    book, buffer = Workbook(write_only=True), io.BytesIO()
+    book = Workbook(write_only=True)
+    buffer = io.BytesIO()
     sheet = book.create_sheet("table")
 
     def cell(value: Any) -> Any:

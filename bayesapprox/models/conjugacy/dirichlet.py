@@ -52,9 +52,11 @@ class Dirichlet(Factor):
 
     def from_normals(self, z: Array) -> Array:
         # Stick-breaking: the share of each value among those up to it is Beta-distributed, independently.
-        own, earlier = self.counts[:, 1:], np.cumsum(self.counts, axis=1)[:, :-1]
+        own = self.counts[:, 1:]
+        earlier = np.cumsum(self.counts, axis=1)[:, :-1]
         z = z.reshape(len(z), *own.shape)
-        share, rest = betaincinv(own, earlier, ndtr(z)), betaincinv(earlier, own, ndtr(-z))
+        share = betaincinv(own, earlier, ndtr(z))
+        rest = betaincinv(earlier, own, ndtr(-z))
         odds = np.log(np.maximum(share, 1e-300)) - np.cumsum(np.log(np.maximum(rest, 1e-300)), axis=2)
         return odds.reshape(len(z), own.size)
 

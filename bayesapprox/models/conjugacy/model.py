@@ -50,7 +50,8 @@ class Factorised(Model):
 
     def _assemble(self, parts: Sequence[Part], y: Array, X: Array, classes: Sequence[str] = ("",)) -> None:
         self.support.check(y)
-        self._parts, self._classes = parts, classes
+        self._parts = parts
+        self._classes = classes
         self._shares = Dirichlet(np.ones((1, len(classes))))
         self._prior = Product([self._shares, *(part.prior for part in parts)])
         names = (*(f"{label}:log odds" for label in classes[1:]), *(name for part in parts for name in part.names))
@@ -122,7 +123,8 @@ class Factorised(Model):
         return gradients - len(y) * np.hstack([by_odds, *(f.partition_gradient(V, beta, shares) for f, V in parts)])
 
     def optimum(self, regularizer: Regularizer, y: Array, rows: Rows, temperatures: Temperatures) -> Optimum | None:
-        t, likelihood = temperatures, self._likelihood(y, rows)
+        t = temperatures
+        likelihood = self._likelihood(y, rows)
         if regularizer.flat.all():
             w, warnings = self._mode(likelihood, "The MLE")
             return self._untempered(w, t.energy), warnings
@@ -131,7 +133,8 @@ class Factorised(Model):
         return None
 
     def _mode(self, product: Product, subject: str) -> Optimum:
-        modes, never = [product.factors[0].mode()], []
+        modes = [product.factors[0].mode()]
+        never = []
         for factor, part in zip(product.factors[1:], self._parts, strict=True):
             try:
                 modes.append(factor.mode())

@@ -37,7 +37,8 @@ class NormalWishart(Factor):
     @classmethod
     def prior(cls, centre: Array, sd: Array, count: float, df: float, groups: int, shared: bool) -> Self:
         """Σ is inverse-Wishart(diag(sd²), df + p − 1), and each mean is N(centre, Σ/count)."""
-        p, blocks = len(centre), 1 if shared else groups
+        p = len(centre)
+        blocks = 1 if shared else groups
         powers = df + 1 + 2 * np.arange(p) + groups // blocks
         scatter = np.tile(np.diag(sd**2), (blocks, 1, 1))
         return cls(np.full(groups, count), np.tile(centre, (groups, 1)), scatter, np.tile(powers, (blocks, 1)))
@@ -63,7 +64,8 @@ class NormalWishart(Factor):
 
     def _unpack(self, W: Array) -> tuple[Array, Array, Array]:
         """The means (k, G, p), T (k, B, p, p) and the sds (k, B, p)."""
-        k, (blocks, p) = len(W), self.powers.shape
+        k = len(W)
+        blocks, p = self.powers.shape
         T = np.tile(np.eye(p), (k, blocks, 1, 1))
         T[..., *self._below] = -W[:, self.centres.size : -blocks * p].reshape(k, blocks, len(self._below[0]))
         return W[:, : self.centres.size].reshape(k, -1, p), T, W[:, -blocks * p :].reshape(k, blocks, p)
@@ -82,8 +84,10 @@ class NormalWishart(Factor):
         return each.sum(axis, keepdims=True) if len(self.scatter) == 1 else each
 
     def times(self, power: float, other: Self, other_power: float) -> Self:
-        own, new = power * self.counts, other_power * other.counts
-        share, gap = new / np.where(own + new > 0, own + new, 1), other.centres - self.centres
+        own = power * self.counts
+        new = other_power * other.counts
+        share = new / np.where(own + new > 0, own + new, 1)
+        gap = other.centres - self.centres
         between = (own * share)[:, None, None] * gap[:, :, None] * gap[:, None]
         return type(self)(
             own + new,
@@ -128,7 +132,8 @@ class NormalWishart(Factor):
     def log_z(self) -> float:
         if self._shapes.min() <= 0:
             return np.inf
-        p, log_diagonal = self.powers.shape[1], np.log(self._diagonal)
+        p = self.powers.shape[1]
+        log_diagonal = np.log(self._diagonal)
         gaussian = (~self.bounds.bounded).sum() * np.log(2 * np.pi) / 2 - p * np.log(self.counts).sum() / 2
         gamma = gammaln(self._shapes) - self._shapes * (2 * log_diagonal - np.log(2)) - np.log(2)
         return float(self.constant + gaussian - (log_diagonal @ np.arange(p)[::-1]).sum() + gamma.sum())
@@ -159,7 +164,8 @@ class NormalWishart(Factor):
 
     @np.errstate(all="ignore")
     def moments(self) -> tuple[Array, Array]:
-        shapes, p = self._shapes, self.powers.shape[1]
+        shapes = self._shapes
+        p = self.powers.shape[1]
         sds = np.where(shapes > 0.5, np.exp(gammaln(shapes - 0.5) - gammaln(shapes)) * self._diagonal / 2**0.5, np.inf)
         if shapes.min() <= 1:
             return self._at_centres(sds), np.full((len(self.bounds.low),) * 2, np.inf)
@@ -167,7 +173,8 @@ class NormalWishart(Factor):
         # In the coordinates that C whitens, each regression adds its noise to that of the ones before it.
         widths = ratios * np.cumprod(1 + ratios, axis=1) / (1 + ratios)
         of_means = self._root * widths[:, None] @ self._root.mT / self.counts[:, None, None]
-        variances, inverses = ratios * self._diagonal**2, np.linalg.inv(self._root)
+        variances = ratios * self._diagonal**2
+        inverses = np.linalg.inv(self._root)
         of_slopes = [
             variance[j] * inverse[:j, :j].T @ inverse[:j, :j]
             for variance, inverse in zip(variances, inverses, strict=True)
@@ -183,12 +190,14 @@ class NormalWishart(Factor):
     def log_predictive(self, values: Array) -> Array:
         squares = np.square(np.linalg.solve(self._root, values.T - self.centres[..., None]))
         earlier = np.cumsum(np.pad(squares[:, :-1], ((0, 0), (1, 0), (0, 0))), axis=1)
-        widths, shapes = 1 + 1 / self.counts[:, None, None] + earlier, self._shapes[..., None]
+        widths = 1 + 1 / self.counts[:, None, None] + earlier
+        shapes = self._shapes[..., None]
         normaliser = betaln(0.5, shapes) + np.log(self._diagonal[..., None]) + np.log(widths) / 2
         return -((shapes + 0.5) * np.log1p(squares / widths) + normaliser).sum(1)
 
     def likelihood(self, values: Array, groups: Array) -> Self:
-        members, p = [values[groups == group] for group in range(len(self.counts))], values.shape[1]
+        members = [values[groups == group] for group in range(len(self.counts))]
+        p = values.shape[1]
         counts = np.array([len(own) for own in members], float)
         centres = np.array([own.sum(0) / max(len(own), 1) for own in members])
         scatter = np.array([(own - centre).T @ (own - centre) for own, centre in zip(members, centres, strict=True)])

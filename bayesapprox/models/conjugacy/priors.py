@@ -48,7 +48,8 @@ class NormalInverseWishart:
 
     def factor(self, groups: int, columns: slice = slice(None), shared: bool = False) -> NormalWishart:
         """Once settled: the prior of some columns."""
-        center, sd = np.array(self.center[columns]), np.array(self.sd[columns])
+        center = np.array(self.center[columns])
+        sd = np.array(self.sd[columns])
         return NormalWishart.prior(center, sd, self.count, self.df, groups, shared)
 
 

@@ -203,7 +203,8 @@ class Module:
     def jacobian(self, w: Array, X: Array, span: slice) -> Array:
         """(units, n, weights in the span). Each row runs with its own copy of them, and so gets its own gradient."""
         with _recording(True):
-            fixed, copies = self._parameters(_tensor(w)), _tensor(np.tile(w[span], (len(X), 1))).requires_grad_()
+            fixed = self._parameters(_tensor(w))
+            copies = _tensor(np.tile(w[span], (len(X), 1))).requires_grad_()
             varied = [name for name, own in self.spans.items() if span.start <= own.start < span.stop]
 
             def at_row(values: Tensor, row: Tensor) -> Tensor:
@@ -218,7 +219,8 @@ class Module:
             parameters = self._parameters(_tensor(w))
             matrices = [parameters[self._matrix_name(layer)].detach().requires_grad_() for layer in layers]
             parameters |= dict(zip(map(self._matrix_name, layers), matrices, strict=True))
-            inputs, wanted = self._inputs(X), set(matrices)
+            inputs = self._inputs(X)
+            wanted = set(matrices)
             with Trace(lambda call: call.weight in wanted) as trace:
                 outputs = self._run(parameters, inputs)
             results = [call.result for call in trace.calls]

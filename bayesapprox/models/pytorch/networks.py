@@ -124,7 +124,8 @@ class Converted(FromModule, FullyConnected):
 
     def __init__(self, layers: list[Layer], activation: str, has_body: bool) -> None:
         self._stack(layers)
-        self.activation, self._has_body = activation, has_body
+        self.activation = activation
+        self._has_body = has_body
         self.linear = len(layers) == 1
         self.smooth = activation != "relu"
 
@@ -170,7 +171,8 @@ class Differentiated(FromModule):
         return self.module.signals(w, self.inputs.shaped(X), self._to_units(gradients), self.layers[first:])
 
     def hessian(self, w: Array, X: Array, gradients: Array) -> Array:
-        found, at_units = np.zeros((len(w), len(w))), self._to_units(gradients[None])[0]
+        found = np.zeros((len(w), len(w)))
+        at_units = self._to_units(gradients[None])[0]
         try:
             for part, batches in self.batches(len(w), len(X)):
                 for batch in batches:

@@ -51,7 +51,8 @@ class Call:
 
     def patches(self) -> Tensor:
         """What a layer's matrix multiplies, (inputs, uses)."""
-        given, weight = self.args[0].detach(), self.args[1]
+        given = self.args[0].detach()
+        weight = self.args[1]
         if self.name != "linear":
             picks = torch.eye(weight[0].numel(), dtype=weight.dtype).reshape(-1, *weight.shape[1:])
             settings = {name: value for name, value in self.keywords.items() if name != "bias"}
@@ -199,7 +200,8 @@ def fully_connected(calls: list[Call], found: dict[Call, Layer], output: Tensor,
     if any(call.bias is not None and not layer.has_bias for call, layer in found.items()):
         return None
     first = next(iter(found))
-    steps, value = [], first.args[0]
+    steps = []
+    value = first.args[0]
     for call in calls[calls.index(first) :]:
         if not call.args or call.args[0] is not value or (call.name == "linear" and call not in found):
             return None

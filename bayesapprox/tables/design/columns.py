@@ -38,7 +38,8 @@ def with_text_names(frame: pd.DataFrame) -> pd.DataFrame:
 def refuse(column: pd.Series, bad: np.ndarray, expected: str, advice: str = "Correct the cell, or empty it.") -> None:
     """Raise ValueError, naming the first row where `bad` holds, if there is one."""
     if bad.any():
-        first, others = int(bad.argmax()), int(bad.sum()) - 1
+        first = int(bad.argmax())
+        others = int(bad.sum()) - 1
         value = column.iloc[first]
         raise ValueError(
             f"Row {column.index[first]}, column {quote(column.name)}: expected {expected}, got "
@@ -208,7 +209,8 @@ def as_known(column: pd.Series, known: Sequence[str], verbatim: bool, notices: l
     spelled = [name for spellings in given.values() for name in spellings]
     if verbatim and not all(is_plain_number(_bare(name)) for name in spelled):
         return column
-    values, changes = by_value(known), {}
+    values = by_value(known)
+    changes = {}
     for value, spellings in given.items():
         alike = values.get(value, [])
         for name in spellings:

@@ -94,10 +94,12 @@ class Encoding:
             each_alone: Standardise each feature by itself, and do not free a product of its lower terms.
             training: How often each row counts towards centres and scales. By default, once or by its frequency.
         """
-        frame, notices = columns.with_text_names(frame), list[str]()
+        frame = columns.with_text_names(frame)
+        notices = list[str]()
         roles = {"noise": noise, "exposure": exposure, "trials": trials, "event": event, "frequency": frequency}
         chosen = Selection.choose(frame, target, roles, features, formula, categorical, baseline, raw, notices)
-        target, named = chosen.target, chosen.roles
+        target = chosen.target
+        named = chosen.roles
         complete = chosen.complete(frame)
         if not complete.any() and frame[target].notna().any():
             raise ValueError(f"Every row has a missing value. Leave out columns with gaps, by {option('features')}.")
@@ -118,7 +120,8 @@ class Encoding:
         counts = complete * (chosen.counts if training is None else training)
         given = _chosen(frame[target], counts > 0)
         y = outcome.encode(columns.as_known(given, outcome.levels, True, []) if outcome.levels else given)
-        kept, y = np.flatnonzero(counts)[~np.isnan(y)], y[~np.isnan(y)]
+        kept = np.flatnonzero(counts)[~np.isnan(y)]
+        y = y[~np.isnan(y)]
         rows = frame if len(kept) == len(frame) else frame.iloc[kept]
         weights = counts[kept] if "frequency" in named else None
         taken = [*named.values(), _OFFSET, *([] if raw else [INTERCEPT, "noise", *reserved])]
@@ -345,7 +348,8 @@ def _learn_target(
     column: pd.Series, chosen: Selection, task: Task | None, positive: object, order: Any, notices: list[str]
 ) -> Target:
     """With its logarithm or its baseline class, where it has one."""
-    name, transform = chosen.target, chosen.log
+    name = chosen.target
+    transform = chosen.log
     if "trials" in chosen.roles and (transform, positive) == (None, None):  # equal counts may still be unequal shares
         return Target(name, "counts")
     if transform and (task not in (None, "regression") or positive is not None):

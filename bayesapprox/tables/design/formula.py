@@ -59,7 +59,8 @@ class Formula:
             raise ValueError(f"Expected a formula of at most {_MOST_CHARACTERS:,} characters, got {len(text):,}.")
         tokens = ["**" if token == "^" else token for token in _TOKEN.findall(text)]
         tokens = [_SYNONYMS.get(token, token) if after == "(" else token for token, after in pairwise([*tokens, ""])]
-        response, transform = None, None
+        response = None
+        transform = None
         if "~" in tokens:
             response, transform = _response(tokens[: tokens.index("~")], columns)
             tokens = tokens[tokens.index("~") + 1 :]
@@ -249,7 +250,8 @@ def _pieces(tokens: list[str]) -> Iterator[list[str]]:
     while start < len(tokens):
         end = start + 1
         if _NAME.fullmatch(tokens[start]) and tokens[end : end + 1] == ["("]:
-            depth, end = 1, end + 1
+            depth = 1
+            end = end + 1
             while depth and end < len(tokens):
                 depth += (tokens[end] == "(") - (tokens[end] == ")")
                 end += 1

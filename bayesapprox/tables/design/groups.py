@@ -29,8 +29,13 @@ class Written:
 
 def split_formula(text: str, names: Collection[str] | None) -> tuple[str, list[Written]]:
     """The formula with a 1 in place of each group term, and those terms, checked against the table's `names`."""
-    found, written = list(_TOKEN.finditer(text)), []
-    tokens, rest, depth, start, end = [token[0] for token in found], "", 0, 0, 0
+    found = list(_TOKEN.finditer(text))
+    written = []
+    tokens = [token[0] for token in found]
+    rest = ""
+    depth = 0
+    start = 0
+    end = 0
     for i, token in enumerate(tokens):
         start = i if token == "(" and not depth else start
         depth += (token == "(") - (token == ")")
@@ -41,7 +46,8 @@ def split_formula(text: str, names: Collection[str] | None) -> tuple[str, list[W
             if tokens[start - 1 : start] not in ([], ["+"], ["~"]) or tokens[i + 1 : i + 2] not in ([], ["+"], ["-"]):
                 raise ValueError(f"A group term can only be added to a formula: write x + {shown}.")
             written += _terms(tokens[start + 1 : i], shown, names)
-            rest, end = f"{rest}{text[end : found[start].start()]}1", found[i].end()
+            rest = f"{rest}{text[end : found[start].start()]}1"
+            end = found[i].end()
     return rest + text[end:], written
 
 
@@ -97,7 +103,8 @@ class GroupTerm:
     ) -> "GroupTerm":
         """From the training `rows`, and the `levels` of categories. `each_alone` is as in `Encoding.learn`."""
         design = Design.learn(rows, levels, written.slopes, [INTERCEPT], notices)
-        features, intercept = list(design.features), written.slopes.intercept
+        features = list(design.features)
+        intercept = written.slopes.intercept
         # Only a correlated intercept can absorb a shift. Anywhere else, centring would change the model.
         centred = intercept and written.correlated
         for j, column in enumerate(design.matrix(rows).T):
@@ -121,7 +128,8 @@ class GroupTerm:
     @classmethod
     def from_fields(cls, saved: Mapping[str, Any]) -> "GroupTerm":
         """From what `dataclasses.asdict` made of it."""
-        factors, features = saved["slopes"]["factors"], saved["slopes"]["features"]
+        factors = saved["slopes"]["factors"]
+        features = saved["slopes"]["features"]
         slopes = Design(tuple(Factor(**each) for each in factors), tuple(Feature(**each) for each in features))
         if not all(np.isfinite([each.center, each.scale]).all() and each.scale > 0 for each in slopes.features):
             raise ValueError("a centre or a scale is out of range")

@@ -81,7 +81,8 @@ class Design:
 
         `levels` holds those of each category. No feature takes a `reserved` name.
         """
-        factors, names = [], []
+        factors = []
+        names = []
         for source in terms.factors:
             if isinstance(source, Call):
                 text = source.text
@@ -97,7 +98,8 @@ class Design:
             [[(i, part) for part in range(len(names[i]))[chosen]] for i, chosen in term] for term in _coded(terms)
         ]
         limits.check_design(len(rows), sum(math.prod(map(len, choice)) for choice in choices))
-        features, taken = [], set(reserved)
+        features = []
+        taken = set(reserved)
         for parts in itertools.chain.from_iterable(itertools.product(*choice) for choice in choices):
             name = ":".join(names[i][part] for i, part in parts)
             while name in taken:
@@ -110,7 +112,8 @@ class Design:
         self, rows: pd.DataFrame, notices: list[str], frequency: np.ndarray | None = None, intercept: bool = True
     ) -> "Design":
         """The design with an intercept first, no constant features, and all but dummies scaled on these rows."""
-        features, constant = [Feature(INTERCEPT)] * intercept, []
+        features = [Feature(INTERCEPT)] * intercept
+        constant = []
         for feature, column in zip(self.features, self.matrix(rows).T, strict=True):
             if is_constant(column):
                 constant.append(feature.name)

@@ -69,12 +69,15 @@ class Selection:
 
         if formula is None:
             terms = Terms.of(useful() if features is None else _find_all(features, frame))
-            transform, offsets = None, {}
+            transform = None
+            offsets = {}
         else:
             parsed = Formula.parse(formula, frame.columns, useful() if Formula.has_dot(formula) else ())
             if parsed.response not in (None, target):
                 raise ValueError(f"Expected the target {quote(target)} before '~', got {quote(parsed.response)}.")
-            terms, transform, offsets = parsed.expanded(), parsed.transform, parsed.offsets
+            terms = parsed.expanded()
+            transform = parsed.transform
+            offsets = parsed.offsets
             if not terms.intercept:
                 raise ValueError("The model always has an intercept: take the '0' or '- 1' out of the formula.")
         parts = [terms, Terms(tuple(offsets.values()), ()), *(term.slopes for term in groups)]

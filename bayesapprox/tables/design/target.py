@@ -122,7 +122,8 @@ class Target:
     @classmethod
     def learn_event(cls, column: pd.Series, positive: object, notices: list[str]) -> "Target":
         """Which value of a column marks an event. All the others mark a censored time."""
-        name, levels = str(column.name), columns.learn_levels(column, notices)
+        name = str(column.name)
+        levels = columns.learn_levels(column, notices)
         if positive is None and levels == ("1", "2"):  # as R's Surv reads them
             positive = 2
         # Unlike a target's classes, the two cannot be swapped at the price of a sign, so there is no guessing.
@@ -156,7 +157,8 @@ class Target:
             if self.positive is None:
                 return codes
             return np.where(np.isnan(codes), np.nan, codes == self.levels.index(self.positive))
-        values, advice = columns.numbers(column), f"Correct it, or change {option('model')}."
+        values = columns.numbers(column)
+        advice = f"Correct it, or change {option('model')}."
         if self.task == "counts":
             if ((values > 0) & (values < 1)).any() and not (values > 1).any():
                 advice = "These look like shares: multiply each by its number of trials."

@@ -59,7 +59,8 @@ class Call:
             node = None
         if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.args and columns):
             raise ValueError(f"Expected a transform of a column, such as log(x), in the formula, got {quote(text)}.")
-        name, size = node.func.id, 1
+        name = node.func.id
+        size = 1
         extra = [*node.args[1:], *(keyword.value for keyword in node.keywords)]
         if name in _BASES:
             keyword, low, high = _BASES[name]
@@ -86,7 +87,8 @@ class Call:
         a polynomial the constants of its recurrence."""
         x = self._argument(values)
         finite = np.isfinite(x)  # The rest are refused, by row, when the call is applied.
-        x, frequency = x[finite], None if frequency is None else frequency[finite]
+        x = x[finite]
+        frequency = None if frequency is None else frequency[finite]
         if self.name in _ELEMENTWISE:
             return ()
         if len(np.unique(x)) <= self.size:

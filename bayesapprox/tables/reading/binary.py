@@ -139,7 +139,9 @@ def _sheet_rows(sheet: Any, decimal: str, placeholders: tuple[bytes, ...]) -> tu
         xml = source.read()
         formulas = [coordinate_to_tuple(at.decode()) for at, saved in _FORMULA.findall(xml) if saved in placeholders]
         merged = {at.decode(): [*map(coordinate_to_tuple, at.decode().split(":"))] for at in _MERGED.findall(xml)}
-    rows, width, uncomputed = {}, 0, set(formulas)
+    rows = {}
+    width = 0
+    uncomputed = set(formulas)
     for number, values in enumerate(_sheet_values(sheet), 1):
         cells = [UNCOMPUTED if (number, i) in uncomputed else _cell_text(x, decimal) for i, x in enumerate(values, 1)]
         while cells and not cells[-1]:
@@ -155,7 +157,8 @@ def _sheet_rows(sheet: Any, decimal: str, placeholders: tuple[bytes, ...]) -> tu
 
 def _fill_merged(rows: dict[int, Row], merged: dict[str, list[tuple[int, int]]]) -> list[str]:
     """Repeat each merged cell's value down its rows. One with nothing beside it is a title or a note."""
-    inside, last = [], max(rows, default=0)
+    inside = []
+    last = max(rows, default=0)
     for name, ((top, left), (bottom, _)) in merged.items():
         if top in rows and sum(map(bool, rows[top].cells)) > 1 and (value := rows[top].at(left - 1)):
             inside.append(name)

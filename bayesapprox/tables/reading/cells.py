@@ -106,21 +106,25 @@ def parse_columns(
     A column such as "1,234" reads two ways. `decimal` settles it, or else the table's other columns; failing both,
     "1.234" has a decimal point if `point_is_usual`, and anything else is refused.
     """
-    cells, notices = cells.copy(), []
+    cells = cells.copy()
+    notices = []
     for name in cells:
         if name not in text_columns and (unit := _shared_unit(cells[name])):
             cells[name] = [cell if is_gap(cell) else cell.removesuffix(unit).rstrip() for cell in cells[name]]
             notices.append(f"Read {quote(name)} as numbers, without the unit {quote(unit)} that follows each.")
     readings = {name: {} if name in text_columns else _readings(cells[name], decimal) for name in cells}
     marks_seen = {mark for found in readings.values() if len(found) == 1 for mark in found}
-    columns, with_commas, with_percent = {}, [], []
+    columns = {}
+    with_commas = []
+    with_percent = []
     for name, found in readings.items():
         text = cells[name]
         if not found or _would_round(text, found) or _has_padding(text):
             columns[name] = pd.Series(as_labels(text.tolist()), text.index, object).mask(text.isin(MISSING))
             continue
         mark = next(iter(found)) if len(found) == 1 else _settle(text, found, marks_seen, point_is_usual)
-        columns[name], joined = pd.Series(found[mark], index=text.index), "".join(text.tolist())
+        columns[name] = pd.Series(found[mark], index=text.index)
+        joined = "".join(text.tolist())
         if mark == "," and "," in joined:
             with_commas.append(name)
         if "%" in joined:

@@ -56,7 +56,8 @@ def _refuse_binary(head: str) -> None:
 def split(text: str, separator: str | None) -> tuple[list[Row], str]:
     """The rows that are not empty, and the separator between their cells."""
     if hint := _EXCEL_HINT.match(text):
-        text, separator = text[hint.end() :], separator or hint[1]
+        text = text[hint.end() :]
+        separator = separator or hint[1]
     if separator is None:
         separator = _detect_separator(text[:200_000])
     separator = _SEPARATOR_NAMES.get(separator, separator)

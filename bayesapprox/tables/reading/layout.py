@@ -66,7 +66,8 @@ def find_table(rows: list[Row], header_row: int | None) -> tuple[pd.DataFrame, l
     limits.check_shape(1, max(len(row.cells) for row in rows[:200]))
     pattern = _Pattern.of(rows)
     start = _find_header(rows, pattern) if header_row is None else _position(rows, header_row)
-    header, notices = rows[start], []
+    header = rows[start]
+    notices = []
     if start:
         notices.append(
             f"Took the names from row {header.number} and skipped the text above; {option('header_row')} changes that."
@@ -115,7 +116,8 @@ def _find_header(rows: list[Row], pattern: _Pattern) -> int:
         if rows[i].cells != rows[first].cells
     ]
     if rivals:
-        upper, lower = rows[first], rows[rivals[-1]]
+        upper = rows[first]
+        lower = rows[rivals[-1]]
         raise ValueError(
             f"Row {upper.number} ({listing(upper.cells, 4)}) and row {lower.number} ({listing(lower.cells, 4)}) both "
             f"hold words above columns of numbers. Say which has the column names: "
