@@ -21,6 +21,7 @@ from bayesapprox.fits.draws import Point
 from bayesapprox.fits.gaussian import Gaussian
 from bayesapprox.fits.quantities import Quantities
 from bayesapprox.methods.laplace import Laplace
+from bayesapprox.methods.variational import Variational
 from bayesapprox.numerics.bounds import Bounds
 
 _MOST_FOR_SENSITIVITY = 100  # quantities; of more, some would be flagged by chance
@@ -43,7 +44,7 @@ def advise(done: Round, plan: Plan, distance: Distance, density: Density) -> Non
     if plan.for_estimates:  # the rest takes further fits, which one of many data sets is not worth
         return
     if not distance.reference.doubt:
-        worth_curing = [cell for cell in off if not _is_outdone(cell, done.cells)]
+        worth_curing = [cell for cell in off if not _is_outdone(cell, done.cells, plan)]
         _try_families(worth_curing, Trials(done.cells, plan, distance, density))
         _try_bounds(worth_curing, plan, distance, density)
     if isinstance(distance, IntervalDistance):
@@ -52,12 +53,21 @@ def advise(done: Round, plan: Plan, distance: Distance, density: Density) -> Non
         _look_beyond(done, plan, distance, density)
 
 
-def _is_outdone(cell: Cell, cells: list[Cell]) -> bool:
-    """Whether a method that is ok cost no more, so that a cure for this one would be of no use.
+def _is_outdone(cell: Cell, cells: list[Cell], plan: Plan) -> bool:
+    """Whether a cure for it would be of no use, since a method that is ok costs no more than the cure would.
 
-    The cost of a fit that was made elsewhere is NaN, so such a fit is never outdone, and outdoes none.
+    A wider variational family costs more than the other shortcuts do. The cost of a fit that was made elsewhere is
+    NaN, so such a fit is never outdone, and outdoes none.
     """
-    return any(other.verdict == "ok" and other.evaluations <= cell.evaluations for other in cells)
+
+    def is_variational(cell: Cell) -> bool:
+        return isinstance(plan.methods[cell.method], Variational)
+
+    ok = [other for other in cells if other.verdict == "ok" and other.evaluations >= 0]
+    other_shortcuts = [other for other in ok if other.fit and not other.fit.exact and not is_variational(other)]
+    if other_shortcuts and is_variational(cell):
+        return True
+    return any(other.evaluations <= cell.evaluations for other in ok)
 
 
 def _where_ok(done: Round, cell: Cell, plan: Plan) -> str:

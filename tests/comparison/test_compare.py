@@ -234,3 +234,6 @@ def test_no_cure_is_sought_for_a_method_that_a_cheaper_one_outdoes():
     beside = ba.compare(posterior, ["mean-field-vi", ba.Laplace(diagnose=False)], 1).table
     assert beside.verdict.tolist() == ["off", "ok"]
     assert "would pass" in alone.note[0] and "would pass" not in beside.note[0]
+    costlier = ba.compare(posterior, ["mean-field-vi", "pathfinder"], 1).table
+    assert costlier.verdict[1] == "ok" and costlier.evaluations[1] > costlier.evaluations[0]
+    assert "would pass" not in costlier.note[0]
