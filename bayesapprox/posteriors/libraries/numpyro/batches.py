@@ -29,6 +29,20 @@ def _compiler_options() -> dict[str, bool]:
     return options
 
 
+def in_this_thread(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The same function, in a form that JAX runs in the caller's thread once it is compiled.
+
+    JAX otherwise hands each call to another thread, which takes several times as long as a small model's gradient, and
+    its switch for that is global. It never does so for a program with a callback, even one that cannot be reached.
+    """
+
+    def with_a_callback(*arguments: Any) -> Any:
+        found = function(*arguments)
+        return jax.lax.cond(False, lambda: jax.pure_callback(lambda same: same, found, found), lambda: found)
+
+    return with_a_callback
+
+
 def in_batches(function: Callable[[Any], Any], X: Any, sizes: Sequence[int]) -> Any:
     """`function` of X, an array or a list of them, cut along the first axis and padded to one of a few `sizes`."""
     count = len(X if isinstance(X, np.ndarray) else X[0])
@@ -54,7 +68,7 @@ class Loop:
 
             return jax.lax.fori_loop(0, X[-1, 0].astype(int), step, jnp.zeros((len(X) - 1, width)))
 
-        self._compiled = jit(loop)
+        self._compiled = jit(in_this_thread(loop))
         self._rows = int(np.clip(_MOST_NUMBERS // width, 8, _MOST_ROWS))
 
     def __call__(self, inputs: Any, X: Array, shared: Any) -> Array:

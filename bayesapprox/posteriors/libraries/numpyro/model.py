@@ -14,7 +14,7 @@ from numpyro.infer import util
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.posteriors.libraries.numpyro import sites
 from bayesapprox.posteriors.libraries.numpyro.arguments import Arguments, with_inputs
-from bayesapprox.posteriors.libraries.numpyro.batches import in_batches, jit
+from bayesapprox.posteriors.libraries.numpyro.batches import in_batches, in_this_thread, jit
 from bayesapprox.posteriors.program import FunctionCache, Program, split
 
 #: A batch is used only while its weights and rows come to few enough numbers to stay in the cache.
@@ -89,7 +89,7 @@ class NumPyroSpace(Program):
     ) -> Any:
         """`function(x, *shared)` for each x in X, compiled once under its `key`."""
         axes = None, 0, *[None] * len(shared)
-        compiled = self._compiled.get(key, lambda: jit(jax.vmap(with_inputs(function), axes)))
+        compiled = self._compiled.get(key, lambda: jit(in_this_thread(jax.vmap(with_inputs(function), axes))))
         return in_batches(
             lambda part: compiled(self.arguments.inputs, part, *shared), X, sizes or [_batch_size(self._numbers)]
         )
