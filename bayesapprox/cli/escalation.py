@@ -2,6 +2,7 @@
 
 from bayesapprox.cli import terminal
 from bayesapprox.core.density import Density
+from bayesapprox.core.doubts import Cause, Doubt
 from bayesapprox.core.errors import NotApplicable, NotConverged
 from bayesapprox.fits.approximation import Approximation
 from bayesapprox.inference.groups import has_groups
@@ -11,7 +12,6 @@ from bayesapprox.methods.mcmc import Emcee
 from bayesapprox.methods.nuts import NUTS
 from bayesapprox.posteriors.networks import network_of
 from bayesapprox.posteriors.posterior import Posterior
-from bayesapprox.posteriors.predicts import Predicts
 
 #: Taylor's correction for skew matters where there are few rows for each weight, and is quick if the weights are few.
 _FEW_ROWS_A_WEIGHT, _FEW_WEIGHTS = 100, 20
@@ -46,7 +46,8 @@ def first_that_passes(posterior: Density, seed: int) -> Approximation:
     except (NotApplicable, NotConverged) as error:
         if doubted is None:
             raise
-        return doubted.labelled(doubted.method, f"Sampling failed, so this fit could not be improved on. {error}")
+        failure = Doubt(Cause.SAMPLER, f"Sampling failed, so this fit could not be improved on. {error}")
+        return doubted.labelled(doubted.method, failure)
 
 
 def _shortcuts(posterior: Density) -> list[str]:
@@ -66,8 +67,8 @@ def _sampler(posterior: Density) -> Method:
 
 def _objection(fit: Approximation) -> str | None:
     """Why a better method is needed, if one is. The model's own caveats would hold for any method."""
-    caveats = fit.model.caveats if isinstance(fit.posterior, Predicts) else ()
-    if warnings := [warning for warning in fit.warnings if warning not in caveats]:
+    warnings = [doubt.message for doubt in fit.doubts if doubt.cause is not Cause.MODEL]
+    if warnings:
         return warnings[0]
     if (error := fit.diagnostics.get("interval_error", 0)) > _MOST_ERROR:
         return f"An interval is out by about {error:.2g} of its width."
