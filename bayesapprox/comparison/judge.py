@@ -16,7 +16,7 @@ from bayesapprox.comparison.rounds import Cell, Plan, Round
 from bayesapprox.comparison.verdicts import give_verdicts
 from bayesapprox.core import policy
 from bayesapprox.core.density import Density
-from bayesapprox.core.doubts import Cause, Doubt
+from bayesapprox.core.doubts import Cause, Doubt, because
 from bayesapprox.core.errors import NotApplicable, NotConverged, OutOfTime
 from bayesapprox.core.findings import Findings
 from bayesapprox.core.undefined import nearest_undefined
@@ -25,6 +25,7 @@ from bayesapprox.core.wording import COMPARING, option
 from bayesapprox.fits.approximation import Approximation
 from bayesapprox.fits.predictive import Predictive
 from bayesapprox.inference.mcmc.sampler import Judged
+from bayesapprox.inference.optimise.mode import SharedClimbs, sharing_climbs
 from bayesapprox.models.inputs import Rows
 
 _JUDGED_ROWS = 64  # of the inputs, at which the predictions must mix
@@ -34,9 +35,11 @@ Report = Callable[[Round, str, int], None]
 
 def judge(plan: Plan, beta: float, tempering: str, report: Report = lambda *_: None) -> Round:
     """Unless it is stopped, the result depends on the plan and the temperature alone."""
-    done, token = Round(beta, tempering, [Cell(label) for label in plan.methods]), COMPARING.set(True)
+    done = Round(beta, tempering, [Cell(label) for label in plan.methods])
+    token = COMPARING.set(True)
     try:
-        _judge(done, plan, partial(report, done))
+        with sharing_climbs() as climbs:
+            _judge(done, plan, partial(report, done), climbs)
     except OutOfTime:
         done.stop("max_seconds")
     except KeyboardInterrupt:
@@ -46,7 +49,7 @@ def judge(plan: Plan, beta: float, tempering: str, report: Report = lambda *_: N
     return done
 
 
-def _judge(done: Round, plan: Plan, report: Callable[[str, int], None]) -> None:
+def _judge(done: Round, plan: Plan, report: Callable[[str, int], None], climbs: SharedClimbs) -> None:
     if time.time() > plan.deadline:
         raise OutOfTime
     try:
@@ -58,8 +61,10 @@ def _judge(done: Round, plan: Plan, report: Callable[[str, int], None]) -> None:
     _load_libraries(plan)
     for cell in done.cells:
         report(cell.method, 0)
+        saved = climbs.seconds_saved
         with ticking(partial(report, cell.method), plan.deadline):
             _fit(cell, plan, density)
+        cell.seconds += climbs.seconds_saved - saved  # A row shows what its method would cost alone.
     report("reference", 0)
     fitted = [cell for cell in done.cells if cell.fit and cell.verdict == "unsure"]
     if plan.only_if_warned and len(fitted) == len(done.cells) and not any(cell.notes for cell in fitted):
@@ -165,11 +170,11 @@ def judged_predictions(density: Density, rows: Rows, places: Sequence[str]) -> J
 
 
 def _record(done: Round, reference: Reference, aside: str | None, rough: str | None, seconds: float) -> None:
-    doubts = list(dict.fromkeys(doubt.message for doubt in reference.doubts))
+    doubts = {doubt.message: doubt for doubt in reference.doubts}
     done.reference_kind = reference.kind
     done.reference_in_doubt = bool(reference.doubt)
     done.reference_note = " ".join(filter(None, [reference.note, aside, *doubts]))
-    done.reference = reference.fit.labelled(reference.fit.method, *doubts, *filter(None, [rough]))
+    done.reference = reference.fit.labelled(reference.fit.method, *doubts.values(), *because(Cause.INACCURATE, [rough]))
     if reference.kind != "given":
         cost = {"evaluations": reference.evaluations, "seconds": seconds}
         done.reference.diagnostics = reference.fit.diagnostics | cost

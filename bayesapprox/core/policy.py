@@ -114,6 +114,42 @@ MOST_MODES = 96
 #: The most points of a grid over a level region, where a batch is cheap and where it is not. A larger one is a doubt.
 MOST_CELLS, MOST_SLOW_CELLS = 300_000, 40_000
 
+# The search for modes, and the probes of the tails.
+
+#: Within this many sds of a mode, its own Gaussian stands for the density.
+NEAR_A_MODE = 4.5
+#: In nats: a dip that trajectories seldom cross, and the depth at which a slice is outside the posterior's bulk.
+VALLEY, BULK = 5.0, 12.0
+#: Places within the first of these many sds of a mode are that mode. No climb is started within the second.
+AT_A_MODE, BESIDE_A_MODE = 0.3, 1.0
+#: A climb stops within this many sds of a known mode, if its fall is that of the mode's Gaussian to within this share.
+ON_A_SLOPE, SLOPE_MISFIT = 3.0, 0.2
+#: A climb is of no interest if it ends more nats below the heaviest mode than a base, plus so many for each weight.
+STRANDED, STRANDED_PER_WEIGHT = 40.0, 5.0
+#: The posterior is rugged if more than this share of the climbs end so.
+MOST_STRANDED = 1 / 8
+#: Where profiles can tell whether a plateau ends, one that a climb finds is a doubt only within this many nats.
+SHALLOW_PLATEAU = 10.0
+#: Among more than `FEW` weights, the search gives up listing modes once this share of its climbs reach a new one.
+MOST_NEW_MODES = 0.4
+#: A thorough search among few weights looks at so many points of the wide region, and climbs from the most promising.
+#: The second figure is for a rugged posterior whose batches are cheap.
+SCREENED, SCREENED_IN_BATCHES = 1024, 4096
+#: A peak of a scan must stand this many nats above the valley beside it, or it may be noise.
+PROMINENCE = 0.3
+#: A peak stands out of a level stretch if that is this many nats down, and its depth grows by less than this share
+#: while the distance triples.
+LEVEL_DEPTH, LEVEL_GROWTH = 3.0, 0.05
+#: A weight is followed to this many times its size. Much further out, rounding in the user's function takes over.
+HORIZON = 1e12
+#: A tail does not fall off if a stretch further out holds as much as the last, to within this many nats.
+LEAST_FALL = 0.01
+#: Directions in which the density falls slowly are sought this many sds from the mode. A Gaussian has there fallen
+#: twice as far as `DEPTH`.
+FAR_FIELD = 20.0
+#: The most tails of each kind that are followed for looking suspect.
+SUSPECT_TAILS = 4
+
 # Numbers of weights. They change the effort, and never which evidence counts.
 
 #: Up to the first, a lattice is cheaper than any sample. Up to the second, it is cheaper than chains.

@@ -79,6 +79,10 @@ class Bounds(Transform):
         return self.bounded if self.centred is None else self.bounded & ~self.centred
 
     def __bool__(self) -> bool:
+        return self._any_bounded
+
+    @cached_property
+    def _any_bounded(self) -> bool:
         return bool(self.bounded.any())
 
     def contains(self, w: Array) -> Array:

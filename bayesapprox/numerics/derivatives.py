@@ -13,6 +13,8 @@ from bayesapprox.numerics.bounds import Bounds
 Batched = Callable[[Array], Array]
 
 _STENCIL = np.array([-1.0, -0.5, 0.5, 1.0])
+#: The search for a width doubles or halves its distance at most so many times at one step, and so many in all.
+_LONGEST_JUMP, _MOST_DOUBLINGS = 3, 60
 
 
 def _along_axes(f: Batched, w: Array, axes: Array, offsets: Array) -> Array:
@@ -144,13 +146,21 @@ def reach(f: Batched, w: Array, directions: Array) -> Array:
 
     It is right within a factor of two, and infinite where it never falls. For a Gaussian it is the conditional sd.
     """
-    floor, directions = f(w[None])[0] - 0.5, np.vstack([directions, -directions])
-    t, pending = np.ones(len(directions)), np.arange(len(directions))
-    growing = f(w + directions) > floor
-    for _ in range(60):
-        t[pending] *= np.where(growing[pending], 2, 0.5)
-        pending = pending[(f(w + t[pending, None] * directions[pending]) > floor) == growing[pending]]
-        if not len(pending):
-            break
-    t[pending[growing[pending]]] = np.inf
-    return np.where(growing, t / np.sqrt(2), t * np.sqrt(2)).reshape(2, -1)
+    directions = np.vstack([directions, -directions])
+    level = f(w[None])[0]
+    # The multiples that are tried are powers of two. These exponents bracket the one at which the fall passes ½.
+    inside = np.full(len(directions), -np.inf)
+    outside = np.full(len(directions), np.inf)
+    exponents = np.zeros(len(directions))
+    pending = np.arange(len(directions))
+    while len(pending):
+        falls = level - f(w + 2 ** exponents[pending, None] * directions[pending])
+        is_inside = falls < 0.5
+        inside[pending[is_inside]] = exponents[pending[is_inside]]
+        outside[pending[~is_inside]] = exponents[pending[~is_inside]]
+        # The next is where a parabola would put it. Where the function says nothing of that, it is the longest jump.
+        jumps = np.nan_to_num(np.log2(0.5 / falls) / 2, nan=_LONGEST_JUMP).round().clip(-_LONGEST_JUMP, _LONGEST_JUMP)
+        exponents[pending] += np.where(is_inside, np.abs(jumps), -np.abs(jumps))
+        exponents = exponents.clip(inside + 1, outside - 1).clip(-_MOST_DOUBLINGS, _MOST_DOUBLINGS)
+        pending = np.flatnonzero((outside - inside > 1) & (inside < _MOST_DOUBLINGS) & (outside > -_MOST_DOUBLINGS))
+    return (2 ** (outside - 0.5)).reshape(2, -1)

@@ -1,12 +1,26 @@
-"""SciPy's L-BFGS, made safe where a function overflows or is undefined, and with the path that it took."""
+"""L-BFGS, from one start or from several in step, that is safe where a function overflows or is undefined.
+
+In place of a line search, each climb has a radius. Its steps begin at unit length at most, and grow only while they succeed. So
+every iteration is one evaluation, and a climb tends to stay in its own basin.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
 
 from bayesapprox.numerics.arrays import Array
+
+#: The steps that a climb remembers.
+_REMEMBERED = 20
+#: The factor by which a step may be longer than one that succeeded. After a failure, the next is between these shares.
+_GROWTH, _BACK_OFF = 3.0, (0.1, 0.5)
+#: The least cosine between a step and the change of the gradient over it, for that change to count as curvature.
+_CURVED = 1e-5
+#: A gain of less than this share of the function's value is lost in its rounding.
+_ROUNDING = 1e-16
+#: A single climb often starts near its top, where a first step of unit length would only fail.
+_LEAST_FIRST_STEP = 0.01
 
 
 class Iterate(NamedTuple):
@@ -27,33 +41,145 @@ def ascend(
     It returns the last iterate, and shows each to `visit`, from `start` on. If the function is not finite at `start`,
     the value returned is −∞.
     """
-    first = current = latest = Iterate(start, *function(start))
-    if not _is_finite(first):
-        return Iterate(start, -np.inf, np.full(len(start), np.inf))
-    visit(first)
+    last = Iterate(start, -np.inf, np.full(len(start), np.inf))
+    visits = 0
 
-    def descent(x: Array) -> tuple[float, Array]:
-        nonlocal latest
-        trial = current if np.array_equal(x, current.x) else Iterate(x.copy(), *function(x))
-        # After a huge or infinite fall the line search takes no step at all. After this one it backs off tenfold.
-        floor = current.value - 3 * abs(current.gradient @ (x - current.x))
-        if not (_is_finite(trial) and trial.value >= floor):
-            return first.value - floor, np.zeros(len(x))
-        latest = trial
-        return first.value - trial.value, -trial.gradient
+    def as_batch(X: Array, _: Array) -> tuple[Array, Array]:
+        value, gradient = function(X[0])
+        if np.isfinite(value) and np.isfinite(gradient).all():
+            return np.array([value]), gradient[None]
+        return np.array([-np.inf]), np.zeros(X.shape)
 
-    def accept(_: Array) -> None:
-        nonlocal current
-        if not latest.value > current.value:
-            raise StopIteration
-        current = latest
-        visit(current)
+    def is_done(X: Array, values: Array, gradients: Array) -> bool:
+        nonlocal last, visits
+        if values[0] > last.value:
+            last = Iterate(X[0], float(values[0]), gradients[0])
+            visits += 1
+            visit(last)
+        return visits > iterations or np.abs(last.gradient).max() <= tolerance
 
-    effort = {"maxiter": iterations, "maxfun": 10 + 2 * iterations, "maxls": 25, "maxcor": 20}
-    options = effort | {"ftol": 0, "gtol": tolerance}
-    minimize(descent, start, jac=True, method="L-BFGS-B", callback=accept, options=options)
-    return current
+    ascend_together(as_batch, start[None], 10 + 2 * iterations, is_done, least_first_step=_LEAST_FIRST_STEP)
+    return last
 
 
-def _is_finite(iterate: Iterate) -> bool:
-    return bool(np.isfinite(iterate.value) and np.isfinite(iterate.gradient).all())
+@np.errstate(all="ignore")
+def ascend_together(
+    function: Callable[[Array, Array], tuple[Array, Array]],
+    starts: Array,
+    steps: int,
+    is_done: Callable[[Array, Array, Array], Array | bool],
+    basis: Callable[[Array], Array] = lambda moves: moves,
+    least_gain: float = 0.0,
+    least_radius: float = 0.0,
+    least_first_step: float = 1.0,
+) -> tuple[Array, Array]:
+    """Maximise from each of `starts` (k, d), with one call of `function` for each step of all: the ends and values.
+
+    function(X, floors): the values (k,), which are −∞ where undefined, and finite gradients (k, d) in z. A gradient is
+        read only where the value exceeds its floor.
+    is_done(X, values, gradients): which climbs (k,) are to stop where they are.
+    basis: the linear map from a move in z, in which lengths are measured, to a move in x.
+
+    The first step is as long as the gradient, which is right for a unit curvature, but from `least_first_step` to 1.
+    A climb also stops when its curvature promises less than `least_gain`, or when its radius is under `least_radius`.
+    """
+    ends = starts.copy()
+    tops, gradients = function(starts, np.full(len(starts), -np.inf))
+    climbs = np.flatnonzero(tops > -np.inf)
+    if not len(climbs):
+        return ends, tops
+    X = starts[climbs]
+    values = tops[climbs]
+    gradients = gradients[climbs]
+    radii = np.ones(len(climbs))
+    memory = _Memory(gradients, least_first_step)
+    for step in range(steps + 1):
+        moves = memory.solve(gradients)
+        going = np.vecdot(moves, gradients) > least_gain * memory.has_curvature
+        lengths = np.sqrt(np.vecdot(moves, moves))
+        moves *= np.minimum(1, radii / lengths)[:, None]
+        slopes = np.vecdot(moves, gradients)
+        going &= (slopes > _ROUNDING * np.abs(values)) & (radii > least_radius) & (step < steps)
+        going &= np.logical_not(is_done(X, values, gradients))
+        if not going.all():
+            ends[climbs] = X
+            tops[climbs] = values
+            if not going.any():
+                break
+            state = climbs, X, values, gradients, radii, moves, lengths, slopes
+            climbs, X, values, gradients, radii, moves, lengths, slopes = (each[going] for each in state)
+            memory.keep(going)
+
+        trials = X + basis(moves)
+        found, found_gradients = function(trials, values)
+        better = found > values
+        lengths = np.minimum(lengths, radii)
+        radii = np.maximum(radii, _GROWTH * lengths)
+        if not better.all():
+            # A failed step is cut back to the top of the parabola that has its slope and its two values.
+            shares = np.fmax(slopes / (slopes + values - found) / 2, _BACK_OFF[0])
+            radii = np.where(better, radii, lengths * np.minimum(shares, _BACK_OFF[1]))
+            trials = np.where(better[:, None], trials, X)
+            found = np.where(better, found, values)
+            found_gradients = np.where(better[:, None], found_gradients, gradients)
+        memory.add(moves, gradients - found_gradients, better)
+        X = trials
+        values = found
+        gradients = found_gradients
+    return ends, tops
+
+
+class _Memory:
+    """Each climb's last steps s and falls of the gradient y, which update an inverse curvature of `scale` (k,) · I.
+
+    The compact form of Byrd, Nocedal and Schnabel (1994) applies them all at once. It needs the inverse of R, the upper
+    triangle of SYᵀ, which is kept up to date as the newest pair takes the oldest's slot. An empty slot is all zeros.
+    """
+
+    def __init__(self, gradients: Array, least_first_step: float) -> None:
+        k, d = gradients.shape
+        self.has_curvature = np.zeros(k, bool)
+        norms = np.hypot.reduce(gradients, axis=1, initial=1e-300)  # Their squares may overflow.
+        self._scale = norms.clip(least_first_step, 1) / norms
+        self._s = np.zeros((k, _REMEMBERED, d))
+        self._y = np.zeros((k, _REMEMBERED, d))
+        self._diagonal = np.zeros((k, _REMEMBERED, 1))
+        self._inverse = np.zeros((k, _REMEMBERED, _REMEMBERED))
+        self._pairs = 0
+
+    def keep(self, climbs: Array) -> None:
+        for name in "has_curvature", "_scale", "_s", "_y", "_diagonal", "_inverse":
+            setattr(self, name, getattr(self, name)[climbs])
+
+    def add(self, s: Array, y: Array, moved: Array) -> None:
+        """Learn from the climbs that `moved` (k,). The others have y = 0."""
+        sy = np.vecdot(s, y)
+        yy = np.vecdot(y, y)
+        curved = sy > _CURVED * np.sqrt(np.vecdot(s, s) * yy)
+        if (straight := moved & ~curved).any():
+            # Where a step has met no curvature, all that was learned is weakened, so that the next step is longer.
+            self._scale[straight] *= _GROWTH
+            self._inverse[straight] *= _GROWTH
+            self._y[straight] /= _GROWTH
+            self._diagonal[straight] /= _GROWTH
+        if not curved.any():
+            return
+        self.has_curvature |= curved
+        self._scale = np.where(curved, sy / yy, self._scale)
+        reciprocal = np.where(curved, 1 / sy, 0)
+        slot = self._pairs % _REMEMBERED
+        self._pairs += 1
+        self._s[:, slot] = s * curved[:, None]
+        self._y[:, slot] = y = np.where(curved[:, None], y, 0)
+        self._diagonal[:, slot, 0] = np.where(curved, sy, 0)
+        self._inverse[:, slot] = 0
+        self._inverse[:, :, slot] = (self._inverse @ (self._s @ y[..., None]))[..., 0] * -reciprocal[:, None]
+        self._inverse[:, slot, slot] = reciprocal
+
+    def solve(self, gradients: Array) -> Array:
+        """The quasi-Newton steps (k, d)."""
+        columns = gradients[..., None]
+        first = self._inverse @ (self._s @ columns)
+        moves = self._scale[:, None, None] * (columns - self._y.mT @ first)
+        second = self._inverse.mT @ (self._diagonal * first - self._y @ moves)
+        return (moves + self._s.mT @ second)[..., 0]

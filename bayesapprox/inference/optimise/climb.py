@@ -13,10 +13,8 @@ from bayesapprox.inference.optimise.hessian import Hessian
 from bayesapprox.numerics import derivatives
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.curvature import Curvature, LowRank
-from bayesapprox.numerics.lbfgs import Iterate, ascend
+from bayesapprox.numerics.lbfgs import Iterate, ascend, ascend_together
 
-#: The steps that each of several climbs remembers.
-_REMEMBERED = 16
 #: The iterations after which a climb among many weights measures their widths again.
 _ROUNDS = 30, 100, 300, 1000, 3000
 #: The gradient, in each weight's own width, at which a climb hands over to Newton's method. Where a Hessian is
@@ -26,6 +24,8 @@ _TOLERANCE, _FINE_TOLERANCE = 1e-4, 1e-7
 _COLLAPSED = 1e-10
 #: A weight of less than this many widths cannot be told from zero.
 _NOTHING = 1e-20
+#: In nats: climbs that only look for modes stop when they expect to gain less than this.
+_ROUGH_GAIN = 1e-5
 
 
 def height(density: Density, w: Array) -> float:
@@ -161,84 +161,52 @@ def whitened(density: Density, origin: Array, metric: Curvature, step: float) ->
 
     def exactly(z: Array) -> tuple[float, Array]:
         (value,), (gradient,) = density.values_and_gradients((origin + metric.draw(z))[None])
-        return value, np.nan_to_num(metric.pullback(gradient), posinf=0, neginf=0)
+        return value, _finite(metric.pullback(gradient))
 
     def by_differences(z: Array) -> tuple[float, Array]:
         moves = step * np.eye(len(z))
         values = density.values(origin + metric.draw(np.vstack([z, z + moves, z - moves])))
         above, below = values[1:].reshape(2, -1)
-        return values[0], np.nan_to_num((above - below) / (2 * step), posinf=0, neginf=0)
+        return values[0], _finite((above - below) / (2 * step))
 
     return exactly if density.has_gradient else by_differences
 
 
 def together(
-    density: Density, starts: Array, metric: Curvature, noise: float, is_done: Callable[[Array, float], bool]
+    density: Density, starts: Array, metric: Curvature, noise: float, is_done: Callable[[Array, Array], Array | bool]
 ) -> tuple[Array, Array]:
-    """L-BFGS from all of `starts` (k, d) in step, so that each evaluation is a batch: the ends, and their heights.
+    """Rough climbs from all of `starts` (k, d) in step, so that each evaluation is a batch: the ends and heights.
 
-    The density has no bounds, and `metric` roughly whitens it. Steps begin at one sd and grow only while they succeed,
-    so that a climb stays in its own basin.
+    The density has no bounds, and `metric` roughly whitens it. `is_done` is given points (k, d) with their heights, and
+    says which climbs need not go on.
     """
-    (k, d), step = starts.shape, max(1e-4, 3 * np.sqrt(noise))
+    d = starts.shape[1]
+    step = max(1e-4, 3 * np.sqrt(noise))
 
-    def visit(W: Array, least: Array | float) -> tuple[Array, Array]:
-        """The heights, and the whitened gradients of those that exceed `least`."""
-        if density.has_gradient:
-            heights, gradients = density.values_and_gradients(W)
-            return heights, np.nan_to_num(metric.pullback(gradients[heights > least]), posinf=0, neginf=0)
+    def exactly(W: Array, floors: Array) -> tuple[Array, Array]:
+        heights, gradients = density.values_and_gradients(W)
+        return heights, _finite(metric.pullback(gradients))
+
+    def by_differences(W: Array, floors: Array) -> tuple[Array, Array]:
         heights = density.values(W)
-        beside = (W[heights > least, None] + step * metric.draw(np.eye(d))).reshape(-1, d)
-        rises = density.values(beside).reshape(-1, d) - heights[heights > least, None] if len(beside) else beside
-        return heights, np.nan_to_num(rises / step, posinf=0, neginf=0)
+        gradients = np.zeros(W.shape)
+        higher = heights > floors
+        if higher.any():
+            beside = (W[higher, None] + step * metric.draw(np.eye(d))).reshape(-1, d)
+            gradients[higher] = (density.values(beside).reshape(-1, d) - heights[higher, None]) / step
+        return heights, _finite(gradients)
 
-    W, G, radius = starts.copy(), np.zeros((k, d)), np.ones(k)
-    heights, first = visit(W, -np.inf)
-    G[active := np.flatnonzero(heights > -np.inf)] = first
-    memory = _Memory(1 / (np.linalg.norm(G, axis=1) + 1e-300), d)
-    for _ in range(80 + 10 * min(d, policy.MODERATE)):
-        moves = memory.solve(active, G[active])
-        lengths, gains = np.linalg.norm(moves, axis=1), np.vecdot(moves, G[active])
-        going = (gains > (1e-5 + noise) * memory.learned[active]) & (radius[active] > 10 * step) & np.isfinite(lengths)
-        going &= ~np.array([is_done(W[i], heights[i]) for i in active], bool)
-        if not len(active := active[going]):
-            break
-        moves = moves[going] * np.minimum(1, radius[active] / lengths[going])[:, None]
-        found, new = visit(trials := W[active] + metric.draw(moves), heights[active])
-        better, lengths = found > heights[active], np.linalg.norm(moves, axis=1)
-        radius[active] = np.where(better, np.maximum(radius[active], 3 * lengths), lengths / 4)
-        if len(moved := active[better]):
-            W[moved], heights[moved] = trials[better], found[better]
-            memory.add(moved, moves[better], G[moved] - new)
-            G[moved] = new
-    return W, heights
+    return ascend_together(
+        exactly if density.has_gradient else by_differences,
+        starts,
+        steps=80 + 10 * min(d, policy.MODERATE),
+        is_done=lambda W, heights, _: is_done(W, heights),
+        basis=metric.draw,
+        least_gain=_ROUGH_GAIN + noise,
+        least_radius=10 * step,
+    )
 
 
-class _Memory:
-    """Each climb's last steps s and changes of gradient y, which update the inverse curvature `scale` (k,) · I.
-
-    The compact form of Byrd, Nocedal and Schnabel (1994) applies them all at once.
-    """
-
-    def __init__(self, scale: Array, d: int) -> None:
-        self.scale, self.learned = scale, np.zeros(len(scale), bool)
-        self.s, self.y = np.zeros((2, len(scale), _REMEMBERED, d))
-
-    def add(self, climbs: Array, s: Array, y: Array) -> None:
-        curved = np.vecdot(s, y) > 1e-3 * np.linalg.norm(s, axis=1) * np.linalg.norm(y, axis=1)
-        # Where there is no curvature yet, stride out.
-        self.scale[climbs[~curved]] *= 3
-        self.y[climbs[~curved]] /= 3
-        climbs, s, y = climbs[curved], s[curved], y[curved]
-        self.scale[climbs], self.learned[climbs] = np.vecdot(s, y) / np.vecdot(y, y), True
-        for kept, new in (self.s, s), (self.y, y):
-            kept[climbs] = np.concatenate([kept[climbs, 1:], new[:, None]], axis=1)
-
-    def solve(self, climbs: Array, gradients: Array) -> Array:
-        s, y, scale = self.s[climbs], self.y[climbs], self.scale[climbs, None, None]
-        products = s @ y.mT
-        diagonal = np.diagonal(products, axis1=1, axis2=2)[..., None]
-        upper = np.triu(products) + np.eye(_REMEMBERED) * (diagonal == 0)  # an empty place does nothing
-        first = np.linalg.solve(upper, s @ gradients[..., None])
-        moves = scale * (gradients[..., None] - y.mT @ first)
-        return (moves + s.mT @ np.linalg.solve(upper.mT, diagonal * first - y @ moves))[..., 0]
+def _finite(gradients: Array) -> Array:
+    """With zero for each entry that is not finite, as beside a wall."""
+    return np.where(np.isfinite(gradients), gradients, 0)

@@ -19,7 +19,7 @@ from bayesapprox.numerics.draws import latin_nodes, normal_nodes
 from bayesapprox.numerics.lbfgs import ascend
 
 #: The nodes of each stage, and the gradient at which it ends.
-_ROUGH, _MIDDLE, _FINE = (8, 0.1), (32, 0.02), (256, 0.01)
+_ROUGH, _MIDDLE, _FINE = (8, 0.1), (32, 0.02), (256, 0.003)
 #: The iterations after which L-BFGS starts again, in the units of the Gaussian that it has reached.
 _ROUGH_ROUNDS, _ROUNDS = (5, 10, 15, 20, 25, 30, 60, 120), (15, 30, 60)
 #: A bound that falls by this many nats a weight from one stage to the next has met an overflow or a wall.

@@ -1,7 +1,12 @@
 """A verified mode: gradient and curvature are checked at the answer, and a failure is tried again from elsewhere."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+import pickle
+import time
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,11 +33,64 @@ FOR_A_HIERARCHY = (
 )
 
 
+class _Climb(NamedTuple):
+    end: Mode
+    evaluations: int
+    seconds: float
+
+
+@dataclass
+class SharedClimbs:
+    """The climbs from `init` that have been made, and the seconds that reusing them has saved so far."""
+
+    made: dict[Hashable, _Climb] = field(default_factory=dict)
+    seconds_saved: float = 0.0
+
+
+_SHARED: ContextVar[SharedClimbs | None] = ContextVar("shared_climbs", default=None)
+
+
+@contextmanager
+def sharing_climbs() -> Iterator[SharedClimbs]:
+    """Inside the block, `find_mode` climbs from one density's `init` only once.
+
+    Each caller gets the same mode, and is charged the same evaluations, as if it had been the only one.
+    """
+    shared = SharedClimbs()
+    token = _SHARED.set(shared)
+    try:
+        yield shared
+    finally:
+        _SHARED.reset(token)
+
+
+def _first_climb(density: Density, start: Array, rng: np.random.Generator) -> Mode:
+    shared = _SHARED.get()
+    if shared is None or not (density is density.declared or isinstance(density, Unconstrained)):
+        return local_mode(density, start, rng)
+    coordinates = density is density.declared, ending.keeps_the_maximum(density)
+    key = density.declared.unmetered(), coordinates, start.tobytes()
+    made = shared.made.get(key)
+    if made and made.evaluations <= density.meter.left:
+        density.meter.charge(made.evaluations)
+        shared.seconds_saved += made.seconds
+        return made.end
+    random_state = pickle.dumps(rng.bit_generator.state)
+    spent = density.meter.spent
+    began = time.perf_counter()
+    mode = local_mode(density, start, rng)
+    # A climb that drew random numbers belongs to its caller's seed.
+    if density._meter and pickle.dumps(rng.bit_generator.state) == random_state:
+        shared.made[key] = _Climb(mode, density.meter.spent - spent, time.perf_counter() - began)
+    return mode
+
+
 def find_mode(density: Density, rng: np.random.Generator, likelihood: bool = False) -> Mode:
     """The maximum reached from `init`: a peak, a corner or a plateau. That of a `likelihood` is called the MLE."""
     tried: list[Mode] = []
     for start in _starts(density, rng):
-        tried.append(mode := local_mode(density, start, rng))
+        mode = local_mode(density, start, rng) if tried else _first_climb(density, start, rng)
+        tried.append(mode)
         if len(tried) == 1 and isinstance(declared := density.declared, Solvable):
             apparent = density.to_declared(mode.w) if mode.kind == "peak" else None
             if reason := declared.why_no_optimum(apparent):

@@ -9,21 +9,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayesapprox.core import policy
 from bayesapprox.core.density import Density
 from bayesapprox.core.mode import Mode
-from bayesapprox.inference.probes.profile import BULK
+from bayesapprox.inference.optimise import climb
+from bayesapprox.inference.probes.known import KnownMass
 from bayesapprox.numerics.arrays import Array, blocks
 
 #: A walk along a weight multiplies its distance by this at each step. It takes so many steps at a time, so many times.
 _RATIO, _STEPS, _ROUNDS = 1.2, 24, 6
-#: A stretch is level if, over this many steps, which triple the distance, the depth grows by less than this share.
-_STRETCH, _LEVEL = 6, 0.05
-#: In nats: the least depth that makes a peak, and the least rise on the way out that is more than rounding.
-_LEAST_DEPTH, _BUMP = 3.0, 0.3
+#: The steps that triple the distance.
+_STRETCH = 6
 #: The places along a level stretch at which two weights are tried together.
 _PAIRED = 5
 #: The cells from which to climb: the highest, and the lowest, where a signal of the opposite sign would be.
 _HIGHEST, _LOWEST = 12, 4
+#: The climbs that test a region which is too large for a grid.
+_TEST_CLIMBS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +92,19 @@ class LevelRegion:
                 free &= (np.abs(indices - indices[chosen[-1]]) > 1).any(1)
         return self.at(fractions[chosen])
 
+    @property
+    def is_coverable(self) -> bool:
+        """Whether a grid over it can be afforded."""
+        most = policy.MOST_CELLS if self.density.batched else policy.MOST_SLOW_CELLS
+        return self.cells <= min(most, self.density.meter.left / 2)
+
+    def leads_back(self, searched: Density, centre: Mode, known: KnownMass, rng: np.random.Generator) -> bool:
+        """Whether most climbs from it reach known modes, so that it only seemed level along the lines through one."""
+        points = searched.from_declared(self.density.to_declared(self.at(rng.random((_TEST_CLIMBS, len(self.levels))))))
+        ends, heights = climb.together(searched, points, centre.curvature, 0.0, known.explains)
+        returned = [known.distances(end).min() < policy.NEAR_A_MODE for end in ends[heights > -np.inf]]
+        return sum(returned) >= len(returned) / 2
+
 
 @np.errstate(all="ignore")
 def level_regions(density: Density, mode: Mode, weights: list[int]) -> list[LevelRegion]:
@@ -131,7 +146,7 @@ def _level(density: Density, centre: Array, top: float, weight: int, sd: float) 
     if not stretches:
         return None
     depth = min(float(np.median(depths[: 2 * _STRETCH][depths[: 2 * _STRETCH] < np.inf])) for depths, _ in stretches)
-    if depth < _LEAST_DEPTH:  # the line has met another mode, which the scan has seen too
+    if depth < policy.LEVEL_DEPTH:  # the line has met another mode, which the scan has seen too
         return None
     # A wall beside the peak says nothing of its width.
     half_width = min(
@@ -140,7 +155,7 @@ def _level(density: Density, centre: Array, top: float, weight: int, sd: float) 
         if flat[side] is not None
     )
     low, high = (centre[weight] + side * _extent(*walks[side], depth) for side in (-1, 1))
-    is_bumpy = any((np.diff(depths) < -_BUMP).sum() > 1 for depths, _ in stretches)
+    is_bumpy = any((np.diff(depths) < -policy.PROMINENCE).sum() > 1 for depths, _ in stretches)
     return Level(
         weight,
         depth,
@@ -163,21 +178,21 @@ def _walk(density: Density, centre: Array, top: float, weight: int, sd: float) -
         points = centre + np.outer(np.sign(sd) * further, np.arange(len(centre)) == weight)
         distances = np.append(distances, further)
         depths = np.append(depths, top - density.values(points))
-        if depths[-1] == np.inf or (index > 0 and depths[-1] > 1.5 * depths[-1 - _STRETCH] + BULK):
+        if depths[-1] == np.inf or (index > 0 and depths[-1] > 1.5 * depths[-1 - _STRETCH] + policy.BULK):
             break
     return distances, depths
 
 
 def _first_level_step(depths: Array) -> int | None:
     near, far = depths[:-_STRETCH], depths[_STRETCH:]
-    steps = np.flatnonzero((near > _LEAST_DEPTH) & (near < np.inf) & (far < (1 + _LEVEL) * near))
+    steps = np.flatnonzero((near > policy.LEVEL_DEPTH) & (near < np.inf) & (far < (1 + policy.LEVEL_GROWTH) * near))
     return int(steps[0]) if len(steps) else None
 
 
 def _extent(distances: Array, depths: Array, depth: float) -> float:
     """The distance at which the density has finally fallen well below a level at that `depth`."""
-    last_rise = 1 + np.flatnonzero(np.diff(depths) < -_BUMP).max(initial=-1)
-    beyond = np.flatnonzero(depths[last_rise:] > max(depths[last_rise], depth) + BULK)
+    last_rise = 1 + np.flatnonzero(np.diff(depths) < -policy.PROMINENCE).max(initial=-1)
+    beyond = np.flatnonzero(depths[last_rise:] > max(depths[last_rise], depth) + policy.BULK)
     if len(beyond):
         return float(distances[last_rise + beyond[0]])
     # It stays level without end, so only the part that shows some structure can be covered.

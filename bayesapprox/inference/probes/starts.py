@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import null_space
 from scipy.optimize import linear_sum_assignment
 from scipy.special import logit
 
@@ -12,13 +11,14 @@ from bayesapprox.core.capabilities import HasPrior
 from bayesapprox.core.density import Density
 from bayesapprox.core.mode import Mode
 from bayesapprox.inference.optimise import climb
-from bayesapprox.inference.probes.profile import logarithmic
+from bayesapprox.inference.probes.known import KnownMass, log_masses
+from bayesapprox.inference.probes.profile import complement, logarithmic
 from bayesapprox.numerics import derivatives
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.curvature import LowRank
+from bayesapprox.numerics.draws import normalise
 
 _DEGREES = 8  # of freedom, of the starts' Student distribution
-_PROMINENCE = 0.3  # nats by which a peak of a scan must stand above the valley beside it, or it may be noise
 _AGAINST_A_WALL = 20.0  # nats below the mode
 _PAST_A_WALL = 1e4  # times a line's length
 _MANY_PEAKS = 6  # on one line: enough that not all may be climbed
@@ -52,6 +52,46 @@ def wide(density: Density, mode: Mode) -> Region:
     return Region(centre, width)
 
 
+def at_random(
+    density: Density, known: KnownMass, region: Region, count: int, rng: np.random.Generator, climbs: int
+) -> Array:
+    """Starts (count, d) in the region, around the known modes, and at their mirror images, after so many `climbs`.
+
+    Each is the first of four tries at which the density is positive.
+    """
+    parts = known.modes or known.slices
+    d = len(density.space)
+    candidates = region.sample(4 * count, rng).reshape(count, 4, d)
+    chosen = rng.choice(len(parts), count, p=normalise(log_masses(parts))[0])
+    for k, tries in enumerate(candidates):
+        mode = parts[chosen[k]]
+        if k % 4 == 1:
+            tries[:] = mode.w + mode.curvature.draw(rng.normal(size=(4, d))) * 10 ** rng.uniform(0.5, 1.7)
+        elif k % 8 == 2:  # Many models cannot tell a weight's sign.
+            tries[:] = mode.w * (rng.choice([-1, 1, 1], (4, d)) if climbs + k > 32 else -1)
+        elif k % 8 == 6:  # Many cannot tell the order of their parts.
+            tries[:] = rng.permuted(np.tile(mode.w, (4, 1)), axis=1)
+    possible = density.values(np.concatenate(candidates)).reshape(count, 4) > -np.inf
+    return candidates[np.arange(count), possible.argmax(1)]
+
+
+def most_promising_first(density: Density, known: KnownMass, points: Array) -> Array:
+    """The highest of `points` (k, d), then the others by how far the density exceeds what is known to be there.
+
+    Those at which it is zero are left out.
+    """
+    if not len(points):
+        return points
+    heights = density.values(points)
+    # Each part is given the tails of a Student's t, so that mere distance does not decide the order.
+    tail = 6 + 3 * points.shape[1]
+    explained = [part.height - tail * np.log1p(part.distance(points) ** 2 / (2 * tail)) for part in known.parts]
+    excess = np.nan_to_num(heights - np.max(explained, axis=0), nan=-np.inf, neginf=-np.inf)
+    order = np.argsort(-excess)
+    order = np.append(heights.argmax(), order[order != heights.argmax()])
+    return points[order[heights[order] > -np.inf]]
+
+
 def at_init(density: Density) -> Mode:
     """A start that owes nothing to any mode, as wide as the density is around `init`."""
     init = density.init
@@ -71,6 +111,14 @@ class Scan:
     unresolved: list[int]
     #: The weights along which the density falls less and less steeply, and so may level off.
     flattening: list[int]
+
+
+def scan_sizes(density: Density) -> tuple[int, int]:
+    """The least and the most points on each line of a search's scan."""
+    d = len(density.space)
+    if not density.batched:
+        return 64 if d <= policy.FEW else 32, 2**12
+    return 512 if d <= policy.TINY else 128 if d <= policy.FEW else 64, 2**15
 
 
 def scan(density: Density, mode: Mode, region: Region, least: int, most: int) -> Scan:
@@ -140,7 +188,7 @@ def _others_following(density: Density, mode: Mode, j: int, points: Array, heigh
 
     With those held still, a scan of a frequency ranks its peaks by how well they suit the mode's amplitude and phase.
     """
-    axes, step = (mode.root @ null_space(mode.root[j, None])).T, 0.3
+    axes, step = (mode.root @ complement(mode.root[j])).T, 0.3
     axes[:, j] = 0
     slopes = np.array([density.values(points + step * axis) - heights for axis in axes]).T / step + step / 2
     moved = points + np.where(np.isfinite(slopes), slopes, 0) @ axes
@@ -169,7 +217,7 @@ def _peaks(heights: Array) -> Array:
     padded = np.concatenate([[-np.inf], heights, [-np.inf]])
     tops = np.flatnonzero((heights > padded[:-2]) & (heights >= padded[2:]))
     valleys = np.minimum.reduceat(padded, np.append(0, tops + 1))
-    return tops[heights[tops] - np.minimum(valleys[:-1], valleys[1:]) > _PROMINENCE]
+    return tops[heights[tops] - np.minimum(valleys[:-1], valleys[1:]) > policy.PROMINENCE]
 
 
 def symmetry(first: Array, second: Array) -> Array | None:

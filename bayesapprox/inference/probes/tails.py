@@ -1,5 +1,7 @@
 """The far field: whether the density falls off in every direction."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from bayesapprox.core import policy
@@ -7,12 +9,11 @@ from bayesapprox.core.density import Density
 from bayesapprox.core.mode import Mode
 from bayesapprox.core.wording import either
 from bayesapprox.inference.optimise.climb import height
-from bayesapprox.inference.probes.profile import Profile, Slice, limits, logarithmic, ray, trace
+from bayesapprox.inference.probes.known import KnownMass, log_masses
+from bayesapprox.inference.probes.profile import Profile, Slice, Way, limits, logarithmic, ray, trace
 from bayesapprox.numerics.arrays import Array, blocks
 
-_MOST_SUSPECTS = 4
 _ABSURD = 1e100  # times its starting value: no weight is this large, but a climb can go on until one overflows
-_RADIUS = 20.0  # sds, at which a Gaussian has fallen twice as far as anything is followed
 _SAME_DIRECTION = 0.9  # a cosine
 
 
@@ -26,22 +27,22 @@ def profiles(density: Density, mode: Mode, thorough: bool, every_weight: bool = 
         path = [Slice(w, height(density, w), np.empty((d, 0))) for w in (density.init, mode.w)]
         return [Profile(weight, path, endless=True)]
     if d > policy.MODERATE or not mode.is_maximum:
-        moves = [side * (np.arange(d) == weight) for weight, side in _suspects(density, mode)[:_MOST_SUSPECTS]]
+        moves = [side * (np.arange(d) == weight) for weight, side, _ in _suspects(density, mode)]
         if thorough and mode.is_maximum and density.has_gradient:
-            moves += list(mode.curvature.draw(_slow_directions(density, mode)[:_MOST_SUSPECTS]))
+            moves += list(mode.curvature.draw(_slow_directions(density, mode)[: policy.SUSPECT_TAILS]))
         return [ray(density, mode, move) for move in moves]
     if thorough and every_weight and d <= policy.FEW:
-        ways = [(weight, side) for weight in range(d) for side in (1, -1)]
+        ways = [Way(weight, side) for weight in range(d) for side in (1, -1)]
     else:
-        ways = _suspects(density, mode)[:_MOST_SUSPECTS]
-    found = [trace(density, mode, *way) for way in ways]
+        ways = _suspects(density, mode)
+    found = trace(density, mode, ways)
     if thorough and d > 1 and not any(profile.endless for profile in found):
-        most = len(found) + _MOST_SUSPECTS
+        most = len(found) + policy.SUSPECT_TAILS
         for direction in _slow_directions(density, mode):
             if len(found) < most and not any(_passes(profile, mode, direction) for profile in found):
                 move = mode.root @ direction
                 weight = int((move * (direction @ mode.whitener)).argmax())  # a choice that no unit changes
-                found.append(trace(density, mode, weight, int(np.sign(move[weight])), row=move[weight] * direction))
+                found += trace(density, mode, [Way(weight, int(np.sign(move[weight])), move[weight] * direction)])
     return found
 
 
@@ -55,6 +56,42 @@ def why_improper(density: Density, profile: Profile) -> str:
     )
 
 
+@dataclass(frozen=True, eq=False)
+class FarMass:
+    """Mass that lies along a `weight`, far from every mode. `slice` is the part that adds most to its variance."""
+
+    weight: int
+    slice: Mode
+    beyond_a_valley: bool
+
+    def slices(self, density: Density, centre: Mode) -> list[Mode]:
+        """Gaussians that are close enough to overlap, for as far as they hold mass."""
+        down, up = trace(density, self.slice, [Way(self.weight, -1), Way(self.weight, 1)], fine=True)
+        parts = Profile(self.weight, down.slices[:0:-1] + up.slices).parts(centre)
+        top = log_masses(parts).max(initial=-np.inf)
+        return [part for part in parts if part.log_mass > top - policy.BULK]
+
+
+def far_mass(found: list[Profile], centre: Mode, known: KnownMass) -> FarMass | None:
+    """Along the weight whose variance owes most to places far from every mode, if it owes much."""
+    sd = centre.curvature.sd()
+    log_total = known.log_total
+    largest = 0.0
+    worst = None
+    for profile in found:
+        parts = profile.parts(centre)
+        for place, part in enumerate(parts):
+            log_share = part.log_mass - log_total
+            distance = abs(part.w - centre.w)[profile.weight] / sd[profile.weight]
+            effect = log_share + 2 * np.log(distance + 1e-9)
+            matters = effect > largest and log_share > np.log(policy.NEGLIGIBLE_SHARE)
+            if matters and known.distances(part.w).min() > policy.NEAR_A_MODE:
+                largest = effect
+                lowest = log_masses(parts[: place + 1]).min()
+                worst = FarMass(profile.weight, part, bool(lowest < part.log_mass - policy.VALLEY))
+    return worst
+
+
 def _runaway(density: Density, w: Array) -> int | None:
     """The weight that has gone to the end of the floating-point numbers, if that is what made a mode of w."""
     moved, size = np.abs(w - density.init), np.abs(density.declared.init).max(initial=1)
@@ -65,8 +102,8 @@ def _runaway(density: Density, w: Array) -> int | None:
 
 
 @np.errstate(all="ignore")
-def _suspects(density: Density, mode: Mode) -> list[tuple[int, int]]:
-    """The weights, each with a side, along which the mass rises again when the others are held at the mode."""
+def _suspects(density: Density, mode: Mode) -> list[Way]:
+    """The first few ways along which the mass rises again when the others are held at the mode."""
     d, sd = len(mode.w), np.tile(mode.curvature.sd(), 2)
     longest, horizon = np.hstack([limits(density, mode, side) for side in (1, -1)])
     sides, alive = np.repeat([1, -1], d), np.arange(2 * d)
@@ -78,12 +115,12 @@ def _suspects(density: Density, mode: Mode) -> list[tuple[int, int]]:
     while len(alive):
         masses = np.concatenate([heights(alive[part]) for part in blocks(len(alive), d, 2**20)])
         masses += np.log(distance / sd)[alive] - mode.height
-        near, rising = masses > -policy.DEPTH, masses > last[alive] - 0.01
+        near, rising = masses > -policy.DEPTH, masses > last[alive] - policy.LEAST_FALL
         found += alive[near & rising].tolist()
         last[alive] = masses
         alive = alive[near & ~rising & (distance < horizon)[alive]]
         distance += np.minimum(3 * distance, longest)
-    return [(way % d, int(sides[way])) for way in found]
+    return [Way(way % d, int(sides[way])) for way in found[: policy.SUSPECT_TAILS]]
 
 
 @np.errstate(all="ignore")
@@ -95,21 +132,21 @@ def _slow_directions(density: Density, mode: Mode) -> Array:
     d = len(mode.w)
 
     def heights(directions: Array) -> Array:
-        moves = mode.curvature.draw(_RADIUS * directions.reshape(-1, d))
+        moves = mode.curvature.draw(policy.FAR_FIELD * directions.reshape(-1, d))
         return density.values(mode.w + moves).reshape(directions.shape[:-1])
 
     axes = np.vstack([np.eye(d), -np.eye(d)]) if d <= policy.MODERATE else _least_gaussian(density, mode)
     tops = heights(axes)
-    best = np.argsort(-tops)[: min(2 * _MOST_SUSPECTS, (tops > -np.inf).sum())]
+    best = np.argsort(-tops)[: min(2 * policy.SUSPECT_TAILS, (tops > -np.inf).sum())]
     directions, tops, rising = axes[best], tops[best], np.arange(len(best))
     for _ in range(8):
         if not len(rising):
             break
         here = directions[rising]
         if density.has_gradient:
-            gradients = _whitened_gradient(density, mode, _RADIUS * here) / _RADIUS
+            gradients = _whitened_gradient(density, mode, policy.FAR_FIELD * here) / policy.FAR_FIELD
         else:
-            gradients = (heights(here[:, None] + 1e-3 * np.eye(d)) - tops[rising, None]) / (1e-3 * _RADIUS**2)
+            gradients = (heights(here[:, None] + 1e-3 * np.eye(d)) - tops[rising, None]) / (1e-3 * policy.FAR_FIELD**2)
         # A whole step cancels the Gaussian's part of the gradient, and leaves the direction in which it is wrong.
         gradients = np.nan_to_num(gradients, posinf=0, neginf=0)
         gradients /= np.linalg.norm(gradients, axis=1, keepdims=True).clip(1)
@@ -129,7 +166,7 @@ def _least_gaussian(density: Density, mode: Mode) -> Array:
 
     Among many weights no axis comes near a given direction, but such a point lies many sds along any of them.
     """
-    z = _RADIUS * np.random.default_rng(0).standard_normal((_MOST_SUSPECTS, len(mode.w)))
+    z = policy.FAR_FIELD * np.random.default_rng(0).standard_normal((policy.SUSPECT_TAILS, len(mode.w)))
     z = np.vstack([z, -z])
     excess = z + _whitened_gradient(density, mode, z)
     excess /= np.linalg.norm(excess, axis=1, keepdims=True)
@@ -145,4 +182,4 @@ def _passes(profile: Profile, mode: Mode, direction: Array) -> bool:
     """Whether a profile has already gone out in a whitened `direction`."""
     offsets = np.array([each.w - mode.w for each in profile.slices]) @ mode.whitener.T
     radii = np.linalg.norm(offsets, axis=1)
-    return bool(((radii > _RADIUS / 2) & (offsets @ direction > _SAME_DIRECTION * radii)).any())
+    return bool(((radii > policy.FAR_FIELD / 2) & (offsets @ direction > _SAME_DIRECTION * radii)).any())
