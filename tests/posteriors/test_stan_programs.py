@@ -295,3 +295,22 @@ def test_stanlis_fits_are_judged_and_replicates_reach_arviz(stan):
     assert replicates.dims[2:] == exported["observed_data"]["Y"].dims and replicates.values.var() == approx(
         450, rel=0.1
     )
+
+
+def test_generated_quantities_see_each_kind_of_parameter_as_it_is(stan):
+    declarations = {
+        "m": ("array[2] matrix<lower=0>[2, 3]", "array[2] matrix[2, 3]"),
+        "L": ("cholesky_factor_corr[3]", "matrix[3, 3]"),
+        "F": ("cholesky_factor_cov[3, 2]", "matrix[3, 2]"),
+        "s": ("array[2, 2] simplex[3]", "array[2, 2] vector[3]"),
+        "r": ("row_vector<upper=1>[2]", "row_vector[2]"),
+        "a": ("array[2, 3] real<multiplier=2>", "array[2, 3] real"),
+        "x": ("real<lower=-1, upper=1>", "real"),
+    }
+    parameters = "".join(f"{kind} {name};" for name, (kind, _) in declarations.items())
+    copies = "".join(f"{kind} copy_{name} = {name};" for name, (_, kind) in declarations.items())
+    posterior = stan(f"parameters {{ vector[0] none; {parameters} }} model {{}} generated quantities {{ {copies} }}")
+    free = posterior.unconstrained()
+    variables = posterior.variables(free.to_declared(np.random.default_rng(0).normal(size=(5, len(free.space)))))
+    for name in declarations:
+        assert variables[f"copy_{name}"] == approx(variables[name]), name

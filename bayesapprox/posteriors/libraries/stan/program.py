@@ -17,7 +17,7 @@ from bayesapprox.numerics.arrays import Array
 from bayesapprox.posteriors.libraries.stan.model import CompiledStan
 from bayesapprox.posteriors.libraries.stan.parameters import Parameters, places, spellings, with_indices_last
 from bayesapprox.posteriors.libraries.stan.source import Source
-from bayesapprox.posteriors.libraries.stan.text import GENERATED, Text
+from bayesapprox.posteriors.libraries.stan.text import GENERATED, PARAMETERS, Text
 from bayesapprox.posteriors.program import Derives, FunctionCache, HasPointwise, Replicates, Tempers
 
 _LOG_LIK = "log_lik"
@@ -215,7 +215,7 @@ class StanProgram(Parameters, Derives, Tempers, HasPointwise, Replicates):
         wanted = [name for name in self._places if name not in self.shapes and (names is None or name in names)]
         if not wanted:
             return {}
-        U = self._to_stan(self.unconstrain_inside(W))
+        U = self._for_generator(W)
         seed = zlib.crc32(W.tobytes())
         found, lost = self._generated(U, wanted, seed)
         if len(wanted) == 1 or not lost.any():
@@ -237,12 +237,24 @@ class StanProgram(Parameters, Derives, Tempers, HasPointwise, Replicates):
     def pointwise(self, W: Array) -> Array:
         return self.derived(W, [_LOG_LIK])[_LOG_LIK].reshape(len(W), -1)
 
+    def _for_generator(self, W: Array) -> Array:
+        """The weights (k, d) as `_generated` takes them. Stan lays out an array by rows, and a matrix by columns."""
+        if not self._source.text:
+            return self._to_stan(self.unconstrain_inside(W))
+        U = self._unrounded(W)
+        for each in self._source.text.declarations(PARAMETERS):
+            if each.is_matrix and each.name in self.shapes:
+                span = self._spans[each.name]
+                matrices = U[:, span].reshape(-1, *self.shapes[each.name][-2:])
+                U[:, span] = matrices.swapaxes(1, 2).reshape(U[:, span].shape)
+        return U
+
     def _generated(self, U: Array, names: Sequence[str], seed: int) -> tuple[dict[str, Array], Array]:
         """These variables, by the least of the program that gives them; and the rows (k,) at which Stan threw."""
         generated = tuple(name for name in names if name not in self._transformed)
         model = self._at(1.0)
         found = self._places
-        if self._source.text and len(generated) < len(self._places) - len(self._transformed):
+        if self._source.text:
             model = self._model(generated, lambda text: text.generator(generated))
             labels = partial(model.model.param_names, include_tp=True, include_gq=True)
             found = self._cache.get(("places", generated), lambda: places(labels()))

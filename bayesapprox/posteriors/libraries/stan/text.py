@@ -34,6 +34,22 @@ class Declaration:
     #: An expression for the length of each axis.
     sizes: tuple[str, ...]
 
+    @property
+    def is_matrix(self) -> bool:
+        return "matrix" in self.type or self.type in _SQUARE
+
+    def without_constraints(self) -> str:
+        """The statement that declares a real variable of the same name and shape, which may take any values."""
+        if self.is_matrix:
+            kind, axes = "matrix", 2
+        elif self.type == "real":
+            kind, axes = "real", 0
+        else:
+            kind, axes = "row_vector" if self.type == "row_vector" else "vector", 1
+        outer = ", ".join(self.sizes[: len(self.sizes) - axes])
+        inner = ", ".join(self.sizes[len(self.sizes) - axes :])
+        return f"array[{outer}] " * bool(outer) + kind + f"[{inner}]" * bool(inner) + f" {self.name};"
+
 
 @dataclass(frozen=True)
 class Statement:
@@ -90,8 +106,17 @@ class Text:
         )
 
     def generator(self, generated: Collection[str]) -> str:
-        """The same without the model block, which nothing generated depends on."""
-        return self._program([*_UP_TO_PARAMETERS, TRANSFORMED]) + _block(GENERATED, self._generating(generated))
+        """The same without the model block, which nothing generated depends on, and with unconstrained parameters.
+
+        It is thus given their values as they are. To unconstrain them would take stanli ten times as long as the rest.
+        """
+        parameters = "\n".join(each.without_constraints() for each in self.declarations(PARAMETERS))
+        return (
+            self._program(_UP_TO_PARAMETERS[:-1])
+            + _block(PARAMETERS, parameters)
+            + self._program([TRANSFORMED])
+            + _block(GENERATED, self._generating(generated))
+        )
 
     def transform(self, last: str | None = None) -> str:
         """With the parameters alone, up to the `last`. Its log density is the log Jacobian of their constraints."""
