@@ -53,6 +53,8 @@ class Density(ABC):
     no_tempering: str | None = None
     #: The `variables` that are drawn at random given the weights, as Stan's `_rng` quantities are.
     random_variables: Collection[str] = ()
+    #: Those that a fit's summary lists after the weights.
+    summarised_variables: Collection[str] = ()
     #: The scatter of its values about a smooth function, on a copy whose finite differences should allow for it.
     noise = 0.0
 

@@ -232,13 +232,20 @@ class Approximation(ABC):
 
     def summary(self, level: float = 0.9, *, quantities: QuantitiesGiven | None = None) -> "pd.DataFrame":
         """The named weights, then any `quantities` as in `compare`: `mean`, `sd`, and the `low` and `high` ends of the
-        central interval at `level`. The mean of a true-or-false quantity is its probability."""
+        central interval at `level`. The mean of a true-or-false quantity is its probability.
+
+        For a Stan program the quantities are by default its transformed parameters and generated quantities that have
+        up to 20 elements and are not random. One that Stan cannot compute at some draw is NaN.
+        """
         import pandas as pd
 
         low, high = self.quantiles(weighted.central_levels(fraction(level, "level"))[::2])
         table = pd.DataFrame({"mean": self.mean, "sd": self.sd(), "low": low, "high": high}, self.posterior.names)
+        by_default = quantities is None
+        if by_default:
+            quantities = self.posterior.summarised_variables or None
         if quantities is not None:
-            derived = Quantities(self.posterior, quantities)
+            derived = Quantities(self.posterior, quantities, may_be_nan=by_default)
             more = pd.DataFrame(derived.summary(*self.refined().nodes, level), derived.names)
             table = pd.concat([table.drop(more.index, errors="ignore"), more])
         table.index.name = "weight"

@@ -64,7 +64,8 @@ class Bridged(Density):
     def __init__(self, program: Program, space: Space, no_predictive: str | None) -> None:
         self._set(program=program, _tempered=program, space=space, no_predictive=no_predictive)
         self._set(has_gradient=program.has_gradient, batched=program.batched, no_evidence=program.no_evidence)
-        self._set(random_variables=program.random if isinstance(program, Derives) else ())
+        if isinstance(program, Derives):
+            self._set(random_variables=program.random, summarised_variables=program.summarised)
 
     def with_data(self, /, **named: Any) -> "Bridged":
         """The same model and β on other data. What is not named stays, and this posterior is unchanged.

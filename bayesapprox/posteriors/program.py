@@ -150,6 +150,8 @@ class Derives(ABC):
     judged_by_default = True
     #: Those that are drawn at random, given the weights.
     random: Collection[str] = ()
+    #: Those that a fit's summary lists after the weights.
+    summarised: Sequence[str] = ()
 
     @abstractmethod
     def derived(self, W: Array, names: Collection[str] | None = None) -> dict[str, Array]:

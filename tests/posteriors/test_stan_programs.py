@@ -314,3 +314,18 @@ def test_generated_quantities_see_each_kind_of_parameter_as_it_is(stan):
     variables = posterior.variables(free.to_declared(np.random.default_rng(0).normal(size=(5, len(free.space)))))
     for name in declarations:
         assert variables[f"copy_{name}"] == approx(variables[name]), name
+
+
+def test_a_summary_lists_the_small_quantities_that_are_not_random(stan):
+    posterior = stan("""
+        parameters { real m; } transformed parameters { real twice = 2 * m; } model { m ~ normal(1, 1); }
+        generated quantities {
+          real shifted = m - 3; real next = normal_rng(m, 1); real log_lik = -m; real root = sqrt(m);
+          vector[50] fitted = rep_vector(m, 50);
+        }""")
+    fit = ba.Laplace().fit(posterior)
+    summary = fit.summary()
+    assert list(summary.index) == ["m", "twice", "shifted", "root"]
+    assert list(summary.loc["shifted"]) == approx([-2, 1, *stats.norm.interval(0.9, -2)], abs=0.01)
+    assert summary.loc["root"].isna().all()
+    assert list(fit.summary(quantities=["next"]).index) == ["m", "next"]

@@ -23,6 +23,8 @@ from bayesapprox.posteriors.program import Derives, FunctionCache, HasPointwise,
 _LOG_LIK = "log_lik"
 #: The usual names for a replicate of the data `y`. A `y_pred` or a `y_new` is often drawn at other inputs.
 _REPLICATE = re.compile(r"(.+?)_?(?:rep|replicated?|ppc|sim)", re.IGNORECASE)
+#: A derived variable with more elements than this is often as long as the data, so a summary lists it only on request.
+_MOST_SUMMARISED = 20
 
 
 class StanProgram(Parameters, Derives, Tempers, HasPointwise, Replicates):
@@ -191,6 +193,12 @@ class StanProgram(Parameters, Derives, Tempers, HasPointwise, Replicates):
         if self._source.text:
             return self._source.text.random
         return self._places.keys() - self._transformed
+
+    @property
+    def summarised(self) -> Sequence[str]:  # type: ignore[override]
+        """The small ones that are not random, such as the `b_Intercept` that brms generates."""
+        left_out = {*self.shapes, *self.random, _LOG_LIK}
+        return [name for name, at in self._places.items() if name not in left_out and at.size <= _MOST_SUMMARISED]
 
     @property
     def _transformed(self) -> Collection[str]:
