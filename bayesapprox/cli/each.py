@@ -1,7 +1,6 @@
 """bayesapprox compare --each: one model on each group of a long table, or on each file of a folder."""
 
 import contextlib
-import json
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, fields
@@ -21,6 +20,7 @@ from bayesapprox.comparison.planning import has_closed_form
 from bayesapprox.core.density import Density
 from bayesapprox.core.wording import option
 from bayesapprox.posteriors.libraries import BY_NAME
+from bayesapprox.posteriors.libraries.stan.data import read_named
 from bayesapprox.tables.each import Groups, by_group, split
 from bayesapprox.tables.names import listing, quote
 from bayesapprox.tables.reading.reader import Sheet, read_sheet
@@ -204,13 +204,7 @@ def _columns(frame: pd.DataFrame) -> dict[str, Any]:
 
 def _read_json(path: Path) -> dict[str, Any]:
     """Its variables, with lists of numbers as arrays."""
-    try:
-        found = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise ValueError(f"Cannot read {str(path)!r} as JSON: {error}.") from None
-    if not isinstance(found, dict):
-        raise ValueError(f"{str(path)!r} must hold one JSON object, with an entry for each variable.")
-    return {name: _array(value) for name, value in found.items()}
+    return {name: _array(value) for name, value in read_named(path, "data").items()}
 
 
 def _array(value: Any) -> Any:

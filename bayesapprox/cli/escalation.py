@@ -5,8 +5,7 @@ from bayesapprox.core.density import Density
 from bayesapprox.core.doubts import Cause, Doubt
 from bayesapprox.core.errors import NotApplicable, NotConverged
 from bayesapprox.fits.approximation import Approximation
-from bayesapprox.inference.groups import has_groups
-from bayesapprox.methods import BY_NAME, check
+from bayesapprox.methods import BY_NAME, check, default_for
 from bayesapprox.methods.base import Method
 from bayesapprox.methods.mcmc import Emcee
 from bayesapprox.methods.nuts import NUTS
@@ -52,7 +51,7 @@ def first_that_passes(posterior: Density, seed: int) -> Approximation:
 
 def _shortcuts(posterior: Density) -> list[str]:
     """The quick methods that may suit it, cheapest first."""
-    if has_groups(posterior):
+    if "corrected-marginal-laplace" in default_for(posterior):
         return ["corrected-marginal-laplace"]
     if posterior.roughness:
         return ["closed-form"]

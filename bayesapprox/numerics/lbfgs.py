@@ -1,7 +1,7 @@
 """L-BFGS, from one start or from several in step, that is safe where a function overflows or is undefined.
 
-In place of a line search, each climb has a radius. Its steps begin at unit length at most, and grow only while they succeed. So
-every iteration is one evaluation, and a climb tends to stay in its own basin.
+In place of a line search, each climb has a radius. Its steps begin at unit length at most, and grow only while
+they succeed. So every iteration is one evaluation, and a climb tends to stay in its own basin.
 """
 
 from collections.abc import Callable

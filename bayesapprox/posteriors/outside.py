@@ -10,6 +10,7 @@ from bayesapprox.core.density import Density
 from bayesapprox.core.space import Space
 from bayesapprox.models.groups import Grouped
 from bayesapprox.numerics.arrays import Array, finite_array
+from bayesapprox.posteriors.bridge import Bridged
 from bayesapprox.posteriors.elements import Lacking, laid_out
 
 #: The columns in which ArviZ, CmdStanPy and the R package posterior keep the number of the chain.
@@ -105,8 +106,9 @@ def _from_dataset(dataset: Any, density: Density, name: str) -> Array:
 
 def as_reported(density: Density, draws: Array) -> Array:
     """Draws (…, d) of the model that a library builds inside, as those of the model that its user sees."""
-    reported = getattr(getattr(density, "program", None), "to_reported", None)
-    return reported(draws.reshape(-1, draws.shape[-1])).reshape(draws.shape) if reported else draws
+    if not isinstance(density, Bridged):
+        return draws
+    return density.program.to_reported(draws.reshape(-1, draws.shape[-1])).reshape(draws.shape)
 
 
 def _from_export(dataset: Any, density: Density, name: str) -> Array:

@@ -311,3 +311,31 @@ def test_it_is_saved_loaded_and_reported_with_its_labels_as_text(tmp_path):
 def test_bad_arguments(arguments, message):
     with pytest.raises(ValueError, match=message):
         ba.compare_many(*arguments)
+
+
+def test_an_unjudged_data_set_gets_the_probability_of_an_event_given_as_a_number():
+    def normal(centre):
+        return ba.LogDensity(lambda W: -np.square(W[:, 0] - centre) / 2, [0.1], names=["w"], batched=True)
+
+    positive = {"positive": lambda v: 1.0 * (v["w"] > 0)}
+    estimates = ba.compare_many(normal, [0.5, 0.6, 0.7], "laplace", quantities=positive, judged=1).estimates
+    assert "unjudged" in set(estimates.verdict)
+    assert estimates["median"].to_numpy() == pytest.approx(stats.norm.cdf([0.5, 0.6, 0.7]), abs=0.01)
+
+
+def test_methods_share_the_climb_to_the_mode_and_each_is_charged_for_it():
+    points = []
+
+    def log_density(w):
+        points.append(w)
+        return 50 * w[0] - np.exp(w[0])
+
+    def compared(*methods):
+        points.clear()
+        table = ba.compare(ba.LogDensity(log_density, [1.0]), methods, 1).table
+        return table.set_index("method").evaluations, sum(w[0] == 1 for w in points)
+
+    laplace, taylor = ba.Laplace(diagnose=False), ba.Taylor(diagnose=False)
+    alone, visits_to_init = compared(taylor)
+    together, shared_visits_to_init = compared(laplace, taylor)
+    assert together["taylor"] == alone["taylor"] and shared_visits_to_init == visits_to_init

@@ -1,7 +1,6 @@
 """What `compare_many` returns: its verdicts, its estimates, and how often each shortcut is off."""
 
 import bisect
-import html
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -163,8 +162,7 @@ class ManyComparisons:
         return "\n\n".join([display.paragraphs([self.recommendation], indent=""), *map(str, self.summary())])
 
     def _repr_html_(self) -> str:
-        tables = "".join(table.html() for table in self.summary())
-        return f'<div class="tex2jax_ignore mathjax_ignore"><p>{html.escape(self.recommendation)}</p>{tables}</div>'
+        return display.for_a_notebook(self.recommendation, self.summary())
 
 
 def _shown(label: Any) -> str:

@@ -19,7 +19,7 @@ from bayesapprox.core.errors import OutOfTime, reason_for
 from bayesapprox.core.parcels import check_same
 from bayesapprox.core.waiting import announced, cut_off
 from bayesapprox.core.wording import option
-from bayesapprox.fits.quantities import QuantitiesGiven, central
+from bayesapprox.fits.quantities import QuantitiesGiven, central_or_probability
 from bayesapprox.methods import default_quantities, labelled
 from bayesapprox.methods.base import Method
 from bayesapprox.numerics.arrays import Array
@@ -258,6 +258,5 @@ def _intervals(plan: Plan, cell: Cell) -> Array:
     """The low end, the median and the high end (3, m) of each quantity; for an event, its probability."""
     quantities = plan.subject.quantities
     assert quantities and cell.fit
-    points, weights = cell.fit.nodes
-    values = quantities(points)
-    return np.where(quantities.events, weights @ values, central(values, weights, plan.subject.level))
+    values, weights = quantities.tabulated(*cell.fit.nodes)
+    return central_or_probability(values, weights, plan.subject.level, quantities.events_among(values))
