@@ -9,10 +9,12 @@ from scipy.special import chdtri, gammaln, ndtr, ndtri
 
 from bayesapprox.numerics.arrays import Array, blocks
 from bayesapprox.numerics.curvature import Dense
-from bayesapprox.numerics.draws import log_sum_exp, moments, normalise
+from bayesapprox.numerics.draws import moments, normalise
 from bayesapprox.numerics.spectrum import gaussian_log_volume
 
 _WIDER = 1.4
+#: Up to this many numbers, a copy of the root for each point costs less than a loop over the components.
+_MOST_GATHERED = 2**16
 #: The normal scores at which the quantiles of a chi-squared distribution are tabulated.
 _SCORES = np.linspace(-7, 7, 701)
 
@@ -39,6 +41,12 @@ class StudentMixture:
     @classmethod
     def diagonal(cls, mean: Array, sd: Array) -> "StudentMixture":
         return cls(np.ones(1), mean[None], np.diag(sd)[None])
+
+    @cached_property
+    def _sds(self) -> Array | None:
+        """The diagonal of the root, if there is one component and its root has nothing else."""
+        sds = np.diagonal(self.roots[0])
+        return sds if len(self.weights) == 1 and np.count_nonzero(self.roots) == np.count_nonzero(sds) else None
 
     @cached_property
     def _whiteners(self) -> Array:
@@ -95,36 +103,47 @@ class StudentMixture:
     def _placed(self, z: Array, which: Array) -> Array:
         """Whitened points (n, d), each carried to the component that `which` (n,) names."""
         if len(self.weights) == 1:
-            return self.means[0] + z @ self.roots[0].T
+            return self.means[0] + (z @ self.roots[0].T if self._sds is None else z * self._sds)
+        if z.size * z.shape[1] <= _MOST_GATHERED:
+            return self.means[which] + np.einsum("nij,nj->ni", self.roots[which], z)
         for k in np.unique(which):
             z[which == k] = z[which == k] @ self.roots[k].T
         return self.means[which] + z
 
-    def _parts(self, x: Array) -> tuple[Array, Array, list[Array]]:
-        """Whitened offsets (K, n, d), their squared lengths, and the log densities (K, n) of the two parts."""
-        z = (x - self.means[:, None]) @ self._whiteners.swapaxes(1, 2)
-        squares, d = np.einsum("knd,knd->kn", z, z), x.shape[1]
-        return (
-            z,
-            squares,
-            [c + self._offsets[:, None] - (df + d) / 2 * np.log1p(squares / s) for df, s, c in self._tails],
-        )
+    def _parts(self, x: Array) -> tuple[Array, Array, Array]:
+        """Whitened offsets (K, d, n), their squared lengths (K, n), and the two parts' log densities (2, K, n)."""
+        # With the points on the last axis, NumPy's inner loops are long even where the weights are few.
+        offsets = np.ascontiguousarray(x.T) - self.means[..., None]
+        z = self._whiteners @ offsets if self._sds is None else offsets / self._sds[:, None]
+        squares = np.einsum("kdn,kdn->kn", z, z)
+        df, spread, constant = np.transpose(self._tails)[..., None, None]
+        logs = np.log(1 + squares / spread)
+        logs *= -(df + x.shape[1]) / 2
+        logs += constant + self._offsets[:, None]
+        return z, squares, logs
 
     def by_component(self, x: Array) -> Array:
         """The log of each component's weighted density, (K, n)."""
-        return np.hstack([np.logaddexp(*self._parts(x[part])[2]) for part in blocks(len(x), self.means.size, 2**18)])
+        return np.hstack([np.logaddexp(*self._parts(x[part])[2]) for part in blocks(len(x), self.means.size, 2**16)])
 
+    @np.errstate(invalid="ignore")
     def log_prob(self, x: Array) -> Array:
-        each = self.by_component(x)
-        return each[0] if len(each) == 1 else log_sum_exp(each, axis=0)
+        """At points (n, d)."""
+        found = np.empty(len(x))
+        for part in blocks(len(x), self.means.size, 2**16):
+            logs = np.concatenate(self._parts(x[part])[2])
+            top = logs.max(0)
+            # Terms are kept from underflowing, which makes exp many times slower.
+            found[part] = top + np.log(np.exp(np.fmax(logs - top, -300)).sum(0))
+        return found
 
     def gradient(self, x: Array) -> Array:
         z, squares, logs = self._parts(x)
-        shares = normalise(np.vstack(logs), axis=0)[0].reshape(2, *squares.shape)
+        shares = normalise(np.concatenate(logs), axis=0)[0].reshape(2, *squares.shape)
         strength: Any = sum(
             share * (df + x.shape[1]) / (s + squares) for share, (df, s, _) in zip(shares, self._tails, strict=True)
         )
-        return -((strength[..., None] * z) @ self._whiteners).sum(0)
+        return -((strength[:, None] * z).swapaxes(1, 2) @ self._whiteners).sum(0)
 
     @cached_property
     def local_curvature(self) -> Dense:

@@ -6,9 +6,8 @@ It only shapes the proposal. Every move is still accepted or refused on the dens
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
-from bayesapprox.numerics.arrays import Array
+from bayesapprox.numerics.arrays import Array, blocks
 from bayesapprox.numerics.mixture import StudentMixture
 
 _CENTRES = 300
@@ -42,11 +41,16 @@ class Surrogate:
         whitener = np.linalg.pinv(np.linalg.qr((high - mean) / sd, mode="r")) * np.sqrt(len(high)) / sd[:, None]
         z, weights = (points - mean) @ whitener, 1 / (1 + np.square(depths / _BULK))
         centres = rng.choice(z, _CENTRES, replace=False)
-        coefficients = np.linalg.lstsq(_basis(z, centres) * weights[:, None], (seen[:, -1] - log_z) * weights, 1e-10)[0]
+        basis = np.column_stack([_radial(z, centres), np.ones(len(z)), z])
+        coefficients = np.linalg.lstsq(basis * weights[:, None], (seen[:, -1] - log_z) * weights, 1e-10)[0]
         return cls(mean, whitener, centres, coefficients)
 
     def log_prob(self, x: Array) -> Array:
-        return _basis((x - self.mean) @ self.whitener, self.centres) @ self.coefficients
+        z = (x - self.mean) @ self.whitener
+        of_radial, constant, slopes = np.split(self.coefficients, [_CENTRES, _CENTRES + 1])
+        # Small blocks stay in the processor's cache.
+        radial = [_radial(z[part], self.centres) @ of_radial for part in blocks(len(z), _CENTRES, 2**15)]
+        return np.concatenate(radial) + constant + z @ slopes
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +75,10 @@ class Screened:
         return kept[:count]
 
 
-def _basis(z: Array, centres: Array) -> Array:
-    squares = cdist(z, centres, "sqeuclidean") + 4
-    return np.c_[squares * np.sqrt(squares), np.ones(len(z)), z]
+def _radial(z: Array, centres: Array) -> Array:
+    """(r² + 4)^(3/2) for the distance r from each point (k, d) to each centre, with r² + 4 from one matrix product."""
+    left = np.column_stack([z, np.vecdot(z, z) + 4, np.ones(len(z))])
+    right = np.vstack([-2 * centres.T, np.ones(len(centres)), np.vecdot(centres, centres)])
+    squares = left @ right
+    squares *= np.sqrt(squares)
+    return squares
