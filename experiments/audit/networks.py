@@ -1,10 +1,9 @@
 """Networks of 7 to 33 weights on a few rows, judged by their predictions.
 
 So few rows leave the posterior near enough to the prior for importance sampling from the prior. Unlike a chain, that
-cannot miss a mode. It goes on to an effective size of 200,000, and a jackknife gives the error that is left.
+cannot miss a mode. A regression's last layer is Gaussian given the first, and is drawn exactly. The sampling goes on to
+an effective size of 200,000, and a jackknife gives the error that is left.
 """
-
-from functools import partial
 
 import numpy as np
 from scipy import special, stats
@@ -27,7 +26,11 @@ def classifier(rng, largest):
     X = rng.normal(size=(int(rng.choice([6, 10]) / beta), architecture.inputs))
     y = 1.0 * (rng.random(len(X)) < special.expit(3 * np.sin(1.5 * X).sum(1)))
     family = logistic(ba.Logistic(architecture.mlp), 1)
-    return _problem(rng, architecture, family, lambda F: -np.log1p(np.exp((1 - 2 * y[:, None]) * F)), X, y, beta)
+
+    def weighted(W, sd):
+        return W, -beta * np.log1p(np.exp((1 - 2 * y[:, None]) * architecture.outputs(W, X))).sum(0)
+
+    return _problem(rng, architecture, family, weighted, X, y, beta)
 
 
 def regression(rng, largest):
@@ -36,7 +39,18 @@ def regression(rng, largest):
     noise = 0.7 * np.sqrt(beta)
     y = np.sin(1.5 * X).sum(1) + rng.normal(0, 0.3, len(X))
     family = additive(ba.LeastSquares(architecture.mlp, noise=noise), stats.norm(scale=noise))
-    return _problem(rng, architecture, family, lambda F: -np.square((y[:, None] - F) / noise) / 2, X, y, beta)
+    variance = noise**2 / beta
+
+    def weighted(W, sd):
+        """The first layer is weighted by its marginal likelihood. Matheron's rule moves the last to its posterior."""
+        units = architecture.units(W, X)
+        cov = sd**2 * np.einsum("hnk,hmk->knm", units, units) + variance * np.eye(len(y))
+        residuals = y[:, None] - architecture.outputs(W, X) - rng.normal(0, np.sqrt(variance), units.shape[1:])
+        solved = np.linalg.solve(cov, np.stack(np.broadcast_arrays(y, residuals.T), axis=2))
+        W[-len(units) :] += sd**2 * np.einsum("hnk,kn->hk", units, solved[..., 1])
+        return W, -(solved[..., 0] @ y + np.linalg.slogdet(cov)[1]) / 2
+
+    return _problem(rng, architecture, family, weighted, X, y, beta)
 
 
 class _Architecture:
@@ -48,12 +62,15 @@ class _Architecture:
         self.size = (inputs + 2) * hidden + 1
         self.mlp = ba.MLP(hidden, seed=seed)
 
+    def units(self, W, X):
+        """What the last layer multiplies, (hidden + 1, rows, k), for weights (d, k). The last unit is constant."""
+        first, biases, _ = np.split(W, np.cumsum([self.inputs * self.hidden, self.hidden]))
+        inner = X.astype(W.dtype) @ first.reshape(self.hidden, self.inputs, -1) + biases[:, None]
+        return np.concatenate([np.tanh(inner), np.ones_like(inner[:1])])
+
     def outputs(self, W, X):
         """(rows, k), for weights (d, k)."""
-        first, biases, last, F = np.split(W, np.cumsum([self.inputs * self.hidden, self.hidden, self.hidden]))
-        for slopes, bias, weight in zip(np.split(first, self.hidden), biases, last, strict=True):
-            F = F + weight * np.tanh(np.einsum("np,pk->nk", X, slopes) + bias)
-        return F
+        return np.einsum("hk,hnk->nk", W[-self.hidden - 1 :], self.units(W, X))
 
 
 def _architecture(rng, largest):
@@ -62,35 +79,39 @@ def _architecture(rng, largest):
     return _Architecture(inputs, hidden, int(rng.integers(1000))), float(rng.choice([0.5, 1, 1, 2]))
 
 
-def _problem(rng, architecture, family, log_likelihoods, X, y, beta):
-    """`log_likelihoods` takes the outputs (rows, k), and is never above zero."""
+def _problem(rng, architecture, family, weighted, X, y, beta):
+    """From draws (d, k) of the prior and its sd, `weighted` gives points of the posterior and their log weights."""
     sd = float(rng.choice([1, 1.25]))
     X_test = rng.normal(0, 1.5, (_INPUTS, X.shape[1]))
-    rows = np.vstack([X, X_test]).astype(np.float32)
     centres = (np.arange(2 * _REACH * _BINS_A_UNIT) + 0.5) / _BINS_A_UNIT - _REACH
     masses = np.zeros((_PARTS, _INPUTS, len(centres)))
     squares = 0.0
     draws = []
     while masses[:, 0].sum() ** 2 <= _ESS * squares or len(draws) % _PARTS:
-        W = sd * rng.standard_normal((architecture.size, _BLOCK), np.float32)
-        F = architecture.outputs(W, rows)
-        weights = np.exp(beta * log_likelihoods(F[: len(X)]).sum(0))
-        bins = ((F[len(X) :] + _REACH) * _BINS_A_UNIT).astype(int).clip(0, len(centres) - 1)
+        W, log_weights = weighted(sd * rng.standard_normal((architecture.size, _BLOCK), np.float32), sd)
+        weights = np.exp(log_weights)
+        bins = ((architecture.outputs(W, X_test) + _REACH) * _BINS_A_UNIT).astype(int).clip(0, len(centres) - 1)
         masses[len(draws) % _PARTS] += [np.bincount(each, weights, len(centres)) for each in bins]
         squares += weights @ weights
         # The blocks hold nearly equal mass, so each may give the same number of draws.
-        draws.append(W.T[rng.choice(_BLOCK, 256, p=weights / weights.sum())])
+        draws.append(W.T[rng.choice(_BLOCK, _BLOCK // 16, p=weights / weights.sum())])
 
-    def predictive(x, without=()):
-        mass = np.delete(masses[:, (X_test == x).all(1).argmax()], list(without), axis=0).sum(0)
+    def predictive(x):
+        mass = masses[:, (X_test == x).all(1).argmax()].sum(0)
         return family.predictive(centres[mass > 0], mass[mass > 0] / mass.sum())
+
+    def jackknife(x, y):
+        parts = masses[:, (X_test == x).all(1).argmax()]
+        met = parts.any(0)
+        others = parts.sum(0)[met] - parts[:, met]
+        return others / others.sum(1, keepdims=True) @ np.exp(family.log_g(y, centres[met, None]))
 
     return Problem(
         ba.Posterior(family.model, X, y, ba.Ridge(sd**-2), beta=beta, tempering="likelihood"),
         np.vstack(draws)[:_KEPT].astype(float),
         X_test=X_test,
         predictive=predictive,
-        jackknife=tuple(partial(predictive, without=[part]) for part in range(_PARTS)),
+        jackknife=jackknife,
         metrics=("mean-tv", "mean-tv", "max-tv"),
         offers_draws=True,
     )

@@ -1,7 +1,7 @@
 """A problem with its exact answer, and the true error of a fit. Nothing here computes an answer with the package."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -27,8 +27,9 @@ class Problem:
     X_test: np.ndarray | None = None
     #: From a test input: values of y, the width that each stands for, and the exact predictive there.
     predictive: Callable | None = None
-    #: Where the predictive is itself sampled: the same, with each of some equal parts of its sample left out.
-    jackknife: tuple = ()
+    #: Where the predictive is itself sampled: from a test input and values of y, the predictive there with each of
+    #: some equal parts of its sample left out, (parts, y).
+    jackknife: Callable | None = None
     #: The metrics to choose from, with repeats to make one likelier.
     metrics: tuple = ("weights", "intervals")
     #: By name, functions of the weights (k, d) for "intervals" to judge. With none it judges the weights.
@@ -45,6 +46,7 @@ class Problem:
     methods: dict | None = None
     metric: str = "weights"
     level: float = 0.9
+    _fitted_predictives: dict = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self):
         if self.draws is not None and self.weights is None:
@@ -88,21 +90,31 @@ class Problem:
             return (_WIDTHS @ np.abs(fit.quantiles(_MIDDLES) - means) / sd).max()
         if metric == "intervals":
             return self.interval_error(fit)
+        return self._predictive_error(fit, [exact for _, _, exact in self._predictives], metric)
+
+    def true_error_se(self, fit):
+        """The Monte Carlo error of `true_error`. That of a grid or of quasi-random draws is taken to be zero."""
+        if not self.jackknife:
+            return 0.0
+        errors = [self._predictive_error(fit, exacts, self.metric) for exacts in zip(*self._left_out, strict=True)]
+        return np.sqrt((len(errors) - 1) * np.var(errors))
+
+    def _predictive_error(self, fit, exacts, metric):
+        """`exacts` holds the exact predictive at each test input."""
+        if fit not in self._fitted_predictives:
+            self._fitted_predictives[fit] = [
+                fit.predict(self._inputs(x[None])).log_prob(y)
+                for x, (y, _, _) in zip(self.X_test, self._predictives, strict=True)
+            ]
         each = []
-        for x, (y, widths, exact) in zip(self.X_test, self._predictives, strict=True):
-            log_p = fit.predict(self._inputs(x[None])).log_prob(y)
+        for log_p, exact, (_, widths, _) in zip(self._fitted_predictives[fit], exacts, self._predictives, strict=True):
             ratio = metric == "log-ratio"
             each.append(np.abs(log_p - np.log(exact)).max() if ratio else np.maximum(exact - np.exp(log_p), 0) @ widths)
         return np.mean(each) if metric == "mean-tv" else np.max(each)
 
-    def true_error_se(self, fit):
-        """The Monte Carlo error of `true_error`. That of a grid or of quasi-random draws is taken to be zero."""
-        errors = [problem.true_error(fit) for problem in self._jackknife]
-        return np.sqrt((len(errors) - 1) * np.var(errors)) if errors else 0.0
-
     @cached_property
-    def _jackknife(self):
-        return [replace(self, predictive=predictive) for predictive in self.jackknife]
+    def _left_out(self):
+        return [self.jackknife(x, y) for x, (y, _, _) in zip(self.X_test, self._predictives, strict=True)]
 
     @cached_property
     def _marginals(self):
