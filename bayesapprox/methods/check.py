@@ -5,13 +5,15 @@ where importance sampling works, and short chains where it does not. It grows on
 can show that a fit is off, but only a comparison can show that it is ok.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from itertools import chain
 
 import numpy as np
 
 from bayesapprox.core import policy
 from bayesapprox.core.density import Density
+from bayesapprox.core.doubts import Cause, Doubt, because
 from bayesapprox.core.errors import NotApplicable, OutOfEvaluations
 from bayesapprox.core.mode import Mode
 from bayesapprox.core.wording import COMPARING, either, option
@@ -20,7 +22,8 @@ from bayesapprox.fits.draws import Draws
 from bayesapprox.fits.gaussian import Gaussian
 from bayesapprox.fits.shifts import IntervalGauge, Shifts
 from bayesapprox.inference.check.chains import CHAINS, ShortChains
-from bayesapprox.inference.check.importance import ImportanceSampler, smoothed_weights
+from bayesapprox.inference.check.importance import Controlled, ever_better, smoothed_weights
+from bayesapprox.inference.importance.sampler import FIRST_PILOT
 from bayesapprox.inference.optimise.mode import FOR_A_HIERARCHY, local_mode, may_be_a_hierarchy
 from bayesapprox.inference.probes.search import ModeSearch, climb_budget, every_call_counts
 from bayesapprox.inference.probes.survey import is_network
@@ -32,9 +35,9 @@ TOLERANCE = 0.05
 WARNS_FROM = 0.06
 _PLAINLY_OFF = 2 * TOLERANCE
 #: The evaluations that a check may take, unless it is given more; and where there is no gradient and no batching.
-BUDGET, _BUDGET_FOR_SLOW_CALLS = 6000, 2048
+BUDGET, _BUDGET_FOR_SLOW_CALLS = 6000, 2200
 
-#: Importance sampling goes beyond this many points only to settle whether to warn.
+#: Importance sampling goes beyond this many evaluations only to settle whether to warn.
 _ENOUGH_POINTS = 2048
 #: It is given up below this effective size, or this many for each weight.
 _LEAST_EFFECTIVE, _LEAST_EFFECTIVE_PER_WEIGHT = 25, 2
@@ -71,17 +74,19 @@ def check_intervals(
     if every_call_counts(density):
         budget = min(budget, _BUDGET_FOR_SLOW_CALLS)
     limit = density.meter.spent + budget
+    enough = density.meter.spent + _ENOUGH_POINTS
     gauge = IntervalGauge(fit, density, gaussians[0])
-    warnings: list[str] = []
+    doubts: list[Doubt] = []
     figures: dict[str, float] = {}
     found: list[Shifts] = []
     try:
         settled = False
         if len(density.space) <= (policy.MODERATE if density.has_gradient else policy.MANY):
-            sampler = ImportanceSampler(density, gaussians)
-            figures["pareto_k"] = fit.diagnostics.get("pareto_k", smoothed_weights(sampler.gaussian_ratios)[1])
-            warnings += _about_zero_density(fit, sampler.gaussian_ratios)
-            settled = _by_importance(sampler, gauge, len(density.space), budget, found)
+            samples = ever_better(density, gaussians, limit)
+            first = next(samples)
+            figures["pareto_k"] = fit.diagnostics.get("pareto_k", smoothed_weights(first.gaussian_ratios)[1])
+            doubts += because(Cause.UNDEFINED, _about_zero_density(fit, first.gaussian_ratios))
+            settled = _by_importance(chain([first], samples), gauge, enough, found)
         if not settled:
             starts = density.from_declared(_starts(fit, rng))
             chains = ShortChains(density, gaussians[0], starts, gauge.values, rng)
@@ -89,14 +94,16 @@ def check_intervals(
     except OutOfEvaluations:
         # The fit itself is finished, so the user's limit ends only its check.
         if not found or found[-1].error <= WARNS_FROM:
-            warnings.append(f"The fit's check of its intervals was cut short. Raise {option('max_evaluations')}.")
+            cut_short = f"The fit's check of its intervals was cut short. Raise {option('max_evaluations')}."
+            doubts.append(Doubt(Cause.UNCHECKED, cut_short))
     if found:
         figures["interval_error"] = found[-1].error
-        warnings += _sentences(found[-1], gauge)
+        doubts += _about_shifts(found[-1], gauge)
     # Only a fit that is itself importance-weighted comes with a Pareto k. A high one is then the likely cause.
-    if warnings and (k := fit.diagnostics.get("pareto_k", 0)) > PARETO_LIMIT:
-        warnings.insert(0, f"The importance weights cannot be trusted: Pareto k is {k:.2f}, above {PARETO_LIMIT}.")
-    return fit.with_checks(density, warnings, figures)
+    if doubts and (k := fit.diagnostics.get("pareto_k", 0)) > PARETO_LIMIT:
+        uneven = f"The importance weights cannot be trusted: Pareto k is {k:.2f}, above {PARETO_LIMIT}."
+        doubts.insert(0, Doubt(Cause.INACCURATE, uneven))
+    return fit.with_checks(density, doubts, figures)
 
 
 def _is_clear(shifts: Shifts) -> bool:
@@ -106,24 +113,25 @@ def _is_clear(shifts: Shifts) -> bool:
     return bool((shifts.sizes + 2 * shifts.se).max() < _PLAINLY_OFF)
 
 
-def _by_importance(
-    sampler: ImportanceSampler, gauge: IntervalGauge, d: int, budget: float, found: list[Shifts]
-) -> bool:
-    """Add the shifts to `found` each time that the points have doubled. False if the weights are too uneven to tell."""
-    while sampler.effective_size >= max(_LEAST_EFFECTIVE, _LEAST_EFFECTIVE_PER_WEIGHT * d):
-        reliable = sampler.pareto_k <= PARETO_LIMIT
-        shifts = gauge.shifts(sampler.sample(gauge.values), provisional=not reliable)
+def _by_importance(samples: Iterable[Controlled], gauge: IntervalGauge, enough: float, found: list[Shifts]) -> bool:
+    """Add each sample's shifts to `found`, until they are clear. False if the weights are too uneven to tell.
+
+    Once the density's meter is at `enough`, it goes on only to settle whether to warn.
+    """
+    for each in samples:
+        density = each.weighted.density
+        if each.effective_size < max(_LEAST_EFFECTIVE, _LEAST_EFFECTIVE_PER_WEIGHT * len(density.space)):
+            return False
+        reliable = each.pareto_k <= PARETO_LIMIT
+        shifts = gauge.shifts(each.sample(gauge.values), provisional=not reliable)
         found.append(shifts)
         is_off = shifts.error > WARNS_FROM
         # Where a fit is off, the first points, which were drawn about it, may not have reached the posterior's tail.
-        if reliable and _is_clear(shifts) and (len(found) > 1 or not is_off):
+        if reliable and _is_clear(shifts) and (len(each.weighted) > FIRST_PILOT or not is_off):
             return True
-        if len(sampler) >= _ENOUGH_POINTS and (is_off or not reliable):
+        if density.meter.spent >= enough and (is_off or not reliable):
             return is_off
-        if 2 * len(sampler) > budget:
-            return is_off or (reliable and shifts.se.max() < TOLERANCE / 2)
-        sampler.extend()
-    return False
+    return is_off or (reliable and shifts.se.max() < TOLERANCE / 2)
 
 
 def _starts(fit: Approximation, rng: np.random.Generator) -> Array:
@@ -154,7 +162,7 @@ def _about_zero_density(fit: Approximation, log_ratios: Array) -> list[str]:
     return [f"The density is zero or undefined under {share:.0%} of the Gaussian. Declare the weights' bounds."]
 
 
-def _sentences(shifts: Shifts, gauge: IntervalGauge) -> list[str]:
+def _about_shifts(shifts: Shifts, gauge: IntervalGauge) -> list[Doubt]:
     if shifts.error > WARNS_FROM:
         level, column = shifts.worst
         part = (
@@ -167,10 +175,12 @@ def _sentences(shifts: Shifts, gauge: IntervalGauge) -> list[str]:
             found = f"a short run of a sampler already moves {part} of {name} by {shifts.error:.2g}"
         else:
             found = f"{part} of {name} is out by about {shifts.error:.2g}"
-        return [f"The intervals are off: {found} of that interval's width, where {TOLERANCE} is tolerated.{_advice()}"]
+        off = f"The intervals are off: {found} of that interval's width, where {TOLERANCE} is tolerated."
+        return [Doubt(Cause.INACCURATE, off + _advice())]
     if shifts.se.max() > _UNINFORMATIVE:
         name = gauge.names[shifts.columns[shifts.se.max(0).argmax()]]
-        return [f"The interval of {name} could not be checked: a short run of a sampler did not settle it.{_advice()}"]
+        unsettled = f"The interval of {name} could not be checked: a short run of a sampler did not settle it."
+        return [Doubt(Cause.UNCHECKED, unsettled + _advice())]
     return []
 
 
@@ -179,34 +189,35 @@ def _advice() -> str:
     return "" if COMPARING.get() else either(" Check it with compare, or use a sampler.", "")
 
 
-def check_at_mode(
-    fit: Approximation, density: Density, mode: Mode, rng: np.random.Generator, budget: float = BUDGET
-) -> Approximation:
+def check_at_mode(fit: Approximation, density: Density, mode: Mode, rng: np.random.Generator) -> Approximation:
     """`check_intervals` for a fit about one `mode`, after a quick search for mass that lies far from it."""
     if is_network(density):
         many = "A network has many modes, and this fit is at one. Its weights do not follow the posterior's."
-        return fit.with_checks(density, [many], {"mass_elsewhere": np.nan})
+        return fit.with_checks(density, [Doubt(Cause.MISSING_MASS, many)], {"mass_elsewhere": np.nan})
     search = ModeSearch(density, rng, [mode]).quick_look()
     elsewhere = float(1 - search.shares[0])
-    warnings = [doubt.message for doubt in search.doubts]
+    doubts = list(search.doubts)
     if elsewhere > _MOST_ELSEWHERE:
         other = search.modes[1 + search.shares[1:].argmax()]
-        warnings.append(
+        left_out = (
             f"There is another mode at w = {show(density.to_declared(other.w), density.names)}; the modes left out "
             f"hold about {elsewhere:.0%} of the mass.{either(' Use LaplaceMixture or Emcee.', '')}"
         )
-    elif search.cut_short and not warnings:
-        warnings.append(f"The look for other modes and far tails ran out of its budget.{_advice()}")
+        doubts.append(Doubt(Cause.MISSING_MASS, left_out))
+    elif search.cut_short and not doubts:
+        cut_short = f"The look for other modes and far tails ran out of its budget.{_advice()}"
+        doubts.append(Doubt(Cause.UNCHECKED, cut_short))
     others = [each for each in search.heavy if each is not mode][:_MOST_MODES]
-    fit = fit.with_checks(density, warnings, {"mass_elsewhere": elsewhere})
+    fit = fit.with_checks(density, doubts, {"mass_elsewhere": elsewhere})
     # A fit that is known to leave out a mode needs only a rough figure.
-    fit = check_intervals(fit, density, [mode, *others], rng, 0 if elsewhere > _MOST_ELSEWHERE else budget)
+    fit = check_intervals(fit, density, [mode, *others], rng, 0 if elsewhere > _MOST_ELSEWHERE else BUDGET)
     if (
         fit.diagnostics.get("interval_error", 0) > _FAR_OUT
         and elsewhere <= _MOST_ELSEWHERE
         and may_be_a_hierarchy(density)
     ):
-        return fit.with_checks(density, [f"The posterior is far from Gaussian. {FOR_A_HIERARCHY}"], {})
+        far = Doubt(Cause.INACCURATE, f"The posterior is far from Gaussian. {FOR_A_HIERARCHY}")
+        return fit.with_checks(density, [far], {})
     return fit
 
 

@@ -16,7 +16,7 @@ from bayesapprox.methods.base import working
 from bayesapprox.numerics.arrays import Array, Seed, generator
 from bayesapprox.numerics.curvature import LowRank
 from bayesapprox.numerics.diagnostics import pareto_smooth
-from bayesapprox.numerics.draws import DENSE_LIMIT, log_sum_exp
+from bayesapprox.numerics.draws import DENSE_LIMIT, log_sum_exp, sobol_levels
 
 #: The draws that are weighted, unless that would make more than so many numbers.
 DRAWS, _MOST_NUMBERS = 4096, 2**23
@@ -63,11 +63,9 @@ def reweighted(
 
 def _normals(d: int, rng: np.random.Generator) -> Array:
     """Half of the draws, which their opposites complete."""
-    from scipy.stats import qmc
-
     if d > DENSE_LIMIT:
         return rng.standard_normal((min(DRAWS, max(_MOST_NUMBERS // d, 512)) // 2, d))
-    return ndtri(qmc.Sobol(d, rng=rng).random(DRAWS // 2) + 2.0**-31)
+    return ndtri(sobol_levels(d, DRAWS // 2, rng))
 
 
 def _log_density(gaussian: Mode, points: Array) -> Array:

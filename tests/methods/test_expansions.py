@@ -222,8 +222,7 @@ def test_a_fit_says_when_to_doubt_it(seed):
     )
     heavy = ba.LogDensity(lambda w: -np.log1p(w * w).sum(), np.ones(3))
     assert "intervals are off" in " ".join(ba.Laplace().fit(separable, seed).warnings)
-    said = " ".join(ba.Taylor().fit(heavy, seed).warnings)
-    assert "intervals are off" in said or "could not be checked" in said  # short chains may not settle on a Cauchy
+    assert "intervals are off" in " ".join(ba.Taylor().fit(heavy, seed).warnings)
     assert "another mode" in " ".join(ba.Laplace().fit(ba.LogDensity(two_modes, [5, 5]), seed).warnings)
     assert not ba.Laplace(diagnose=False).fit(separable, seed).warnings
 

@@ -11,7 +11,8 @@ class Sample:
 
     The control is a sample of a known Gaussian that was made from the same random numbers. Its error is known, and is
     nearly the sample's own where the posterior is nearly that Gaussian. Rows that are `units` apart belong to one
-    chain, and other rows are independent. `columns` are the places of the m quantities among all of them.
+    chain or one stretch of a Sobol sequence, and other rows count as independent. `columns` are the places of the m
+    quantities among all of them.
     """
 
     values: Array

@@ -5,7 +5,7 @@ that a normal quantile lands on the same quantile of what was read. This extends
 It removes the skew and the long tails that belong to single weights, such as the logarithm of an sd.
 """
 
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from scipy.special import ndtri
@@ -26,6 +26,8 @@ _STEEPEST = 4.0
 #: This share of a Student's t is mixed into each axis, and less where the axes are so many that the shares add up.
 _TAIL_SHARE, _TOTAL_TAIL_SHARE = 0.02, 0.3
 _TAIL_DEGREES = 5
+#: A tail is long if, this many sds from the mode, the log density is so many nats above the Gaussian's.
+_FAR, _LONG_TAIL = 4.0, 2.5
 
 
 class Stretched(Density):
@@ -50,16 +52,28 @@ class Stretched(Density):
         turn, sizes, _ = np.linalg.svd(mode.root / sd)
         return cls(density, mode, sd * (turn * sizes) @ turn.T, None)
 
-    def fitted(self) -> "Stretched":
-        """With each axis stretched to suit the density along it, at the cost of ten evaluations an axis."""
+    def _falls(self, distances: Array) -> Array:
+        """How far the log density is below the mode's at these distances along each axis, (distances, d)."""
         d = len(self.space)
-        distances = np.concatenate([-_READ_AT[::-1], _READ_AT])
         heights = np.empty((len(distances), d))
         for part in blocks(d, len(distances) * d, 2**20):
             points = self._mode.w + distances[:, None, None] * self._axes.T[part]
             heights[:, part] = self.inner.values(points.reshape(-1, d)).reshape(len(distances), -1)
+        return self._mode.height - heights
+
+    def has_a_long_tail(self) -> bool:
+        """Along some axis, at the cost of two evaluations each.
+
+        Points drawn about the mode may never enter such a tail. Their weights are then even, and do not show it.
+        """
+        return bool(self._falls(np.array([-_FAR, _FAR])).min() < _FAR**2 / 2 - _LONG_TAIL)
+
+    def fitted(self) -> "Stretched":
+        """With each axis stretched to suit the density along it, at the cost of ten evaluations an axis."""
+        d = len(self.space)
+        distances = np.concatenate([-_READ_AT[::-1], _READ_AT])
         # Under a Gaussian this ratio is 1. Its logarithm changes slowly with the distance, whatever the tails.
-        steepness = np.sqrt(2 * (self._mode.height - heights).clip(1e-4)) / np.abs(distances)[:, None]
+        steepness = np.sqrt(2 * self._falls(distances).clip(1e-4)) / np.abs(distances)[:, None]
         fine_steepness = np.exp(_interpolation() @ np.log(steepness.clip(max=_STEEPEST)))
         along = np.exp(-np.square(fine_steepness * _FINE[:, None]) / 2)
         tail = (1 + _FINE[:, None] ** 2 / _TAIL_DEGREES) ** (-(_TAIL_DEGREES + 1) / 2)
@@ -69,17 +83,21 @@ class Stretched(Density):
         # Where a long tail has run off the grid, the table would stop rising.
         return Stretched(self.inner, self._mode, self._axes, table + 1e-2 * _SCORES[:, None])
 
+    @cached_property
+    def _log_determinant(self) -> float:
+        """Of the axes."""
+        return self._mode.curvature.log_volume() - len(self.space) / 2 * np.log(2 * np.pi)
+
     def to_inner(self, Z: Array) -> tuple[Array, Array]:
         """The points (k, d) of the inner density, and the logs (k,) of the map's Jacobian."""
-        log_volume = self._mode.curvature.log_volume() - Z.shape[1] / 2 * np.log(2 * np.pi)
         if self._table is None:
-            return self._mode.w + Z @ self._axes.T, np.full(len(Z), log_volume)
+            return self._mode.w + Z @ self._axes.T, np.full(len(Z), self._log_determinant)
         position = (Z - _SCORES[0]) / _SCORE_STEP
         cell = position.clip(0, len(_SCORES) - 2).astype(int)
         start = np.take_along_axis(self._table, cell, axis=0)
         rise = np.take_along_axis(self._table, cell + 1, axis=0) - start
         stretched = start + (position - cell) * rise
-        return self._mode.w + stretched @ self._axes.T, np.log(rise / _SCORE_STEP).sum(1) + log_volume
+        return self._mode.w + stretched @ self._axes.T, np.log(rise / _SCORE_STEP).sum(1) + self._log_determinant
 
     def _evaluate(self, W: Array) -> Array:
         points, log_jacobian = self.to_inner(W)

@@ -16,17 +16,27 @@ MOST_WEIGHTS = 12  # among more, a few components fill nothing
 _MOST_ADDED = 32
 _GAP = 4.0  # the ratio of density to proposal, over its median, at which walkers begin to stick
 _SLIGHT = 0.003  # a gap's share of the mass times that ratio, below which it changes no estimate
+#: So many of the points with the highest ratios are followed outwards, to these multiples of their distance.
+_FOLLOWED, _FURTHER = 16, (1.4, 2.0)
 
 
 @np.errstate(all="ignore")
-def filled(density: Density, proposal: StudentMixture, visited: Array, rng: np.random.Generator) -> StudentMixture:
+def filled(
+    density: Density, proposal: StudentMixture, visited: Array, rng: np.random.Generator, draws_afresh: bool = True
+) -> StudentMixture:
     """`proposal`, with a component wherever it falls far short. `visited` (k, d + 1) has the log density last.
 
+    The first gaps are sought beyond the points at which it falls shortest, and if it `draws_afresh`, at its own draws.
     Draws from each new component show the next gap, so that the components walk out along a ridge.
     """
-    points, heights, count = visited[:, :-1], visited[:, -1], 256 if density.batched else 48
-    log_z = np.median(heights - proposal.log_prob(points))
-    fresh, proposed = proposal.sample(4 * count, rng), proposal.log_prob(points)
+    points = visited[:, :-1]
+    heights = visited[:, -1]
+    count = 256 if density.batched else 48
+    proposed = proposal.log_prob(points)
+    log_z = np.median(heights - proposed)
+    fresh = _further_out(proposal, points[np.argsort(proposed - heights)[:_FOLLOWED]])
+    if draws_afresh:
+        fresh = np.vstack([fresh, proposal.sample(4 * count, rng)])
     log_volume = proposal.local_curvature.log_volume()
     for _ in range(_MOST_ADDED):
         points, heights = np.vstack([points, fresh]), np.append(heights, density.values(fresh))
@@ -43,6 +53,12 @@ def filled(density: Density, proposal: StudentMixture, visited: Array, rng: np.r
         proposed = np.logaddexp(proposed + np.log1p(-share), added.log_prob(points) + np.log(share))
         heights[worst] = -np.inf  # it has had its turn
     return proposal
+
+
+def _further_out(proposal: StudentMixture, points: Array) -> Array:
+    """Each of the points (k, d), moved away from the centre of its own component by each of `_FURTHER`."""
+    centres = proposal.means[proposal.by_component(points).argmax(0)]
+    return np.concatenate([centres + factor * (points - centres) for factor in _FURTHER])
 
 
 def _local_root(density: Density, w: Array, height: float, root: Array) -> Array:

@@ -2,8 +2,10 @@
 
 Each replicate is the same Sobol sequence under a random digital shift of its own, so their scatter is an honest error.
 A short pilot run comes first. If its weights are nearly even it is kept, and otherwise the proposal learns from it.
+A reference takes the last of the `pilots` and extends it. A fit's own check stops as soon as its question is answered.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
@@ -11,17 +13,20 @@ import numpy as np
 
 from bayesapprox.core import policy
 from bayesapprox.core.density import Density
+from bayesapprox.core.mode import Mode
 from bayesapprox.inference.importance import gaps
 from bayesapprox.inference.importance.axes import Stretched
 from bayesapprox.inference.probes.search import ModeSearch
 from bayesapprox.numerics.arrays import Array, blocks
 from bayesapprox.numerics.diagnostics import pareto_smooth
-from bayesapprox.numerics.draws import normalise, resample, resample_in_any_order
+from bayesapprox.numerics.draws import effective_size, normalise, resample_in_any_order
 from bayesapprox.numerics.mixture import StudentMixture
 
 #: Each replicate grows by a multiple of this many points, which keeps a Sobol sequence balanced.
 _BLOCK = 64
 _BITS = 30
+#: The points of the first pilot sample. Each later one has twice as many as the last, up to the second figure.
+FIRST_PILOT, _LARGEST_PILOT = _BLOCK * policy.REPLICATES, 4 * _BLOCK * policy.REPLICATES
 #: The share of the points that a proposal about one mode spends on its far tails.
 _DEFENCE = 0.05
 #: A proposal whose effective sample is this share of its points has nothing more to learn.
@@ -92,11 +97,20 @@ class WeightedPoints:
     @property
     def ess(self) -> float:
         """Kish's effective sample size. It gives no credit for the evenness of a Sobol sequence."""
-        return float(1 / (self.weights @ self.weights)) if self.weights.any() else 0.0
+        return effective_size(self.weights)
 
     @property
     def efficiency(self) -> float:
         return self.ess / len(self)
+
+    def unstretched(self) -> tuple[Array, Array]:
+        """All the points (n, d) in the coordinates that `pilots` was given, and the proposal's log density there."""
+        points = np.concatenate(self.points)
+        proposed = self.proposal.log_prob(points)
+        if not isinstance(self.density, Stretched):
+            return points, proposed
+        points, log_jacobian = self.density.to_inner(points)
+        return points, proposed - log_jacobian
 
 
 def are_reliable(log_weights: Array, bound: float = policy.BOUNDED_WEIGHT) -> bool:
@@ -124,20 +138,35 @@ def _sobol_digits(d: int, count: int) -> Array:
 
 def piloted(search: ModeSearch) -> WeightedPoints:
     """A first sample from the best proposal that can be fitted to what the search has found."""
-    density, rng = search.density, search.rng
-    d = len(density.space)
-    pilot_size = _BLOCK * policy.REPLICATES
+    density = search.density
     mixture = search.mixture()
-    if len(mixture.weights) > 1:
-        sample = WeightedPoints.drawn(density, mixture, 2 * pilot_size, rng)
-        return _adapted(sample, rng) if d <= gaps.MOST_WEIGHTS else sample
-    standard = StudentMixture(np.ones(1), np.zeros((1, d)), np.eye(d)[None], _DEFENCE)
-    whitened = Stretched.whitened(density, search.heaviest)
-    sample = WeightedPoints.drawn(whitened, standard, pilot_size, rng)
-    if sample.efficiency > _EFFICIENT or (d > gaps.MOST_WEIGHTS and not _spread(sample) < _HOPELESS_SPREAD):
+    *_, sample = pilots(density, mixture if len(mixture.weights) > 1 else search.heaviest, search.rng)
+    if len(density.space) > gaps.MOST_WEIGHTS or not sample.ess or density.declared.concave:
         return sample
-    sample = WeightedPoints.drawn(whitened.fitted(), standard, 2 * pilot_size, rng)
-    return _adapted(sample, rng)
+    return _without_gaps(sample, search.rng)
+
+
+def pilots(
+    density: Density, start: Mode | StudentMixture, rng: np.random.Generator, defence: float = _DEFENCE
+) -> Iterator[WeightedPoints]:
+    """Samples from ever better proposals, for as long as that pays.
+
+    `start` is a mixture over modes, or one Gaussian, about which the share `defence` of the points go far out.
+    """
+    d = len(density.space)
+    if isinstance(start, StudentMixture):
+        yield (sample := WeightedPoints.drawn(density, start, 2 * FIRST_PILOT, rng))
+        if d <= gaps.MOST_WEIGHTS:
+            yield from _adapted(sample, rng)
+        return
+    standard = StudentMixture(np.ones(1), np.zeros((1, d)), np.eye(d)[None], defence)
+    whitened = Stretched.whitened(density, start)
+    if not whitened.has_a_long_tail():
+        yield (sample := WeightedPoints.drawn(whitened, standard, FIRST_PILOT, rng))
+        if sample.efficiency > _EFFICIENT or (d > gaps.MOST_WEIGHTS and not _spread(sample) < _HOPELESS_SPREAD):
+            return
+    yield (sample := WeightedPoints.drawn(whitened.fitted(), standard, 2 * FIRST_PILOT, rng))
+    yield from _adapted(sample, rng)
 
 
 def _spread(sample: WeightedPoints) -> float:
@@ -146,8 +175,8 @@ def _spread(sample: WeightedPoints) -> float:
     return float(upper - median) if median > -np.inf else np.inf
 
 
-def _adapted(sample: WeightedPoints, rng: np.random.Generator) -> WeightedPoints:
-    """A fresh sample from a proposal that has learned from this one, for as long as that pays."""
+def _adapted(sample: WeightedPoints, rng: np.random.Generator) -> Iterator[WeightedPoints]:
+    """Fresh samples, each from a proposal that has learned from the last, for as long as they improve."""
     density, anchor = sample.density, sample.proposal
     is_few = len(density.space) <= gaps.MOST_WEIGHTS
     fitted = anchor
@@ -161,19 +190,20 @@ def _adapted(sample: WeightedPoints, rng: np.random.Generator) -> WeightedPoints
             proposal = fitted.blended(anchor, _ANCHORED)
         else:
             break
-        fresh = WeightedPoints.drawn(density, proposal, 4 * _BLOCK * policy.REPLICATES, rng)
+        fresh = WeightedPoints.drawn(density, proposal, min(2 * len(sample), _LARGEST_PILOT), rng)
         gain = fresh.efficiency / sample.efficiency
         if gain > 1:
-            sample = fresh
+            yield (sample := fresh)
         if gain < _WORTHWHILE_GAIN:
             break
-    if not is_few or sample.efficiency > _EFFICIENT or not sample.ess or density.declared.concave:
-        return sample
-    # Weights can show only the gaps that a point has fallen into, so walk out along any ridge as well.
-    chosen = resample_in_any_order(sample.weights, 4 * _BLOCK, rng)
-    visited = np.column_stack([np.concatenate(sample.points)[chosen], sample.heights.ravel()[chosen]])
-    proposal = gaps.filled(density, sample.proposal, visited, rng)
-    return sample if proposal is sample.proposal else WeightedPoints.drawn(density, proposal, len(sample), rng)
+
+
+def _without_gaps(sample: WeightedPoints, rng: np.random.Generator) -> WeightedPoints:
+    """Weights can show only the gaps that a point has fallen into, so look beyond the heaviest points as well."""
+    chosen = np.append(resample_in_any_order(sample.weights, 4 * _BLOCK, rng), np.argsort(-sample.weights)[:_BLOCK])
+    visited = np.column_stack([np.concatenate(sample.points), sample.heights.ravel()])[np.unique(chosen)]
+    proposal = gaps.filled(sample.density, sample.proposal, visited, rng, draws_afresh=sample.efficiency <= _EFFICIENT)
+    return sample if proposal is sample.proposal else WeightedPoints.drawn(sample.density, proposal, len(sample), rng)
 
 
 def _refitted(mixture: StudentMixture, sample: WeightedPoints, grow: bool, rng: np.random.Generator) -> StudentMixture:
@@ -182,7 +212,7 @@ def _refitted(mixture: StudentMixture, sample: WeightedPoints, grow: bool, rng: 
     # Truncating the weights keeps a single heavy point from collapsing a component (Ionides 2008).
     weights = np.minimum(sample.weights, len(sample) ** -0.5)
     effective = weights.sum() ** 2 / (weights @ weights)
-    points = np.concatenate(sample.points)[resample(weights, len(sample), rng)]
+    points = np.concatenate(sample.points)[resample_in_any_order(weights, len(sample), rng)]
     size = len(mixture.weights)
     room = min(int(effective / (30 + d * (d + 3))), _MOST_COMPONENTS) - size
     if grow and room > 0:
