@@ -1,7 +1,8 @@
 """From distances to verdicts: each fit is measured, and the reference improved while that could settle a call."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -18,16 +19,26 @@ from bayesapprox.core.policy import SURE
 from bayesapprox.core.wording import option
 from bayesapprox.fits.approximation import Approximation
 from bayesapprox.fits.draws import Draws, Point
+from bayesapprox.numerics.draws import effective_size
 
 
-def verdict(measured: Measurement, tolerance: float, doubts: Iterable[Doubt], contradicted: bool = False) -> str:
-    """Ok, off or unsure. A fit is `contradicted` if evidence that owes nothing to the reference shows it wrong."""
+def verdict(
+    measured: Measurement, tolerance: float, doubts: Iterable[Doubt], contradicted: bool = False, wider: bool = False
+) -> str:
+    """Ok, off or unsure, given the `doubts` about the reference.
+
+    A fit is `contradicted` if evidence that owes nothing to the reference shows it wrong. That is needed for an off
+    where the reference did not mix. It is also needed where the reference may lack some mass and the fit is much
+    `wider`, since the fit may hold that very mass.
+    """
     causes = {doubt.cause for doubt in doubts if not doubt.weights_only}
-    margin, in_doubt = SURE * measured.se, bool(causes - {Cause.UNCHECKED})
+    margin = SURE * measured.se
     if max(measured.error + margin, measured.ceiling) <= tolerance and not causes:
         return "ok"
-    if Cause.LOST in causes or (Cause.UNMIXED in causes and not contradicted):
+    needs_contradiction = Cause.UNMIXED in causes or (wider and Cause.MISSING_MASS in causes)
+    if Cause.LOST in causes or (needs_contradiction and not contradicted):
         return "unsure"
+    in_doubt = bool(causes - {Cause.UNCHECKED})
     return "off" if measured.error - margin > tolerance * (policy.IN_SPITE_OF_DOUBT if in_doubt else 1) else "unsure"
 
 
@@ -153,26 +164,25 @@ def _decide(cell: Cell, distance: Distance, plan: Plan, density: Density) -> Non
         return
     reference = distance.reference
     doubts = reference.doubts + [unchecked()] * reference.provisional
-    if reference.has(Cause.MISSING_MASS) and _is_wider(cell.fit, reference.fit):
-        # The fit may hold the very mass that the reference lacks, so only the density itself can show it wrong.
-        doubts.append(Doubt(Cause.UNMIXED, ""))
-    # That evidence takes evaluations, so it is sought only where it would decide.
-    decisive = verdict(measured, plan.tolerance, doubts, True) != verdict(measured, plan.tolerance, doubts, False)
-    contradicted = decisive and _is_contradicted(cell, plan, density)
-    cell.measured, cell.verdict = measured, verdict(measured, plan.tolerance, doubts, contradicted)
+    wider = bool(reference.doubt) and _is_wider(cell.fit, reference.fit)
+    judge = partial(verdict, tolerance=plan.tolerance, doubts=doubts, wider=wider)
+    # A contradiction takes evaluations, so it is sought only where it would decide.
+    decisive = judge(measured, contradicted=True) != judge(measured)
+    cell.measured = measured
+    cell.verdict = judge(measured, contradicted=decisive and _is_contradicted(cell, plan, density))
     if plan.metric.place != "input":
-        cell.verdicts = _each_verdict(measured, cell.verdict, plan.tolerance, doubts)
+        cell.verdicts = _each_verdict(measured, cell.verdict, judge)
 
 
 def _is_wider(fit: Approximation, reference: Approximation) -> bool:
     return fit.has_weights and bool((fit.sd() > policy.WIDER * reference.sd()).any())
 
 
-def _each_verdict(measured: Measurement, of_row: str, tolerance: float, doubts: list[Doubt]) -> list[str]:
+def _each_verdict(measured: Measurement, of_row: str, judge: Callable[[Measurement], str]) -> list[str]:
     """Of each place alone. A row is judged at its worst place, so it is ok only if all are, and off if that one is."""
     if of_row == "ok":
         return ["ok"] * len(measured.each)
-    verdicts = [verdict(place, tolerance, doubts) for place in measured.places()]
+    verdicts = [judge(place) for place in measured.places()]
     if of_row == "off":
         verdicts[measured.each.argmax()] = "off"
     return verdicts
@@ -185,5 +195,5 @@ def _is_contradicted(cell: Cell, plan: Plan, density: Density) -> bool:
     if isinstance(cell.fit, Point):
         return plan.metric.place != "input"  # it has no width, but may still predict well
     rng = np.random.default_rng(plan.stream(density, f"check {cell.method}"))
-    ess = cell.fit.diagnostics.get("ess", 1 / np.square(cell.fit.nodes[1]).sum())
+    ess = cell.fit.diagnostics.get("ess", effective_size(cell.fit.nodes[1]))
     return check_against_density(cell.fit, density, ess, rng) is not None

@@ -50,6 +50,10 @@ CONTRADICTION_ERRORS = 5.5
 NODE_MARGIN, LEAST_NODE_ERROR = 1.5, 0.3
 #: With n draws that never met an event, its probability may still be this many in n.
 UNSEEN_EVENTS = 3
+#: The weighted points that must have met an event before their weights can show the error of its probability.
+ENOUGH_EVENTS = 30
+#: In the error of a probability, a lattice counts as this many draws.
+LATTICE_DRAWS = 100_000
 
 # Weighted points.
 
@@ -109,6 +113,10 @@ NEGLIGIBLE_SHARE = 1e-7
 DEPTH = 100.0
 #: Modes are copies of each other if they differ by less than this many sds in all that is judged.
 SAME_MODE = 0.1
+#: Mass that is far from every mode matters, however little it is, if it moves a weight's mean by this many sds.
+FAR_MASS_SHIFT = 0.02
+#: Chains have too few draws of such mass if that leaves the mean uncertain by this many sds.
+MOST_FAR_MASS_ERROR = 0.04
 #: Among more modes than this, the search gives up listing them.
 MOST_MODES = 96
 #: The most points of a grid over a level region, where a batch is cheap and where it is not. A larger one is a doubt.

@@ -10,13 +10,12 @@ from bayesapprox.core import policy
 from bayesapprox.fits.approximation import Approximation
 from bayesapprox.fits.draws import Point
 from bayesapprox.fits.gaussian import Gaussian
-from bayesapprox.fits.quantities import Quantities, central
+from bayesapprox.fits.quantities import Quantities, central_or_probability
 from bayesapprox.numerics.arrays import Array
+from bayesapprox.numerics.draws import central_levels, effective_size
 
-#: What a lattice counts as, in draws; and the probability that stands for a point estimate's "never".
-_LATTICE_DRAWS, _NEVER = 100_000, 1e-12
-#: The weighted points that must have met an event before their weights can show the error of its probability.
-_ENOUGH_EVENTS = 30
+#: The probability that stands for a point estimate's "never".
+_NEVER = 1e-12
 
 
 class IntervalDistance(Distance):
@@ -25,7 +24,7 @@ class IntervalDistance(Distance):
     A true-or-false quantity is a probability: its gap is in probits, over the width of a standard normal's interval.
     """
 
-    _draws_profiled: float = _LATTICE_DRAWS  # those of the fit that is being measured
+    _draws_profiled: float = policy.LATTICE_DRAWS  # those of the fit that is being measured
 
     @property
     def quantities(self) -> Quantities:
@@ -42,7 +41,7 @@ class IntervalDistance(Distance):
         return self.quantities.events_among(self._values[0])
 
     def _summarised(self, values: Array, weights: Array) -> Array:
-        return np.where(self.events, weights @ (np.abs(values) > 1e-9), central(values, weights, self.subject.level))
+        return central_or_probability(values, weights, self.subject.level, self.events)
 
     @cached_property
     def exact(self) -> Array:
@@ -63,7 +62,7 @@ class IntervalDistance(Distance):
         """The low end, the median and the high end (3, m); for an event, its probability three times."""
         if fit not in self._profiles:
             if self._has_exact_quantiles(fit):
-                levels = 0.5 + np.array([-0.5, 0, 0.5]) * self.subject.level
+                levels = central_levels(self.subject.level)
                 self._profiles[fit] = fit.quantiles(levels)[:, self._columns].clip(-1e300, 1e300)
             else:
                 values, weights = self.quantities.tabulated(*self._resolved(fit).nodes)
@@ -117,9 +116,9 @@ class IntervalDistance(Distance):
         if fit.from_nodes:
             return self._resolved(fit).size
         if fit.exact and "ess" not in fit.diagnostics:
-            return _LATTICE_DRAWS
+            return policy.LATTICE_DRAWS
         found = fit.diagnostics.get("judged_ess") or fit.diagnostics.get("ess")
-        return found or 1 / np.square(fit.nodes[1]).sum()
+        return found or effective_size(fit.nodes[1])
 
     @cached_property
     def _normal_width(self) -> float:
@@ -132,7 +131,7 @@ class IntervalDistance(Distance):
         draws = np.full(values.shape[1], self._draws(self.reference.fit))
         for place in np.flatnonzero(self.events) if self.reference.independent else ():
             happened = np.abs(values[:, place]) > 1e-9
-            if min(happened.sum(), (~happened).sum()) >= _ENOUGH_EVENTS:
+            if min(happened.sum(), (~happened).sum()) >= policy.ENOUGH_EVENTS:
                 p = weights @ happened
                 draws[place] = p * (1 - p) / np.square(weights * (happened - p)).sum()
         return draws

@@ -10,7 +10,7 @@ from bayesapprox.fits.approximation import Approximation
 from bayesapprox.fits.draws import Draws
 from bayesapprox.fits.gaussian import Gaussian
 from bayesapprox.numerics.arrays import Array
-from bayesapprox.numerics.draws import DENSE_LIMIT
+from bayesapprox.numerics.draws import DENSE_LIMIT, central_levels
 
 
 class WeightDistance(Distance):
@@ -77,7 +77,7 @@ class WeightDistance(Distance):
         return gaps - gaps.mean(0) * self._unit_errors[:, None]
 
     def fault(self, fit: Approximation, place: int) -> str:
-        return misfit(*(each.quantiles(np.array([0.05, 0.5, 0.95]))[:, place] for each in (fit, self.reference.fit)))
+        return misfit(*(each.quantiles(central_levels(0.9))[:, place] for each in (fit, self.reference.fit)))
 
     def signs(self, gap: Array) -> Array:
         return np.sign(gap)

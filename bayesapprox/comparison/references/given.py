@@ -11,6 +11,7 @@ from bayesapprox.fits.approximation import Approximation
 from bayesapprox.fits.draws import Draws
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.diagnostics import mixing
+from bayesapprox.numerics.draws import effective_size
 
 _CORRELATED = 0.1
 _DISTINCT = 0.8  # of the draws that differ from the one before
@@ -45,7 +46,7 @@ class Given(Reference):
             order = np.argsort(first)
             points, weights = points[first[order]], np.bincount(copies.ravel(), weights)[order]
         if resampled or fit.weights is not None or chains.shape[1] < 8:
-            count, ess = min(REPLICATES, len(points)), 1 / (weights @ weights)
+            count, ess = min(REPLICATES, len(points)), effective_size(weights)
             parts = np.array_split(np.arange(len(points)), count)
             # Weights that rise and fall along the list, as nested sampling's do, show an order that is not time.
             if np.ptp([count * weights[part].sum() for part in parts]) > 0.5:
@@ -77,7 +78,7 @@ class Given(Reference):
             chains,
             None,
             method=fit.method,
-            warnings=fit.warnings,
+            doubts=fit.doubts,
             exact=fit.exact,
             sampler=fit.sampler,
             diagnostics={"ess": ess} | fit.diagnostics,
