@@ -1,6 +1,6 @@
 """The lecture's fourth shortcut: sample, here with emcee."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
@@ -10,12 +10,13 @@ import numpy as np
 from bayesapprox.core import policy
 from bayesapprox.core.calls import check_workers, shared
 from bayesapprox.core.density import Density
+from bayesapprox.core.doubts import Cause, because
 from bayesapprox.core.waiting import announced
 from bayesapprox.core.wording import either, option
 from bayesapprox.fits.approximation import Approximation, Evidence
 from bayesapprox.fits.draws import Draws
 from bayesapprox.inference.groups import refuse_ensembles
-from bayesapprox.inference.mcmc import route
+from bayesapprox.inference.mcmc import far_mass, route
 from bayesapprox.inference.mcmc.chains import Chains
 from bayesapprox.inference.mcmc.sampler import Sampler
 from bayesapprox.inference.probes import survey
@@ -80,23 +81,31 @@ def sampled(
 ) -> Approximation:
     """The fit of a `method` with a `min_ess`, which began with `before` on the meter. Its evidence is by tempered
     sampling from the `proposal`, unless that is the reason for having none."""
-    density, min_ess, found = search.density, method.min_ess, sampler.sample(method.min_ess)
-    warnings, spent = [doubt.message for doubt in route.doubts(search, sampler, found)], density.meter.spent - before
+    density = search.density
+    found = sampler.sample(method.min_ess)
+    doubts = route.doubts(search, sampler, found) + far_mass.undersampled(search, found)
+    spent = density.meter.spent - before
+    doubts += because(Cause.UNMIXED, _about_mixing(found, method.min_ess, spent))
+    start = search.improper or proposal(found)
+    seed = int(search.rng.integers(2**63))
+    missed = next((doubt.message for doubt in search.doubts), None)
+    log_z = Evidence(None, note=start) if isinstance(start, str) else evidence.annealed(density, start, seed, missed)
+    figures = {"evaluations": spent, **sampler.kernel.diagnostics()}
+    return Draws.sampled(density, found, figures, method=method.name, doubts=doubts, log_evidence=log_z)
+
+
+def _about_mixing(found: Chains, min_ess: int, spent: int) -> Iterator[str]:
     if found.ess < min_ess:
-        warnings.append(
+        yield (
             f"The chain is too short: {found.weights.slowest} has an effective sample size of {found.ess:.0f}, against "
             f"min_ess = {min_ess}. That would take about {spent * min_ess / max(found.ess, 1):,.0f} evaluations or "
             f"more, where it had {spent:,}. Raise {option('max_evaluations')}."
         )
     if found.r_hat > policy.R_HAT_LIMIT:
-        warnings.append(
+        yield (
             f"The chains have not mixed: R-hat across them is {found.r_hat:.3f}, above {policy.R_HAT_LIMIT}. They are "
             "still drifting, or some are stranded in different modes."
         )
-    start, missed = search.improper or proposal(found), next((doubt.message for doubt in search.doubts), None)
-    seed, figures = int(search.rng.integers(2**63)), {"evaluations": spent, **sampler.kernel.diagnostics()}
-    log_z = Evidence(None, note=start) if isinstance(start, str) else evidence.annealed(density, start, seed, missed)
-    return Draws.sampled(density, found, figures, method=method.name, warnings=warnings, log_evidence=log_z)
 
 
 METHODS = [Emcee()]
