@@ -100,9 +100,10 @@ class IntervalGauge:
         controlled_se = np.linalg.norm(plain_terms - control_terms, axis=0)
         controlled = controlled_se < plain_se
         estimate = np.where(controlled, plain - (control - self._control[:, sample.columns]), plain)
-        se = np.where(controlled, controlled_se, plain_se)
-
         width = estimate[2] - estimate[0]
+        # However well the control cancels the noise, a quantile is known only to the gap between neighbouring points.
+        gap = _SLOPES[:, None] * width / 2 / draws.effective_size(sample.weights)
+        se = np.hypot(np.where(controlled, controlled_se, plain_se), gap)
         if provisional:
             # A sample that has not yet spread out would make every shift look larger than it is.
             width = np.maximum(width, own[2] - own[0])

@@ -33,14 +33,22 @@ TABLE = [
 ]
 
 
-def across_errors(doubts, contradicted=False):
+def across_errors(doubts, contradicted=False, wider=False):
     measured = [Measurement(error, 0.1, np.empty(0)) for error in (0.5, 1, 2, 4)]
-    return " ".join(verdict(each, 1, doubts, contradicted) for each in measured)
+    return " ".join(verdict(each, 1, doubts, contradicted, wider) for each in measured)
 
 
 @pytest.mark.parametrize(("cause", "contradicted", "expected"), TABLE)
 def test_the_table_of_verdicts(cause, contradicted, expected):
     assert across_errors([Doubt(cause, "")] if cause else [], contradicted) == expected
+
+
+@pytest.mark.parametrize(
+    ("cause", "contradicted", "far_off"),
+    [(Cause.MISSING_MASS, False, "unsure"), (Cause.MISSING_MASS, True, "off"), (Cause.SAMPLER, False, "off")],
+)
+def test_a_wider_fit_may_hold_the_mass_that_the_reference_lacks(cause, contradicted, far_off):
+    assert across_errors([Doubt(cause, "")], contradicted, wider=True) == f"unsure unsure unsure {far_off}"
 
 
 @pytest.mark.parametrize("cause", Cause)

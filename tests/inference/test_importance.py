@@ -47,6 +47,26 @@ def test_the_scatter_of_the_replicates_is_the_error():
     assert np.sqrt(np.mean(np.square(scores))) == approx(1.18, rel=0.35)
 
 
+@pytest.mark.parametrize("turned", [False, True])
+def test_a_long_tail_is_sampled_though_the_first_weights_are_even(turned):
+    """Along one direction, 3% of the mass lies in a shoulder three sds out. A pilot about the mode seldom meets it."""
+    turn = stats.ortho_group.rvs(6, random_state=0) if turned else np.eye(6)
+
+    def log_prob(W):
+        X = W @ turn
+        along = np.logaddexp(
+            np.log(0.97) + stats.norm.logpdf(X[:, 0]), np.log(0.03) + stats.norm.logpdf(X[:, 0], -4, 1.5)
+        )
+        return along - np.square(X[:, 1:]).sum(1) / 2
+
+    exact = 0.97 * stats.norm.cdf(-4) + 0.03 / 2
+    shares = []
+    for seed in range(12):
+        sample = sample_of(ba.LogDensity(log_prob, np.zeros(6), batched=True), seed, 2048)
+        shares.append(sample.weights @ (sample.density.to_declared(np.concatenate(sample.points)) @ turn[:, 0] < -4))
+    assert shares == approx([exact] * 12, rel=0.5)
+
+
 @pytest.mark.parametrize(("shape", "reliable"), [(0.2, True), (0.9, False)])
 def test_weights_with_a_heavy_tail_are_not_trusted(shape, reliable):
     assert are_reliable(shape * np.random.default_rng(0).standard_exponential((8, 1000))) == reliable
