@@ -198,7 +198,9 @@ def central(values: Array, weights: Array, level: float) -> Array:
 
 def central_or_probability(values: Array, weights: Array, level: float, events: Array) -> Array:
     """As `central`, but each of the `events` (m,) has its probability in all three rows."""
-    return np.where(events, weights @ (np.abs(values) > 1e-9), central(values, weights, level))
+    found = central(values, weights, level)
+    found[:, events] = weights @ (np.abs(values[:, events]) > 1e-9)
+    return found
 
 
 def _by_name(given: Any) -> dict[str, Any]:
