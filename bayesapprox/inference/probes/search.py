@@ -382,7 +382,7 @@ class ModeSearch:
 
     def _add_far_mass(self, profiles: list[Profile], centre: Mode) -> None:
         """As slices; or as a doubt, among more weights than slices can be afforded for."""
-        far = tails.far_mass(profiles, centre, self._known)
+        far = tails.far_mass(self.density, profiles, centre, self._known)
         if far is None:
             return
         self._survey = replace(self._survey, beyond_a_valley=far.beyond_a_valley)

@@ -68,12 +68,12 @@ class FarMass:
         """Gaussians that are close enough to overlap, for as far as they hold mass."""
         down, up = trace(density, self.slice, [Way(self.weight, -1), Way(self.weight, 1)], fine=True)
         parts = Profile(self.weight, down.slices[:0:-1] + up.slices).parts(centre)
-        top = log_masses(parts).max(initial=-np.inf)
-        return [part for part in parts if part.log_mass > top - policy.BULK]
+        least = min(log_masses(parts).max(initial=-np.inf) - policy.BULK, self.slice.log_mass - policy.VALLEY)
+        return [part for part in parts if part.log_mass > least]
 
 
-def far_mass(found: list[Profile], centre: Mode, known: KnownMass) -> FarMass | None:
-    """Along the weight whose variance owes most to places far from every mode, if it owes much."""
+def far_mass(density: Density, found: list[Profile], centre: Mode, known: KnownMass) -> FarMass | None:
+    """Along the weight whose variance or mean owes most to places far from every mode, if it owes much."""
     sd = centre.curvature.sd()
     log_total = known.log_total
     largest = 0.0
@@ -82,14 +82,27 @@ def far_mass(found: list[Profile], centre: Mode, known: KnownMass) -> FarMass | 
         parts = profile.parts(centre)
         for place, part in enumerate(parts):
             log_share = part.log_mass - log_total
+            if not log_share > np.log(policy.NEGLIGIBLE_SHARE):
+                continue
             distance = abs(part.w - centre.w)[profile.weight] / sd[profile.weight]
-            effect = log_share + 2 * np.log(distance + 1e-9)
-            matters = effect > largest and log_share > np.log(policy.NEGLIGIBLE_SHARE)
-            if matters and known.distances(part.w).min() > policy.NEAR_A_MODE:
+            # A weight that is sampled as a logarithm can be much further out in its own units, and move its mean.
+            shift = _declared_sds(density, centre, part, profile.weight) / policy.FAR_MASS_SHIFT
+            effect = log_share + np.log(max(distance**2, shift) + 1e-18)
+            if effect > largest and known.distances(part.w).min() > policy.NEAR_A_MODE:
                 largest = effect
                 lowest = log_masses(parts[: place + 1]).min()
                 worst = FarMass(profile.weight, part, bool(lowest < part.log_mass - policy.VALLEY))
     return worst
+
+
+def _declared_sds(density: Density, centre: Mode, part: Mode, weight: int) -> float:
+    """How far `part` is from `centre` in a bounded weight's own units, over its sd there. It is 0 for other weights."""
+    if not logarithmic(density)[weight]:
+        return 0.0
+    step = centre.curvature.sd() * (np.arange(len(centre.w)) == weight)
+    points = np.array([part.w, centre.w, centre.w + step, centre.w - step])
+    there, here, up, down = density.to_declared(points)[:, weight]
+    return float(2 * abs(there - here) / (abs(up - down) + 1e-300))
 
 
 def _runaway(density: Density, w: Array) -> int | None:
