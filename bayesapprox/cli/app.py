@@ -16,16 +16,14 @@ from bayesapprox.cli.choose_beta import choose_beta
 from bayesapprox.cli.compare import compare
 from bayesapprox.cli.fit import fit
 from bayesapprox.cli.habitat import habitat
+from bayesapprox.cli.hints import HintingCommand
 from bayesapprox.cli.predict import predict
 from bayesapprox.core.errors import NotApplicable, NotConverged
 from bayesapprox.core.wording import COMMAND_LINE
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command()(fit)
-app.command()(compare)
-app.command()(choose_beta)
-app.command()(predict)
-app.command()(habitat)
+for _command in fit, compare, choose_beta, predict, habitat:
+    app.command(cls=HintingCommand)(_command)
 
 
 def _show_version(wanted: bool) -> None:

@@ -11,6 +11,7 @@ import typer
 
 import bayesapprox as ba
 from bayesapprox.cli import memory, terminal
+from bayesapprox.cli.coefficients import chosen_coefficients
 from bayesapprox.cli.flags import Json, Subject, TableFlags, betas_from, flag, listed, with_shared_flags
 from bayesapprox.cli.runs import Run
 from bayesapprox.comparison import metrics
@@ -41,6 +42,9 @@ def compare(
     metric: Annotated[
         str | None, flag("NAME", f"One of: {', '.join(metrics.BY_NAME)}. By default, one that suits the model.")
     ] = None,
+    coefficients: Annotated[
+        str | None, flag("A,B", "Judge only the intervals of these coefficients, or of these columns' coefficients.")
+    ] = None,
     tolerance: Annotated[float | None, flag("ERROR", "The largest error that is ok. Each metric has its own.")] = None,
     max_evaluations: Annotated[int | None, flag("N", "The most density evaluations for each fit.")] = None,
     max_seconds: Annotated[float | None, flag("S", "Stop then, and give what is settled.")] = None,
@@ -64,6 +68,8 @@ def compare(
     from bayesapprox.tables.coefficients import coefficient_names
 
     _check(listed(methods), level, max_evaluations, {"--tolerance": tolerance, "--max-seconds": max_seconds})
+    typed = listed(coefficients)
+    _check_coefficients(typed, metric)
     temperings = listed(tempering) or None
     grid = as_betas(betas_from((_BETAS if each is None else "1") if betas is None else betas))
     run = Run(out, checkpoint, shlex.join(["bayesapprox", *context.obj]))
@@ -76,7 +82,7 @@ def compare(
         unsuited |= {"--holdout": table.holdout or None, "--metric": None if metric == "intervals" else metric}
         _check_each(unsuited, temperings, judged)
         only = temperings[0] if temperings else None
-        return compare_each(table, each, only, run, json, betas=grid, judged=judged, **options)
+        return compare_each(table, each, only, typed, run, json, betas=grid, judged=judged, **options)
     if judged is not None:
         raise ValueError("--judged chooses among the data sets of --each. Give that too, or leave it out.")
     # Whatever a user's own model prints must not end up in the JSON.
@@ -84,6 +90,11 @@ def compare(
         problem = table.problem(temperings[0] if temperings else None, aside=not verbose, tempered=grid != [1])
         if betas is None and problem.posterior.no_tempering:
             grid = [1.0]
+        quantities = None
+        if typed:
+            quantities = chosen_coefficients(typed, problem.posterior)
+        elif table.file and metric == "intervals":
+            quantities = coefficient_names(problem.posterior)
         chosen = labelled(listed(methods), problem.posterior)
         if out:  # naming the figures imports matplotlib
             run.check(_file_names(chosen))
@@ -99,7 +110,7 @@ def compare(
             X_test=problem.X_test,
             y_test=problem.y_test,
             metric=metric,
-            quantities=coefficient_names(problem.posterior) if table.file and metric == "intervals" else None,
+            quantities=quantities,
             max_evaluations=max_evaluations,
             seed=table.seed,
             **options,
@@ -112,6 +123,15 @@ def compare(
     if json:
         terminal.say_json(result.records())
     run.finish(lambda: _files(contents, run.command), "the table, the figures and the fits", stopped)
+
+
+def _check_coefficients(typed: list[str] | None, metric: str | None) -> None:
+    if typed == []:
+        raise ValueError("Expected --coefficients to name one or more coefficients, got none.")
+    if typed and metric not in (None, "intervals"):
+        raise ValueError(
+            f"--coefficients are judged by their intervals, and not by --metric {metric}. Leave out either."
+        )
 
 
 def _check_each(unsuited: dict[str, Any], temperings: list[str] | None, judged: int | None) -> None:

@@ -13,6 +13,7 @@ import pandas as pd
 
 import bayesapprox as ba
 from bayesapprox.cli import terminal
+from bayesapprox.cli.coefficients import chosen_coefficients, those_present
 from bayesapprox.cli.flags import ReadingFlags, TableFlags
 from bayesapprox.cli.own_model import NeedsTable, load_own_posterior, names_a_file
 from bayesapprox.cli.runs import Run
@@ -40,9 +41,19 @@ class _Many(NamedTuple):
     subject: str | None = None
     #: The default methods, where they need not be chosen again for each data set.
     methods: list[str] | None = None
+    #: The posterior of a whole long table, which has every coefficient that any of its groups has.
+    whole: Density | None = None
 
 
-def compare_each(table: TableFlags, each: str, tempering: str | None, run: Run, as_json: bool, **options: Any) -> None:
+def compare_each(
+    table: TableFlags,
+    each: str,
+    tempering: str | None,
+    coefficients: list[str] | None,
+    run: Run,
+    as_json: bool,
+    **options: Any,
+) -> None:
     """`options` go to `compare_many`."""
     from bayesapprox.report.many import render
     from bayesapprox.storage.saving import to_bytes
@@ -53,6 +64,10 @@ def compare_each(table: TableFlags, each: str, tempering: str | None, run: Run, 
         many = _many(table, each, tempering)
         terminal.say(terminal.paragraphs(many.assumptions) + "\n", aside=True)
         options["methods"] = options["methods"] or many.methods
+        if coefficients and many.whole:
+            options["quantities"] = partial(those_present, chosen_coefficients(coefficients, many.whole))
+        elif coefficients:
+            options["quantities"] = partial(chosen_coefficients, coefficients)
         result = run.settled(ba.compare_many, many.posterior, many.datasets, seed=table.seed, **options)
     if (result.table.verdict == "failed").all():
         raise ValueError(f"No data set could be fitted. For {quote(result.table.dataset[0])}: {result.table.note[0]}")
@@ -90,7 +105,7 @@ def _many(table: TableFlags, each: str, tempering: str | None) -> _Many:
         "but each group has its own weights, scaling and noise, and its own rows may widen its prior."
     )
     methods = ["closed-form"] if has_closed_form(whole.posterior) else None
-    return _Many(model, groups, [apart, *whole.assumptions, *whole.notices], table.target, methods)
+    return _Many(model, groups, [apart, *whole.assumptions, *whole.notices], table.target, methods, whole.posterior)
 
 
 def _folder(each: str, data: Path | None) -> Path:

@@ -10,7 +10,7 @@ from bayesapprox.plots.curves import predictive
 from bayesapprox.plots.habitat import response_curves, suitability_map
 from bayesapprox.plots.held_out import beta_curve, calibration, log_loss_vs_beta, predictive_check
 from bayesapprox.plots.intervals import intervals
-from bayesapprox.plots.many import failures
+from bayesapprox.plots.many import failures, forest
 from bayesapprox.plots.styles import style
 from bayesapprox.plots.weights import corner
 
@@ -21,6 +21,7 @@ __all__ = [
     "error_vs_beta",
     "error_vs_cost",
     "failures",
+    "forest",
     "intervals",
     "log_loss_vs_beta",
     "predictive",

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from scipy import stats
 
 import bayesapprox as ba
@@ -101,3 +102,53 @@ def test_bad_arguments(run, arguments, message):
     pd.DataFrame({"g": list("aabb"), "y": [1.5, 2, 4, 7]}).to_csv("rows.csv", index=False)
     done = run("compare", *arguments.split())
     assert done.status == 2 and message in done.err
+
+
+def stores(count):
+    """Each store's slope is its number. The last has no promotions."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"store": np.repeat(np.arange(count), 24), "price": rng.normal(size=24 * count)})
+    table["deal"] = np.where(table.store == count - 1, "none", np.resize(["none", "sale"], len(table)))
+    table["sales"] = table.store * table.price + 0.1 * rng.normal(size=len(table))
+    table.assign(store="s" + table.store.astype(str)).to_csv("rows.csv", index=False)
+
+
+@pytest.mark.parametrize("count", [4, 45])
+def test_the_printout_and_the_forest_plot_show_each_groups_estimate(run, count):
+    stores(count)
+    done = run("compare", "rows.csv", "--target", "sales", "--each", "store", "--out", "out")
+    rows = [line.split() for line in done.out.splitlines() if line.startswith("  s")]
+    assert len(done.out.splitlines()) < 24
+    assert (rows[0][0], rows[-1][0]) == (f"s{count - 1}", "s0")
+    assert [float(row[1]) for row in rows] == pytest.approx([int(row[0][1:]) for row in rows], abs=0.1)
+    assert "medians and intervals" in Path("out/report.html").read_text(encoding="utf-8")
+    (ax,) = ba.plots.forest(ba.load("out/comparison.nc"), ["price"], axes=Figure()).axes
+    medians, places = ax.collections[1].get_offsets().T
+    assert np.asarray(medians) == pytest.approx(count - 1 - np.asarray(places), abs=0.1)
+
+
+def test_only_the_chosen_coefficients_are_judged_where_a_group_has_them(run):
+    stores(3)
+    command = "compare", "rows.csv", "--target", "sales", "--each", "store", "--coefficients"
+    assert run(*command, "price,deal", "--out", "out").status == 0
+    found = written("estimates").groupby("dataset").quantity.agg(list).to_dict()
+    assert found == {"s0": ["price", "deal[sale]"], "s1": ["price", "deal[sale]"], "s2": ["price"]}
+    assert "Did you mean 'price'?" in run(*command, "prices").err
+    single = "compare", "rows.csv", "--target", "sales", "--betas", "1", "--methods", "laplace", "--coefficients"
+    assert "the 90% interval of 'price'" in " ".join(run(*single, "price").out.split())
+    assert "Leave out either" in run(*single, "price", "--metric", "weights").err
+
+
+@pytest.mark.parametrize(
+    ("typed", "hint"),
+    [
+        ("rows.csv --features price deal", "--features price,deal"),
+        ("--features=price, deal rows.csv", "--features price,deal"),
+        ("rows.csv --formula price + deal", "put quotes around them"),
+        ("--features price rows.csv rows.csv", "more arguments than it takes: 'rows.csv'"),
+    ],
+)
+def test_a_value_with_spaces_gets_a_true_hint(run, typed, hint):
+    stores(2)
+    done = run("compare", "--target", "sales", *typed.split())
+    assert done.status == 2 and hint in done.err

@@ -1,6 +1,7 @@
 """What `compare_many` returns: its verdicts, its estimates, and how often each shortcut is off."""
 
 import bisect
+import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from bayesapprox.comparison import display
 from bayesapprox.comparison.display import TextTable
+from bayesapprox.comparison.many.estimates import estimates_table, shown
 from bayesapprox.core.wording import either, option
 from bayesapprox.numerics.arrays import first_few
 
@@ -18,8 +20,11 @@ if TYPE_CHECKING:
 VERDICTS = "ok", "off", "unsure", "inapplicable", "failed", "unjudged"
 #: The chance that the true share lies beyond either end of its interval.
 _TAIL = 0.025
-_MOST_WORST, _MOST_UNANSWERED = 5, 3
-_LONGEST_LABEL = 40
+#: The lines of a printout, and the most data sets, reasons and quantities that it lists.
+_SCREEN = 23
+_MOST_WORST, _MOST_UNANSWERED, _MOST_QUANTITIES = 3, 3, 6
+#: Its table of estimates has so many lines besides its rows, and at least so many rows.
+_AROUND_THE_ROWS, _LEAST_ROWS = 4, 3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,7 +59,7 @@ class ManyComparisons:
         ends = [off_interval(row.off, row.unsure, self.judged, len(self.sizes)) for row in shares.itertuples()]
         return shares.assign(off_low=[low for low, _ in ends], off_high=[high for _, high in ends])
 
-    @property
+    @cached_property
     def leading(self) -> tuple[float, str | None]:
         """The β nearest to 1, and the method that fared best there, if any has a fit."""
         beta = min(self.table.beta.unique(), key=lambda beta: max(beta, 1 / beta))
@@ -76,13 +81,21 @@ class ManyComparisons:
         if method is None:
             return f"No method could be judged on any of the {count:,} data sets."
         row = self.shares[(self.shares.beta == beta) & (self.shares.method == method)].iloc[0]
-        opening = f"At β = {display.fraction(beta)}, the" if self.is_tempered else "The"
         chosen = f"a random {self.judged:,} of the {count:,}" if self.judged < count else f"the {count:,}"
-        return f"{opening} method {method} is good enough on {row.ok:,} of {chosen} data sets."
+        finding = f"the method {method} is good enough on {row.ok:,} of {chosen} data sets."
+        if not row.ok:
+            finding = f"no method is surely good enough on any of {chosen} data sets."
+        if self.is_tempered:
+            return f"At β = {display.fraction(beta)}, {finding}"
+        return finding[0].upper() + finding[1:]
+
+    def estimates_at(self, beta: float | None = None) -> "pd.DataFrame":
+        """The rows of `estimates` at one β, by default the nearest to 1."""
+        return self.estimates[self.estimates.beta == (self.leading[0] if beta is None else beta)]
 
     def _leading_estimates(self) -> "pd.DataFrame":
         """One row for each data set."""
-        return self.estimates[self.estimates.beta == self.leading[0]].drop_duplicates("dataset")
+        return self.estimates_at().drop_duplicates("dataset")
 
     @property
     def about_the_estimates(self) -> str:
@@ -102,7 +115,7 @@ class ManyComparisons:
         return " ".join(sentences)
 
     def summary(self, worst: int = _MOST_WORST, unanswered: int = _MOST_UNANSWERED) -> list[TextTable]:
-        """The tables of the printout: the shares, and at most so many of the `worst` and the `unanswered` data sets."""
+        """The shares of the verdicts, and at most so many of the `worst` and the `unanswered` data sets."""
         return list(filter(None, [self._shares_table(), self._worst(worst), self._unanswered(unanswered)]))
 
     def _shares_table(self) -> TextTable:
@@ -130,7 +143,7 @@ class ManyComparisons:
         rows = [["data set", "size", "error"]]
         for row in off.itertuples():
             size = f"{sizes[row.dataset]:,.0f}" if sizes[row.dataset] >= 0 else ""
-            rows.append([_shown(row.dataset), size, display.error(row.error)])
+            rows.append([shown(row.dataset), size, display.error(row.error)])
         return TextTable(f"Where {method} is furthest off, in widths of the interval:", rows)
 
     def _unanswered(self, most: int) -> TextTable | None:
@@ -159,20 +172,20 @@ class ManyComparisons:
         write_report(self, path)
 
     def __repr__(self) -> str:
-        return "\n\n".join([display.paragraphs([self.recommendation], indent=""), *map(str, self.summary())])
+        opening = display.paragraphs([self.recommendation], indent="")
+        verdicts = "\n\n".join([opening, *map(str, self.summary())])
+        room = max(_SCREEN - len(verdicts.splitlines()) - _AROUND_THE_ROWS, _LEAST_ROWS)
+        width = shutil.get_terminal_size((100, _SCREEN)).columns
+        estimates = estimates_table(self.estimates_at(), self.level, room, _MOST_QUANTITIES, width)
+        return f"{verdicts}\n\n{estimates}" if estimates else verdicts
 
     def _repr_html_(self) -> str:
-        return display.for_a_notebook(self.recommendation, self.summary())
-
-
-def _shown(label: Any) -> str:
-    text = str(label)
-    text = text if text.isprintable() and text.strip() else repr(text)
-    return text if len(text) <= _LONGEST_LABEL else f"{text[: _LONGEST_LABEL - 1]}…"
+        estimates = estimates_table(self.estimates_at(), self.level, _SCREEN, _MOST_QUANTITIES)
+        return display.for_a_notebook(self.recommendation, filter(None, [*self.summary(), estimates]))
 
 
 def _some(labels: Iterable[Any]) -> str:
-    return first_few(map(_shown, labels), _MOST_UNANSWERED)
+    return first_few(map(shown, labels), _MOST_UNANSWERED)
 
 
 def _counts(table: "pd.DataFrame") -> "pd.DataFrame":

@@ -35,7 +35,7 @@ def compare_many(
     methods: Any = None,
     betas: Iterable[float] | float = 1,
     *,
-    quantities: QuantitiesGiven | None = None,
+    quantities: QuantitiesGiven | Callable[[Density], QuantitiesGiven] | None = None,
     level: float = 0.9,
     tolerance: float | None = None,
     judged: int | None = None,
@@ -53,7 +53,8 @@ def compare_many(
         `posterior.with_data` takes, or the function's argument. They are read one at a time.
     methods: as in `compare`. The default is the closed form if there is one, and otherwise `compare`'s default
         methods that neither sample nor give only a point.
-    betas, quantities, level, tolerance: as in `compare`.
+    betas, quantities, level, tolerance: as in `compare`. Where data sets differ in their variables, `quantities` may
+        also be a function that takes a data set's posterior and returns them.
     judged: give verdicts on a random sample of this many. The others are fitted by the method that fared best, and are
         "unjudged". Where such a fit warns, it is checked all the same, so that its estimates are right.
     seed: a data set's rows depend on it and on the label, and not on the other data sets or the workers.
@@ -66,11 +67,13 @@ def compare_many(
     check_workers(n_jobs, executor)
     if not (isinstance(posterior, Density) or callable(posterior)):
         raise ValueError(f"Expected a posterior, or a function that makes one, got {type(posterior).__name__}.")
+    if isinstance(quantities, Iterable) and not isinstance(quantities, str | Mapping):
+        quantities = list(quantities)
     question = Question(
         posterior.declared if isinstance(posterior, Density) else posterior,
         None if methods is None else labelled(methods),
         as_betas(betas),
-        quantities if quantities is None or isinstance(quantities, str | Mapping) else list(quantities),
+        quantities,
         fraction(level, "level"),
         metrics.BY_NAME["intervals"].tolerance if tolerance is None else positive(tolerance, "tolerance"),
         whole(seed, "seed", least=0),

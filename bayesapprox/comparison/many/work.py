@@ -76,7 +76,7 @@ class Question:
     posterior: Density | Callable[[Any], Density]
     methods: dict[str, Method] | None
     betas: list[float]
-    quantities: QuantitiesGiven | None
+    quantities: QuantitiesGiven | Callable[[Density], QuantitiesGiven] | None
     level: float
     tolerance: float
     seed: int
@@ -94,11 +94,12 @@ class Question:
         return self.posterior.with_data(**item)
 
     def planned(self, posterior: Density, label: Hashable) -> Planned:
+        quantities = default_quantities if self.quantities is None else self.quantities
         return planned(
             posterior,
             self.methods or self.defaults or default_shortcuts(posterior),
             self.betas,
-            quantities=default_quantities(posterior) if self.quantities is None else self.quantities,
+            quantities=quantities(posterior) if callable(quantities) else quantities,
             level=self.level,
             metric="intervals",
             tolerance=self.tolerance,
