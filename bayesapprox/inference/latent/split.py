@@ -190,7 +190,7 @@ def _first_hyperparameters(whole: Structure, scalars: Array, named: Array) -> Ar
     if whole.required.any():
         return np.flatnonzero(whole.required)
     constrained, between_bounds = _constraints(whole.density)
-    candidates = constrained & ~named & (whole.shared | scalars)
+    candidates = constrained & ~named & (whole.shared | scalars) & ~_may_take_either_sign(whole.density)
     # Where there are too many, some are effects with constraints, or coefficients with uniform priors.
     for narrowed in (whole.shared, ~between_bounds):
         if candidates.sum() > _FEW_ELEMENTS + 2:
@@ -207,6 +207,14 @@ def _constraints(density: Density) -> tuple[Array, Array]:
     u = density.init + np.random.default_rng(0).uniform(0.1, 0.2, len(density.init))
     # A weight without constraints is its own coordinate.
     return ~np.isin(u, density.to_declared(u[None])), np.zeros(len(u), bool)
+
+
+def _may_take_either_sign(density: Density) -> Array:
+    """Which weights have bounds that reach beyond ±1 on both sides, as those of a coefficient's uniform prior do."""
+    space = density.declared.space
+    if space.blocks:
+        return np.zeros(len(density.space), bool)
+    return (space.bounds.low < -1) & (space.bounds.high > 1)
 
 
 def _within_limits(whole: Structure, hyper: Array) -> Structure:

@@ -5,11 +5,11 @@ from the copula, weighted by that remainder, then stand for the posterior at no 
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from scipy import linalg
-from scipy.special import betaln, huber, ndtr, ndtri, stdtrit
+from scipy.special import gammaln, huber, ndtr, ndtri, stdtrit
 
 from bayesapprox.numerics import draws
 from bayesapprox.numerics.arrays import Array, blocks
@@ -18,11 +18,13 @@ from bayesapprox.numerics.arrays import Array, blocks
 KNOTS = np.linspace(-2.5, 2.5, 11)
 _TABLE = np.linspace(-40, 40, 1601)
 #: The points come from Student-t scores, so that they reach any mass which the copula has missed.
-_DF, _FURTHEST = 6, 39
+_DF, _PROPOSAL_DF, _FURTHEST = 6, 4, 39
 #: Nodes and proposals follow these powers of the density. They so reach further into its tails, where intervals end.
 _NODE_POWER, _PROPOSAL_POWER = 0.6, 0.8
 #: A proposal keeps about one of those in this many, and at least this share of them anywhere.
-_THINNING, _LEAST_CHANCE = 3, 0.04
+_THINNING, _LEAST_CHANCE = 2, 0.2
+#: A stratified point is chosen from a cell of this many. Beyond so many cells, stratifying costs more than it gains.
+_IN_A_CELL, _MOST_CELLS = 16, 1024
 #: The Gaussian process takes the likeliest of these length scales, in normal scores, and of these amplitudes, in nats.
 _LENGTHS, _AMPLITUDES = (2.0, 4.0, 9.0), (0.3, 3.0, 30.0)
 #: In nats: the error of a value in the bulk and of one that is unknown, and the depth below the bulk beyond which
@@ -93,7 +95,7 @@ class Surrogate:
 
     @classmethod
     def _weighted(cls, copula: Copula, remainder: "_Remainder", count: int, rng: np.random.Generator) -> "Surrogate":
-        v, log_proposal = _student_points(count, len(copula.root), rng, even=True)
+        v, log_proposal = _even_points(count, len(copula.root), rng)
         log_densities = remainder.log_density(v)
         # Truncating the weights keeps one far point from taking over (Ionides 2008).
         log_weights = log_densities - log_proposal
@@ -112,12 +114,12 @@ class Surrogate:
         They are Student-t points thinned to the surrogate, but never to less than a share of them, so that their tails
         stay heavy. They are independent, unless they are `stratified`, which needs a `count` that is a power of 2.
         """
-        m, enough = self.points.shape[1], 16 * count if stratified else count
+        m, enough = self.points.shape[1], _IN_A_CELL * count if stratified else count
         flattened = self.log_weights - (1 - _PROPOSAL_POWER) * self.log_densities
         ceiling = draws.log_sum_exp(flattened) + np.log(_THINNING / len(flattened))
         kept, log_densities = np.empty((0, m)), np.empty(0)
         while len(kept) < enough:
-            v, log_proposal = _student_points(2 ** (_THINNING * enough).bit_length(), m, rng, even=stratified)
+            v, log_proposal = _heavy_points(_THINNING * enough, m, rng)
             log_ratios = _PROPOSAL_POWER * self.remainder.log_density(v) - log_proposal
             chances = np.exp(log_ratios - ceiling).clip(_LEAST_CHANCE, 1)
             accepted = rng.random(len(v)) < chances
@@ -163,17 +165,43 @@ class Surrogate:
         return _ranks(scores)
 
     def _stratified(self, count: int, weights: Array, rng: np.random.Generator) -> Array:
-        points = self.points[draws.resample_in_any_order(weights, 16 * count, rng)]
+        if count > _MOST_CELLS:
+            return self.points[draws.resample_in_any_order(weights, count, rng)]
+        points = self.points[draws.resample_in_any_order(weights, _IN_A_CELL * count, rng)]
         return points[_one_from_each_cell(self.copula.whitened(points), count, rng)]
 
 
-def _student_points(count: int, m: int, rng: np.random.Generator, even: bool) -> tuple[Array, Array]:
-    """Points (count, m) with their log densities. They are `even` like a Sobol sequence, or else independent."""
+def _even_points(count: int, m: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Sobol points (count, m) whose coordinates are independent Student's t, with their log densities."""
     from scipy.stats import qmc
 
-    v = stdtrit(_DF, qmc.Sobol(m, rng=rng).random(count) + 2.0**-31) if even else rng.standard_t(_DF, (count, m))
+    scores = ndtri(qmc.Sobol(m, rng=rng).random(count) + 2.0**-31)
+    v = np.interp(scores, *_student_quantiles()).clip(-_FURTHEST, _FURTHEST)
+    return v, _log_student(v[..., None], _DF).sum(1)
+
+
+def _heavy_points(count: int, m: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Independent points (count, m) of a multivariate Student's t, with their log densities.
+
+    Its coordinates stray together, as hyperparameters do: where an sd is near zero, a correlation is free.
+    """
+    v = rng.standard_normal((count, m)) / np.sqrt(rng.chisquare(_PROPOSAL_DF, (count, 1)) / _PROPOSAL_DF)
     v = v.clip(-_FURTHEST, _FURTHEST)
-    return v, -((_DF + 1) / 2 * np.log1p(v * v / _DF) + np.log(_DF) / 2 + betaln(0.5, _DF / 2)).sum(1)
+    return v, _log_student(v, _PROPOSAL_DF)
+
+
+def _log_student(v: Array, df: float) -> Array:
+    """The log density of a standard multivariate Student's t, over the last axis."""
+    m = v.shape[-1]
+    constant = gammaln((df + m) / 2) - gammaln(df / 2) - m * np.log(df * np.pi) / 2
+    return constant - (df + m) / 2 * np.log1p(np.vecdot(v, v) / df)
+
+
+@cache
+def _student_quantiles() -> tuple[Array, Array]:
+    """Normal scores, and Student's quantiles at them. Interpolation is ten times as fast as `stdtrit`."""
+    scores = np.linspace(-6.5, 6.5, 4001)
+    return scores, stdtrit(_DF, ndtr(scores))
 
 
 def cells(v: Array, count: int) -> Array:
