@@ -12,6 +12,7 @@ from bayesapprox.comparison.outside import adopted, belongs, is_of, with_outside
 from bayesapprox.comparison.result import Comparison
 from bayesapprox.comparison.rounds import Plan, Round
 from bayesapprox.core.density import Density
+from bayesapprox.core.doubts import Cause, Doubt
 from bayesapprox.core.errors import NotApplicable, OutOfEvaluations
 from bayesapprox.core.wording import option
 from bayesapprox.fits.approximation import Approximation
@@ -144,7 +145,7 @@ class _Budgeted:
         except OutOfEvaluations:
             raise OutOfEvaluations(f"It had no draws yet when its budget ran out. {advice}") from None
         is_short = fit.diagnostics["ess"] < getattr(self.method, "min_ess", 0)
-        return fit.labelled(fit.method, advice) if is_short else fit
+        return fit.labelled(fit.method, Doubt(Cause.UNMIXED, advice)) if is_short else fit
 
 
 def as_betas(betas: Any) -> list[float]:

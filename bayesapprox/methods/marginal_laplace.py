@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from bayesapprox.core.density import Density
+from bayesapprox.core.doubts import Cause, Doubt, because
 from bayesapprox.core.errors import NotConverged, OutOfEvaluations
 from bayesapprox.core.wording import either, option
 from bayesapprox.fits.approximation import Approximation
@@ -68,15 +69,17 @@ class MarginalLaplace:
             raise NotConverged(f"{_cut_short(integrated)} The posterior may be improper: give it a proper prior.")
         drawn = sample(integrated, rng)
 
-        warnings = list(_warnings(split, integrated, drawn))
+        doubts = because(Cause.MISSING_MASS, _about_mass(split, integrated))
+        doubts += because(Cause.INACCURATE, _about_integrals(integrated, drawn))
         diagnostics: dict[str, float] = {"hyperparameters": len(split.peak.theta)}
         diagnostics["nodes"] = integrated.nodes + drawn.components
         try:
             errors = _field_errors(integrated.marginal, drawn, rng)
         except OutOfEvaluations:  # the fit itself is finished, so the user's limit ends only its check
-            warnings.append(f"The fit's check of its intervals was cut short. Raise {option('max_evaluations')}.")
+            cut_short = f"The fit's check of its intervals was cut short. Raise {option('max_evaluations')}."
+            doubts.append(Doubt(Cause.UNCHECKED, cut_short))
         else:
-            warnings += _about_errors(integrated.marginal, errors)
+            doubts += because(Cause.INACCURATE, _about_errors(integrated.marginal, errors))
             if np.isfinite(errors).all():
                 diagnostics["interval_error"] = float(max(errors.max(), integrated.error / 2))
         return Draws(
@@ -84,14 +87,14 @@ class MarginalLaplace:
             drawn.points[None],
             None,
             method=self.name,
-            warnings=warnings,
+            doubts=doubts,
             diagnostics=diagnostics,
             log_evidence=evidence.known(density, integrated.surrogate.log_integral),
             note=split.describe(),
         )
 
 
-def _warnings(split: Split, integrated: Integrated, drawn: Sample) -> Iterator[str]:
+def _about_mass(split: Split, integrated: Integrated) -> Iterator[str]:
     if split.share_elsewhere > _MOST_ELSEWHERE:
         yield (
             f"The latent field has other modes, which this fit leaves out. Those found hold about "
@@ -101,6 +104,9 @@ def _warnings(split: Split, integrated: Integrated, drawn: Sample) -> Iterator[s
         yield f"{_cut_short(integrated)} The fit may miss some of that tail."
     if integrated.second_peak < _WARNING_DEPTH:
         yield "The hyperparameters' posterior has a second peak, which this fit may misjudge. Sample with emcee."
+
+
+def _about_integrals(integrated: Integrated, drawn: Sample) -> Iterator[str]:
     if integrated.error / 2 > WARNS_FROM:
         yield "The integral over the hyperparameters did not settle, so their intervals are rough. Sample with nuts."
     if drawn.lost > _MOST_ELSEWHERE:
@@ -113,8 +119,7 @@ def _cut_short(integrated: Integrated) -> str:
     name = peak.structure.density.names[peak.structure.hyper[tail.place]]
     return (
         f"In one tail of {name}, the log posterior was only {tail.depth:.1f} below its highest at the last place where "
-        "it "
-        "could be computed."
+        "it could be computed."
     )
 
 

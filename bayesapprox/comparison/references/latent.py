@@ -24,10 +24,12 @@ from bayesapprox.inference.mcmc.sampler import Judged
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.draws import log_sum_exp, normalise
 
-#: The points of the field at each θ, and the values of θ that a replicate takes at once: at first, and at most.
-_POINTS_EACH, _FIRST_NODES, _MOST_NODES = 4, 32, 256
-#: The values of θ are stratified, and each counts as this many independent draws.
-_STRATIFIED = 2
+#: The values of θ that a replicate takes at once: at first, and at most.
+_FIRST_NODES, _MOST_NODES = 64, 256
+#: The points of the field at each θ, which cost far less than θ does; and the fewest, where they would fill the memory.
+_POINTS_EACH, _FEWEST_POINTS, _FIRST_NUMBERS = 16, 2, 2**23
+#: The values of θ are balanced, and each counts as this many independent draws.
+_BALANCED = 6
 #: The points of each method's fit that are followed, to see whether they lie at another mode.
 _POINTS_OF_A_FIT = 3
 
@@ -54,7 +56,8 @@ class Latent(Rung):
             try:
                 with self._meter.allowing(limit - self._meter.spent):
                     kernel = LatentKernel(self._frames, self._rng)
-                rung = Sampled(kernel, lambda *_: kernel.doubts(), self._judged, min_ess, limit)
+                # Chains cost more for each effective draw, so they start small, and grow only if a verdict needs it.
+                rung = Sampled(kernel, lambda *_: kernel.doubts(), self._judged, policy.STANDARD.ess, limit)
             except NotConverged:
                 pass  # the weighted points keep their doubt, and the ladder goes on
         self._rung, self.kind, self.fit, self.replicates = rung, rung.kind, rung.fit, rung.replicates
@@ -113,8 +116,11 @@ class _Weighted(Rung):
 
     def __init__(self, frames: Frames, rng: np.random.Generator) -> None:
         self._frames, self._rng, self._density = frames, rng, frames.structure.density
+        d = len(self._density.declared.space)
+        room = _FIRST_NUMBERS // (policy.REPLICATES * _FIRST_NODES * d)
+        each = int(np.clip(room, _FEWEST_POINTS, _POINTS_EACH))
         #: In the declared coordinates, (replicates, nodes, points, d); and (replicates, nodes, points).
-        self._points = np.empty((policy.REPLICATES, 0, _POINTS_EACH, len(self._density.declared.space)))
+        self._points = np.empty((policy.REPLICATES, 0, each, d))
         self._log_weights = np.empty(self._points.shape[:3])
         self.cost = 0
         self._add(_FIRST_NODES)
@@ -124,7 +130,7 @@ class _Weighted(Rung):
         meter = self._density.meter
         while self.ess < min_ess and not self.has_failed:
             nodes = self._log_weights.shape[1]
-            wanted = max(nodes * (min_ess / self.ess - 1) * 1.3, _FIRST_NODES)
+            wanted = max(nodes * (min_ess / self.ess - 1) * 1.1, _FIRST_NODES)
             affordable = 0.7 * nodes * (min(limit, meter.limit) - meter.spent) / self.cost
             if affordable < _FIRST_NODES:
                 break
@@ -138,9 +144,11 @@ class _Weighted(Rung):
         structure, spent = frames.structure, density.meter.spent
         points = np.empty((policy.REPLICATES, nodes, *self._points.shape[2:]))
         log_weights = np.empty(points.shape[:3])
-        for own_points, own_weights in zip(points, log_weights, strict=True):
-            normals = _latin_normals(_POINTS_EACH * nodes, len(structure.field), rng).reshape(_POINTS_EACH, nodes, -1)
-            for part, frame in frames.at(*frames.surrogate.proposed(nodes, rng, stratified=True)):
+        each = points.shape[2]
+        proposed = frames.surrogate.balanced(policy.REPLICATES, nodes, rng)
+        for own_points, own_weights, theta, log_proposal in zip(points, log_weights, *proposed, strict=True):
+            normals = _latin_normals(each * nodes, len(structure.field), rng).reshape(each, nodes, -1)
+            for part, frame in frames.at(theta, log_proposal):
                 free, found = frame.weighted(structure, normals[:, part])
                 free[found == -np.inf] = density.init
                 own_points[part] = density.to_declared(free).swapaxes(0, 1)
@@ -155,8 +163,10 @@ class _Weighted(Rung):
         weights = np.nan_to_num(normalise(log_weights.ravel())[0])
         by_node = np.nan_to_num(normalise(log_sum_exp(log_weights).ravel())[0])
         of_points = 1 / max(weights @ weights, 1e-300) if weights.any() else 0.0
-        self.ess = float(min(of_points, _STRATIFIED / max(by_node @ by_node, 1e-300)))
-        is_even = of_points >= policy.LEAST_LATENT_EFFICIENCY * len(weights) and are_reliable(log_weights)
+        self.ess = float(min(of_points, _BALANCED / max(by_node @ by_node, 1e-300)))
+        # A weight that grows as the root of the sample's size still falls in step with the error (Ionides 2008).
+        bound = policy.BOUNDED_WEIGHT * np.sqrt(log_weights.shape[1] / _FIRST_NODES)
+        is_even = of_points >= policy.LEAST_LATENT_EFFICIENCY * len(weights) and are_reliable(log_weights, bound)
         fault = f"The reference's importance weights are too uneven (effective sample size {self.ess:.0f})."
         self.own_doubts = [] if is_even else [Doubt(Cause.SAMPLER, fault)]
 

@@ -71,7 +71,7 @@ class LatentKernel(Kernel):
     def _proposal(self) -> Frame:
         """A frame for each chain. The proposals owe nothing to the chains, so they are made in larger batches."""
         if not self._proposals:
-            drawn = self._frames.surrogate.proposed(self._ahead * self._count, self._rng, stratified=False)
+            drawn = self._frames.surrogate.proposed(self._ahead * self._count, self._rng)
             batch = joined([frame for _, frame in self._frames.at(*drawn)])
             self._proposals.extend(rows_of(batch, slice(start, None, self._ahead)) for start in range(self._ahead))
         return self._proposals.popleft()

@@ -45,7 +45,13 @@ def other_peaks(peak: Marginal, rng: np.random.Generator, thorough: bool) -> lis
                 raise
             except NotConverged:  # it led away from the peak all the same
                 other = replace(start, root=peak.root)
-            if np.exp(other.log_mass - peak.log_mass) >= least_share and not any(_is_same(other, p) for p in peaks):
+            if np.exp(other.log_mass - peak.log_mass) < least_share or any(_is_same(other, p) for p in peaks):
+                continue
+            if other.height < peak.height and _is_on_its_slope(other, peak):
+                # The integral over θ must reach this place, which the reference checks for all that was found.
+                density = peak.structure.density
+                density.findings.points.append(density.to_declared(other.modes.points))
+            else:
                 peaks.append(other)
     return sorted(peaks, key=lambda each: -each.log_mass)
 
@@ -106,6 +112,14 @@ def _is_same(one: Marginal, other: Marginal) -> bool:
     field = one.structure.field
     gap = (one.modes.points - other.predicted(one.theta[None]))[:, field] / other.modes.curvature.sd()
     return bool(other.distances(one.theta[None])[0] < 2 and np.abs(gap).max() < 2)
+
+
+def _is_on_its_slope(other: Marginal, peak: Marginal) -> bool:
+    """Whether the peak's own field leads to the other's without a valley. A climb can stall so on a curved ridge."""
+    way = peak.theta + _ALONG[:, None] * (other.theta - peak.theta)
+    heights = np.concatenate([modes.log_marginal for _, modes in peak.modes_at(way, roughly=True)])
+    has_no_valley = (heights <= np.minimum.accumulate(heights) + VALLEY).all()
+    return bool(has_no_valley) and _is_same(other, peak.moved_to(other.theta))
 
 
 def _starts(peak: Marginal, rng: np.random.Generator) -> Array:

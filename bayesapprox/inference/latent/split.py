@@ -221,8 +221,7 @@ def _within_limits(whole: Structure, hyper: Array) -> Structure:
     if len(hyper) > _MOST_HYPERPARAMETERS:
         raise NotApplicable(
             f"Over {_MOST_HYPERPARAMETERS} weights set the spread of the others, which is too many to integrate on "
-            "nodes."
-            " Sample with nuts."
+            "nodes. Sample with nuts."
         )
     structure = whole.split(hyper)
     if structure.footprint > _LARGEST_HESSIAN:

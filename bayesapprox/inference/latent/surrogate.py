@@ -13,6 +13,7 @@ from scipy.special import gammaln, huber, ndtr, ndtri, stdtrit
 
 from bayesapprox.numerics import draws
 from bayesapprox.numerics.arrays import Array, blocks
+from bayesapprox.numerics.balancing import balanced_subsets
 
 #: The normal scores at which a margin is fitted, and those on which it is tabulated.
 KNOTS = np.linspace(-2.5, 2.5, 11)
@@ -23,6 +24,8 @@ _DF, _PROPOSAL_DF, _FURTHEST = 6, 4, 39
 _NODE_POWER, _PROPOSAL_POWER = 0.6, 0.8
 #: A proposal keeps about one of those in this many, and at least this share of them anywhere.
 _THINNING, _LEAST_CHANCE = 2, 0.2
+#: A balanced set is chosen from this many times as many points, to match their quantiles at these levels.
+_POOL, _BALANCED_LEVELS = 16, np.array([0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.975])
 #: A stratified point is chosen from a cell of this many. Beyond so many cells, stratifying costs more than it gains.
 _IN_A_CELL, _MOST_CELLS = 16, 1024
 #: The Gaussian process takes the likeliest of these length scales, in normal scores, and of these amplitudes, in nats.
@@ -108,26 +111,49 @@ class Surrogate:
         v = self.copula.whitened(theta)
         return self.remainder.log_density(v) - self.copula.at(v)[1]
 
-    def proposed(self, count: int, rng: np.random.Generator, stratified: bool) -> tuple[Array, Array]:
-        """Values of θ (count, m) for importance sampling or Metropolis, and their log density up to a constant.
+    def proposed(self, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Independent values of θ (count, m) for Metropolis, and their log density up to a constant."""
+        v, log_proposal, _ = self._thinned(count, rng)
+        theta, log_jacobians = self.copula.at(v)
+        return theta, log_proposal - log_jacobians
+
+    def balanced(self, sets: int, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Independent sets of those, for importance sampling: (sets, count, m) and (sets, count).
+
+        Each set is chosen from a larger one so that, with the weights that the surrogate expects, it has nearly the
+        same share below several quantiles of each hyperparameter. `count` is a power of 2.
+        """
+        v, log_proposal, log_densities = self._thinned(sets * _POOL * count, rng)
+        theta, log_jacobians = self.copula.at(v)
+        weights = draws.normalise(log_densities - log_proposal)[0] * len(v)
+        below = theta[:, None] <= self._cuts
+        levels = _BALANCED_LEVELS[:, None].astype(np.float32)
+        features = ((below - levels) / np.sqrt(levels * (1 - levels))).reshape(len(v), -1)
+        features *= weights[:, None]
+        chosen = balanced_subsets(features.reshape(sets, _POOL * count, -1), count, rng)
+        chosen += _POOL * count * np.arange(sets)[:, None]
+        return theta[chosen], (log_proposal - log_jacobians)[chosen]
+
+    @cached_property
+    def _cuts(self) -> Array:
+        return self.quantiles(_BALANCED_LEVELS)
+
+    def _thinned(self, count: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+        """Points v (count, m), with their log density up to a constant, and the surrogate's.
 
         They are Student-t points thinned to the surrogate, but never to less than a share of them, so that their tails
-        stay heavy. They are independent, unless they are `stratified`, which needs a `count` that is a power of 2.
+        stay heavy.
         """
-        m, enough = self.points.shape[1], _IN_A_CELL * count if stratified else count
         flattened = self.log_weights - (1 - _PROPOSAL_POWER) * self.log_densities
         ceiling = draws.log_sum_exp(flattened) + np.log(_THINNING / len(flattened))
-        kept, log_densities = np.empty((0, m)), np.empty(0)
-        while len(kept) < enough:
-            v, log_proposal = _heavy_points(_THINNING * enough, m, rng)
-            log_ratios = _PROPOSAL_POWER * self.remainder.log_density(v) - log_proposal
-            chances = np.exp(log_ratios - ceiling).clip(_LEAST_CHANCE, 1)
-            accepted = rng.random(len(v)) < chances
-            kept = np.vstack([kept, v[accepted]])
-            log_densities = np.append(log_densities, (log_proposal + np.log(chances))[accepted])
-        which = _one_from_each_cell(kept[:enough], count, rng) if stratified else np.arange(count)
-        theta, log_jacobians = self.copula.at(kept[which])
-        return theta, log_densities[which] - log_jacobians
+        kept = np.empty((0, self.points.shape[1] + 2))
+        while len(kept) < count:
+            v, log_student = _heavy_points(_THINNING * (count - len(kept)) + 16, self.points.shape[1], rng)
+            log_densities = self.remainder.log_density(v)
+            chances = np.exp(_PROPOSAL_POWER * log_densities - log_student - ceiling).clip(_LEAST_CHANCE, 1)
+            found = np.column_stack([v, log_student + np.log(chances), log_densities])
+            kept = np.vstack([kept, found[rng.random(len(v)) < chances]])
+        return kept[:count, :-2], kept[:count, -2], kept[:count, -1]
 
     @cached_property
     def weights(self) -> Array:
@@ -246,7 +272,7 @@ class _Remainder:
     def log_density(self, v: Array) -> Array:
         """Of v. It is never far above the highest value that was seen."""
         found = np.empty(len(v))
-        for part in blocks(len(v), len(self._places)):
+        for part in blocks(len(v), len(self._places), 2**16):
             distances = _squared_distances(v[part], self._places)
             # A trend that went on beyond the nodes would invent mass, so no value may be far above those nearby.
             ceilings = (self._targets - distances).max(1) + distances.min(1) + _ABOVE
