@@ -102,6 +102,8 @@ LEAST_LATENT_EFFICIENCY = 0.15
 LEAST_LATENT_MOVES = 0.15
 #: A chain is stuck if one stay in the same place makes up more than this share of all the draws.
 MOST_DRAWS_IN_A_STAY = 0.003
+#: Chance alone can keep a chain in one place for this many sweeps.
+BRIEF_STAY = 40
 
 # Mass.
 

@@ -13,7 +13,7 @@ from bayesapprox.core.wording import either, option
 from bayesapprox.fits.approximation import Approximation
 from bayesapprox.fits.draws import Draws
 from bayesapprox.inference.latent import corrections
-from bayesapprox.inference.latent.integrate import LEVELS, Integrated, Sample, integrate, sample
+from bayesapprox.inference.latent.integrate import LEVELS, Integrated, MixtureDraws, integrate, sample
 from bayesapprox.inference.latent.marginal import Marginal
 from bayesapprox.inference.latent.split import Split, find_split
 from bayesapprox.methods import evidence
@@ -106,7 +106,7 @@ def _about_mass(split: Split, integrated: Integrated) -> Iterator[str]:
         yield "The hyperparameters' posterior has a second peak, which this fit may misjudge. Sample with emcee."
 
 
-def _about_integrals(integrated: Integrated, drawn: Sample) -> Iterator[str]:
+def _about_integrals(integrated: Integrated, drawn: MixtureDraws) -> Iterator[str]:
     if integrated.error / 2 > WARNS_FROM:
         yield "The integral over the hyperparameters did not settle, so their intervals are rough. Sample with nuts."
     if drawn.lost > _MOST_ELSEWHERE:
@@ -124,7 +124,7 @@ def _cut_short(integrated: Integrated) -> str:
 
 
 @np.errstate(all="ignore")
-def _field_errors(marginal: Marginal, drawn: Sample, rng: np.random.Generator) -> Array:
+def _field_errors(marginal: Marginal, drawn: MixtureDraws, rng: np.random.Generator) -> Array:
     """For each weight, (d,): the shift of its median or a 90% end, in widths, that the field's shape may cause."""
     errors = np.zeros(drawn.points.shape[1])
     if marginal.corrected:

@@ -19,6 +19,12 @@ def normal_nodes(d: int, count: int = 4096) -> Array:
     return _sobol_nodes(d, count) if d <= DENSE_LIMIT else latin_nodes(d, count, np.random.default_rng(0))
 
 
+def latin_normals(count: int, d: int, rng: np.random.Generator) -> Array:
+    """Exact standard normals (count, d), with one in each of `count` strata of every column."""
+    strata = rng.permuted(np.tile(np.arange(count, dtype=float), (d, 1)), axis=1).T
+    return ndtri((strata + rng.random((count, d))) / count)
+
+
 def latin_nodes(d: int, count: int, rng: np.random.Generator) -> Array:
     """A Latin hypercube (count, d): each column holds the same even quantiles of a normal, in an order of its own."""
     sizes = ndtri(0.5 + (np.arange(count // 2) + 0.5) / count)

@@ -4,7 +4,6 @@ It finds the latent structure and searches for other modes by itself, and shares
 """
 
 import numpy as np
-from scipy.special import ndtri
 
 from bayesapprox.comparison.references.base import Rung
 from bayesapprox.comparison.references.chains import Sampled
@@ -21,15 +20,14 @@ from bayesapprox.inference.latent.kernel import LatentKernel
 from bayesapprox.inference.latent.restarts import is_elsewhere
 from bayesapprox.inference.latent.split import find_split, looks_hierarchical
 from bayesapprox.inference.mcmc.sampler import Judged
-from bayesapprox.numerics.arrays import Array
-from bayesapprox.numerics.draws import log_sum_exp, normalise
+from bayesapprox.numerics.draws import effective_size, latin_normals, log_sum_exp, normalise
 
 #: The values of θ that a replicate takes at once: at first, and at most.
 _FIRST_NODES, _MOST_NODES = 64, 256
 #: The points of the field at each θ, which cost far less than θ does; and the fewest, where they would fill the memory.
 _POINTS_EACH, _FEWEST_POINTS, _FIRST_NUMBERS = 16, 2, 2**23
 #: The values of θ are balanced, and each counts as this many independent draws.
-_BALANCED = 6
+_BALANCED = 4
 #: The points of each method's fit that are followed, to see whether they lie at another mode.
 _POINTS_OF_A_FIT = 3
 
@@ -81,7 +79,7 @@ def _probed(density: Density, rng: np.random.Generator) -> Frames:
     if split.others:
         density.findings.points += [density.to_declared(each.modes.points) for each in (split.peak, *split.others)]
         raise NotConverged("The latent field has several modes.")
-    integrated = integrate(split.peak, rng, as_proposal=True)
+    integrated = integrate(split.peak, rng)
     if integrated.shallowest and integrated.shallowest.depth < policy.LATENT_TAIL:
         raise NotConverged("A hyperparameter's tail could not be followed far enough.")
     if integrated.second_peak < -np.log(policy.HEAVY_SHARE) or _fits_found_more(integrated):
@@ -147,7 +145,7 @@ class _Weighted(Rung):
         each = points.shape[2]
         proposed = frames.surrogate.balanced(policy.REPLICATES, nodes, rng)
         for own_points, own_weights, theta, log_proposal in zip(points, log_weights, *proposed, strict=True):
-            normals = _latin_normals(each * nodes, len(structure.field), rng).reshape(each, nodes, -1)
+            normals = latin_normals(each * nodes, len(structure.field), rng).reshape(each, nodes, -1)
             for part, frame in frames.at(theta, log_proposal):
                 free, found = frame.weighted(structure, normals[:, part])
                 free[found == -np.inf] = density.init
@@ -160,13 +158,12 @@ class _Weighted(Rung):
     def _test(self) -> None:
         """Measure the effective sample size, and whether the weights are even enough to be trusted."""
         log_weights = self._log_weights
-        weights = np.nan_to_num(normalise(log_weights.ravel())[0])
-        by_node = np.nan_to_num(normalise(log_sum_exp(log_weights).ravel())[0])
-        of_points = 1 / max(weights @ weights, 1e-300) if weights.any() else 0.0
-        self.ess = float(min(of_points, _BALANCED / max(by_node @ by_node, 1e-300)))
+        of_points = effective_size(normalise(log_weights.ravel())[0])
+        of_nodes = effective_size(normalise(log_sum_exp(log_weights).ravel())[0])
+        self.ess = min(of_points, _BALANCED * of_nodes)
         # A weight that grows as the root of the sample's size still falls in step with the error (Ionides 2008).
         bound = policy.BOUNDED_WEIGHT * np.sqrt(log_weights.shape[1] / _FIRST_NODES)
-        is_even = of_points >= policy.LEAST_LATENT_EFFICIENCY * len(weights) and are_reliable(log_weights, bound)
+        is_even = of_points >= policy.LEAST_LATENT_EFFICIENCY * log_weights.size and are_reliable(log_weights, bound)
         fault = f"The reference's importance weights are too uneven (effective sample size {self.ess:.0f})."
         self.own_doubts = [] if is_even else [Doubt(Cause.SAMPLER, fault)]
 
@@ -180,9 +177,3 @@ class _Weighted(Rung):
         ]
         labels = {"method": "reference", "exact": True, "diagnostics": {"ess": self.ess}}
         self.fit = Draws(density, points.reshape(1, -1, d), normalise(log_weights.ravel())[0], **labels)
-
-
-def _latin_normals(count: int, d: int, rng: np.random.Generator) -> Array:
-    """Exact standard normals (count, d), with one in each of `count` strata of every column."""
-    strata = rng.permuted(np.tile(np.arange(count, dtype=float), (d, 1)), axis=1).T
-    return ndtri((strata + rng.random((count, d))) / count)

@@ -8,12 +8,12 @@ from scipy.special import ndtr
 
 from bayesapprox.core.errors import NotConverged
 from bayesapprox.inference.latent import corrections
-from bayesapprox.inference.latent.marginal import VALLEY, Marginal, climb
+from bayesapprox.inference.latent.marginal import NO_PEAK, VALLEY, Marginal, climb
 from bayesapprox.inference.latent.surrogate import KNOTS, Copula, Surrogate, cells
 from bayesapprox.numerics import draws
 from bayesapprox.numerics.arrays import Array, blocks
 
-LEVELS = np.array([0.05, 0.5, 0.95])
+LEVELS = draws.central_levels(0.9)
 #: A scan along a hyperparameter ends this many nats down, or after this many steps.
 _DEPTH, _MOST_STEPS = 8.0, 16
 #: A scan has gone far after this many spans. One that fails sooner shows in the share of the mass that is lost.
@@ -23,7 +23,6 @@ _HIGHER, _MOST_CLIMBS = 1.5, 4
 #: Nodes are added until a round of them moves no interval by more than this share of its width, or for this many
 #: rounds. If the last still moved one by a larger share, there is no answer.
 _SETTLED, _MOST_ROUNDS, _UNSETTLED = 0.015, 8, 0.3
-_SETTLED_AS_PROPOSAL = 0.08
 #: The gradients in a Hessian, from which a round has fewer nodes.
 _COSTLY = 50
 #: The sd, in nats, within which a surrogate has foreseen the values at new nodes.
@@ -66,11 +65,8 @@ class Integrated:
 
 
 @np.errstate(all="ignore")
-def integrate(marginal: Marginal, rng: np.random.Generator, as_proposal: bool = False) -> Integrated:
-    """Scan along each hyperparameter, then add nodes where the surrogate puts mass, until it no longer changes.
-
-    A surrogate that serves only `as_proposal` may be rougher.
-    """
+def integrate(marginal: Marginal, rng: np.random.Generator) -> Integrated:
+    """Scan along each hyperparameter, then add nodes where the surrogate puts mass, until it no longer changes."""
     meter, second_peak = marginal.structure.density.meter, np.inf
     for climbs_left in reversed(range(_MOST_CLIMBS)):
         nodes, values, profiles, tails = _scans(marginal)
@@ -78,7 +74,7 @@ def integrate(marginal: Marginal, rng: np.random.Generator, as_proposal: bool = 
         if np.nanmax(values) < marginal.height + _HIGHER:
             break
         if not climbs_left:
-            raise NotConverged("The posterior of the hyperparameters has no peak that could be found.")
+            raise NotConverged(NO_PEAK)
         marginal = climb(marginal.moved_to(nodes[np.nanargmax(values)]))
 
     m, sds = len(marginal.theta), np.linalg.norm(marginal.root, axis=1)
@@ -99,8 +95,7 @@ def integrate(marginal: Marginal, rng: np.random.Generator, as_proposal: bool = 
         before, intervals = intervals, surrogate.quantiles(LEVELS)
         error = float((np.abs(intervals - before) / (intervals[2] - intervals[0])).max())
         # One round may change little by chance. So must the next, unless the surrogate had foreseen this one's values.
-        is_settled = error < _SETTLED and (last_error < 1.5 * _SETTLED or surprise < _FORESEEN)
-        if is_settled or (as_proposal and error < _SETTLED_AS_PROPOSAL):
+        if error < _SETTLED and (last_error < 1.5 * _SETTLED or surprise < _FORESEEN):
             break
         last_error = error
     if not error < _UNSETTLED:
@@ -171,7 +166,7 @@ def _margin(profile: dict[float, float], sd: float) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class MixtureDraws:
     """Equally weighted `points` (count, d) without constraints, from a mixture of `components`.
 
     At the share `lost` of those, the field's mode was not found. `dependence` (n,) is that of `Integral`, averaged.
@@ -184,7 +179,7 @@ class Sample:
 
 
 @np.errstate(all="ignore")
-def sample(integrated: Integrated, rng: np.random.Generator) -> Sample:
+def sample(integrated: Integrated, rng: np.random.Generator) -> MixtureDraws:
     """A Latin hypercube in every hyperparameter and whitened coordinate, whose intervals have little noise.
 
     Each component's draws of the field come from one θ, and are moved to their own by a regression of the field's mean.
@@ -221,7 +216,7 @@ def sample(integrated: Integrated, rng: np.random.Generator) -> Sample:
         layer[:, hyper] = own
     kept = (points if found.all() else points[:, found]).reshape(-1, d)
     rng.shuffle(kept)
-    return Sample(kept, k, float(1 - found.mean()), dependence)
+    return MixtureDraws(kept, k, float(1 - found.mean()), dependence)
 
 
 def _assigned(peak: Marginal, surrogate: Surrogate, each: int, k: int, rng: np.random.Generator) -> tuple[Array, Array]:

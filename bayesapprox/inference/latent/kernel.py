@@ -23,8 +23,6 @@ _WARM_UP, _ACCEPTED = 30, 0.8
 _QUARTER, _MOST_LEAPS = np.pi / 2, 16
 #: Below this many numbers in a frame, most of a sweep's time is overhead, and more chains come cheaply.
 _SMALL_SWEEP = 40_000
-#: Chance alone can keep a chain in one place for this many sweeps.
-_BRIEF_STAY = 40
 #: Frames are made for up to this many sweeps at once.
 _SWEEPS_AHEAD = 16
 
@@ -135,6 +133,6 @@ class LatentKernel(Kernel):
 
     def doubts(self) -> list[Doubt]:
         # A chain that stays put for long heaps draws on one place, which R-hat can miss.
-        if self._longest_stay <= max(_BRIEF_STAY, policy.MOST_DRAWS_IN_A_STAY * self._sweeps * self._count):
+        if self._longest_stay <= max(policy.BRIEF_STAY, policy.MOST_DRAWS_IN_A_STAY * self._sweeps * self._count):
             return []
         return [Doubt(Cause.UNMIXED, "A chain of the reference was stuck, where the field is far from Gaussian.")]

@@ -17,6 +17,7 @@ from bayesapprox.numerics.arrays import Array, blocks
 _GAUSSIAN = 2e-3
 #: The nats by which a dip of log P̃ must be deep to divide two peaks.
 VALLEY = 1.0
+NO_PEAK = "The posterior of the hyperparameters has no peak that could be found."
 #: The climb ends at this Newton decrement. The peak only centres the integral, so it need not be exact.
 _PEAK = 0.3
 _MOST_ITERATIONS, _MOST_TRIALS = 40, 8
@@ -134,7 +135,7 @@ def climb(here: Marginal) -> Marginal:
         if stalls > (0 if is_measured else 2):
             return here
         here = higher or here
-    raise NotConverged("The posterior of the hyperparameters has no peak that could be found.")
+    raise NotConverged(NO_PEAK)
 
 
 def _revised(here: Marginal) -> Marginal:

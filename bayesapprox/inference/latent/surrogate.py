@@ -21,7 +21,7 @@ _TABLE = np.linspace(-40, 40, 1601)
 #: The points come from Student-t scores, so that they reach any mass which the copula has missed.
 _DF, _PROPOSAL_DF, _FURTHEST = 6, 4, 39
 #: Nodes and proposals follow these powers of the density. They so reach further into its tails, where intervals end.
-_NODE_POWER, _PROPOSAL_POWER = 0.6, 0.8
+_NODE_POWER, _PROPOSAL_POWER = 0.6, 0.7
 #: A proposal keeps about one of those in this many, and at least this share of them anywhere.
 _THINNING, _LEAST_CHANCE = 2, 0.2
 #: A balanced set is chosen from this many times as many points, to match their quantiles at these levels.
@@ -199,9 +199,7 @@ class Surrogate:
 
 def _even_points(count: int, m: int, rng: np.random.Generator) -> tuple[Array, Array]:
     """Sobol points (count, m) whose coordinates are independent Student's t, with their log densities."""
-    from scipy.stats import qmc
-
-    scores = ndtri(qmc.Sobol(m, rng=rng).random(count) + 2.0**-31)
+    scores = ndtri(draws.sobol_levels(m, count, rng))
     v = np.interp(scores, *_student_quantiles()).clip(-_FURTHEST, _FURTHEST)
     return v, _log_student(v[..., None], _DF).sum(1)
 
