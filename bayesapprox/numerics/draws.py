@@ -104,10 +104,11 @@ def quantiles(values: Array, weights: Array, levels: Array) -> Array:
     """Quantiles (levels, m) of each column of `values` (k, m), whose rows have `weights` (k,)."""
     found = np.empty((len(levels), values.shape[1]))
     even = np.cumsum(weights) - weights / 2 if (weights == weights[0]).all() else None
-    for column, series in enumerate(values.T):
+    for column, series in enumerate(map(np.ascontiguousarray, values.T)):
         if even is not None:  # sorting is several times as fast as finding the order
             found[:, column] = np.interp(levels, even, np.sort(series))
         else:
             order = np.argsort(series)
-            found[:, column] = np.interp(levels, np.cumsum(weights[order]) - weights[order] / 2, series[order])
+            ordered = weights.take(order)
+            found[:, column] = np.interp(levels, np.cumsum(ordered) - ordered / 2, series.take(order))
     return found

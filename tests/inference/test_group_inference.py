@@ -195,10 +195,11 @@ def test_marginal_laplace_follows_the_skew_of_a_coefficient():
     assert fit.quantiles(np.array(levels))[:, 0] == approx(expected, abs=0.02)  # a Gaussian misses by 0.12
 
 
-def test_the_reference_refines_and_agrees_with_marginal_laplace_where_that_is_exact():
+@pytest.mark.parametrize("seed", range(4))
+def test_the_reference_refines_and_agrees_with_marginal_laplace_where_that_is_exact(seed):
     X, F, rng = crossed(rows=60)
     posterior = ba.Posterior(*family("least-squares", ba.Grouped(ba.Group("g", "x")), X, F, rng), ba.Ridge(0.1), beta=2)
-    reference, fit = best_reference(posterior, None, np.random.default_rng(2)), ba.MarginalLaplace().fit(posterior)
+    reference, fit = best_reference(posterior, None, np.random.default_rng(seed)), ba.MarginalLaplace().fit(posterior)
     assert np.abs((fit.mean - reference.fit.mean) / fit.sd()).max() < 0.15
     assert fit.sd() == approx(reference.fit.sd(), rel=0.12)
     before = reference.fit.diagnostics["ess"]

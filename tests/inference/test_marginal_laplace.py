@@ -315,4 +315,4 @@ def test_sums_and_ratios_of_weights_are_as_right_as_the_weights(noise):
         "ratio": lambda v: v["sd(intercept|g)"] / v["noise"],
     }
     result = ba.compare(posterior, ["marginal-laplace"], 1, quantities=quantities)
-    assert result.table.verdict[0] != "off" and result.table.error[0] < 0.06
+    assert result.table.verdict[0] == "ok"

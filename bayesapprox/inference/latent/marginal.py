@@ -47,13 +47,11 @@ class Marginal:
     @np.errstate(all="ignore")
     def about(cls, structure: Structure, modes: Conditional, spans: Array, seed: int, corrected: bool) -> "Marginal":
         """From the field's mode at one θ."""
-        t = 3 * np.random.default_rng(seed).standard_normal((4, 1, len(structure.field)))
-        gradients = corrections.evaluated(structure, modes, t)[1][..., structure.field]
-        is_gaussian = bool(np.abs(modes.curvature.pullback(gradients) + t).max() < _GAUSSIAN)
+        gaussian = is_gaussian(structure, modes, np.random.default_rng(seed))
         root = np.diag(np.minimum(structure.scales[structure.hyper], 0.1 * spans))
         follows = np.zeros((len(spans), len(structure.field)))
         structure = structure.rescaled(modes.diagonal[0])
-        first = cls(structure, corrected, seed, spans, modes, corrections.gaussian(modes), is_gaussian, root, follows)
+        first = cls(structure, corrected, seed, spans, modes, corrections.gaussian(modes), gaussian, root, follows)
         return replace(first, integral=first._integrated(modes, seed, smooth=True))
 
     @property
@@ -114,6 +112,14 @@ class Marginal:
         if self.corrected:
             return corrections.corrected(self.structure, modes, seed, self.integral, smooth)
         return corrections.laplace(self.structure, modes, seed)
+
+
+@np.errstate(all="ignore")
+def is_gaussian(structure: Structure, modes: Conditional, rng: np.random.Generator) -> bool:
+    """Whether the field is exactly Gaussian at the θ of `modes`."""
+    t = 3 * rng.standard_normal((4, 1, len(structure.field)))
+    gradients = corrections.evaluated(structure, modes, t)[1][..., structure.field]
+    return bool(np.abs(modes.curvature.pullback(gradients) + t).max() < _GAUSSIAN)
 
 
 @np.errstate(all="ignore")

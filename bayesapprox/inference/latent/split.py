@@ -18,7 +18,7 @@ from bayesapprox.inference.latent import corrections
 from bayesapprox.inference.latent.conditional import Conditional, first_mode
 from bayesapprox.inference.latent.differenced import Differenced
 from bayesapprox.inference.latent.grouped import Analytic
-from bayesapprox.inference.latent.marginal import Marginal, climb
+from bayesapprox.inference.latent.marginal import Marginal, climb, is_gaussian
 from bayesapprox.inference.latent.restarts import other_peaks
 from bayesapprox.inference.latent.structure import Structure
 from bayesapprox.numerics.arrays import Array, first_few
@@ -80,7 +80,11 @@ def looks_hierarchical(density: Density) -> bool:
         # All the weights share terms. A single scale with a Gaussian field is then only a regression's noise.
         if not scales or sizes.max() <= _FEW_ELEMENTS:
             return False
-        return scales > 1 or not find_split(density, rng, None, corrected=False).peak.is_gaussian
+        if scales > 1:
+            return True
+        hyper = np.flatnonzero(_constraints(density)[0] & whole.shared)
+        structure, modes = first_mode(whole.split(hyper), whole.start)
+        return bool(modes.found[0]) and not is_gaussian(structure, modes, rng)
     except OutOfEvaluations:
         raise
     except (NotApplicable, NotConverged):

@@ -21,7 +21,7 @@ _TABLE = np.linspace(-40, 40, 1601)
 #: The points come from Student-t scores, so that they reach any mass which the copula has missed.
 _DF, _PROPOSAL_DF, _FURTHEST = 6, 4, 39
 #: Nodes and proposals follow these powers of the density. They so reach further into its tails, where intervals end.
-_NODE_POWER, _PROPOSAL_POWER = 0.6, 0.7
+_NODE_POWER, _PROPOSAL_POWER = 0.45, 0.7
 #: A proposal keeps about one of those in this many, and at least this share of them anywhere.
 _THINNING, _LEAST_CHANCE = 2, 0.2
 #: A balanced set is chosen from this many times as many points, to match their quantiles at these levels.
@@ -29,12 +29,12 @@ _POOL, _BALANCED_LEVELS = 16, np.array([0.025, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 
 #: A stratified point is chosen from a cell of this many. Beyond so many cells, stratifying costs more than it gains.
 _IN_A_CELL, _MOST_CELLS = 16, 1024
 #: The Gaussian process takes the likeliest of these length scales, in normal scores, and of these amplitudes, in nats.
-_LENGTHS, _AMPLITUDES = (2.0, 4.0, 9.0), (0.3, 3.0, 30.0)
+_LENGTHS, _AMPLITUDES = (2.5, 5.0, 10.0), (0.3, 3.0, 30.0)
 #: In nats: the error of a value in the bulk and of one that is unknown, and the depth below the bulk beyond which
 #: values are all alike.
-_NOISE, _UNKNOWN, _NEGLIGIBLE = 0.01, 2.0, 15.0
+_NOISE, _UNKNOWN, _NEGLIGIBLE = 0.01, 2.0, 10.0
 #: The nats by which the remainder may rise above the nodes near it.
-_ABOVE = 1.5
+_ABOVE = 2.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,11 +67,7 @@ class Copula:
 
     def at(self, v: Array) -> tuple[Array, Array]:
         """θ (k, m), and log |dθ/dv| (k,)."""
-        u = self.root @ v.T
-        theta, log_slopes = (
-            np.column_stack([np.interp(own, _TABLE, table) for own, table in zip(u, tables, strict=True)])
-            for tables in (self.places, self.log_slopes)
-        )
+        theta, log_slopes = _looked_up(v @ self.root.T, self.places, self.log_slopes)
         return theta, log_slopes.sum(1) + np.log(np.diag(self.root)).sum()
 
 
@@ -199,8 +195,7 @@ class Surrogate:
 
 def _even_points(count: int, m: int, rng: np.random.Generator) -> tuple[Array, Array]:
     """Sobol points (count, m) whose coordinates are independent Student's t, with their log densities."""
-    scores = ndtri(draws.sobol_levels(m, count, rng))
-    v = np.interp(scores, *_student_quantiles()).clip(-_FURTHEST, _FURTHEST)
+    (v,) = _looked_up(ndtri(draws.sobol_levels(m, count, rng)), np.tile(_student_quantiles(), (m, 1)))
     return v, _log_student(v[..., None], _DF).sum(1)
 
 
@@ -222,10 +217,18 @@ def _log_student(v: Array, df: float) -> Array:
 
 
 @cache
-def _student_quantiles() -> tuple[Array, Array]:
-    """Normal scores, and Student's quantiles at them. Interpolation is ten times as fast as `stdtrit`."""
-    scores = np.linspace(-6.5, 6.5, 4001)
-    return scores, stdtrit(_DF, ndtr(scores))
+def _student_quantiles() -> Array:
+    """At the normal scores of `_TABLE`. Interpolating them is ten times as fast as `stdtrit`."""
+    return stdtrit(_DF, ndtr(_TABLE.clip(-7, 7))).clip(-_FURTHEST, _FURTHEST)
+
+
+def _looked_up(u: Array, *tables: Array) -> list[Array]:
+    """Each column of u (k, m) in its row of each table (m, table), by linear interpolation on the even `_TABLE`."""
+    position = (u.clip(_TABLE[0], _TABLE[-1]) - _TABLE[0]) / (_TABLE[1] - _TABLE[0])
+    cell = position.astype(int).clip(0, len(_TABLE) - 2)
+    share = position - cell
+    cell += len(_TABLE) * np.arange(u.shape[1])
+    return [table.take(cell) * (1 - share) + table.take(cell + 1) * share for table in tables]
 
 
 def cells(v: Array, count: int) -> Array:
