@@ -11,7 +11,7 @@ from bayesapprox.inference.latent import corrections
 from bayesapprox.inference.latent.conditional import ROUGHLY, ascend, conditional_modes
 from bayesapprox.inference.latent.marginal import VALLEY, Marginal, climb
 from bayesapprox.numerics.arrays import Array
-from bayesapprox.numerics.records import rows_of
+from bayesapprox.numerics.records import joined, rows_of
 
 #: How far the coefficients start from their mode, in sds and in opposite directions.
 _DISTANCES = np.array([10, 30, 100, 300, 1000])
@@ -117,9 +117,10 @@ def _is_same(one: Marginal, other: Marginal) -> bool:
 def _is_on_its_slope(other: Marginal, peak: Marginal) -> bool:
     """Whether the peak's own field leads to the other's without a valley. A climb can stall so on a curved ridge."""
     way = peak.theta + _ALONG[:, None] * (other.theta - peak.theta)
-    heights = np.concatenate([modes.log_marginal for _, modes in peak.modes_at(way, roughly=True)])
-    has_no_valley = (heights <= np.minimum.accumulate(heights) + VALLEY).all()
-    return bool(has_no_valley) and _is_same(other, peak.moved_to(other.theta))
+    along = joined([modes for _, modes in peak.modes_at(way, roughly=True)])
+    has_no_valley = (along.log_marginal <= np.minimum.accumulate(along.log_marginal) + VALLEY).all()
+    gaps = (along.points[-1] - other.modes.points)[:, peak.structure.field] / other.modes.curvature.sd()
+    return bool(has_no_valley and np.abs(gaps).max() < _SAME)
 
 
 def _starts(peak: Marginal, rng: np.random.Generator) -> Array:
