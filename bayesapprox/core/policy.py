@@ -96,6 +96,8 @@ LEAST_BFMI, ENOUGH_ENERGIES = 0.3, 400
 
 #: A hyperparameter's tails must be followed this many nats down, or a general search takes over.
 LATENT_TAIL = 6.0
+#: A proposal covers a second peak of the hyperparameters if it falls short of its height by no more nats than this.
+COVERED_PEAK = 1.5
 #: The least effective sample size for each weighted point of a latent field, below which chains cost less.
 LEAST_LATENT_EFFICIENCY = 0.15
 #: The share of sweeps in which chains must move their hyperparameters.

@@ -314,5 +314,5 @@ def test_sums_and_ratios_of_weights_are_as_right_as_the_weights(noise):
         "level": lambda v: v["one"] + v["intercept|g"][:, 0],
         "ratio": lambda v: v["sd(intercept|g)"] / v["noise"],
     }
-    result = ba.compare(posterior, ["marginal-laplace"], 1, quantities=quantities)
+    result = ba.compare(posterior, ["marginal-laplace"], 1, quantities=quantities, max_evaluations=500_000)
     assert result.table.verdict[0] == "ok"

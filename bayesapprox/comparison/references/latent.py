@@ -20,6 +20,7 @@ from bayesapprox.inference.latent.kernel import LatentKernel
 from bayesapprox.inference.latent.restarts import is_elsewhere
 from bayesapprox.inference.latent.split import find_split, looks_hierarchical
 from bayesapprox.inference.mcmc.sampler import Judged
+from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.draws import effective_size, latin_normals, log_sum_exp, normalise
 
 #: The values of θ that a replicate takes at once: at first, and at most.
@@ -76,13 +77,17 @@ def _probed(density: Density, rng: np.random.Generator) -> Frames:
         split = find_split(density, rng, None, corrected=True, thorough=True)
     except NotApplicable as refusal:
         raise NotConverged(str(refusal)) from refusal
-    if split.others:
-        density.findings.points += [density.to_declared(each.modes.points) for each in (split.peak, *split.others)]
-        raise NotConverged("The latent field has several modes.")
+    others = [each.modes.points for each in split.others]
+    if others:
+        density.findings.points += [density.to_declared(points) for points in (split.peak.modes.points, *others)]
+        if is_elsewhere(split.peak, np.vstack(others)):
+            raise NotConverged("The latent field has several modes.")
     integrated = integrate(split.peak, rng)
     if integrated.shallowest and integrated.shallowest.depth < policy.LATENT_TAIL:
         raise NotConverged("A hyperparameter's tail could not be followed far enough.")
-    if integrated.second_peak < -np.log(policy.HEAVY_SHARE) or _fits_found_more(integrated):
+    # A second peak of θ on a curved ridge does no harm if the surrogate has followed the ridge to it.
+    has_other_peak = bool(others) and _is_missed(integrated, np.vstack(others), policy.COVERED_PEAK)
+    if has_other_peak or integrated.second_peak < -np.log(policy.HEAVY_SHARE) or _fits_found_more(integrated):
         raise NotConverged("The posterior has several modes.")
     return Frames(integrated, rng)
 
@@ -95,14 +100,17 @@ def _fits_found_more(integrated: Integrated) -> bool:
     found = [points[:_POINTS_OF_A_FIT] for points in density.findings.points]
     points = density.from_declared(np.vstack(found)) if found else peak.modes.points
     points = points[np.isfinite(points).all(1)]
-    if not len(points):
-        return False
+    return len(points) > 0 and (_is_missed(integrated, points, policy.LATENT_TAIL) or is_elsewhere(peak, points))
+
+
+@np.errstate(all="ignore")
+def _is_missed(integrated: Integrated, points: Array, margin: float) -> bool:
+    """Whether the θ of any of these points (k, d) is probable, and `margin` nats more so than the surrogate says."""
+    peak = integrated.marginal
     theta = points[:, peak.structure.hyper]
-    heights = np.concatenate([modes.log_marginal for _, modes in peak.modes_at(theta, roughly=True)])
-    rises = heights - peak.modes.log_marginal[0]
+    rises = peak(theta) - peak.height
     expected = integrated.surrogate.log_density(theta) - peak.height
-    is_missed = (rises > np.log(policy.HEAVY_SHARE)) & (rises > expected + policy.LATENT_TAIL)
-    return bool(is_missed.any()) or is_elsewhere(peak, points)
+    return bool(((rises > np.log(policy.HEAVY_SHARE)) & (rises > expected + margin)).any())
 
 
 class _Weighted(Rung):
