@@ -296,7 +296,7 @@ def test_it_is_saved_loaded_and_reported_with_its_labels_as_text(tmp_path):
     assert str(loaded) == str(result) and len(str(result).splitlines()) < 24
     loaded.report(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert "<script" not in page and "&lt;script&gt;$^$" in page and page.count("<img") == 1 and "β" not in page
+    assert "<script" not in page and "&lt;script&gt;$^$" in page and page.count("<img") == 2 and "β" not in page
 
 
 @pytest.mark.parametrize(
