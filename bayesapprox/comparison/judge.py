@@ -10,7 +10,7 @@ from bayesapprox.comparison.advice import advise
 from bayesapprox.comparison.ladder import best_reference
 from bayesapprox.comparison.metrics.base import Distance
 from bayesapprox.comparison.outside import Outside, belongs
-from bayesapprox.comparison.references.base import Reference
+from bayesapprox.comparison.references.base import Exact, Reference
 from bayesapprox.comparison.references.given import Given
 from bayesapprox.comparison.rounds import Cell, Plan, Round
 from bayesapprox.comparison.verdicts import give_verdicts
@@ -26,6 +26,7 @@ from bayesapprox.fits.approximation import Approximation
 from bayesapprox.fits.predictive import Predictive
 from bayesapprox.inference.mcmc.sampler import Judged
 from bayesapprox.inference.optimise.mode import SharedClimbs, sharing_climbs
+from bayesapprox.methods.closed_form import ClosedForm
 from bayesapprox.models.inputs import Rows
 
 _JUDGED_ROWS = 64  # of the inputs, at which the predictions must mix
@@ -100,7 +101,8 @@ def _fit(cell: Cell, plan: Plan, density: Density) -> None:
                 f"fit must return an Approximation, such as Approximation.from_point gives, not {type(fit).__name__}."
             )
         cell.fit, cell.notes = fit.labelled(cell.method), list(fit.warnings)
-        if not density.concave and fit.has_weights:
+        # These points guide the search for modes, which neither a log-concave nor a conjugate posterior needs.
+        if fit.has_weights and not (density.concave or isinstance(plan.methods[cell.method], ClosedForm)):
             density.findings.points.append(fit.sample(32))
         if plan.test:
             rows, y = plan.test
@@ -116,13 +118,17 @@ def _fit(cell: Cell, plan: Plan, density: Density) -> None:
 def _settle(done: Round, cells: list[Cell], plan: Plan, density: Density) -> None:
     rng = np.random.default_rng(plan.stream(density, "reference"))
     start = time.perf_counter()
+    closed_forms = [cell.fit for cell in cells if cell.fit and isinstance(plan.methods[cell.method], ClosedForm)]
     reference: Reference
     if plan.reference and belongs(plan.reference, density.beta, density.tempering):
         reference = Given(plan.reference, density, rng)
+    elif closed_forms:
+        reference = Exact(closed_forms[0])
     else:
         for_quantiles = plan.metric.place == "quantity"
         reference = best_reference(density, plan.max_evaluations, rng, _judged(plan, density), for_quantiles)
-    undefined = nearest_undefined(density, density.findings.undefined, *reference.fit.nodes)
+    places = density.findings.undefined
+    undefined = nearest_undefined(density, places, *reference.fit.nodes) if places else None
     if undefined and undefined.cuts_mass and not reference.has(Cause.UNDEFINED):
         density.findings.doubts.append(Doubt(Cause.UNDEFINED, undefined.message))
     aside = undefined.message if undefined and not undefined.cuts_mass else None

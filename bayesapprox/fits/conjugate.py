@@ -91,8 +91,8 @@ class GaussianGivenNoise(Transformed):
     def from_normals(self, z: Array) -> Array:
         noise = self.marginal.noise_at(z[:, 0])
         mean, variance = self.marginal.conditional(noise)
-        v = mean + np.sqrt(variance) * (z[:, 1:] @ self._rotation)
-        return np.c_[self.centre + v @ self.root.T, noise]
+        v = mean.T + np.sqrt(variance.T) * (self._rotation.T @ z.T[1:])
+        return np.vstack([self.centre[:, None] + self.root @ v, noise]).T
 
     def _linear(self, A: Array, log_noise: Array) -> tuple[Array, Array]:
         """The mean and the variance of A · (w − centre), for A (m, d), at each log s (k,): each (k, m)."""

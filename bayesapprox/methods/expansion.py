@@ -45,9 +45,13 @@ def smooth_mode(density: Density, rng: np.random.Generator, most: float = np.inf
     return mode, because(Cause.OPTIMUM, mode.warnings) + because(Cause.INACCURATE, rough)
 
 
-def taylor_terms(density: Density, mode: Mode, z: Array, step: float) -> tuple[Array, Array]:
-    """T₃ and T₄ (k,): the Taylor coefficients in t of −log density at mode + t · root · z, by central differences."""
-    move = mode.curvature.draw(step * z)
-    a, b, c, d = (mode.height - density.values(mode.w + t * move) for t in (-2, -1, 1, 2))
+def taylor_terms(density: Density, mode: Mode, z: Array, step: float | Array) -> tuple[Array, Array]:
+    """T₃ and T₄ (k,): the Taylor coefficients in t of −log density at mode + t · root · z, by central differences.
+
+    The `step` is one number, or one for each z (k,).
+    """
+    move = mode.curvature.draw(np.reshape(step, (-1, 1)) * z)
+    points = mode.w + np.multiply.outer([-2, -1, 1, 2], move)
+    a, b, c, d = mode.height - density.values(np.concatenate(points)).reshape(4, -1)
     with np.errstate(invalid="ignore"):
         return (d - a - 2 * (c - b)) / (12 * step**3), (a + d - 4 * (b + c)) / (24 * step**4)

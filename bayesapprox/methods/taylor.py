@@ -73,7 +73,9 @@ class Taylor:
                 "derivatives. Compute it in float64, and leave out any large constant."
             )
         steps = _STEPS[least < _STEPS] if least < _STEPS[1] else least * np.array([1.3, 1])
-        omegas = np.array([self.correction(*expansion.taylor_terms(density, mode, z, step)) for step in steps])
+        terms = expansion.taylor_terms(density, mode, np.tile(z, (len(steps), 1)), np.repeat(steps, len(z)))
+        third, fourth = np.reshape(terms, (2, len(steps), len(z)))
+        omegas = self.correction(third.T, fourth.T).T
         changes = np.nan_to_num(np.abs(np.diff(omegas, axis=0)).mean(1), nan=np.inf)
         if changes.min() > 0.05 and not density.smooth:
             raise NotApplicable(

@@ -50,9 +50,11 @@ class NoiseMarginal:
 
     def conditional(self, noise: Array) -> tuple[Array, Array]:
         """The mean and the variance of v at each noise (k,): each (k, d)."""
-        precision = noise[:, None] ** -2.0
-        variance = 1 / (self.data_root**2 * precision + self.prior_precision)
-        return (self.data_root * self.projected * precision - self.prior_slope) * variance, variance
+        # NumPy is several times as fast with the long axis last.
+        precision = 1 / np.square(noise)
+        variance = 1 / (np.outer(self.data_root**2, precision) + self.prior_precision[:, None])
+        mean = (np.outer(self.data_root * self.projected, precision) - self.prior_slope[:, None]) * variance
+        return mean.T, variance.T
 
     def log_density(self, log_noise: Array) -> Array:
         """Of log s (k,), with v integrated out."""

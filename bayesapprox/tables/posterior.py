@@ -116,12 +116,12 @@ class TablePosterior(Posterior):
     def in_table_units(self, W: Array) -> Array:
         """Weights (k, d) for the unscaled inputs and target. The map is affine, and leaves those of groups alone."""
         model = self.model
-        found = W.astype(float)
+        found = W.astype(float, order="F")  # Each variable is then contiguous.
         if not (self.standardised and isinstance(model, OutputModel)):
             return found
         A, b = self.encoding.raw_weights()
         for start in len(b) * np.arange(self._outputs):
-            found[:, start : start + len(b)] = W[:, start : start + len(b)] @ A.T + b
+            found.T[start : start + len(b)] = A @ W.T[start : start + len(b)] + b[:, None]
         if model.own:
             shift = W[:, : len(b)] @ self.encoding.design.from_unscaled()[1]
             found[:, -model.own :] = model.own_in_units(W[:, -model.own :], shift[:, None], self.encoding.target.scale)
