@@ -11,6 +11,8 @@ DRAWS = 2**15
 _OFFERED = 2**13
 # The most numbers in a sample from a fit.
 _NUMBERS = 2**23
+# The mass below which a value of y is left out of a total variation.
+_NEGLIGIBLE = 1e-8
 # Cells of probability, finer towards the tails.
 _EDGES = (1 - np.cos(np.linspace(0, np.pi, 1501))) / 2
 _WIDTHS, _MIDDLES = np.diff(_EDGES), (_EDGES[1:] + _EDGES[:-1]) / 2
@@ -125,7 +127,11 @@ class Problem:
 
     @cached_property
     def _predictives(self):
-        return [self.predictive(x) for x in self.X_test]
+        """Where the exact predictive has next to no mass, no fit can fall short of it by more than that."""
+        found = [self.predictive(x) for x in self.X_test]
+        if self.metric == "log-ratio":
+            return found
+        return [[part[exact * widths > _NEGLIGIBLE] for part in (y, widths, exact)] for y, widths, exact in found]
 
     @cached_property
     def _intervals(self):
