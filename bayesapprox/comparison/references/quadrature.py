@@ -29,6 +29,8 @@ _REACH = 50.0  # in lattice units: ten million sds
 _QUANTILE_ERROR, _SPARE = 0.02, 8000
 #: The evaluations that a lattice may take where some mass lies far from every mode.
 _BESIDE_SLICES = 150_000
+#: In lattice units, how far a lattice of one weight grows at a time; and the most nodes that this may be.
+_LINE_LAYER, _MOST_IN_A_LAYER = 1.0, 64
 _NEGLIGIBLE = 21.0  # nats below the heaviest node
 
 
@@ -36,16 +38,20 @@ def lattice(
     density: Density, modes: StudentMixture, step: float, shift: Array, turn: Array, most: float
 ) -> tuple[Array, Array]:
     """Nodes (k, d) and the logs (k,) of their shares of the density's integral, using at most `most` evaluations."""
-    d, spent = len(shift), density.meter.spent
+    d = len(shift)
+    spent = density.meter.spent
+    # Along one weight a layer would be two nodes, and a fine lattice would take thousands of calls.
+    thickness = min(int(np.ceil(_LINE_LAYER / step)), _MOST_IN_A_LAYER) if d == 1 else 1
     half = int(_REACH / step)
-    strides = (2 * half + 3) ** np.arange(d)
-    neighbours = np.array(list(product((-1, 0, 1), repeat=d))) @ strides
+    middle = half + thickness
+    strides = (2 * middle + 1) ** np.arange(d)
+    neighbours = np.array(list(product(range(-thickness, thickness + 1), repeat=d))) @ strides
     points, logs, top = [], [], -np.inf
     for k in np.argsort(-modes.weights):
         volume = gaussian_log_volume(modes.roots[k]) + d * np.log(step / np.sqrt(2 * np.pi))
-        before, frontier = np.empty(0, int), (half + 1) * strides.sum() + neighbours
+        before, frontier = np.empty(0, int), middle * strides.sum() + neighbours
         while len(frontier):
-            index = frontier[:, None] // strides % (2 * half + 3) - (half + 1)
+            index = frontier[:, None] // strides % (2 * middle + 1) - middle
             if np.abs(index).max() > half:
                 raise NotConverged("the tails are too heavy for a lattice")
             if density.meter.spent - spent + len(frontier) > most:
