@@ -196,15 +196,8 @@ def check_at_mode(fit: Approximation, density: Density, mode: Mode, rng: np.rand
         return fit.with_checks(density, [Doubt(Cause.MISSING_MASS, many)], {"mass_elsewhere": np.nan})
     search = ModeSearch(density, rng, [mode]).quick_look()
     elsewhere = float(1 - search.shares[0])
-    doubts = list(search.doubts)
-    if elsewhere > _MOST_ELSEWHERE:
-        other = search.modes[1 + search.shares[1:].argmax()]
-        left_out = (
-            f"There is another mode at w = {show(density.to_declared(other.w), density.names)}; the modes left out "
-            f"hold about {elsewhere:.0%} of the mass.{either(' Use LaplaceMixture or Emcee.', '')}"
-        )
-        doubts.append(Doubt(Cause.MISSING_MASS, left_out))
-    elif search.cut_short and not doubts:
+    doubts = [*search.doubts, *_about_other_modes(search)]
+    if search.cut_short and not doubts:
         cut_short = f"The look for other modes and far tails ran out of its budget.{_advice()}"
         doubts.append(Doubt(Cause.UNCHECKED, cut_short))
     others = [each for each in search.heavy if each is not mode][:_MOST_MODES]
@@ -225,15 +218,44 @@ def check_without_a_mode(
     fit: Approximation, density: Density, gaussian: Mode, rng: np.random.Generator, budget: float = BUDGET
 ) -> Approximation:
     """`check_intervals` for a fit that needed no mode. Among a few weights, it first looks for several all the same."""
-    modes: list[Mode] = []
-    if len(density.space) <= _MOST_FOR_SEARCH and not (density.declared.concave or is_network(density)):
-        allowed = climb_budget(density)
-        # With little left of the user's own limit, the look must not be what uses it up.
-        if density.meter.left > 6 * allowed + budget:
-            with suppress(OutOfEvaluations, NotApplicable), density.meter.allowing(6 * allowed):
-                with density.meter.allowing(allowed):
-                    nearest = local_mode(density, gaussian.w, rng)
-                if nearest.kind == "peak":
-                    search = ModeSearch(density, rng, [nearest]).quick_look()
-                    modes = search.heavy[:_MOST_MODES] if search.shares[0] < 1 - _MOST_ELSEWHERE else []
+    search = _look_about(density, gaussian.w, rng, budget)
+    modes = search.heavy[:_MOST_MODES] if search and search.shares[0] < 1 - _MOST_ELSEWHERE else []
     return check_intervals(fit, density, [gaussian, *modes], rng, budget)
+
+
+def modes_left_out(density: Density, w: Array, draws: Array, rng: np.random.Generator) -> list[Doubt]:
+    """A doubt about a fit with its peak at w, if a quick search finds other modes that its `draws` (k, d) neglect."""
+    search = _look_about(density, w, rng, 0)
+    if not search:
+        return []
+    nearest = np.argmin([mode.distance(draws) for mode in search.modes], axis=0)
+    return _about_other_modes(search) if np.mean(nearest > 0) < (1 - search.shares[0]) / 2 else []
+
+
+def _look_about(density: Density, w: Array, rng: np.random.Generator, spare: float) -> ModeSearch | None:
+    """A quick search from the mode nearest to w, if there is one and the search would leave `spare` evaluations."""
+    if len(density.space) > _MOST_FOR_SEARCH or density.declared.concave or is_network(density):
+        return None
+    allowed = climb_budget(density)
+    # With little left of the user's own limit, the look must not be what uses it up.
+    if density.meter.left > 6 * allowed + spare:
+        with suppress(OutOfEvaluations, NotApplicable), density.meter.allowing(6 * allowed):
+            with density.meter.allowing(allowed):
+                nearest = local_mode(density, w, rng)
+            if nearest.kind == "peak":
+                return ModeSearch(density, rng, [nearest]).quick_look()
+    return None
+
+
+def _about_other_modes(search: ModeSearch) -> list[Doubt]:
+    """For a fit about the first of the search's modes."""
+    elsewhere = 1 - search.shares[0]
+    if elsewhere <= _MOST_ELSEWHERE:
+        return []
+    density = search.density
+    other = search.modes[1 + search.shares[1:].argmax()]
+    left_out = (
+        f"There is another mode at w = {show(density.to_declared(other.w), density.names)}; the modes left out "
+        f"hold about {elsewhere:.0%} of the mass.{either(' Use LaplaceMixture or Emcee.', '')}"
+    )
+    return [Doubt(Cause.MISSING_MASS, left_out)]
