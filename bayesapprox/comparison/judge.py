@@ -25,7 +25,6 @@ from bayesapprox.core.wording import COMPARING, option
 from bayesapprox.fits.approximation import Approximation
 from bayesapprox.fits.predictive import Predictive
 from bayesapprox.inference.mcmc.sampler import Judged
-from bayesapprox.inference.optimise.mode import SharedClimbs, sharing_climbs
 from bayesapprox.methods.closed_form import ClosedForm
 from bayesapprox.models.inputs import Rows
 
@@ -39,8 +38,7 @@ def judge(plan: Plan, beta: float, tempering: str, report: Report = lambda *_: N
     done = Round(beta, tempering, [Cell(label) for label in plan.methods])
     token = COMPARING.set(True)
     try:
-        with sharing_climbs() as climbs:
-            _judge(done, plan, partial(report, done), climbs)
+        _judge(done, plan, partial(report, done))
     except OutOfTime:
         done.stop("max_seconds")
     except KeyboardInterrupt:
@@ -50,7 +48,7 @@ def judge(plan: Plan, beta: float, tempering: str, report: Report = lambda *_: N
     return done
 
 
-def _judge(done: Round, plan: Plan, report: Callable[[str, int], None], climbs: SharedClimbs) -> None:
+def _judge(done: Round, plan: Plan, report: Callable[[str, int], None]) -> None:
     if time.time() > plan.deadline:
         raise OutOfTime
     try:
@@ -62,10 +60,8 @@ def _judge(done: Round, plan: Plan, report: Callable[[str, int], None], climbs: 
     _load_libraries(plan)
     for cell in done.cells:
         report(cell.method, 0)
-        saved = climbs.seconds_saved
         with ticking(partial(report, cell.method), plan.deadline):
             _fit(cell, plan, density)
-        cell.seconds += climbs.seconds_saved - saved  # A row shows what its method would cost alone.
     report("reference", 0)
     fitted = [cell for cell in done.cells if cell.fit and cell.verdict == "unsure"]
     if plan.only_if_warned and len(fitted) == len(done.cells) and not any(cell.notes for cell in fitted):
@@ -91,11 +87,17 @@ def _load_libraries(plan: Plan) -> None:
         import bayesapprox.inference.mcmc.ensembles.kernel  # noqa: F401
 
 
+def _clock(density: Density) -> float:
+    """Seconds that count shared work each time that it is used, so that a row shows what it would cost alone."""
+    return time.perf_counter() + density.findings.seconds_saved
+
+
 def _fit(cell: Cell, plan: Plan, density: Density) -> None:
-    metered, start = density.metered(plan.max_evaluations or np.inf), time.perf_counter()
+    metered = density.metered(plan.max_evaluations or np.inf)
+    start = _clock(density)
     try:
         fit = plan.methods[cell.method].fit(metered, plan.stream(density, f"method {cell.method}"))
-        cell.seconds = time.perf_counter() - start
+        cell.seconds = _clock(density) - start
         if not isinstance(fit, Approximation):
             raise ValueError(
                 f"fit must return an Approximation, such as Approximation.from_point gives, not {type(fit).__name__}."
@@ -108,7 +110,7 @@ def _fit(cell: Cell, plan: Plan, density: Density) -> None:
             rows, y = plan.test
             cell.log_loss = -float((Predictive(fit, rows).log_prob(y) + fit.supervised.log_jacobian(y)).mean())
     except Exception as error:  # one cell's failure, even in a user's own method, never stops the sweep
-        cell.seconds = cell.seconds or time.perf_counter() - start
+        cell.seconds = cell.seconds or _clock(density) - start
         cell.refuse(error)
     cell.evaluations = metered.meter.spent
     if isinstance(plan.methods[cell.method], Outside):
@@ -117,7 +119,7 @@ def _fit(cell: Cell, plan: Plan, density: Density) -> None:
 
 def _settle(done: Round, cells: list[Cell], plan: Plan, density: Density) -> None:
     rng = np.random.default_rng(plan.stream(density, "reference"))
-    start = time.perf_counter()
+    start = _clock(density)
     closed_forms = [cell.fit for cell in cells if cell.fit and isinstance(plan.methods[cell.method], ClosedForm)]
     reference: Reference
     if plan.reference and belongs(plan.reference, density.beta, density.tempering):
@@ -137,7 +139,7 @@ def _settle(done: Round, cells: list[Cell], plan: Plan, density: Density) -> Non
         distance = give_verdicts(cells, plan, reference, density)
         rough = _how_rough(distance, plan)
     finally:  # the rows that were settled before a stop keep their reference
-        _record(done, reference, aside, rough, time.perf_counter() - start)
+        _record(done, reference, aside, rough, _clock(density) - start)
     advise(done, plan, distance, density)
 
 

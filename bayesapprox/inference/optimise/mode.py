@@ -1,12 +1,7 @@
 """A verified mode: gradient and curvature are checked at the answer, and a failure is tried again from elsewhere."""
 
-import pickle
-import time
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +9,7 @@ from bayesapprox.core.capabilities import Solvable
 from bayesapprox.core.density import Density, Unconstrained
 from bayesapprox.core.errors import Improper, NoMode, NotApplicable, NotConverged
 from bayesapprox.core.mode import Mode
+from bayesapprox.core.sharing import shared_work
 from bayesapprox.core.wording import either
 from bayesapprox.inference.optimise import climb, ending, kinks
 from bayesapprox.inference.optimise.newton import NOISY, Stop, newton
@@ -33,63 +29,11 @@ FOR_A_HIERARCHY = (
 )
 
 
-class _Climb(NamedTuple):
-    end: Mode
-    evaluations: int
-    seconds: float
-
-
-@dataclass
-class SharedClimbs:
-    """The climbs from `init` that have been made, and the seconds that reusing them has saved so far."""
-
-    made: dict[Hashable, _Climb] = field(default_factory=dict)
-    seconds_saved: float = 0.0
-
-
-_SHARED: ContextVar[SharedClimbs | None] = ContextVar("shared_climbs", default=None)
-
-
-@contextmanager
-def sharing_climbs() -> Iterator[SharedClimbs]:
-    """Inside the block, `find_mode` climbs from one density's `init` only once.
-
-    Each caller gets the same mode, and is charged the same evaluations, as if it had been the only one.
-    """
-    shared = SharedClimbs()
-    token = _SHARED.set(shared)
-    try:
-        yield shared
-    finally:
-        _SHARED.reset(token)
-
-
-def _first_climb(density: Density, start: Array, rng: np.random.Generator) -> Mode:
-    shared = _SHARED.get()
-    if shared is None or not (density is density.declared or isinstance(density, Unconstrained)):
-        return local_mode(density, start, rng)
-    coordinates = density is density.declared, ending.keeps_the_maximum(density)
-    key = density.declared.unmetered(), coordinates, start.tobytes()
-    made = shared.made.get(key)
-    if made and made.evaluations <= density.meter.left:
-        density.meter.charge(made.evaluations)
-        shared.seconds_saved += made.seconds
-        return made.end
-    random_state = pickle.dumps(rng.bit_generator.state)
-    spent = density.meter.spent
-    began = time.perf_counter()
-    mode = local_mode(density, start, rng)
-    # A climb that drew random numbers belongs to its caller's seed.
-    if density._meter and pickle.dumps(rng.bit_generator.state) == random_state:
-        shared.made[key] = _Climb(mode, density.meter.spent - spent, time.perf_counter() - began)
-    return mode
-
-
 def find_mode(density: Density, rng: np.random.Generator, likelihood: bool = False) -> Mode:
     """The maximum reached from `init`: a peak, a corner or a plateau. That of a `likelihood` is called the MLE."""
     tried: list[Mode] = []
     for start in _starts(density, rng):
-        mode = local_mode(density, start, rng) if tried else _first_climb(density, start, rng)
+        mode = (local_mode if tried else _shared_climb)(density, start, rng)
         tried.append(mode)
         if len(tried) == 1 and isinstance(declared := density.declared, Solvable):
             apparent = density.to_declared(mode.w) if mode.kind == "peak" else None
@@ -185,6 +129,10 @@ def local_mode(density: Density, start: Array, rng: np.random.Generator) -> Mode
         noisy = f"The log density has noise of about {density.noise:.1g}, as float32 or a loose solver gives"
         return replace(mode, warnings=(f"{noisy}, so its mode and curvature are rough.",))
     return mode
+
+
+#: For the climb from `init`, with which most methods begin.
+_shared_climb = shared_work(local_mode)
 
 
 def _with_noise(density: Density, w: Array) -> Density:

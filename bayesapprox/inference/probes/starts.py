@@ -10,6 +10,7 @@ from bayesapprox.core import policy
 from bayesapprox.core.capabilities import HasPrior
 from bayesapprox.core.density import Density
 from bayesapprox.core.mode import Mode
+from bayesapprox.core.sharing import shared_work
 from bayesapprox.inference.optimise import climb
 from bayesapprox.inference.probes.known import KnownMass, log_masses
 from bayesapprox.inference.probes.profile import complement, logarithmic
@@ -38,6 +39,7 @@ class Region:
         return self.centre + self.width * spread * rng.standard_normal((count, len(self.centre)))
 
 
+@shared_work
 def wide(density: Density, mode: Mode) -> Region:
     """The prior's bulk; or, along a weight that it leaves free, far around the mode."""
     sd = mode.curvature.sd()
@@ -121,6 +123,7 @@ def scan_sizes(density: Density) -> tuple[int, int]:
     return 512 if d <= policy.TINY else 128 if d <= policy.FEW else 64, 2**15
 
 
+@shared_work
 def scan(density: Density, mode: Mode, region: Region, least: int, most: int) -> Scan:
     """Each line begins with `least` points, and gets twice as many for as long as that shows more peaks."""
     d = len(mode.w)

@@ -7,6 +7,7 @@ import numpy as np
 from bayesapprox.core import policy
 from bayesapprox.core.density import Density
 from bayesapprox.core.mode import Mode
+from bayesapprox.core.sharing import shared_work
 from bayesapprox.core.wording import either
 from bayesapprox.inference.optimise.climb import height
 from bayesapprox.inference.probes.known import KnownMass, log_masses
@@ -17,6 +18,7 @@ _ABSURD = 1e100  # times its starting value: no weight is this large, but a clim
 _SAME_DIRECTION = 0.9  # a cosine
 
 
+@shared_work
 def profiles(density: Density, mode: Mode, thorough: bool, every_weight: bool = True) -> list[Profile]:
     """Out to the far field: along the weights that look suspect. If `thorough`, also in any other direction in which
     the density falls slowly, and along `every_weight` where they are few."""
