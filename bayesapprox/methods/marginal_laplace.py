@@ -19,7 +19,7 @@ from bayesapprox.inference.latent.split import Split, find_split
 from bayesapprox.methods import evidence
 from bayesapprox.methods.base import working
 from bayesapprox.methods.check import WARNS_FROM
-from bayesapprox.numerics.arrays import Array, Seed, generator
+from bayesapprox.numerics.arrays import Array, Seed, blocks, generator
 from bayesapprox.numerics.draws import latin_nodes
 
 #: In nats below the peak: where a tail that could be followed no further leaves no answer, and a doubtful one.
@@ -157,16 +157,19 @@ def _correction(plain: Marginal, points: Array, rng: np.random.Generator) -> Arr
     step = plain.root @ (up - down) / 2
 
     normals = latin_nodes(len(structure.field), 256, rng)[:, None]
-    before, after = (
-        np.quantile(
-            plain.modes.curvature.draw(corrections.whitened_draws(each.integral, normals))[:, 0], LEVELS, axis=0
-        )
-        for each in (plain, corrected)
-    )
+    before, after = (_field_quantiles(each, normals) for each in (plain, corrected))
     shifts = np.zeros((len(LEVELS), points.shape[1]))
     shifts[:, structure.hyper] = step
     shifts[:, structure.field] = after - before + step @ plain.follows
-    return np.abs(shifts).max(0) / (2 * ndtri(LEVELS[-1]) * points[:1024].std(0))
+    return np.abs(shifts).max(0) / (2 * ndtri(LEVELS[-1]) * points[:256].std(0))
+
+
+def _field_quantiles(marginal: Marginal, normals: Array) -> Array:
+    """Of the field's distance from its mode at the peak, (levels, n), from standard normals (k, 1, n)."""
+    moves = np.empty(normals.shape)
+    for part in blocks(len(normals), normals.shape[2], 2**17):
+        moves[part] = marginal.modes.curvature.draw(corrections.whitened_draws(marginal.integral, normals[part]))
+    return np.quantile(moves[:, 0], LEVELS, axis=0, overwrite_input=True)
 
 
 METHODS = [MarginalLaplace(), MarginalLaplace(corrected=True)]

@@ -23,8 +23,9 @@ SCORES = np.linspace(-4.5, 4.5, 19)
 _FINE = np.linspace(-5.25, 5.25, 43)
 #: The score up to which those quantiles shape the draws.
 _TRUSTED = 2.5
-#: The antithetic pairs of points that estimate a trace of third derivatives, and their distance from the mode in sds.
-_TRACE_PAIRS, _TRACE_STEP = 8, 0.1
+#: The most antithetic pairs of points that estimate a trace of third derivatives. Then, in sds: their distance from the
+#: mode, and the error that they may leave in a coefficient.
+_MOST_PAIRS, _TRACE_STEP, _TRACE_ERROR = 8, 0.1, 0.02
 #: The points of a Latin hypercube over a field whose coordinates are coupled.
 _LATIN_POINTS = 32
 #: The densities are refitted until no quartile moves by more than a share of their range, or for some passes. Beyond a
@@ -50,20 +51,32 @@ def gaussian(modes: Conditional) -> Integral:
     return Integral(modes.log_marginal, zeros[:, None], zeros)
 
 
-@np.errstate(all="ignore")
-def laplace(structure: Structure, modes: Conditional, seed: int) -> Integral:
-    """The coefficients move to where they are most probable once the effects are integrated out.
+def laplace(structure: Structure, modes: Conditional, seed: int, pairs: int) -> Integral:
+    """The coefficients move to where they are most probable once the effects are integrated out."""
+    shift = _shifts(structure, modes, seed, pairs).mean(0)
+    return Integral(modes.log_marginal + np.square(shift).sum(1) / 2, shift[:, None], np.zeros(shift.shape))
 
-    The gradient of −½ log det H is half the trace of the third derivatives, which is how far the mean gradient at ± a
-    random vector of signs is from the gradient at the mode (Hutchinson 1990).
+
+def enough_pairs(structure: Structure, modes: Conditional, seed: int) -> int:
+    """How many `pairs` of points `laplace` needs, judged at one θ. Where the effects are independent, one will do."""
+    variance = _shifts(structure, modes, seed, _MOST_PAIRS).var(0, ddof=1).max()
+    return int(np.clip(np.ceil(variance / _TRACE_ERROR**2), 1, _MOST_PAIRS))
+
+
+@np.errstate(all="ignore")
+def _shifts(structure: Structure, modes: Conditional, seed: int, pairs: int) -> Array:
+    """Independent estimates (pairs, k, n) of the gradient of −½ log det H in the whitened coefficients.
+
+    That is half the trace of the third derivatives, which is how far the mean gradient at ± a random vector of signs is
+    from the gradient at the mode (Hutchinson 1990).
     """
     k, n = modes.diagonal.shape
-    signs = np.random.default_rng(seed).choice([-1.0, 1.0], (_TRACE_PAIRS, 1, n))
-    probes = np.broadcast_to(_TRACE_STEP * np.concatenate([signs[:1] * 0, signs, -signs]), (1 + 2 * len(signs), k, n))
-    gradients = evaluated(structure, modes, probes)[1][..., structure.field]
-    shift = np.nan_to_num(modes.curvature.pullback(gradients[1:].mean(0) - gradients[0]) / _TRACE_STEP**2)
-    shift[:, : n - structure.coefficients] = 0
-    return Integral(modes.log_marginal + np.square(shift).sum(1) / 2, shift[:, None], np.zeros((k, n)))
+    signs = np.random.default_rng(seed).choice([-1.0, 1.0], (pairs, 1, n))
+    probes = np.broadcast_to(_TRACE_STEP * np.concatenate([signs[:1] * 0, signs, -signs]), (1 + 2 * pairs, k, n))
+    at_mode, ahead, behind = np.split(evaluated(structure, modes, probes)[1][..., structure.field], [1, 1 + pairs])
+    shifts = np.nan_to_num(modes.curvature.pullback((ahead + behind) / 2 - at_mode) / _TRACE_STEP**2)
+    shifts[..., : n - structure.coefficients] = 0
+    return shifts
 
 
 @np.errstate(all="ignore")

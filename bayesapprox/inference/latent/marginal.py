@@ -42,6 +42,8 @@ class Marginal:
     is_gaussian: bool
     root: Array  # (m, m): of the covariance of θ
     follows: Array  # (m, n): how the field's mode moves with θ
+    #: For `corrections.laplace`; 0 where that has nothing to do.
+    pairs: int
 
     @classmethod
     @np.errstate(all="ignore")
@@ -51,7 +53,10 @@ class Marginal:
         root = np.diag(np.minimum(structure.scales[structure.hyper], 0.1 * spans))
         follows = np.zeros((len(spans), len(structure.field)))
         structure = structure.rescaled(modes.diagonal[0])
-        first = cls(structure, corrected, seed, spans, modes, corrections.gaussian(modes), gaussian, root, follows)
+        pairs = 0 if gaussian or not structure.coefficients else corrections.enough_pairs(structure, modes, seed)
+        first = cls(
+            structure, corrected, seed, spans, modes, corrections.gaussian(modes), gaussian, root, follows, pairs
+        )
         return replace(first, integral=first._integrated(modes, seed, smooth=True))
 
     @property
@@ -107,11 +112,11 @@ class Marginal:
         return replace(self, structure=self.structure.rescaled(modes.diagonal[0]), modes=modes, integral=integral)
 
     def _integrated(self, modes: Conditional, seed: int, smooth: bool) -> Integral:
-        if self.is_gaussian or not (self.corrected or self.structure.coefficients):
+        if self.is_gaussian or not (self.corrected or self.pairs):
             return corrections.gaussian(modes)
         if self.corrected:
             return corrections.corrected(self.structure, modes, seed, self.integral, smooth)
-        return corrections.laplace(self.structure, modes, seed)
+        return corrections.laplace(self.structure, modes, seed, self.pairs)
 
 
 @np.errstate(all="ignore")

@@ -97,14 +97,22 @@ def _other_fields(peak: Marginal, rng: np.random.Generator) -> Iterator[Marginal
 def _beyond_valleys(peak: Marginal, rng: np.random.Generator, thorough: bool) -> Iterator[Marginal]:
     """Scattered values of θ from which the straight way to the peak leads through a valley."""
     m, structure = len(peak.theta), peak.structure
-    affordable = (_THOROUGH if thorough else _BRIEF) // (len(_ALONG) * (2 * structure.cost + 10))
-    count = int(np.clip(affordable, 2, (8 if thorough else 4) * m))
-    theta = peak.theta + _ALONG[:, None, None] * _REACH * peak.spans * rng.uniform(-1, 1, (count, m))
-    heights = np.concatenate([modes.log_marginal for _, modes in peak.modes_at(theta.reshape(-1, m), roughly=True)])
-    heights = heights.reshape(len(_ALONG), count)
-    beyond = heights > np.fmin.accumulate(heights, axis=0) + VALLEY
+    meter, most = structure.density.meter, (8 if thorough else 4) * m
+    theta = peak.theta + _ALONG[:, None] * _REACH * peak.spans * rng.uniform(-1, 1, (most, 1, m))
+
+    def heights_at(some: Array) -> Array:
+        found = [modes.log_marginal for _, modes in peak.modes_at(some.reshape(-1, m), roughly=True)]
+        return np.concatenate(found).reshape(some.shape[:2])
+
+    # The first two ways show what one costs.
+    before = meter.spent
+    heights = heights_at(theta[:2])
+    affordable = 2 * (_THOROUGH if thorough else _BRIEF) // max(meter.spent - before, 1)
+    if affordable > 2:
+        heights = np.vstack([heights, heights_at(theta[2:affordable])])
+    beyond = heights > np.fmin.accumulate(heights, axis=1) + VALLEY
     for place in np.argsort(-heights[beyond])[:_MOST_FOLLOWED]:
-        yield peak.moved_to(theta[beyond][place])
+        yield peak.moved_to(theta[: len(heights)][beyond][place])
 
 
 def _is_same(one: Marginal, other: Marginal) -> bool:
