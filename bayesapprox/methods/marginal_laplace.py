@@ -18,7 +18,7 @@ from bayesapprox.inference.latent.marginal import Marginal
 from bayesapprox.inference.latent.split import Split, find_split
 from bayesapprox.methods import evidence
 from bayesapprox.methods.base import working
-from bayesapprox.methods.check import WARNS_FROM
+from bayesapprox.methods.check import WARNS_FROM, modes_left_out
 from bayesapprox.numerics.arrays import Array, Seed, blocks, generator
 from bayesapprox.numerics.draws import latin_nodes
 
@@ -70,6 +70,9 @@ class MarginalLaplace:
         drawn = sample(integrated, rng)
 
         doubts = because(Cause.MISSING_MASS, _about_mass(split, integrated))
+        # Without effects, it may be a mixture whose labels swap, which moves θ and the field together.
+        if not doubts and split.peak.structure.shared.all():
+            doubts += modes_left_out(density, split.peak.modes.points[0], drawn.points, rng)
         doubts += because(Cause.INACCURATE, _about_integrals(integrated, drawn))
         diagnostics: dict[str, float] = {"hyperparameters": len(split.peak.theta)}
         diagnostics["nodes"] = integrated.nodes + drawn.components

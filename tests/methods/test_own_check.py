@@ -122,3 +122,38 @@ def test_pathfinder_does_not_depend_on_an_inputs_unit(unit):
     line = stats.linregress(X[:, 1], y)
     for seed in range(3):
         assert ba.Pathfinder().fit(posterior, seed).mean[1] == approx(line.slope, abs=0.1 * line.stderr)
+
+
+def overlapping_mixture(centres):
+    """Two means, two sds and a share. With equal prior `centres` for the means, the labels can swap."""
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=500) + np.where(rng.random(500) < 0.4, -0.75, 0.75)
+
+    def parts(W):
+        z = (y - W[:, :2, None]) / W[:, 2:4, None]
+        return z, np.log(np.c_[W[:, 4], 1 - W[:, 4]] / W[:, 2:4])[..., None] - z * z / 2
+
+    prior_mean = np.append(centres, [0, 0])
+    prior_sd = np.array([2 if centres[0] == centres[1] else 0.1] * 2 + [2, 2])
+
+    def log_prob(W):
+        prior = 4 * np.log(W[:, 4] * (1 - W[:, 4])) - np.square((W[:, :4] - prior_mean) / prior_sd).sum(1) / 2
+        return np.logaddexp(*parts(W)[1].swapaxes(0, 1)).sum(1) + prior
+
+    def gradient(W):
+        z, logs = parts(W)
+        shares = special.softmax(logs, axis=1)
+        counts = shares.sum(2) + 4
+        slopes = np.c_[(shares * z).sum(2), (shares * (z * z - 1)).sum(2)] / W[:, [2, 3, 2, 3]]
+        of_share = counts[:, 0] / W[:, 4] - counts[:, 1] / (1 - W[:, 4])
+        return np.c_[slopes - (W[:, :4] - prior_mean) / prior_sd**2, of_share]
+
+    bounds = [None, None, (0, None), (0, None), (0, 1)]
+    return ba.LogDensity(log_prob, [-0.5, 0.5, 1, 1, 0.5], gradient=gradient, bounds=bounds, batched=True)
+
+
+@pytest.mark.parametrize("corrected", [False, True])
+def test_marginal_laplace_notices_that_a_mixtures_labels_can_swap(corrected):
+    method = ba.MarginalLaplace(corrected=corrected)
+    assert "about 50% of the mass" in method.fit(overlapping_mixture([0, 0])).warnings[0]
+    assert "mass" not in " ".join(method.fit(overlapping_mixture([-0.75, 0.75])).warnings)
