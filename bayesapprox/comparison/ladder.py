@@ -20,9 +20,9 @@ from bayesapprox.core import policy
 from bayesapprox.core.density import Density
 from bayesapprox.core.doubts import Cause, Doubt, unchecked
 from bayesapprox.core.errors import Improper, NotApplicable, NotConverged
+from bayesapprox.inference import survey
 from bayesapprox.inference.mcmc import route
 from bayesapprox.inference.mcmc.sampler import Judged
-from bayesapprox.inference.probes import survey
 from bayesapprox.inference.probes.search import ModeSearch, every_call_counts
 from bayesapprox.methods.closed_form import ClosedForm
 

@@ -9,7 +9,7 @@ from bayesapprox.core.errors import OutOfEvaluations
 from bayesapprox.core.registry import registered
 from bayesapprox.inference.groups import has_groups
 from bayesapprox.inference.latent.split import looks_hierarchical
-from bayesapprox.inference.probes.survey import is_network
+from bayesapprox.inference.survey import is_network
 from bayesapprox.methods.base import Method
 from bayesapprox.methods.laplace import Laplace
 from bayesapprox.methods.marginal_laplace import MarginalLaplace

@@ -26,7 +26,7 @@ from bayesapprox.inference.check.importance import Controlled, ever_better, smoo
 from bayesapprox.inference.importance.sampler import FIRST_PILOT
 from bayesapprox.inference.optimise.mode import FOR_A_HIERARCHY, local_mode, may_be_a_hierarchy
 from bayesapprox.inference.probes.search import ModeSearch, climb_budget, every_call_counts
-from bayesapprox.inference.probes.survey import is_network
+from bayesapprox.inference.survey import is_network
 from bayesapprox.numerics.arrays import Array, show
 from bayesapprox.numerics.diagnostics import PARETO_LIMIT
 

@@ -10,7 +10,8 @@ from bayesapprox.core.density import Density
 from bayesapprox.core.errors import NotApplicable, NotConverged
 from bayesapprox.core.mode import Mode
 from bayesapprox.fits.approximation import Evidence
-from bayesapprox.inference.probes import survey, tails
+from bayesapprox.inference import survey
+from bayesapprox.inference.probes import tails
 from bayesapprox.numerics.mixture import StudentMixture
 from bayesapprox.posteriors.predicts import Predicts
 

@@ -15,11 +15,11 @@ from bayesapprox.core.waiting import announced
 from bayesapprox.core.wording import either, option
 from bayesapprox.fits.approximation import Approximation, Evidence
 from bayesapprox.fits.draws import Draws
+from bayesapprox.inference import survey
 from bayesapprox.inference.groups import refuse_ensembles
 from bayesapprox.inference.mcmc import far_mass, route
 from bayesapprox.inference.mcmc.chains import Chains
 from bayesapprox.inference.mcmc.sampler import Sampler
-from bayesapprox.inference.probes import survey
 from bayesapprox.inference.probes.search import ModeSearch
 from bayesapprox.methods import evidence, expansion
 from bayesapprox.methods.base import working

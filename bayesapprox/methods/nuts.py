@@ -10,10 +10,10 @@ from bayesapprox.core.errors import NotApplicable
 from bayesapprox.core.waiting import announced
 from bayesapprox.core.wording import either
 from bayesapprox.fits.approximation import Approximation
+from bayesapprox.inference import survey
 from bayesapprox.inference.mcmc import route
 from bayesapprox.inference.mcmc.chains import Chains
 from bayesapprox.inference.mcmc.sampler import Sampler
-from bayesapprox.inference.probes import survey
 from bayesapprox.methods.base import working
 from bayesapprox.methods.mcmc import sampled
 from bayesapprox.numerics.arrays import Seed, generator, whole

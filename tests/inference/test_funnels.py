@@ -6,8 +6,9 @@ from pytest import approx
 from scipy import special, stats
 
 import bayesapprox as ba
-from bayesapprox.inference.explore.coordinates import Centred
-from bayesapprox.inference.explore.funnels import Noncentred, without_funnels
+from bayesapprox.inference.funnels.coordinates import Centred
+from bayesapprox.inference.funnels.noncentred import Noncentred
+from bayesapprox.inference.funnels.scales import without_funnels
 
 STEPS = 24
 RNG = np.random.default_rng(3)

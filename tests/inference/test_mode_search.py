@@ -14,7 +14,7 @@ from bayesapprox.core.errors import Improper, NoMode
 from bayesapprox.core.findings import Findings
 from bayesapprox.inference.optimise import climb
 from bayesapprox.inference.probes.search import ModeSearch
-from bayesapprox.inference.probes.survey import explored
+from bayesapprox.inference.survey import explored
 from bayesapprox.numerics.curvature import Dense
 from experiments.audit import curves, densities
 

@@ -6,8 +6,8 @@ from pytest import approx
 from scipy import stats
 
 import bayesapprox as ba
-from bayesapprox.inference.explore.scale_families import without_non_normal_funnels
-from bayesapprox.inference.probes.survey import explored
+from bayesapprox.inference.funnels.scale_families import without_non_normal_funnels
+from bayesapprox.inference.survey import explored
 
 
 def searched(density, seed=0):

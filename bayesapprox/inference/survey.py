@@ -5,8 +5,9 @@ import numpy as np
 from bayesapprox.core import policy
 from bayesapprox.core.density import Density
 from bayesapprox.core.doubts import Cause
-from bayesapprox.inference.explore.funnels import Noncentred, without_funnels
-from bayesapprox.inference.explore.scale_families import without_non_normal_funnels
+from bayesapprox.inference.funnels.noncentred import Noncentred
+from bayesapprox.inference.funnels.scale_families import without_non_normal_funnels
+from bayesapprox.inference.funnels.scales import without_funnels
 from bayesapprox.inference.probes import tails
 from bayesapprox.inference.probes.search import ModeSearch, climb_budget
 from bayesapprox.posteriors.networks import network_of

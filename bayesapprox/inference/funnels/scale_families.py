@@ -11,8 +11,9 @@ import numpy as np
 
 from bayesapprox.core import policy
 from bayesapprox.core.density import Density
-from bayesapprox.inference.explore.coordinates import POWERS
-from bayesapprox.inference.explore.funnels import Noncentred, without_funnels
+from bayesapprox.inference.funnels.coordinates import POWERS
+from bayesapprox.inference.funnels.noncentred import Noncentred
+from bayesapprox.inference.funnels.scales import without_funnels
 from bayesapprox.numerics.arrays import Array, blocks
 
 #: Logarithms of the effects' sd: two far down the neck, and one at which their prior is all but flat.

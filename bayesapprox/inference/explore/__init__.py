@@ -1,1 +1,0 @@
-"""The search for other modes, far tails and funnels."""
