@@ -24,25 +24,36 @@ from experiments import common
 CHAINS, DRAWS = 4, 1000
 LEVELS = np.array([0.05, 0.5, 0.95])
 TOLERANCE = 0.05
-#: The rows of each data set, by the family of its regression on three weights.
-ROWS = {"poisson": 60, "logistic": 100}
-STAN = """data {{ int n; matrix[n, 3] X; array[n] int y; }} parameters {{ vector[3] b; }}
-model {{ b ~ normal(0, 2.5); y ~ {likelihood}(X * b); }}"""
+#: The rows of each data set, by the family of its regression on three weights. The robust one learns a scale too.
+ROWS = {"poisson": 60, "logistic": 100, "robust": 50}
+DEGREES = 4
+COUNTS_IN_STAN = """data {{ int n; matrix[n, 3] X; array[n] int y; }} parameters {{ vector[3] b; }}
+model {{ b ~ normal(0, 2.5); y ~ {}(X * b); }}"""
+STAN = {
+    "poisson": COUNTS_IN_STAN.format("poisson_log"),
+    "logistic": COUNTS_IN_STAN.format("bernoulli_logit"),
+    "robust": f"""data {{ int n; matrix[n, 3] X; vector[n] y; }} parameters {{ vector[3] b; real<lower=0> scale; }}
+model {{ b ~ normal(0, 2.5); scale ~ exponential(1); y ~ student_t({DEGREES}, X * b, scale); }}""",
+}
 
 
 def regressions(family, count):
     rng = np.random.default_rng(1)
+    draw = {
+        "poisson": lambda F: rng.poisson(np.exp(F)),
+        "logistic": lambda F: 1 * (rng.logistic(size=len(F)) < F),
+        "robust": lambda F: F + rng.standard_t(DEGREES, len(F)),
+    }[family]
     for _ in range(count):
         X = np.c_[np.ones(ROWS[family]), rng.normal(size=(ROWS[family], 2))]
-        F = X @ rng.normal([1, 0, 0], 0.5)
-        yield {"X": X, "y": rng.poisson(np.exp(F)) if family == "poisson" else 1 * (rng.logistic(size=len(F)) < F)}
+        yield {"X": X, "y": draw(X @ rng.normal([1, 0, 0], 0.5))}
 
 
 def in_stan(family, first, folder):
     """The posterior of the first data set, and by name each way to sample a list of data sets."""
     import stanli
 
-    code = STAN.format(likelihood={"poisson": "poisson_log", "logistic": "bernoulli_logit"}[family])
+    code = STAN[family]
     (folder / "model.stan").write_text(code)
     compiled = stanli.stan_to_mir(code)
 
@@ -64,9 +75,11 @@ def in_numpyro(family, first, folder):
 
     def model(X, y):
         F = X @ numpyro.sample("b", dist.Normal(0, 2.5).expand([3]))
-        numpyro.sample(
-            "seen", dist.Poisson(jax.numpy.exp(F)) if family == "poisson" else dist.BernoulliLogits(F), obs=y
-        )
+        if family == "robust":
+            likelihood = dist.StudentT(DEGREES, F, numpyro.sample("scale", dist.Exponential(1)))
+        else:
+            likelihood = dist.Poisson(jax.numpy.exp(F)) if family == "poisson" else dist.BernoulliLogits(F)
+        numpyro.sample("seen", likelihood, obs=y)
 
     def chain(key, data):
         sampler = MCMC(NUTS(model), num_warmup=DRAWS, num_samples=DRAWS, progress_bar=False)
@@ -94,9 +107,12 @@ def in_pymc(family, first, folder):
 
     def built():
         with pm.Model() as model:
-            F, y = pm.Data("X", first["X"]) @ pm.Normal("b", 0, 2.5, shape=3), pm.Data("y", first["y"])
+            F = pm.Data("X", first["X"]) @ pm.Normal("b", 0, 2.5, shape=3)
+            y = pm.Data("y", first["y"])
             if family == "poisson":
                 pm.Poisson("seen", pm.math.exp(F), observed=y)
+            elif family == "robust":
+                pm.StudentT("seen", nu=DEGREES, mu=F, sigma=pm.Exponential("scale", 1), observed=y)
             else:
                 pm.Bernoulli("seen", logit_p=F, observed=y)
         return model
@@ -161,12 +177,14 @@ def table(size, folder):
     rng = np.random.default_rng(2)
     rows = pd.DataFrame({"store": np.repeat(np.arange(size), 30), "a": rng.normal(size=30 * size)})
     rows["b"] = rng.normal(size=len(rows))
-    rows["y"] = rng.normal(size=size)[rows.store] * rows.a + rows.b + rng.normal(size=len(rows))
-    rows.round(4).to_csv(folder / "rows.csv", index=False)
-    arguments = "compare", folder / "rows.csv", "--target", "y", "--each", "store", "--jobs", 2, "--out", folder / "out"
-    found = timed_process("-m", "bayesapprox", *arguments)
-    answered = (pd.read_csv(folder / "out" / "estimates.csv").verdict == "ok").mean()
-    yield {"data_sets": size, "workers": 2, "answered": answered, **found}
+    F = rng.normal(size=size)[rows.store] * rows.a + rows.b
+    targets = {"least-squares": F + rng.normal(size=len(F)), "logistic": 1 * (rng.logistic(size=len(F)) < F)}
+    for family, y in targets.items():
+        rows.assign(y=y).round(4).to_csv(folder / "rows.csv", index=False)
+        flags = "--target", "y", "--each", "store", "--jobs", 2, "--out", folder / family
+        found = timed_process("-m", "bayesapprox", "compare", folder / "rows.csv", *flags)
+        answered = (pd.read_csv(folder / family / "estimates.csv").verdict == "ok").mean()
+        yield {"family": family, "data_sets": size, "workers": 2, "answered": answered, **found}
 
 
 def two_rates(data):
@@ -206,15 +224,31 @@ def shift(found, true):
     return np.abs(found - true).max(-1) / np.ptp(true, axis=-1)
 
 
+def judge_trials(count, workers, path):
+    """Writes the megabytes of the result's tables to a file."""
+    result = ba.compare_many(two_rates, trials(count), "laplace", n_jobs=workers)
+    tables = result.table, result.estimates, result.sizes
+    Path(path).write_text(str(sum(table.memory_usage(deep=True).sum() for table in tables) / 2**20))
+
+
 def scaling(size, folder):
-    """Each run is a process of its own, so that its time includes the workers' start and its memory is its own."""
-    code = (
-        "import bayesapprox as ba; from experiments.benchmarks import many; "
-        "ba.compare_many(many.two_rates, many.trials({}), 'laplace', n_jobs={})"
-    )
+    """Each run is a process of its own, so that its time includes the workers' start and its memory is its own.
+
+    Time is linear if `ms_each` stays level, and memory should grow by about as much as `table_megabytes` does.
+    """
+    path = folder / "megabytes"
+    with_one_worker = {}
     for count, workers in (size // 10, 1), (size, 1), (size, 2):
-        found = timed_process("-c", code.format(count, workers))
-        yield {"data_sets": count, "workers": workers, **found, "ms_each": 1000 * found["seconds"] / count}
+        call = f"many.judge_trials({count}, {workers}, {str(path)!r})"
+        found = timed_process("-c", f"from experiments.benchmarks import many; {call}")
+        yield {
+            "data_sets": count,
+            "workers": workers,
+            **found,
+            "table_megabytes": float(path.read_text()),
+            "ms_each": 1000 * found["seconds"] / count,
+            "times_one_worker": with_one_worker.setdefault(count, found["seconds"]) / found["seconds"],
+        }
 
 
 def truth(size, folder):
