@@ -110,18 +110,18 @@ class Approximation(ABC):
         """A sentence for each diagnostic that objects, to the fit or to the density behind it."""
         return [doubt.message for doubt in self.doubts]
 
-    def labelled(self, method: str, *doubts: Doubt | str) -> Self:
+    def labelled(self, method: str, *doubts: Doubt) -> Self:
         """A copy under another name, with any further doubts."""
         other = copy.copy(self)
         other.method = method
-        other.doubts = [*self.doubts, *stated(doubts)]
+        other.doubts = [*self.doubts, *doubts]
         return other
 
-    def with_checks(self, density: Density, doubts: Iterable[Doubt | str], diagnostics: Mapping[str, float]) -> Self:
+    def with_checks(self, density: Density, doubts: Iterable[Doubt], diagnostics: Mapping[str, float]) -> Self:
         """A copy with what some checks found. They ran on `density`, and may have met places where it is undefined."""
         other = copy.copy(self)
         earlier = vars(other).pop("doubts", self._given_doubts)
-        other._given_doubts = [*earlier, *stated(doubts)]
+        other._given_doubts = [*earlier, *doubts]
         other._undefined = list(density.findings.undefined)
         other.diagnostics = {**self.diagnostics, **diagnostics}
         return other
