@@ -21,6 +21,7 @@ from bayesapprox.fits.draws import Point
 from bayesapprox.fits.gaussian import Gaussian
 from bayesapprox.fits.quantities import Quantities
 from bayesapprox.methods.laplace import Laplace
+from bayesapprox.methods.marginal_laplace import MarginalLaplace
 from bayesapprox.methods.variational import Variational
 from bayesapprox.numerics.bounds import Bounds
 
@@ -92,6 +93,8 @@ def _try_bounds(off: list[Cell], plan: Plan, distance: Distance, density: Densit
         for cell in off
         if cell.fit and not (isinstance(cell.fit, Point) or cell.fit.exact) and cell.evaluations > 0
     ]
+    # A marginal fit integrates its hyperparameters whatever their shape, so a logarithm would gain it little.
+    curable = [cell for cell in curable if not isinstance(plan.methods[cell.method], MarginalLaplace)]
     if density.smooth or density.concave or density.space.blocks or not curable:
         return
     cell = min(curable, key=lambda cell: cell.evaluations)

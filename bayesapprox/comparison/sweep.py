@@ -76,7 +76,7 @@ def compare(
         input; "log-ratio", the largest |log p/p_ref| of a class; or "weights", the largest Wasserstein-1 distance of
         a weight in the reference's sds, which is the default without a model; or "intervals", the largest shift of a
         quantity's median or of either end of its interval, over the width of the reference's.
-        With groups, the default is "intervals" of the coefficients and the groups' sds.
+        For a hierarchy that predicts, the default is "intervals" of its coefficients and sds.
     tolerance: the default is 0.01 for total variation, 0.05 for intervals and 0.1 for the others.
     reference: your own Approximation or draws, such as a long chain, to judge by at its β.
     max_evaluations: the most density evaluations for each row, and for each reference.
