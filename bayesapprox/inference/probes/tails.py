@@ -39,13 +39,36 @@ def profiles(density: Density, mode: Mode, thorough: bool, every_weight: bool = 
         ways = _suspects(density, mode)
     found = trace(density, mode, ways)
     if thorough and d > 1 and not any(profile.endless for profile in found):
-        most = len(found) + policy.SUSPECT_TAILS
-        for direction in _slow_directions(density, mode):
-            if len(found) < most and not any(_passes(profile, mode, direction) for profile in found):
-                move = mode.root @ direction
-                weight = int((move * (direction @ mode.whitener)).argmax())  # a choice that no unit changes
-                found += trace(density, mode, [Way(weight, int(np.sign(move[weight])), move[weight] * direction)])
+        found += _oblique_profiles(density, mode, found)
     return found
+
+
+def _oblique_profiles(density: Density, mode: Mode, known: list[Profile]) -> list[Profile]:
+    """Along the slow directions in which no profile has gone. Those that differ from each other are traced in step."""
+    directions = _slow_directions(density, mode)
+    found: list[Profile] = []
+    room = policy.SUSPECT_TAILS
+    waiting = list(range(len(directions)))
+    while waiting and room:
+        waiting = [i for i in waiting if not any(_passes(profile, mode, directions[i]) for profile in known + found)]
+        batch: list[int] = []
+        for i in waiting:
+            if len(batch) < room and not (directions[batch] @ directions[i] > _SAME_DIRECTION).any():
+                batch.append(i)
+        traced = trace(density, mode, [_way_of(mode, directions[i]) for i in batch])
+        for i, profile in zip(batch, traced, strict=True):
+            # One that proves to go where another has gone takes up no room.
+            room -= not any(_passes(other, mode, directions[i]) for other in found)
+            found.append(profile)
+            waiting.remove(i)
+    return found
+
+
+def _way_of(mode: Mode, direction: Array) -> Way:
+    """For a whitened `direction`. Its weight is the one that contributes most, by a measure that no unit changes."""
+    move = mode.root @ direction
+    weight = int((move * (direction @ mode.whitener)).argmax())
+    return Way(weight, int(np.sign(move[weight])), move[weight] * direction)
 
 
 def why_improper(density: Density, profile: Profile) -> str:
