@@ -9,7 +9,7 @@ import ctypes
 import threading
 from collections.abc import Callable
 from functools import cache, cached_property
-from itertools import islice
+from itertools import islice, starmap
 from typing import Any
 
 import numpy as np
@@ -50,9 +50,9 @@ class _Batched(threading.local):
             calls += islice(self._unmade, count - len(calls))
         given[:count] = X
         with lock:
-            for i in range(count):
-                if function(*calls[i]):
-                    found[i] = refused
+            errors = list(starmap(function, calls[:count]))
+        if any(errors):
+            found[np.flatnonzero(errors)] = refused
         return found[:count, columns].copy()
 
 
