@@ -27,7 +27,7 @@ audit: .venv/installed
 	$(BIN)/python -m experiments.audit.run
 
 benchmark: .venv/installed-peers
-	set -e; for name in everyday peers hard slow groups tmb crossed many regressions model_check partition scale habitat networks; do $(BIN)/python -m experiments.benchmarks.$$name; done
+	set -e; for name in everyday peers hard slow groups tmb hierarchies crossed many regressions model_check partition scale habitat networks; do $(BIN)/python -m experiments.benchmarks.$$name; done
 
 docs: .venv/installed-docs
 	rm -rf build/manual

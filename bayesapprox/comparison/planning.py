@@ -82,7 +82,7 @@ def planned(
         chosen = {label: _Budgeted(method) if samples(method) else method for label, method in chosen.items()}
     temperatures = _temperatures(posterior, betas, temperings)
     if quantities is None and metric is None:
-        quantities = default_quantities(posterior)
+        quantities = default_quantities(posterior, has_test_inputs=X_test is not None)
     measure = _metric(posterior, "intervals" if metric is None and quantities is not None else metric, X_test)
     X, places, described, test = _inputs(posterior, X_test, y_test)
     rows = test[0] if test else None

@@ -8,7 +8,7 @@ from bayesapprox.core.density import Density
 from bayesapprox.core.errors import OutOfEvaluations
 from bayesapprox.core.registry import registered
 from bayesapprox.inference.groups import has_groups
-from bayesapprox.inference.latent.split import looks_hierarchical
+from bayesapprox.inference.latent.split import FEW_ELEMENTS, looks_hierarchical
 from bayesapprox.inference.survey import is_network
 from bayesapprox.methods.base import Method
 from bayesapprox.methods.laplace import Laplace
@@ -16,6 +16,7 @@ from bayesapprox.methods.marginal_laplace import MarginalLaplace
 from bayesapprox.methods.mcmc import Emcee
 from bayesapprox.numerics.arrays import one_of
 from bayesapprox.posteriors.networks import is_too_large, network_of
+from bayesapprox.posteriors.predicts import Predicts
 
 BY_NAME: dict[str, Method] = registered(__name__, "METHODS")
 DEFAULT = "map", "mle", "closed-form", "laplace", "taylor", "emcee"
@@ -50,18 +51,26 @@ def default_for(posterior: Density | None) -> tuple[str, ...]:
         return "map", "mle", *_MARGINAL
     if network_of(posterior):
         return _DEFAULT_FOR_NETWORKS
-    with suppress(OutOfEvaluations):
-        if looks_hierarchical(posterior.metered(_CHOOSING + len(posterior.space)).unconstrained()):
-            return "mean-field-vi", *_MARGINAL
+    if _is_hierarchy(posterior):
+        return "mean-field-vi", *_MARGINAL
     return _DEFAULT_FOR_MANY if posterior.has_gradient and len(posterior.space) > _MANY else DEFAULT
 
 
-def default_quantities(posterior: Density) -> list[str] | None:
-    """What is judged if the user does not say. With groups it is the single numbers, such as coefficients and sds,
-    since a predictive hardly depends on the sds."""
-    if not has_groups(posterior):
+def default_quantities(posterior: Density, has_test_inputs: bool = False) -> list[str] | None:
+    """What is judged if the user does not say. For a hierarchy it is the coefficients and sds, and not the predictive,
+    which hardly depends on the sds. Test inputs for another library's model are taken as asking for its predictive."""
+    if has_groups(posterior):
+        return [name for name, values in posterior.variables(posterior.init[None]).items() if values.ndim == 1]
+    if has_test_inputs or not isinstance(posterior, Predicts) or network_of(posterior) or not _is_hierarchy(posterior):
         return None
-    return [name for name, values in posterior.variables(posterior.init[None]).items() if values.ndim == 1]
+    variables = posterior.space.split(posterior.init[None])
+    return [name for name, values in variables.items() if values.size <= FEW_ELEMENTS] or None
+
+
+def _is_hierarchy(posterior: Density) -> bool:
+    with suppress(OutOfEvaluations):
+        return looks_hierarchical(posterior.metered(_CHOOSING + len(posterior.space)).unconstrained())
+    return False
 
 
 def stand_in_for(posterior: Density, needs_evidence: bool) -> Method | None:

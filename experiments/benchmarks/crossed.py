@@ -1,6 +1,7 @@
-"""What does marginal Laplace cost on a large NumPyro logistic regression with two crossed groupings?
+"""What do marginal Laplace, and verdicts on the coefficients, cost on a large NumPyro logistic regression?
 
-There is a person for every 100 rows, and 100 items. The seconds are CPU time, with building and compiling.
+It has two crossed groupings: a person for every 100 rows, and 100 items.
+The seconds are CPU time, and the fit's include building and compiling.
 """
 
 import resource
@@ -37,7 +38,7 @@ def measured(rows):
     posterior = ba.from_numpyro(model, (X, person, item, 1 * (logits > rng.logistic(size=rows)))).metered()
     fit = ba.MarginalLaplace().fit(posterior)
     seconds = time.process_time() - start
-    return {
+    row = {
         "rows": rows,
         "weights": len(posterior.names),
         "seconds": seconds,
@@ -45,6 +46,9 @@ def measured(rows):
         "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000,
         "person_sd": fit.mean[posterior.names.index("person_sd")],
     }
+    start = time.process_time()
+    verdicts = ba.compare(posterior.unmetered(), betas=1, quantities=["intercept", "slopes"], progress=False).table
+    return row | {"compare_seconds": time.process_time() - start, "verdicts": " ".join(verdicts.verdict)}
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ from bayesapprox.inference.latent.structure import Structure
 from bayesapprox.numerics.arrays import Array, first_few
 
 #: A variable with more elements than this is taken for effects, and not for hyperparameters.
-_FEW_ELEMENTS = 10
+FEW_ELEMENTS = 10
 #: A hierarchy has at least this many effects.
 _LEAST_EFFECTS = 5
 #: There are at most 20 hyperparameters. Coefficients may bring their count to 6 if they change the field's curvature,
@@ -69,7 +69,7 @@ def looks_hierarchical(density: Density) -> bool:
     if len(sizes) <= _LEAST_EFFECTS:
         return False
     try:
-        whole = _unsplit(density, sizes <= _FEW_ELEMENTS, rng, corrected=False)
+        whole = _unsplit(density, sizes <= FEW_ELEMENTS, rng, corrected=False)
         unsplit = whole.split(np.empty(0, int))
         if unsplit.cost > _WORTHWHILE_COST or unsplit.footprint > _WORTHWHILE_FOOTPRINT:
             return False
@@ -78,7 +78,7 @@ def looks_hierarchical(density: Density) -> bool:
         if effects >= _LEAST_EFFECTS and whole.shared.any():
             return scales > 0 or len(find_split(density, rng, None, corrected=False).peak.theta) > 0
         # All the weights share terms. A single scale with a Gaussian field is then only a regression's noise.
-        if not scales or sizes.max() <= _FEW_ELEMENTS:
+        if not scales or sizes.max() <= FEW_ELEMENTS:
             return False
         if scales > 1:
             return True
@@ -97,7 +97,7 @@ def find_split(
 ) -> Split:
     """Of a density without constraints. `latent` names variables that must lie in the field."""
     named, sizes = _named(density, latent), _variable_sizes(density)
-    few, scalars = sizes <= _FEW_ELEMENTS, sizes == 1
+    few, scalars = sizes <= FEW_ELEMENTS, sizes == 1
     whole = _unsplit(density, few, rng, corrected)
     hyper = _first_hyperparameters(whole, scalars, named)
     point, spans, seed = whole.start, np.ones(len(few)), int(rng.integers(2**62))
@@ -189,7 +189,7 @@ def _unsplit(density: Density, few: Array, rng: np.random.Generator, corrected: 
 
 
 def _first_hyperparameters(whole: Structure, scalars: Array, named: Array) -> Array:
-    if named.any() and np.count_nonzero(~named) <= _FEW_ELEMENTS:
+    if named.any() and np.count_nonzero(~named) <= FEW_ELEMENTS:
         return np.flatnonzero(~named)
     if whole.required.any():
         return np.flatnonzero(whole.required)
@@ -197,7 +197,7 @@ def _first_hyperparameters(whole: Structure, scalars: Array, named: Array) -> Ar
     candidates = constrained & ~named & (whole.shared | scalars) & ~_may_take_either_sign(whole.density)
     # Where there are too many, some are effects with constraints, or coefficients with uniform priors.
     for narrowed in (whole.shared, ~between_bounds):
-        if candidates.sum() > _FEW_ELEMENTS + 2:
+        if candidates.sum() > FEW_ELEMENTS + 2:
             candidates &= narrowed
     # If there are still too many, it starts with none. One weight is always left in the field.
     return np.flatnonzero(candidates & (candidates.sum() <= _MOST_HYPERPARAMETERS))[: len(candidates) - 1]
