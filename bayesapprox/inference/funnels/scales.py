@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 import numpy as np
-from scipy import linalg, optimize
+from scipy import linalg
 
 from bayesapprox.core import policy
 from bayesapprox.core.density import Density
@@ -14,6 +14,7 @@ from bayesapprox.inference.optimise.climb import height
 from bayesapprox.inference.probes.profile import Slice, derivatives_along, fit_slice, logarithmic
 from bayesapprox.numerics.arrays import Array, blocks
 from bayesapprox.numerics.curvature import LowRank
+from bayesapprox.numerics.lbfgs import ascend
 
 #: κ for the logarithm of an sd, of a variance and of a precision.
 _RATES = -2 * POWERS
@@ -28,6 +29,8 @@ _PROBED_MOVES = np.array([-5.0, -4.0, -3.0, -2.0])
 _SAME_RATE = 0.08
 #: The anchor is moved at most so many times, by at most so much in each scale, until a move is as small as the last.
 _MOST_MOVES, _LONGEST_MOVE, _SMALL_MOVE = 8, 3.0, 0.3
+#: The climb to the next anchor: the step of its differences, its most iterations, and the slope at which it ends.
+_STEP, _MOST_ITERATIONS, _LEAST_SLOPE = 1e-3, 20, 0.05
 
 
 @np.errstate(all="ignore")
@@ -149,12 +152,15 @@ def _top_along_scales(noncentred: Noncentred, bulk: Slice) -> Array:
     """With the other coordinates at the anchor, the density is Laplace's approximation of the scales' marginal."""
     axes = np.eye(len(bulk.w))[noncentred.hierarchy.scales]
 
-    def depth(move: Array) -> float:
-        return min(bulk.height - height(noncentred, bulk.w + move @ axes), 1e6)
+    steps = _STEP * np.vstack([np.zeros(len(axes)), np.eye(len(axes)), -np.eye(len(axes))])
 
-    bounds = [(-_LONGEST_MOVE, _LONGEST_MOVE)] * len(axes)
-    options = {"eps": 1e-3, "ftol": 1e-4, "maxiter": 20}
-    return bulk.w + optimize.minimize(depth, np.zeros(len(axes)), bounds=bounds, options=options).x @ axes
+    def height_and_slopes(move: Array) -> tuple[float, Array]:
+        heights = noncentred.values(bulk.w + (move + steps).clip(-_LONGEST_MOVE, _LONGEST_MOVE) @ axes)
+        above, below = heights[1:].reshape(2, -1)
+        return heights[0], (above - below) / (2 * _STEP)
+
+    move = ascend(height_and_slopes, np.zeros(len(axes)), _MOST_ITERATIONS, _LEAST_SLOPE).x
+    return bulk.w + move.clip(-_LONGEST_MOVE, _LONGEST_MOVE) @ axes
 
 
 def _hierarchy(density: Density, scales: Array, rates: Array, bulk: Slice) -> Hierarchy:
