@@ -66,7 +66,8 @@ def _judge(done: Round, plan: Plan, report: Callable[[str, int], None]) -> None:
     fitted = [cell for cell in done.cells if cell.fit and cell.verdict == "unsure"]
     if plan.only_if_warned and len(fitted) == len(done.cells) and not any(cell.notes for cell in fitted):
         return
-    if fitted or plan.for_estimates:
+    is_owed = plan.by_default and any(cell.verdict == "failed" for cell in done.cells)
+    if fitted or plan.for_estimates or is_owed:
         try:
             with ticking(partial(report, "reference"), plan.deadline):
                 _settle(done, fitted, plan, density)

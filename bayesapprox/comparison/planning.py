@@ -108,6 +108,7 @@ def planned(
         _checked_reference(reference, posterior, temperatures),
         None if max_evaluations is None else whole(max_evaluations, "max_evaluations"),
         whole(seed, "seed", least=0),
+        by_default=methods is None,
     )
     return Planned(plan, temperatures, X, described)
 

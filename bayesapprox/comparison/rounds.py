@@ -38,6 +38,8 @@ class Plan:
     for_estimates: bool = False
     #: Whether to do without a reference if every method gives a fit that has no warning.
     only_if_warned: bool = False
+    #: Whether the user left the choice of methods to us, and so is owed the reference if they fail.
+    by_default: bool = False
 
     def stream(self, density: Density, purpose: str) -> int:
         """A seed of its own for each piece of work, whatever else is in the sweep."""

@@ -52,7 +52,7 @@ def default_for(posterior: Density | None) -> tuple[str, ...]:
     if network_of(posterior):
         return _DEFAULT_FOR_NETWORKS
     if _is_hierarchy(posterior):
-        return "mean-field-vi", *_MARGINAL
+        return _MARGINAL
     return _DEFAULT_FOR_MANY if posterior.has_gradient and len(posterior.space) > _MANY else DEFAULT
 
 

@@ -144,7 +144,17 @@ def test_the_weighted_reference_is_exact_down_the_neck_of_a_funnel(centred):
 def test_a_hierarchy_gets_the_methods_that_suit_it():
     result = ba.compare(counts(40)[0], betas=1, metric="intervals")
     verdicts = result.table.set_index("method").verdict.to_dict()
-    assert verdicts == {"mean-field-vi": "off", "marginal-laplace": "off", "corrected-marginal-laplace": "ok"}
+    assert verdicts == {"marginal-laplace": "off", "corrected-marginal-laplace": "ok"}
+
+
+def test_default_fits_that_fail_still_leave_a_reference(monkeypatch):
+    def failing(self, posterior, seed):
+        raise ba.NotConverged("It did not settle.")
+
+    monkeypatch.setattr(ba.MarginalLaplace, "fit", failing)
+    result = ba.compare(counts(40)[0], betas=1)
+    assert set(result.table.verdict) == {"failed"}
+    assert result.best().exact and "reference" in str(result)
 
 
 def test_a_field_with_several_modes_warns_and_is_never_ok():

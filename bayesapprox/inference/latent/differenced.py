@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from bayesapprox.core.density import Density
+from bayesapprox.core.sharing import shared_work
 from bayesapprox.inference.latent.sparsity import BATCH, Colouring, dense_rows, neighbours
 from bayesapprox.inference.latent.structure import Hessians, Structure
 from bayesapprox.numerics.arrays import Array, blocks
@@ -39,17 +40,7 @@ class Differenced(Structure):
         self._few, self._rng = few, rng
         self.scales = 1 + np.abs(density.init)
         self.required, self.start = np.zeros(len(few), bool), density.init
-        self._set_graph(self._probed(density.init))
-
-    def _probed(self, point: Array) -> csr_array:
-        """The pattern at a point nearby with nothing special about it, since products vanish where a factor is zero."""
-        for spread in (0.1, 1e-3, 1e-6):
-            steps = spread * self.scales * self._rng.uniform(0.5, 1, len(point))
-            jittered = point + steps * self._rng.standard_normal(len(point))
-            value, gradient = self.density.values_and_gradients(jittered[None])
-            if np.isfinite(value[0]) and np.isfinite(gradient).all():
-                break
-        return neighbours(self.density, jittered, steps, self._rng)
+        self._set_graph(_pattern_at_init(density))
 
     def _set_graph(self, graph: csr_array) -> None:
         degrees = np.diff(graph.indptr)
@@ -88,7 +79,7 @@ class Differenced(Structure):
         if self._crossed and not np.array_equal(point, self._template_at):
             other._measure_template(point)
             return other
-        other._set_graph(self._graph + self._probed(point))
+        other._set_graph(self._graph + _pattern(self.density, point, self.scales, self._rng))
         return self if other._among(self.field).nnz == self._among(self.field).nnz else other.split(self.hyper)
 
     @property
@@ -154,6 +145,23 @@ class Differenced(Structure):
         _match_sums(block.mT, crossed.colours, steps[:, q : q + r], of_crossed[..., :q])
         corner = (border[..., q:] + border[..., q:].mT) / 2
         return Hessians(self.pattern, self._inner(falls, steps), border[..., :q], corner)
+
+
+def _pattern(density: Density, point: Array, scales: Array, rng: np.random.Generator) -> csr_array:
+    """That at a point nearby with nothing special about it, since products vanish where a factor is zero."""
+    for spread in (0.1, 1e-3, 1e-6):
+        steps = spread * scales * rng.uniform(0.5, 1, len(point))
+        jittered = point + steps * rng.standard_normal(len(point))
+        value, gradient = density.values_and_gradients(jittered[None])
+        if np.isfinite(value[0]) and np.isfinite(gradient).all():
+            break
+    return neighbours(density, jittered, steps, rng)
+
+
+@shared_work
+def _pattern_at_init(density: Density) -> csr_array:
+    """It is a fact about the model, so the fits and the reference share it. Each confirms it at its own modes."""
+    return _pattern(density, density.init, 1 + np.abs(density.init), np.random.default_rng(0))
 
 
 def _match_sums(block: Array, colours: Array, steps: Array, sums: Array) -> None:
