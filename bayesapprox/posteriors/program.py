@@ -333,10 +333,14 @@ class FunctionCache:
         return self._find, (self._token,)
 
 
+#: The sds of the points that are tried around a start, in turn.
+_SPREADS = 0, *np.geomspace(0.01, 3, 60), *[1.0] * 100
+
+
 def near(u: Array) -> Iterator[Array]:
     """The point itself, and then points at random about it, the nearest first. They are always the same."""
     rng = np.random.default_rng(0)
-    for spread in (0, *np.geomspace(0.01, 3, 60), *[1.0] * 100):
+    for spread in _SPREADS:
         yield u + spread * rng.normal(size=len(u))
 
 

@@ -21,6 +21,7 @@ from bayesapprox.report.contents import Contents
 from bayesapprox.storage.fingerprint import fingerprint
 
 pm = pytest.importorskip("pymc")
+pt = pytest.importorskip("pytensor.tensor")
 pytestmark = pytest.mark.usefixtures("uncompiled")
 
 X, GROUP = np.linspace(-2, 2, 12), np.arange(12) % 3
@@ -259,3 +260,13 @@ def test_a_centred_hierarchy_from_the_model_to_its_report():
     assert max(len(line.get_xdata()) for line in axes.lines if line.get_linestyle() != "None") == 61
     shown = [row[0] for row in Contents(result).coefficient_table(10).rows[1:]]
     assert shown == ["spread", "slope", "own[0]", "own[1]", "own[2]"]
+
+
+def test_a_long_sum_is_left_to_numpy_in_pairs():
+    from bayesapprox.posteriors.libraries.pymc.graphs import UNCOMPILED
+
+    a, b, c = pt.dvectors("a", "b", "c")
+    total = pt.add(a, b, pt.mul(a, b, c))
+    function = pm.compile([a, b, c], total, mode=UNCOMPILED)
+    assert max(len(node.inputs) for node in function.maker.fgraph.apply_nodes) == 2
+    assert function([2.0], [3.0], [5.0]) == 35

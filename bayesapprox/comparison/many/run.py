@@ -15,14 +15,21 @@ from bayesapprox.comparison.jobs import Workers
 from bayesapprox.comparison.many.datasets import DataSet, DataSets, plain, seed_of
 from bayesapprox.comparison.many.result import ManyComparisons, best_shortcuts
 from bayesapprox.comparison.many.tables import tables_of
-from bayesapprox.comparison.many.work import EachDataSet, Job, Outcome, Question, default_shortcuts, unsettled
+from bayesapprox.comparison.many.work import (
+    EachDataSet,
+    Job,
+    Outcome,
+    QuantitiesOfEach,
+    Question,
+    default_shortcuts,
+    unsettled,
+)
 from bayesapprox.comparison.planning import as_betas
 from bayesapprox.comparison.progress import Progress, Reporter, reporter, time_left
 from bayesapprox.comparison.sweep import Interrupted, deadline_after, open_checkpoint
 from bayesapprox.core.calls import check_workers
 from bayesapprox.core.density import Density
-from bayesapprox.fits.quantities import QuantitiesGiven
-from bayesapprox.methods import labelled
+from bayesapprox.methods import default_quantities, labelled
 from bayesapprox.numerics.arrays import fraction, positive, whole
 
 if TYPE_CHECKING:
@@ -35,7 +42,7 @@ def compare_many(
     methods: Any = None,
     betas: Iterable[float] | float = 1,
     *,
-    quantities: QuantitiesGiven | Callable[[Density], QuantitiesGiven] | None = None,
+    quantities: QuantitiesOfEach = None,
     level: float = 0.9,
     tolerance: float | None = None,
     judged: int | None = None,
@@ -67,7 +74,9 @@ def compare_many(
     check_workers(n_jobs, executor)
     if not (isinstance(posterior, Density) or callable(posterior)):
         raise ValueError(f"Expected a posterior, or a function that makes one, got {type(posterior).__name__}.")
-    if isinstance(quantities, Iterable) and not isinstance(quantities, str | Mapping):
+    if quantities is None:
+        quantities = default_quantities(posterior.declared) if isinstance(posterior, Density) else default_quantities
+    elif isinstance(quantities, Iterable) and not isinstance(quantities, str | Mapping):
         quantities = list(quantities)
     question = Question(
         posterior.declared if isinstance(posterior, Density) else posterior,

@@ -20,7 +20,7 @@ from bayesapprox.core.parcels import check_same
 from bayesapprox.core.waiting import announced, cut_off
 from bayesapprox.core.wording import option
 from bayesapprox.fits.quantities import QuantitiesGiven, central_or_probability
-from bayesapprox.methods import default_quantities, labelled
+from bayesapprox.methods import labelled
 from bayesapprox.methods.base import Method
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.posteriors.predicts import Predicts
@@ -29,6 +29,8 @@ from bayesapprox.posteriors.predicts import Predicts
 _NO_SHORTCUTS = "map", "mle", "closed-form"
 #: The points at which a data set's density is compared, on resuming and between processes.
 _PROOF_POINTS = 64
+#: What is judged, or a function that chooses it from a data set's posterior. None stands for the main variables.
+QuantitiesOfEach = QuantitiesGiven | Callable[[Density], QuantitiesGiven | None] | None
 
 
 class Job(NamedTuple):
@@ -76,7 +78,7 @@ class Question:
     posterior: Density | Callable[[Any], Density]
     methods: dict[str, Method] | None
     betas: list[float]
-    quantities: QuantitiesGiven | Callable[[Density], QuantitiesGiven] | None
+    quantities: QuantitiesOfEach
     level: float
     tolerance: float
     seed: int
@@ -94,12 +96,11 @@ class Question:
         return self.posterior.with_data(**item)
 
     def planned(self, posterior: Density, label: Hashable) -> Planned:
-        quantities = default_quantities if self.quantities is None else self.quantities
         return planned(
             posterior,
             self.methods or self.defaults or default_shortcuts(posterior),
             self.betas,
-            quantities=quantities(posterior) if callable(quantities) else quantities,
+            quantities=self.quantities(posterior) if callable(self.quantities) else self.quantities,
             level=self.level,
             metric="intervals",
             tolerance=self.tolerance,

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,9 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pymc.logprob.utils import local_check_parameter_to_ninf_switch, replace_rvs_by_values
-from pytensor.compile import SharedVariable, get_mode
+from pytensor.compile import Mode, SharedVariable, get_mode
 from pytensor.graph import Constant, FunctionGraph, graph_replace, vectorize_graph
-from pytensor.graph.rewriting.basic import in2out
+from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.scan.op import Scan
@@ -23,7 +24,20 @@ from bayesapprox.posteriors.program import FunctionCache
 
 #: A compiled function keeps its working memory between calls.
 ONE_AT_A_TIME = threading.RLock()
-UNCOMPILED = "FAST_COMPILE"
+#: A place among PyTensor's rewrites that comes after all those which join sums and products.
+_AFTER_SIMPLIFYING = 48
+
+
+@node_rewriter([pt.add, pt.mul])
+def _in_pairs(_: Any, node: Any) -> list[Any] | None:
+    """Uncompiled, a sum or product of more than two arrays would take one Python call for each element."""
+    if len(node.inputs) <= 2:
+        return None
+    return [reduce(node.op, [term.astype(node.outputs[0].dtype) for term in node.inputs])]
+
+
+#: The mode in which NumPy runs a graph, one operation at a time.
+UNCOMPILED = get_mode("FAST_COMPILE").register((in2out(_in_pairs), _AFTER_SIMPLIFYING))
 
 
 class Graphs:
@@ -52,7 +66,7 @@ class Graphs:
         return plain(graph_replace(list(graphs), replaced, strict=False))
 
     def evaluate(
-        self, key: Hashable, build: Callable[[], Any], *arguments: Array, mode: str | None = UNCOMPILED
+        self, key: Hashable, build: Callable[[], Any], *arguments: Array, mode: Mode | None = UNCOMPILED
     ) -> Any:
         """The outputs that `build` gives, at these values of its inputs."""
         with ONE_AT_A_TIME, np.errstate(all="ignore"):
@@ -60,7 +74,7 @@ class Graphs:
             _seed(function, 0)
             return function(*arguments, *self.data.values())
 
-    def _compile(self, inputs: Sequence[Any], outputs: Sequence[Any], *, mode: str | None = None) -> Any:
+    def _compile(self, inputs: Sequence[Any], outputs: Sequence[Any], *, mode: Mode | None = None) -> Any:
         inputs = [*inputs, *self._data_inputs.values()]
         outputs = self.with_inputs(outputs)
         # With generators of its own, it leaves the model's as they are.
