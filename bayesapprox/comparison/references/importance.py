@@ -79,9 +79,12 @@ class Weighted(Rung):
         self._declared = np.concatenate([self._declared, fresh], axis=1)
         self.ess = sample.ess
         self.cost = len(sample)
+        # The scatter of eight replicates is often far too small by chance. That of their halves is steadier, and errs
+        # on the safe side, since the halves of a Sobol sequence fill each other's gaps.
+        halves = weights.reshape(2 * len(weights), -1)
         self.replicates = [
             Draws(density, points[own > 0][None], own[own > 0] / own.sum(), method="reference")
-            for points, own in zip(self._declared, weights, strict=True)
+            for points, own in zip(self._declared.reshape(*halves.shape, -1), halves, strict=True)
         ]
         labels = {"method": "reference", "exact": True, "diagnostics": {"ess": sample.ess}}
         self.fit = Draws.shuffled(density, self._declared[weights > 0], weights[weights > 0] / weights.sum(), **labels)
