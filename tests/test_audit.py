@@ -253,9 +253,9 @@ def test_the_large_problems_draws_belong_to_their_densities(case):
     """Where the density is Gaussian, the marginals are Laplace's."""
     problem = problems.generate(seed_of("many-weights", case))
     d = len(problem.posterior.names)
-    pull = problem.posterior.gradient(np.zeros(d))
-    cov = np.linalg.inv(pull - problem.posterior.gradient(np.eye(d)))
-    exact, wide = (ba.Approximation.from_gaussian(problem.posterior, cov @ pull, s * cov) for s in (1, 4))
+    information = problem.posterior.gradient(np.zeros(d))
+    cov = np.linalg.inv(information - problem.posterior.gradient(np.eye(d)))
+    exact, wide = (ba.Approximation.from_gaussian(problem.posterior, cov @ information, s * cov) for s in (1, 4))
     assert problem.true_error(exact, "weights") < 0.002
     assert problem.true_error(wide, "weights") == approx(np.sqrt(2 / np.pi), abs=0.003)
     assert problem.true_error(wide, "intervals") == approx(0.5, abs=0.003)

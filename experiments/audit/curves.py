@@ -104,10 +104,11 @@ def _curve(rng, largest, terms, x, y, noise, grid, start, amplitude_sd=2):
         """The amplitudes' mean and the Cholesky factor of their precision, and the log marginal density of θ."""
         parts = np.stack(np.broadcast_arrays(*terms(theta[:, None], x)), axis=1) * np.sqrt(beta) / noise
         left, B = y * np.sqrt(beta) / noise - parts[:, 0], parts[:, 1:]
-        precision, pull = B @ B.swapaxes(1, 2) + beta * np.eye(count) / amplitude_sd**2, B @ left[..., None]
-        mean, factor = np.linalg.solve(precision, pull), np.linalg.cholesky(precision)
+        precision = B @ B.swapaxes(1, 2) + beta * np.eye(count) / amplitude_sd**2
+        information = B @ left[..., None]
+        mean, factor = np.linalg.solve(precision, information), np.linalg.cholesky(precision)
         volume = np.log(np.sqrt(2 * np.pi) / np.diagonal(factor, axis1=1, axis2=2)).sum(1)
-        return mean, factor, ((pull * mean).sum((1, 2)) - np.square(left).sum(1)) / 2 + volume
+        return mean, factor, ((information * mean).sum((1, 2)) - np.square(left).sum(1)) / 2 + volume
 
     levels = sobol(rng, 1 + count)
     theta, weights, log_z = over_grid(grid, given(grid)[2], levels[:, 0])

@@ -55,13 +55,13 @@ def phase(rng, largest):
 def banana(rng, largest):
     """Each later weight follows the square of the first, as in Rosenbrock's function."""
     d, beta = up_to(rng, largest, (2, 2, 3, 5)), float(rng.choice([0.5, 1, 1, 4]))
-    bend = 10 ** rng.uniform(-1.7, 0.5) * rng.uniform(0.5, 1, d - 1)
+    curvature = 10 ** rng.uniform(-1.7, 0.5) * rng.uniform(0.5, 1, d - 1)
 
     def log_prob(W):
-        return -(W[:, 0] ** 2 + np.square(W[:, 1:] - bend * W[:, :1] ** 2).sum(1)) / 2
+        return -(W[:, 0] ** 2 + np.square(W[:, 1:] - curvature * W[:, :1] ** 2).sum(1)) / 2
 
     draws = special.ndtri(sobol(rng, d)) / np.sqrt(beta)
-    draws[:, 1:] += bend * draws[:, :1] ** 2
+    draws[:, 1:] += curvature * draws[:, :1] ** 2
     log_z = d * (_LOG_ROOT - np.log(beta) / 2)
     return padded(rng, largest, log_prob, rng.normal(size=d), [None] * d, beta, draws, None, log_z)
 

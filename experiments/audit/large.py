@@ -18,12 +18,12 @@ def generate(rng, largest, shape, d):
     return Problem(Target(log_prob, gradient, np.zeros(d)).density(), draws, weights, joint=False)
 
 
-def _gaussian(rng, precision, pull):
+def _gaussian(rng, precision, information):
     cov = np.linalg.inv(precision.toarray())
     return (
-        lambda W: W @ pull - ((precision @ W.T).T * W).sum(1) / 2,
-        lambda W: pull - (precision @ W.T).T,
-        cov @ pull + np.sqrt(np.diag(cov)) * special.ndtri(sobol(rng, 1, _DRAWS)),
+        lambda W: W @ information - ((precision @ W.T).T * W).sum(1) / 2,
+        lambda W: information - (precision @ W.T).T,
+        cov @ information + np.sqrt(np.diag(cov)) * special.ndtri(sobol(rng, 1, _DRAWS)),
         None,
     )
 
@@ -76,9 +76,9 @@ def groups(rng, d):
 
     def gradient(W):
         gaps = W[:, 2:] - W[:, :1]
-        pull = gaps * np.exp(-2 * W[:, 1:2])
-        of_log_tau = 3 - d - np.exp(2 * W[:, 1]) + (pull * gaps).sum(1)
-        return np.c_[pull.sum(1) - W[:, 0], of_log_tau, (y - W[:, 2:]) / errors**2 - pull]
+        shrinkage = gaps * np.exp(-2 * W[:, 1:2])
+        of_log_tau = 3 - d - np.exp(2 * W[:, 1]) + (shrinkage * gaps).sum(1)
+        return np.c_[shrinkage.sum(1) - W[:, 0], of_log_tau, (y - W[:, 2:]) / errors**2 - shrinkage]
 
     draws, weights, _ = hierarchy(y, errors, lambda tau: -(tau**2) / 2, sobol(rng, 3, _DRAWS))
     draws[:, 1] = np.log(draws[:, 1])

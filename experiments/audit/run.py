@@ -15,7 +15,7 @@ from experiments import common
 from experiments.audit import figure, invariances, problems, scores
 
 #: Tuning may use any seed below this one.
-FIRST_SEED = 1_000_000
+FIRST_SEED = 2_000_000
 _WEIGHTS_TOLERANCE = 0.1
 _PROBLEM = ["seed", "kind", "case", "form", "weights", "gradient", "beta", "tempering", "metric"]
 #: `cpu_seconds` is the whole problem's, or the form's. `truth_seconds` is the part that went on the audit's own work.

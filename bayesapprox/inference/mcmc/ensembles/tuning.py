@@ -55,8 +55,8 @@ class Tuning:
         self.independent.reset()
         self.moves = {self.independent: 0.98, self._differential: 0.02}
         # A step's overhead rivals its density, so each walker's last few places become walkers of their own.
-        crowd = np.concatenate(self.walkers.run({self.independent: 1}, 3).swapaxes(0, 1))
-        self.walkers.state = emcee.State(crowd[:, :-1].copy(), log_prob=crowd[:, -1].copy())
+        places = np.concatenate(self.walkers.run({self.independent: 1}, 3).swapaxes(0, 1))
+        self.walkers.state = emcee.State(places[:, :-1].copy(), log_prob=places[:, -1].copy())
 
     def _adapt(self) -> None:
         """Run in ever longer rounds, until the walkers are steady and the proposal has stopped improving."""
