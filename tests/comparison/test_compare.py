@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from oracles import TEMPERINGS, gaussian, line, logistic_data, logistic_probability, one_weight, orings, regression_data
 from pytest import approx
-from scipy import stats
+from scipy import special, stats
 
 import bayesapprox as ba
 from bayesapprox.comparison import metrics
@@ -118,10 +118,15 @@ def test_the_reference_finds_a_mode_that_no_shortcut_saw(d):
 
 
 def test_a_close_call_earns_more_effort_and_then_says_why_it_is_unsure():
-    posterior = ba.Posterior(ba.Logistic(), *logistic_data(60, 5), ba.Ridge(0.2))
+    X, y = logistic_data(60, 5)
+    posterior = ba.Posterior(ba.Logistic(), X, y, ba.Ridge(0.2))
     clear = ba.compare(posterior, "taylor", 1, tolerance=0.5)
-    long = ba.Emcee(min_ess=100_000).fit(posterior)
-    truth = ba.compare(posterior, "taylor", 1, reference=long).table.error[0]
+    # The tolerance must be the true error to well within the reference's own, which no affordable chain would give.
+    laplace = ba.Laplace().fit(posterior)
+    proposal = stats.multivariate_normal(laplace.mean, 2 * laplace.cov)
+    W = stats.qmc.MultivariateNormalQMC(proposal.mean, proposal.cov, rng=0).random(2**18)
+    exact = special.softmax(posterior.log_density(W) - proposal.logpdf(W)) @ special.expit(W @ X.T)
+    truth = np.abs(clear.fit("taylor").predict(X).probabilities[:, 1] - exact).mean()
     close = ba.compare(posterior, "taylor", 1, tolerance=truth, max_evaluations=150_000)
     assert close.table.verdict[0] == "unsure"
     assert close.table.note[0]
