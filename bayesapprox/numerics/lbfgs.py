@@ -15,18 +15,27 @@ from bayesapprox.numerics.arrays import Array
 _REMEMBERED = 20
 #: The factor by which a step may be longer than one that succeeded. After a failure, the next is between these shares.
 _GROWTH, _BACK_OFF = 3.0, (0.1, 0.5)
-#: The least cosine between a step and the change of the gradient over it, for that change to count as curvature.
-_CURVED = 1e-5
 #: A gain of less than this share of the function's value is lost in its rounding.
 _ROUNDING = 1e-16
-#: A single climb often starts near its top, where a first step of unit length would only fail.
-_LEAST_FIRST_STEP = 0.01
 
 
 class Iterate(NamedTuple):
     x: Array
     value: float
     gradient: Array
+
+
+class Limits(NamedTuple):
+    """The defaults suit a climb that is to end as near to the top as rounding allows."""
+
+    #: A climb stops when its curvature promises less than this gain, or when its radius is less than this length.
+    gain: float = 0.0
+    radius: float = 0.0
+    #: The first step is as long as the gradient, which is right for a unit curvature, but between this and 1.
+    first_step: float = 0.01
+    #: The fall of the gradient over a step counts as curvature if the cosine between the two exceeds this. In the neck
+    #: of a funnel, true curvature gives cosines that are barely above rounding.
+    cosine: float = 1e-16
 
 
 def ascend(
@@ -58,7 +67,7 @@ def ascend(
             visit(last)
         return visits > iterations or np.abs(last.gradient).max() <= tolerance
 
-    ascend_together(as_batch, start[None], 10 + 2 * iterations, is_done, least_first_step=_LEAST_FIRST_STEP)
+    ascend_together(as_batch, start[None], 10 + 2 * iterations, is_done, Limits())
     return last
 
 
@@ -68,10 +77,8 @@ def ascend_together(
     starts: Array,
     steps: int,
     is_done: Callable[[Array, Array, Array], Array | bool],
+    limits: Limits,
     basis: Callable[[Array], Array] = lambda moves: moves,
-    least_gain: float = 0.0,
-    least_radius: float = 0.0,
-    least_first_step: float = 1.0,
 ) -> tuple[Array, Array]:
     """Maximise from each of `starts` (k, d), with one call of `function` for each step of all: the ends and values.
 
@@ -79,9 +86,6 @@ def ascend_together(
         read only where the value exceeds its floor.
     is_done(X, values, gradients): which climbs (k,) are to stop where they are.
     basis: the linear map from a move in z, in which lengths are measured, to a move in x.
-
-    The first step is as long as the gradient, which is right for a unit curvature, but from `least_first_step` to 1.
-    A climb also stops when its curvature promises less than `least_gain`, or when its radius is under `least_radius`.
     """
     ends = starts.copy()
     tops, gradients = function(starts, np.full(len(starts), -np.inf))
@@ -92,14 +96,14 @@ def ascend_together(
     values = tops[climbs]
     gradients = gradients[climbs]
     radii = np.ones(len(climbs))
-    memory = _Memory(gradients, least_first_step)
+    memory = _Memory(gradients, limits)
     for step in range(steps + 1):
         moves = memory.solve(gradients)
-        going = np.vecdot(moves, gradients) > least_gain * memory.has_curvature
+        going = np.vecdot(moves, gradients) > limits.gain * memory.has_curvature
         lengths = np.sqrt(np.vecdot(moves, moves))
         moves *= np.minimum(1, radii / lengths)[:, None]
         slopes = np.vecdot(moves, gradients)
-        going &= (slopes > _ROUNDING * np.abs(values)) & (radii > least_radius) & (step < steps)
+        going &= (slopes > _ROUNDING * np.abs(values)) & (radii > limits.radius) & (step < steps)
         going &= np.logical_not(is_done(X, values, gradients))
         if not going.all():
             ends[climbs] = X
@@ -136,11 +140,12 @@ class _Memory:
     triangle of SYᵀ, which is kept up to date as the newest pair takes the oldest's slot. An empty slot is all zeros.
     """
 
-    def __init__(self, gradients: Array, least_first_step: float) -> None:
+    def __init__(self, gradients: Array, limits: Limits) -> None:
         k, d = gradients.shape
+        self._least_cosine = limits.cosine
         self.has_curvature = np.zeros(k, bool)
         norms = np.hypot.reduce(gradients, axis=1, initial=1e-300)  # Their squares may overflow.
-        self._scale = norms.clip(least_first_step, 1) / norms
+        self._scale = norms.clip(limits.first_step, 1) / norms
         self._s = np.zeros((k, _REMEMBERED, d))
         self._y = np.zeros((k, _REMEMBERED, d))
         self._diagonal = np.zeros((k, _REMEMBERED, 1))
@@ -155,7 +160,7 @@ class _Memory:
         """Learn from the climbs that `moved` (k,). The others have y = 0."""
         sy = np.vecdot(s, y)
         yy = np.vecdot(y, y)
-        curved = sy > _CURVED * np.sqrt(np.vecdot(s, s) * yy)
+        curved = sy > self._least_cosine * np.sqrt(np.vecdot(s, s) * yy)
         if (straight := moved & ~curved).any():
             # Where a step has met no curvature, all that was learned is weakened, so that the next step is longer.
             self._scale[straight] *= _GROWTH

@@ -13,7 +13,7 @@ from bayesapprox.inference.optimise.hessian import Hessian
 from bayesapprox.numerics import derivatives
 from bayesapprox.numerics.arrays import Array
 from bayesapprox.numerics.curvature import Curvature, LowRank
-from bayesapprox.numerics.lbfgs import Iterate, ascend, ascend_together
+from bayesapprox.numerics.lbfgs import Iterate, Limits, ascend, ascend_together
 
 #: The iterations after which a climb among many weights measures their widths again.
 _ROUNDS = 30, 100, 300, 1000, 3000
@@ -26,6 +26,8 @@ _COLLAPSED = 1e-10
 _NOTHING = 1e-20
 #: In nats: climbs that only look for modes stop when they expect to gain less than this.
 _ROUGH_GAIN = 1e-5
+#: Their gradients may be one-sided differences, whose errors could pass for any curvature fainter than this.
+_ROUGH_COSINE = 1e-3
 
 
 def height(density: Density, w: Array) -> float:
@@ -201,9 +203,8 @@ def together(
         starts,
         steps=80 + 10 * min(d, policy.MODERATE),
         is_done=lambda W, heights, _: is_done(W, heights),
+        limits=Limits(gain=_ROUGH_GAIN + noise, radius=10 * step, first_step=1.0, cosine=_ROUGH_COSINE),
         basis=metric.draw,
-        least_gain=_ROUGH_GAIN + noise,
-        least_radius=10 * step,
     )
 
 
