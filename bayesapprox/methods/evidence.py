@@ -72,8 +72,11 @@ def _evidence(
 def _log_integral(density: Density, proposal: StudentMixture, rng: np.random.Generator) -> tuple[float, float]:
     from bayesapprox.inference.mcmc.ensembles.annealing import anneal
 
-    particles = 4096 if density.batched and len(density.space) <= 12 else 1024
-    return anneal(density.metered(), proposal, 12, particles, rng).log_integral
+    replicates, particles = 12, 1024
+    if len(density.space) <= 12:
+        # Few weights need few particles, and more replicates make the standard error itself steadier.
+        replicates, particles = 24, 2048 if density.batched else 512
+    return anneal(density.metered(), proposal, replicates, particles, rng).log_integral
 
 
 def _sampled_prior_mass(density: Density, rng: np.random.Generator) -> tuple[float, float]:
