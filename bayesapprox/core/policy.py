@@ -100,6 +100,10 @@ LATENT_TAIL = 6.0
 COVERED_PEAK = 1.5
 #: The least effective sample size for each weighted point of a latent field, below which chains cost less.
 LEAST_LATENT_EFFICIENCY = 0.15
+#: Where the others account for more than this variance in one whitened coordinate's slope, NUTS costs less.
+MOST_DEPENDENCE = 0.5
+#: The evaluations within which chains on a latent field must have mixed, before NUTS takes over.
+LATENT_TRIAL_BUDGET = 400_000
 #: The share of sweeps in which chains must move their hyperparameters.
 LEAST_LATENT_MOVES = 0.15
 #: A chain is stuck if one stay in the same place makes up more than this share of all the draws.

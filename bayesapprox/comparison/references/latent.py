@@ -56,7 +56,8 @@ class Latent(Rung):
                 with self._meter.allowing(limit - self._meter.spent):
                     kernel = LatentKernel(self._frames, self._rng)
                 # Chains cost more for each effective draw, so they start small, and grow only if a verdict needs it.
-                rung = Sampled(kernel, lambda *_: kernel.doubts(), self._judged, policy.STANDARD.ess, limit)
+                trial = min(limit, self._meter.spent + policy.LATENT_TRIAL_BUDGET)
+                rung = Sampled(kernel, lambda *_: kernel.doubts(), self._judged, policy.STANDARD.ess, trial)
             except NotConverged:
                 pass  # the weighted points keep their doubt, and the ladder goes on
         self._rung, self.kind, self.fit, self.replicates = rung, rung.kind, rung.fit, rung.replicates
@@ -82,6 +83,8 @@ def _probed(density: Density, rng: np.random.Generator) -> Frames:
         density.findings.points += [density.to_declared(points) for points in (split.peak.modes.points, *others)]
         if is_elsewhere(split.peak, np.vstack(others)):
             raise NotConverged("The latent field has several modes.")
+    if split.peak.integral.dependence.max() > policy.MOST_DEPENDENCE:
+        raise NotConverged("The latent field is too far from Gaussian for a proposal to follow it.")
     integrated = integrate(split.peak, rng)
     if integrated.shallowest and integrated.shallowest.depth < policy.LATENT_TAIL:
         raise NotConverged("A hyperparameter's tail could not be followed far enough.")
