@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesapprox.comparison.rounds import Cell, Round, Rounds
+from bayesapprox.core import policy
 from bayesapprox.core.doubts import Cause
 from bayesapprox.fits.draws import Point
 from bayesapprox.fits.gaussian import Transformed
@@ -23,6 +24,8 @@ _DIAGNOSTICS = {
     "mass_elsewhere": "mass at other modes {:.2f}",
 }
 _ROUNDING = 1e-12
+#: Probabilities are printed to this precision.
+_LAST_DECIMAL = 1e-4
 #: The elements of a long vector that are shown after the short variables.
 _MOST_ELEMENTS = 3
 
@@ -110,9 +113,18 @@ def percent(level: float) -> str:
     return f"{100 * level:g}%"
 
 
-def probability(p: float) -> str:
-    """Never rounded to a certainty."""
-    return "<0.0001" if p < 5e-5 else ">0.9999" if p > 1 - 5e-5 else f"{p:.4f}"
+def probability(p: float, draws: float = np.inf) -> str:
+    """Never rounded to a certainty. Near 0 or 1 it is a bound, and no tighter than so many effective `draws` allow."""
+    if not min(p, 1 - p) < _LAST_DECIMAL / 2:
+        return f"{p:.4f}"
+    bound = _LAST_DECIMAL * max(np.ceil(policy.UNSEEN_EVENTS / draws / _LAST_DECIMAL), 1)
+    return f"<{min(bound, 1):.4f}" if p < 0.5 else f">{max(1 - bound, 0):.4f}"
+
+
+def _reference_draws(done: Round) -> float:
+    """Its effective sample size. A closed form and a lattice have none, and miss no event for want of draws."""
+    found = done.reference.diagnostics if done.reference else {}
+    return found.get("judged_ess") or found.get("ess") or np.inf
 
 
 def is_tempered(result: Rounds) -> bool:
@@ -215,7 +227,9 @@ def quantity_verdicts(result: Rounds, places: Sequence[str], level: float, most:
     rows = [["quantity", *(cell.method for cell in cells), "median", f"{percent(level)} interval"]]
     for j in shown:
         middle, start, end = alike(np.array([median[j], low[j], high[j]]), (high[j] - low[j]) / 3)
-        estimate = [f"probability {probability(median[j])}", ""] if done.events[j] else [middle, f"{start} to {end}"]
+        estimate = [middle, f"{start} to {end}"]
+        if done.events[j]:
+            estimate = [f"probability {probability(median[j], _reference_draws(done))}", ""]
         rows.append([places[j], *(cell.verdicts[j] for cell in cells), *estimate])
     title = f"Quantities{at_temperature(result, done)}: each method's verdict, and the reference's interval"
     notes = [f"The reference is in doubt, and so are these. {done.reference_note}"] * done.reference_in_doubt

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
+from scipy.special import ndtr
 
 import bayesapprox as ba
 from bayesapprox.comparison import planning
@@ -102,3 +103,12 @@ def test_quantities_that_were_given_are_not_asked_for():
     with pytest.raises(ba.NotApplicable, match="max_seconds ran out") as refusal:
         stopped.intervals()
     assert "quantities" not in str(refusal.value)
+
+
+def test_an_event_that_no_draw_met_is_bounded_by_the_number_of_draws():
+    draws = np.random.default_rng(0).normal(size=(4, 500, 1))
+    edge = draws.max() + 1e-9
+    posterior = ba.LogDensity(lambda w: -w @ w / 2, [0.1], names=["w"])
+    result = ba.compare(posterior, ["laplace"], 1, quantities={"far": lambda v: v["w"] > edge}, reference=draws)
+    bound = float(re.search(r"probability <([\d.]+)", str(result))[1])
+    assert 1e-4 < ndtr(-edge) < bound < 0.003
