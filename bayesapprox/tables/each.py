@@ -10,6 +10,7 @@ import pandas as pd
 
 from bayesapprox.core.wording import option
 from bayesapprox.posteriors.posterior import Posterior
+from bayesapprox.tables.design import columns
 from bayesapprox.tables.design.encoding import Encoding
 from bayesapprox.tables.names import find_column, listing, matches, quote, rows_phrase, tidy
 from bayesapprox.tables.posterior import TablePosterior
@@ -77,6 +78,12 @@ class GroupModel:
     inputs: tuple[str, ...]
 
     def __call__(self, rows: pd.DataFrame) -> Posterior:
+        for name, baseline in self.options["baseline"].items():
+            if name in rows and not _has_level(rows[name], baseline):
+                raise ValueError(
+                    f"No row has {quote(baseline)} in {quote(name)}, which is the level that the others are compared "
+                    f"with. Choose one that every group has, with {option('baseline')}."
+                )
         problem = from_table(rows, **self.options)
         dropped = [name for name in self.inputs if name not in problem.encoding.inputs and rows[name].nunique() > 1]
         if dropped:
@@ -85,6 +92,10 @@ class GroupModel:
                 f"{option('formula')}, in place of the dot."
             )
         return problem.posterior
+
+
+def _has_level(column: pd.Series, level: object) -> bool:
+    return columns.find_level(columns.label(level), tuple(set(columns.labels(column)))) is not None
 
 
 def by_group(sheet: Sheet, column: str, options: dict[str, Any]) -> tuple[Groups, GroupModel, Problem]:

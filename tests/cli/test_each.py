@@ -50,7 +50,7 @@ def test_a_group_with_one_class_or_a_missing_level_gets_an_answer_or_a_true_reas
     assert estimates["one class", "intercept"] < -2 and ("one class", "arm[c]") not in estimates
     assert estimates["mixed", "intercept"] == pytest.approx(-0.75, abs=0.4)
     refused = written("table").set_index("dataset").loc["no baseline"]
-    assert refused.verdict == "failed" and "'a'" in refused.note
+    assert refused.verdict == "failed" and "No row has 'a' in 'arm'" in refused.note
 
 
 def test_a_value_that_the_model_refuses_costs_only_its_own_group(run):
