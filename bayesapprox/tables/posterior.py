@@ -119,7 +119,7 @@ class TablePosterior(Posterior):
         found = W.astype(float, order="F")  # Each variable is then contiguous.
         if not (self.standardised and isinstance(model, OutputModel)):
             return found
-        A, b = self.encoding.raw_weights()
+        A, b = self.encoding.raw_coefficients()
         for start in len(b) * np.arange(self._outputs):
             found.T[start : start + len(b)] = A @ W.T[start : start + len(b)] + b[:, None]
         if model.own:
@@ -142,7 +142,7 @@ class TablePosterior(Posterior):
         if not isinstance(model, OutputModel):
             return W
         if self.standardised:
-            A, b = encoding.raw_weights()
+            A, b = encoding.raw_coefficients()
             for start in len(b) * np.arange(self._outputs):
                 W[:, start : start + len(b)] = np.linalg.solve(A, (V[:, start : start + len(b)] - b).T).T
             if model.own:  # each is an affine function of itself alone, once the coefficients are known

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -215,6 +215,8 @@ def from_table(
     posterior = TablePosterior(
         model, X, pd.Series(y, index), regularizer, beta=beta, tempering=tempering, frequency=counted
     )
+    if not own_model and posterior.names[len(recipe.names) :] == ("noise",):
+        recipe = replace(recipe, learns_noise=True)
     posterior = posterior.remember(recipe, assumptions, notices)
     return Problem(posterior, recipe, X_test, y_test, posterior.assumptions, posterior.notices, test_rows)
 

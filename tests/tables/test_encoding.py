@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from reading import read_table
 
+import bayesapprox as ba
 from bayesapprox import datasets
 from bayesapprox.tables import limits
 from bayesapprox.tables.design.encoding import Encoding
@@ -29,6 +30,14 @@ def test_raw_weights_are_those_of_a_fit_to_the_raw_columns():
     A, b = encoding.raw_weights()
     raw = np.column_stack([np.ones(30), FRAME.x, FRAME.z, FRAME.h == "v"])
     assert A @ np.linalg.lstsq(X, y)[0] + b == pytest.approx(np.linalg.lstsq(raw, FRAME.y)[0])
+
+
+@pytest.mark.parametrize("noise", [None, 2.0])
+def test_raw_weights_take_all_of_a_regressions_weights(noise):
+    problem = ba.from_table(FRAME, "y", features=["x", "z"], noise=noise)
+    fit = ba.ClosedForm().fit(problem.posterior)
+    A, b = problem.encoding.raw_weights()
+    assert A @ fit.mean + b == pytest.approx(ba.coefficients(fit)["mean"].to_numpy(), rel=1e-3)
 
 
 def test_penguins_as_published():

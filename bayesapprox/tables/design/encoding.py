@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, get_args
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import block_diag
 
 from bayesapprox.core.wording import option
 from bayesapprox.models.family import Task
@@ -23,7 +24,7 @@ from bayesapprox.tables.design.transforms import center_and_scale
 from bayesapprox.tables.names import find_column, listing, matches, quote, rows_phrase
 
 # Version 1 lacks the fields from `trials` on, version 2 lacks `verbatim` and has no orthogonal polynomials, and version
-# 3 lacks a feature's `lower`.
+# 3 lacks `learns_noise` and a feature's `lower`.
 _VERSION = 4
 _OFFSET = "(offset)"
 
@@ -61,6 +62,8 @@ class Encoding:
     raw: bool = False
     #: The columns whose labels were text in training, so that 1.10 is not the same as 1.1.
     verbatim: tuple[str, ...] = ()
+    #: Whether the model's weights are those of the features and then a noise level.
+    learns_noise: bool = field(default=False, compare=False)
 
     @classmethod
     def learn(
@@ -284,9 +287,14 @@ class Encoding:
     def raw_weights(self) -> tuple[np.ndarray, np.ndarray]:
         """`(A, b)` such that `A @ w + b` weights the unscaled features, in the target's own units.
 
-        w has one weight for each of `names`. Apply the map to each class's block of a softmax model; a learned noise
-        level is multiplied by `target.scale` instead.
+        w has one weight for each of `names`, and then the noise if a regression without groups learns it. Apply the map
+        to each class's block of a softmax model.
         """
+        A, b = self.raw_coefficients()
+        return (block_diag(A, self.target.scale), np.append(b, 0)) if self.learns_noise else (A, b)
+
+    def raw_coefficients(self) -> tuple[np.ndarray, np.ndarray]:
+        """The part of `raw_weights` that is for the features."""
         matrix, constants = self.design.from_unscaled()
         intercept = np.array([not feature.parts for feature in self.design.features], dtype=float)
         return self.target.scale * (matrix + np.outer(intercept, constants)), self.target.center * intercept
