@@ -148,6 +148,13 @@ def test_effects_that_their_data_pin_down_are_centred_and_others_are_left_alone(
     assert without_funnels(weak, np.random.default_rng(0)) is weak
 
 
+def test_centring_spares_gradients_where_the_data_outweigh_the_prior_only_tenfold():
+    density, mean, sd = by_groups(rows=10)
+    fit = ba.NUTS(1000).fit(density)
+    assert not fit.warnings and fit.diagnostics["evaluations"] < 40_000
+    assert abs(fit.mean[0] - mean) < 4 * sd / np.sqrt(fit.diagnostics["ess"])
+
+
 @pytest.mark.parametrize("power", [1, -0.5], ids=["sd", "precision"])
 def test_an_effect_whose_count_is_what_the_origin_predicts_is_centred_too(power):
     """Non-centred counts over an exposure of 30. At the origin, a count of 30 gives its effect no slope."""

@@ -17,7 +17,7 @@ from bayesapprox.inference.probes.profile import Profile, Slice
 from bayesapprox.numerics.arrays import Array
 
 #: An effect's precision over its prior's, at which centring it begins to repay the dense arithmetic.
-_PINNED = 25
+_PINNED = 4
 #: Places in a neck, as logarithms of how far the members' sd has shrunk. Much further in, rounding takes over.
 NECK = np.array([9.0, 12.0])
 
@@ -50,7 +50,7 @@ class Hierarchy:
         return (U - self.anchor) @ self.inverse.T
 
     def pins_an_effect(self, scales: Array) -> bool:
-        """Whether the data far outweigh the prior that one of these `scales` gives some coordinate."""
+        """Whether the data outweigh the prior that one of these `scales` gives some coordinate."""
         shares = self.precisions[:-1][np.isin(self.scales, scales)]
         return bool(((shares > 0) & (shares < 1 / _PINNED)).any())
 
