@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 from scipy.special import ndtri
+from threadpoolctl import threadpool_limits
 
 from bayesapprox.core.density import Density
 from bayesapprox.core.doubts import Cause, Doubt, because
@@ -61,7 +62,11 @@ class MarginalLaplace:
         return "corrected-marginal-laplace" if self.corrected else "marginal-laplace"
 
     def fit(self, posterior: Density, seed: Seed = 0) -> Approximation:
-        density, rng = working(posterior).unconstrained(), generator(seed)
+        # Its matrix products are small, so more BLAS threads would only spin, on the cores that the gradient needs.
+        with threadpool_limits(1, "blas"):
+            return self._fit(working(posterior).unconstrained(), generator(seed))
+
+    def _fit(self, density: Density, rng: np.random.Generator) -> Approximation:
         split = find_split(density, rng, self.latent, self.corrected)
         density.findings.points += [density.to_declared(other.modes.points) for other in split.others]
         integrated = integrate(split.peak, rng)
