@@ -93,7 +93,8 @@ FITS = {
 SCRIPT = """
 d <- {table}; d[] <- lapply(d, function(x) if (is.factor(x)) as.character(x) else x)
 write.csv(d, "{i}.csv", row.names = FALSE); m <- {fit}
-cat(format(c(coef(m), m[["zeta"]], m[["theta"]], 1 / m[["scale"]]), digits = 15), "\\n")
+noise <- if (identical(class(m), "lm")) sqrt(mean(residuals(m)^2))
+cat(format(c(coef(m), m[["zeta"]], m[["theta"]], 1 / m[["scale"]], noise), digits = 15), "\\n")
 """
 
 
