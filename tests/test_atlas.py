@@ -54,6 +54,15 @@ def test_the_verdicts_are_reported_without_any_run_of_stans(tmp_path, capsys):
     assert (tmp_path / "atlas.png").stat().st_size
 
 
+@pytest.mark.parametrize(("method", "verdict"), [("map", "off"), ("closed-form", "inapplicable")])
+def test_the_figure_is_drawn_where_no_fit_checks_itself(tmp_path, method, verdict):
+    (tmp_path / "rates.stan").write_text(RATES)
+    (tmp_path / "rates.json").write_text(json.dumps({"seen": [400, 900]}))
+    run.main([str(tmp_path), "--methods", method, "--work", str(tmp_path)])
+    assert pd.read_csv(tmp_path / "atlas.csv").verdict.tolist() == [verdict]
+    assert (tmp_path / "atlas.png").stat().st_size
+
+
 def test_a_job_out_of_time_is_tried_again_only_with_more(tmp_path):
     def endless():
         while True:

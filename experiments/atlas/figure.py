@@ -59,8 +59,8 @@ def _shares(ax, table, methods, unanswered):
 def _costs(ax, table, methods):
     ax.set_title("At what cost?", loc="left")
     table = table.assign(cost=table.evaluations / table.stan_gradients).dropna(subset="cost")
-    if table.empty:
-        ax.set(xticks=[], yticks=[], xlabel="There is no run of Stan's sampler to compare with.")
+    if table.verdict.eq("no fit").all():
+        ax.set(xticks=[], yticks=[], xlabel="No fit has a run of Stan's sampler to compare with.")
         return
     table["row"] = table.method.map(methods.index) + np.random.default_rng(0).uniform(-0.3, 0.3, len(table))
     _scatter(ax, table, "cost", "row")
@@ -73,14 +73,17 @@ def _costs(ax, table, methods):
 
 
 def _own_checks(ax, table):
+    ax.set_title("Does the fit's own check tell you when?", loc="left")
     table = table.dropna(subset=["own_estimate", "error"])
+    if table.empty:
+        ax.set(xticks=[], yticks=[], xlabel="No fit estimated its own error.")
+        return
     clipped = {column: table[column].clip(*_ERROR_RANGE) for column in ("own_estimate", "error")}
     _scatter(ax, table.assign(**clipped), "own_estimate", "error")
     ax.axvline(WARNS_FROM, color="black", linestyle=":", linewidth=1)
     ax.axhline(table.tolerance.max(), color="black", linestyle=":", linewidth=1)
     ax.set(xscale="log", yscale="log", xlabel="the fit's own estimate of that shift\n(it warns right of the line)")
     ax.set_ylabel("largest shift of an interval, in its widths")
-    ax.set_title("Does the fit's own check tell you when?", loc="left")
 
 
 def _scatter(ax, table, x, y):
